@@ -1,0 +1,1 @@
+"""Launchers for TPU VMs and Slurm."""

@@ -1,0 +1,23 @@
+"""Multi-task learning for text, in JAX and Flax."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `mtl-jax --help` does not wait for JAX.
+_HOMES = {
+    "Config": "mtl_jax.config",
+    "TaskConfig": "mtl_jax.config",
+    "UserError": "mtl_jax.errors",
+    "load": "mtl_jax.runs.model",
+    "load_config": "mtl_jax.config",
+    "train": "mtl_jax.training.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mtl_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,68 @@
+"""The `mtl-jax` program. Each command is a module with `add_arguments` and `run`.
+
+Command modules import JAX only inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from mtl_jax import __version__
+from mtl_jax.errors import Interrupted, UserError
+
+COMMANDS = {
+    "train": "train a model, or resume one",
+    "evaluate": "score a run's best checkpoint",
+    "predict": "label new text with a run or an export",
+    "inspect": "show how a file or a config's data is read",
+    "prepare": "fetch and prepare a config's data",
+    "compare": "train several methods and say which helps",
+    "report": "write the report of a run or a study",
+    "export": "write a small folder for inference",
+    "glue-submit": "write the zip that the GLUE server takes",
+    "launch": "train on a TPU VM",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="mtl-jax", description="Multi-task learning for text.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}")
+            module.add_arguments(command)
+    arguments = parser.parse_args(words)
+    _log_to_stderr()
+    try:
+        return module.run(arguments) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.status
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return stop.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `mtl-jax predict ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # Writes above a progress bar without breaking it.
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("mtl_jax")
+    logger.handlers, logger.propagate = [_StderrHandler()], False
+    logger.setLevel(logging.INFO)

@@ -1,0 +1,42 @@
+"""The arguments that several commands share."""
+
+import argparse
+
+from mtl_jax.config import Config, TaskConfig, load_config, override
+from mtl_jax.config.overrides import validate
+from mtl_jax.errors import UserError
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "config", nargs="?", metavar="CONFIG", help="a Python file, or a shipped config's name"
+    )
+    parser.add_argument(
+        "--task", action="append", default=[], metavar="NAME=PATH", help="add a task from a file or a folder"
+    )
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
+
+
+def split_pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise UserError(f"{flag} takes {form}, not {text!r}.")
+    return name, value
+
+
+def config_from(arguments: argparse.Namespace) -> Config:
+    if arguments.config is None and not arguments.task:
+        raise UserError("Name a config, such as quickstart, or give your own data with --task NAME=PATH.")
+    tree = load_config(arguments.config).model_dump()
+    for text in arguments.task:
+        name, path = split_pair(text, "--task", "NAME=PATH")
+        if name in tree["tasks"]:
+            raise UserError(f"There are two tasks named {name!r}. Give each its own name.")
+        tree["tasks"][name] = TaskConfig(path=path)
+    return override(validate(tree), dict(split_pair(text, "--set", "KEY=VALUE") for text in arguments.set))
+
+
+def add_module_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--module", action="append", default=[], help="a module of your own that the run was trained with"
+    )

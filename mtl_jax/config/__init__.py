@@ -1,0 +1,28 @@
+"""Typed, frozen, validated settings."""
+
+from mtl_jax.config.data import DataConfig, TaskConfig
+from mtl_jax.config.experiment import Config
+from mtl_jax.config.loading import load_config
+from mtl_jax.config.model import (
+    AdversarialConfig,
+    AuxiliaryConfig,
+    HtanConfig,
+    ModelConfig,
+    OrthogonalityConfig,
+)
+from mtl_jax.config.overrides import override
+from mtl_jax.config.train import TrainConfig
+
+__all__ = [
+    "AdversarialConfig",
+    "AuxiliaryConfig",
+    "Config",
+    "DataConfig",
+    "HtanConfig",
+    "ModelConfig",
+    "OrthogonalityConfig",
+    "TaskConfig",
+    "TrainConfig",
+    "load_config",
+    "override",
+]

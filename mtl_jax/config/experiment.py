@@ -1,0 +1,72 @@
+"""The whole config, and the checks that span its sections."""
+
+import re
+from typing import Any, Self
+
+import pydantic
+from pydantic import Field
+
+from mtl_jax.config.data import DataConfig, TaskConfig
+from mtl_jax.config.method import Method, canonical_name, describe_method
+from mtl_jax.config.model import (
+    AdversarialConfig,
+    AuxiliaryConfig,
+    HtanConfig,
+    ModelConfig,
+    OrthogonalityConfig,
+)
+from mtl_jax.config.section import Section
+from mtl_jax.config.train import TrainConfig
+
+
+class Config(Section):
+    modules: tuple[str, ...] = ()
+    """Modules of your own, by import name or file, that register a mechanism or a balancer."""
+    method: str = "hard"
+    """A named method, or letters from ABCDE."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides initialisation, dropout and the order of the data."""
+    tasks: dict[str, TaskConfig] = Field(default_factory=dict)
+    """The main tasks, by name."""
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    auxiliary: AuxiliaryConfig = AuxiliaryConfig()
+    orthogonality: OrthogonalityConfig = OrthogonalityConfig()
+    adversarial: AdversarialConfig = AdversarialConfig()
+    htan: HtanConfig = HtanConfig()
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Named sets of overrides that `compare --methods` takes like methods."""
+
+    @property
+    def sharing(self) -> Method:
+        return describe_method(self.method, self.model.pretrained is not None)
+
+    @pydantic.field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str, info: pydantic.ValidationInfo) -> str:
+        return canonical_name(name, any_letter=bool(info.data.get("modules")))
+
+    @pydantic.field_validator("tasks")
+    @classmethod
+    def _usable_names(cls, tasks: dict[str, TaskConfig]) -> dict[str, TaskConfig]:
+        for name in tasks:
+            if not name.strip() or re.search(r"[\x00-\x1f]", name):
+                raise ValueError(f"{name!r} cannot name a task. Use visible characters.")
+        return tasks
+
+    @pydantic.model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        model, sharing = self.model, self.sharing
+        if model.pretrained and sharing.family != "stack":
+            raise ValueError(
+                f"method {self.method} is built of BiLSTMs and cannot use model.pretrained. Choose single, "
+                f"hard, taan or an htan method, or take its token table with model.vectors=hub:ID."
+            )
+        if model.pretrained and model.causal:
+            raise ValueError("a pretrained encoder reads in both directions. Set model.causal=false.")
+        if model.block == "attention" and 2 * model.hidden_size % model.attention_heads:
+            raise ValueError("model.attention_heads must divide twice model.hidden_size.")
+        if self.train.schedule == "jmt" and "A" not in sharing.letters:
+            raise ValueError("train.schedule=jmt stages the auxiliary tasks. Choose a method with A, or slh.")
+        return self

@@ -1,0 +1,61 @@
+"""Config files, and the user's modules that they name."""
+
+import importlib
+import runpy
+import traceback
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from mtl_jax.config.experiment import Config
+from mtl_jax.config.overrides import explain, override
+from mtl_jax.errors import UserError, suggest
+from mtl_jax.places import shipped_folder
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder("configs").glob("[a-z]*.py"))}
+
+
+def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The config in a Python file, the shipped one of that name, or the defaults; then `overrides`."""
+    config = Config() if source is None else _run_config_file(_find(str(source)))
+    return override(config, overrides or {})
+
+
+def import_modules(modules: Iterable[str]) -> None:
+    """Run the user's modules, so that they register what they add."""
+    for module in modules:
+        try:
+            runpy.run_path(module) if module.endswith(".py") else importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            raise UserError(
+                f"Cannot import {module}: {error}. Give a .py file, or a module on PYTHONPATH."
+            ) from None
+
+
+def _find(source: str) -> Path:
+    shipped = shipped_configs()
+    if source.endswith(".py") and Path(source).is_file():
+        return Path(source)
+    if source in shipped:
+        return shipped[source]
+    if Path(source).exists():
+        raise UserError(f"{source} is not a Python config. To train on data, use --task NAME={source}.")
+    raise UserError(f"{source} is neither a file nor a shipped config. {suggest(source, shipped)}")
+
+
+def _run_config_file(path: Path) -> Config:
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config() if callable(get_config) else None
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+        cause = explain(error) if isinstance(error, pydantic.ValidationError) else f"{error!r}"
+        raise UserError(f"{place}: {cause}") from None
+    if not isinstance(config, Config):
+        raise UserError(f"{path} must define get_config(), which returns an mtl_jax.Config.")
+    return config

@@ -1,0 +1,91 @@
+"""The network and its mechanisms."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mtl_jax.config.data import TaskConfig
+from mtl_jax.config.section import Section
+
+
+class ModelConfig(Section):
+    hidden_size: int = Field(100, ge=1)
+    """Units of one LSTM direction. Attention blocks are twice as wide."""
+    embedding_size: int | None = Field(None, ge=1)
+    """Width of the embedding. By default that of the vectors, or 100 without any."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """By default 0.4, or 0.1 on a pretrained encoder. 0 turns off all randomness in a step."""
+    word_dropout: float = Field(0.05, ge=0, lt=1)
+    """The share of tokens whose whole vector is dropped in training. Not for pretrained encoders."""
+    vectors: str = "auto"
+    """A word-vector file, `glove.6B.50d` and the like, `hub:ID`, or `none`. See the page on data."""
+    train_vectors: bool = True
+    """Whether training changes the embedding table."""
+    max_vectors: int = Field(100_000, ge=0)
+    """How many of a vector file's first words are kept besides those in the training data."""
+    embedding_std: float | None = Field(None, gt=0)
+    """Spread of the random vectors of words that have none. By default that of the others, or 0.3."""
+    pretrained: str | None = None
+    """A hub id or folder of a pretrained encoder."""
+    remat: bool = False
+    """Recompute each transformer layer in the backward pass, to save memory."""
+    block: Literal["lstm", "attention"] = "lstm"
+    """The hidden layer of `hard`, `single-stack` and the adaptive methods."""
+    blocks: int = Field(2, ge=1)
+    """How many of them are stacked."""
+    attention_heads: int = Field(4, ge=1)
+    """Heads of an attention block."""
+    causal: bool = False
+    """Let those blocks see only earlier positions, as Yang's Eq. 1 has it."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """The type of matrix products. Parameters, cell states, losses and the SPD maths stay float32."""
+
+
+class AuxiliaryConfig(Section):
+    """Mechanism A."""
+
+    tasks: tuple[Literal["pos", "chunk", "parse"], ...] = Field(("pos", "chunk", "parse"), min_length=1)
+    """The auxiliary tasks to train."""
+    treebank: TaskConfig = TaskConfig(dataset="ud_english_ewt")
+    """The data of `pos` and `parse`."""
+    chunks: TaskConfig = TaskConfig(dataset="conll2000")
+    """The data of `chunk`."""
+    weight: float = Field(1.0, ge=0)
+    """Multiplies each auxiliary loss."""
+    ratio: float = Field(1.0, gt=0)
+    """Under the sampled schedule, the batches of each auxiliary task per main batch."""
+    delta: float = Field(1e-3, ge=0)
+    """Under the JMT schedule, how firmly the lower levels are held in place."""
+
+
+class OrthogonalityConfig(Section):
+    """Mechanism D."""
+
+    form: Literal["normalised", "raw"] = "normalised"
+    """`raw` is the paper's formula; `normalised` lies between 0 and 1."""
+    weight: float | None = Field(None, ge=0)
+    """By default 1 for the normalised form and the paper's 0.01 for the raw one."""
+
+
+class AdversarialConfig(Section):
+    """Mechanism E."""
+
+    weight: float = Field(0.05, ge=0)
+    """Multiplies the discriminator's loss."""
+
+
+class HtanConfig(Section):
+    basis: int = Field(8, ge=1)
+    """Basis functions of each activation."""
+    generator_size: int = Field(16, ge=1)
+    """Units of the LSTMs that generate α and β."""
+    weight: float = Field(0.1, ge=0)
+    """λ, the weight of the distances between tasks."""
+    learning_rate: float | None = Field(None, gt=0)
+    """For α, β and their generators. By default `train.learning_rate`, or 1e-3 on a pretrained encoder."""
+    spd_layers: int = Field(1, ge=1)
+    """Pairs of BiMap and ReEig in the SPDNet."""
+    spd_learning_rate: float = Field(1e-2, gt=0)
+    """Step size of the SPDNet's own optimiser."""
+    spd_every: int = Field(8, ge=1)
+    """Steps between updates of the SPDNet and of the metric it gives."""

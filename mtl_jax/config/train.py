@@ -1,0 +1,46 @@
+"""How a network is trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mtl_jax.config.section import Section
+
+
+class TrainConfig(Section):
+    epochs: int = Field(10, ge=1)
+    """An epoch is as many examples as the main tasks hold together."""
+    max_steps: int | None = Field(None, ge=1)
+    """Training ends at this step or at the last epoch, whichever comes first."""
+    patience: int | None = Field(4, ge=1)
+    """Evaluations without a gain before stopping early. `none` never stops early."""
+    batch_size: int = Field(32, ge=1)
+    """Examples per task batch, over all devices."""
+    accumulate: int = Field(1, ge=1)
+    """Batches whose gradients are averaged in one step."""
+    schedule: Literal["auto", "all", "sampled", "jmt"] = "auto"
+    """Which tasks a step holds. `auto` is `sampled`, or `all` if the balancer needs it."""
+    temperature: float = Field(1.0, gt=0)
+    """Tasks are sampled in proportion to their size to the power 1 / temperature."""
+    balancer: str = "fixed"
+    """How the tasks' losses or gradients are combined."""
+    balancer_options: dict[str, float] = Field(default_factory=dict)
+    """The balancer's own settings."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    """Adam with decoupled weight decay, or plain gradient descent."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak. By default 2e-3, or 5e-5 on a pretrained encoder."""
+    warmup: float = Field(0.05, ge=0, le=1)
+    """The share of the steps over which the learning rate rises."""
+    decay: Literal["none", "linear", "cosine"] = "linear"
+    """How it falls afterwards, to a twentieth of the peak."""
+    weight_decay: float = Field(0.0, ge=0)
+    """Applies to matrices only."""
+    clip_norm: float | None = Field(1.0, gt=0)
+    """The largest norm of a step's gradient."""
+    eval_every: int | None = Field(None, ge=1)
+    """Steps between evaluations on dev. By default one epoch."""
+    checkpoint_every: int = Field(500, ge=1)
+    """Steps between checkpoints. Each evaluation saves one too."""
+    log_every: int = Field(25, ge=1)
+    """Steps between log lines."""

@@ -1,0 +1,48 @@
+"""Labelled text as read, before tokenising."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mtl_jax.tasks import Kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Parallel columns with one entry per example.
+
+    kind             texts        labels
+    classification   str          str
+    regression       str          float
+    tagging          list[str]    list[str], one per word
+    parsing          list[str]    list[str] of relations, with `heads`
+    """
+
+    texts: Sequence[Any]
+    labels: Sequence[Any] | None = None  # None where the labels are hidden.
+    seconds: Sequence[str] | None = None  # The second text of each pair.
+    heads: Sequence[Sequence[int]] | None = None  # Each word's head, from 1; 0 is the root.
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, indices: Iterable[int]) -> "Examples":
+        rows = list(indices)
+        columns = {name: column for name, column in vars(self).items() if column is not None}
+        return Examples(**{name: [column[row] for row in rows] for name, column in columns.items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskData:
+    """One task's labelled splits: always `train`, `dev` and `test`, and any more such as `test_mismatched`."""
+
+    kind: Kind
+    splits: dict[str, Examples]
+    metrics: tuple[str, ...] = ()  # A public set's official metrics, the deciding one first.
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
+    source: str | None = None  # Its key in `config.tasks`, where one entry gave several tasks.
+
+    @property
+    def pair(self) -> bool:
+        return self.splits["train"].seconds is not None

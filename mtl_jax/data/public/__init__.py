@@ -1,0 +1,1 @@
+"""Public data sets: downloads and TensorFlow Datasets builders."""

@@ -1,0 +1,31 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the cause and the cure."""
+
+    status = 2
+
+
+class RunError(UserError):
+    """A run that began well and cannot go on: a loss that is not finite, a full disk."""
+
+    status = 1
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training saved a checkpoint and stopped because of a signal."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.status = 128 + signal_number
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known name, or all of them if none is near."""
+    names = list(known)
+    nearest = difflib.get_close_matches(wrong, names, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."

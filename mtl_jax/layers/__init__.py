@@ -1,0 +1,1 @@
+"""Flax modules and functions that know nothing of tasks or configs."""

@@ -1,0 +1,1 @@
+"""The networks, their heads and the sharing mechanisms."""

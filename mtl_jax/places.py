@@ -1,0 +1,23 @@
+"""Where things are on the user's machine."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Downloads, tokenised data and compiled steps. All of it can be deleted at any time."""
+    return Path(os.environ.get("MTL_JAX_CACHE") or platformdirs.user_cache_dir("mtl_jax")).absolute()
+
+
+def data_folder() -> Path | None:
+    """The user's own copy of the public data sets, if there is one."""
+    folder = os.environ.get("MTL_JAX_DATA")
+    return Path(folder).expanduser().absolute() if folder else None
+
+
+def shipped_folder(name: str) -> Path:
+    """`configs` or `launch`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name

@@ -1,0 +1,1 @@
+"""Run folders: storage, checkpoints, logs, and the trained models inside."""

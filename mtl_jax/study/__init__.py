@@ -1,0 +1,1 @@
+"""Comparisons of methods, their statistics and their reports."""

@@ -1,0 +1,34 @@
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
+
+# Tests see the real data only through the `real_data` fixture.
+REAL_DATA = os.environ.pop("MTL_JAX_DATA", None) or os.environ.get("MTL_JAX_TEST_DATA")
+if REAL_DATA:
+    REAL_DATA = os.environ["MTL_JAX_TEST_DATA"] = os.path.abspath(REAL_DATA)  # For pytest-xdist's workers.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    if not REAL_DATA or not os.path.isdir(REAL_DATA):
+        pytest.skip("needs the public data sets under $MTL_JAX_DATA")
+    monkeypatch.setenv("MTL_JAX_DATA", REAL_DATA)
+    return Path(REAL_DATA)
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_caplog():
+    """The command line takes over the package's logger; give it back before each test."""
+    logger = logging.getLogger("mtl_jax")
+    logger.handlers, logger.propagate = [], True
