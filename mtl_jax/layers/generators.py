@@ -1,0 +1,109 @@
+"""The tables of α and β for every block, position and task (Yang, Eq. 3)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.layers.activation import identity_coefficients
+
+
+class ConstantActivations(nn.Module):
+    """TAAN: α per task and β per block are plain parameters, the same at every position."""
+
+    blocks: int
+    tasks: int
+    positions: int
+    basis: int = 8
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array]:
+        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis]."""
+        first_alpha, first_beta = identity_coefficients(self.basis)
+        alpha = self.param("alpha", lambda key: jnp.tile(first_alpha, (self.blocks, self.tasks, 1)))
+        beta = self.param("beta", lambda key: jnp.tile(first_beta, (self.blocks, 1)))
+        return jnp.repeat(alpha[:, None], self.positions, 1), jnp.repeat(beta[:, None], self.positions, 1)
+
+
+class ActivationGenerator(nn.Module):
+    """HTAN: in each block one autoregressive LSTM writes β, and another writes each task's α.
+
+        β[n]    = base + readout(LSTMβ(β[n-1]))
+        α[n, t] = base + readout(LSTMα(α[n-1, t] ⊕ β[n] ⊕ e[t]))
+
+    Neither reads any text. The readouts start at zero and the bases at the identity activation.
+    """
+
+    blocks: int
+    tasks: int
+    positions: int
+    basis: int = 8
+    size: int = 16
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array]:
+        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis]."""
+        first_alpha, first_beta = identity_coefficients(self.basis)
+        embedding = self.param("tasks", nn.initializers.normal(1.0), (self.blocks, self.tasks, self.size))
+        alpha = self._lstm("alpha", 2 * self.basis + self.size, first_alpha)
+        beta = self._lstm("beta", self.basis, first_beta)
+        from_alpha, from_beta, from_task = jnp.split(alpha["input"], [self.basis, 2 * self.basis], axis=1)
+
+        # α and β are linear in the states, so their feedback folds into the recurrent weights and biases.
+        weights = (
+            beta["recurrent"] + _product(beta["readout"], beta["input"]),
+            _product(beta["readout"], from_beta),
+            alpha["recurrent"] + _product(alpha["readout"], from_alpha),
+        )
+        beta_bias = beta["bias"] + _product(beta["base"], beta["input"])
+        alpha_bias = alpha["bias"] + _product(alpha["base"], from_alpha) + _product(beta["base"], from_beta)
+        alpha_bias += _product(embedding, from_task)
+        beta_states, alpha_states = _unroll(weights, beta_bias, alpha_bias, self.positions)
+        return _read_out(alpha, alpha_states), _read_out(beta, beta_states)[:, :, 0]
+
+    def _lstm(self, name: str, inputs: int, base: jax.Array) -> dict[str, jax.Array]:
+        """One LSTM per block. Its gates lie in the order input, forget, candidate, output."""
+        blocks, size = self.blocks, self.size
+        weights = nn.initializers.lecun_normal(batch_axis=0)
+        return {
+            "input": self.param(f"{name}_input", weights, (blocks, inputs, 4 * size)),
+            "recurrent": self.param(f"{name}_recurrent", weights, (blocks, size, 4 * size)),
+            "bias": self.param(f"{name}_bias", _chrono_bias, (blocks, 1, size), self.positions),
+            "readout": self.param(f"{name}_readout", nn.initializers.zeros, (blocks, size, self.basis)),
+            "base": self.param(f"{name}_base", lambda key: jnp.tile(base, (blocks, 1, 1))),
+        }
+
+
+def _chrono_bias(key: jax.Array, shape: tuple[int, ...], positions: int) -> jax.Array:
+    """Gives the cells memories of 1 to `positions` steps (Tallec and Ollivier's chrono initialisation)."""
+    forget = jnp.log(jax.random.uniform(key, shape, minval=1, maxval=max(positions, 2)))
+    return jnp.concatenate([-forget, forget, jnp.zeros(shape), jnp.zeros(shape)], axis=-1)
+
+
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def _read_out(lstm: dict[str, jax.Array], states: jax.Array) -> jax.Array:
+    """states [positions, blocks, rows, size] -> [blocks, positions, rows, basis]."""
+    return lstm["base"][:, None] + jnp.einsum("nbrs,bsm->bnrm", states, lstm["readout"], precision="highest")
+
+
+def _cell(gates: jax.Array, cell: jax.Array) -> tuple[jax.Array, jax.Array]:
+    write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
+    cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
+    return nn.sigmoid(show) * jnp.tanh(cell), cell
+
+
+def _unroll(
+    weights: tuple[jax.Array, ...], beta_bias: jax.Array, alpha_bias: jax.Array, positions: int
+) -> tuple[jax.Array, jax.Array]:
+    def step(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, ...]]:
+        beta, beta_cell, alpha, alpha_cell = carry
+        beta, beta_cell = _cell(beta_bias + _product(beta, weights[0]), beta_cell)
+        gates = alpha_bias + _product(beta, weights[1]) + _product(alpha, weights[2])
+        alpha, alpha_cell = _cell(gates, alpha_cell)
+        return (beta, beta_cell, alpha, alpha_cell), (beta, alpha)
+
+    beta, alpha = (jnp.zeros_like(bias[..., : bias.shape[-1] // 4]) for bias in (beta_bias, alpha_bias))
+    beta, alpha = jax.lax.scan(step, (beta, beta, alpha, alpha), length=positions)[1]
+    return beta, alpha

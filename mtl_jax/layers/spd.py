@@ -1,0 +1,108 @@
+"""β-SPDNet: a recurrent network over symmetric positive definite matrices (Yang, Eq. 5 and 6)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.layers.metric import gaussian_metric
+
+_LEAST_THRESHOLD = 1e-4  # Keeps the matrices definite where the threshold's ReLU gives 0.
+_FIRST_BIAS = 0.05  # Starts the ReLUs of Eq. 5 and 6 on their live side.
+
+
+def bimap(matrix: jax.Array, rotation: jax.Array, diagonal: jax.Array) -> jax.Array:
+    """Eq. 5: W (X + diag(d)) Wᵀ. matrix and rotation [..., M, M], diagonal [..., M] -> [..., M, M]."""
+    return _congruence(rotation, matrix + _diagonal_matrix(diagonal))
+
+
+@jax.custom_jvp
+def reeig(matrix: jax.Array, threshold: jax.Array) -> jax.Array:
+    """Eq. 6: U max(τ, Σ) Uᵀ, where X = U Σ Uᵀ. matrix [..., M, M], threshold [...] -> [..., M, M].
+
+    Its derivative is finite and right at repeated eigenvalues, where that of `jnp.linalg.eigh` is NaN.
+    """
+    values, vectors = jnp.linalg.eigh(matrix)
+    return _compose(jnp.maximum(values, jnp.asarray(threshold)[..., None]), vectors)
+
+
+@reeig.defjvp
+def _reeig_derivative(
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """The Daleckii-Krein formula for a function f of a matrix: U (L ∘ (Uᵀ sym(dX) U)) Uᵀ.
+
+    L[i, j] = (f(λi) - f(λj)) / (λi - λj), or the mean of the two slopes where the gap is within rounding.
+    The map is its own adjoint, so JAX's transpose of it is the same formula applied to the gradient.
+    """
+    values, vectors = jnp.linalg.eigh(primals[0])
+    threshold, threshold_change = jnp.asarray(primals[1])[..., None], jnp.asarray(tangents[1])[..., None]
+    raised = jnp.maximum(values, threshold)
+    slopes = (values > threshold).astype(values.dtype)
+
+    gaps = values[..., :, None] - values[..., None, :]
+    rounding = jnp.finfo(values.dtype).eps * jnp.max(jnp.abs(values), axis=-1)
+    tied = jnp.abs(gaps) <= rounding[..., None, None]
+    quotients = (raised[..., :, None] - raised[..., None, :]) / jnp.where(tied, 1, gaps)
+    quotients = jnp.where(tied, (slopes[..., :, None] + slopes[..., None, :]) / 2, quotients)
+
+    change = quotients * _congruence(vectors.mT, (tangents[0] + tangents[0].mT) / 2)
+    change += _diagonal_matrix((1 - slopes) * threshold_change)
+    return _compose(raised, vectors), _congruence(vectors, change)
+
+
+class SPDNet(nn.Module):
+    """M[n] = net(M[n-1], β[n]), starting from the Gaussian metric of the first β. One net per block.
+
+    The net is `layers` pairs of BiMap and ReEig, and its result is rescaled to a mean eigenvalue of 1. The
+    parameter `rotation` must stay orthogonal: train it with `mtl_jax.layers.stiefel.stiefel_sgd`.
+    """
+
+    blocks: int
+    layers: int = 1
+
+    @nn.compact
+    def __call__(self, beta: jax.Array) -> jax.Array:
+        """beta [blocks, positions, M] -> metrics [blocks, positions, M, M]."""
+        basis = beta.shape[-1]
+        nets = (self.layers, self.blocks)
+        rotation = self.param("rotation", lambda key: jnp.tile(jnp.eye(basis), (*nets, 1, 1)))
+        diagonals = self._rectified("diagonal", beta, basis)
+        # One threshold for all eigenvalues: with one each, ReEig would jump wherever two of them cross.
+        thresholds = self._rectified("threshold", beta, 1)[..., 0] + _LEAST_THRESHOLD
+
+        def step(metric: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            diagonal, threshold = inputs
+            for layer in range(self.layers):
+                metric = reeig(bimap(metric, rotation[layer], diagonal[layer]), threshold[layer])
+            metric = _unit_scale(metric)
+            return metric, metric
+
+        _, metrics = jax.lax.scan(step, _unit_scale(gaussian_metric(beta[:, 0])), (diagonals, thresholds))
+        return jnp.swapaxes(metrics + metrics.mT, 0, 1) / 2
+
+    def _rectified(self, name: str, beta: jax.Array, outputs: int) -> jax.Array:
+        """relu(Vβ + b), [positions, layers, blocks, outputs]."""
+        nets = (self.layers, self.blocks)
+        kernel = self.param(f"{name}_kernel", nn.initializers.normal(0.01), (*nets, beta.shape[-1], outputs))
+        bias = self.param(f"{name}_bias", nn.initializers.constant(_FIRST_BIAS), (*nets, outputs))
+        return nn.relu(jnp.einsum("bnm,lbmo->nlbo", beta, kernel, precision="highest") + bias[None])
+
+
+def _unit_scale(matrix: jax.Array) -> jax.Array:
+    """Neither layer can lower the trace, and Eq. 8 would reward its growth without bound."""
+    return matrix * (matrix.shape[-1] / jnp.trace(matrix, axis1=-2, axis2=-1))[..., None, None]
+
+
+def _congruence(outer: jax.Array, inner: jax.Array) -> jax.Array:
+    return jnp.matmul(jnp.matmul(outer, inner, precision="highest"), outer.mT, precision="highest")
+
+
+def _compose(values: jax.Array, vectors: jax.Array) -> jax.Array:
+    return jnp.matmul(vectors * values[..., None, :], vectors.mT, precision="highest")
+
+
+def _diagonal_matrix(diagonal: jax.Array) -> jax.Array:
+    size = diagonal.shape[-1]
+    return diagonal[..., None] * jnp.broadcast_to(
+        jnp.eye(size, dtype=diagonal.dtype), (*diagonal.shape, size)
+    )
