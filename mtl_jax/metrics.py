@@ -1,0 +1,231 @@
+"""Scores of predictions. Higher is always better, and none is ever NaN.
+
+`gold` and `predicted` have the same form:
+
+    classification   int[N], indices into `labels`
+    regression       float[N]
+    tagging          int[words], with `offsets` int[N + 1] bounding the sentences
+    parsing          int[words, 2] of head and relation, with `offsets`
+
+Each metric is written once, as a function of how often each example counts. The plain score counts each
+once; a bootstrap passes all its resamples in one call.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mtl_jax.errors import UserError, suggest
+from mtl_jax.tasks import Kind, Task
+
+Scorer = Callable[[np.ndarray], np.ndarray]  # counts [R, N] -> scores [R]
+
+# Begin, inside, middle, end, last, single and unit: the letters of IOB1, IOB2, BIOES, BMES and BILOU.
+_SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.IGNORECASE)
+
+
+def score(
+    task: Task,
+    gold: np.ndarray,
+    predicted: np.ndarray,
+    offsets: np.ndarray | None = None,
+    labels: Sequence[str] | None = None,
+) -> dict[str, float]:
+    """Every metric of the task. `labels` is `task.labels`, followed by any that training never saw."""
+    once = np.ones((1, len(gold) if offsets is None else len(offsets) - 1))
+    return {
+        metric: float(weighted_scorer(task, metric, gold, predicted, offsets, labels)(once)[0])
+        for metric in task.metrics
+    }
+
+
+def weighted_scorer(
+    task: Task,
+    metric: str,
+    gold: np.ndarray,
+    predicted: np.ndarray,
+    offsets: np.ndarray | None = None,
+    labels: Sequence[str] | None = None,
+) -> Scorer:
+    """A function from resampling counts [R, N] over examples, or sentences, to the R resamples' scores."""
+    known = _METRICS[task.kind]
+    if metric not in known:
+        raise UserError(
+            f"The {task.kind} task {task.name!r} has no metric {metric!r}. {suggest(metric, known)}"
+        )
+    gold, predicted = np.asarray(gold), np.asarray(predicted)
+    if gold.shape != predicted.shape:
+        raise ValueError(f"gold has shape {gold.shape}, but predicted has {predicted.shape}")
+    if offsets is None:
+        if task.word_level:
+            raise ValueError(f"{task.kind} needs the sentences' offsets")
+        offsets = np.arange(len(gold) + 1)
+    if not len(gold):
+        return lambda counts: np.zeros(len(counts))
+    names = task.labels if labels is None else labels
+    scorer = known[metric](_Outcome(task, gold, predicted, np.asarray(offsets), names))
+    return lambda counts: scorer(np.asarray(counts, np.float64))
+
+
+def default_metrics(kind: Kind, labels: Sequence[str]) -> tuple[str, ...]:
+    """All the metrics that apply, the deciding one first."""
+    left_out = {"f1": len(labels) != 2, "span_f1": not _are_spans(labels)}
+    return tuple(metric for metric in _METRICS[kind] if not left_out.get(metric))
+
+
+class _Outcome(NamedTuple):
+    task: Task
+    gold: np.ndarray
+    predicted: np.ndarray
+    offsets: np.ndarray  # [N + 1]
+    labels: Sequence[str]
+
+    def per_example(self, flags: np.ndarray) -> np.ndarray:
+        """[words] -> [N]: how many flags each example holds."""
+        return np.diff(np.concatenate([[0.0], np.cumsum(flags)])[self.offsets])
+
+
+def _divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> Scorer:
+    return lambda counts: _divide(counts @ top, counts @ bottom)
+
+
+def _share(outcome: _Outcome, right: np.ndarray) -> Scorer:
+    return _ratio(outcome.per_example(right), np.diff(outcome.offsets))
+
+
+def _group_sums(counts: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """counts [R, N] and groups int[N] -> [R, size], with no [N, size] matrix in between."""
+    bins = groups + size * np.arange(len(counts))[:, None]
+    return np.bincount(bins.ravel(), counts.ravel(), len(counts) * size).reshape(len(counts), size)
+
+
+def _accuracy(outcome: _Outcome) -> Scorer:
+    return _share(outcome, outcome.gold == outcome.predicted)
+
+
+def _binary_f1(outcome: _Outcome) -> Scorer:
+    task = outcome.task
+    positive = outcome.labels.index(max(task.labels) if task.positive is None else task.positive)
+    true, said = outcome.gold == positive, outcome.predicted == positive
+    return _ratio(2.0 * (true & said), true.astype(float) + said)
+
+
+def _class_totals(outcome: _Outcome, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each class, [R, classes]: how often it is the answer, the prediction, and both."""
+    gold, predicted, size = outcome.gold, outcome.predicted, len(outcome.labels)
+    hits = _group_sums(counts * (gold == predicted), gold, size)
+    return _group_sums(counts, gold, size), _group_sums(counts, predicted, size), hits
+
+
+def _macro_f1(outcome: _Outcome) -> Scorer:
+    """The mean over the classes that occur among the answers or the predictions."""
+
+    def scorer(counts: np.ndarray) -> np.ndarray:
+        true, said, hits = _class_totals(outcome, counts)
+        return _divide(_divide(2 * hits, true + said).sum(1), (true + said > 0).sum(1))
+
+    return scorer
+
+
+def _matthews(outcome: _Outcome) -> Scorer:
+    def scorer(counts: np.ndarray) -> np.ndarray:
+        true, said, hits = _class_totals(outcome, counts)
+        total = counts.sum(1)
+        variances = (total**2 - (true**2).sum(1)) * (total**2 - (said**2).sum(1))
+        return _divide(total * hits.sum(1) - (true * said).sum(1), np.sqrt(np.maximum(variances, 0)))
+
+    return scorer
+
+
+def _correlation(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pearson's r of values [R, N] or [N] under counts [R, N]."""
+
+    def centre(values: np.ndarray) -> np.ndarray:
+        # Measured from one of the resample's own values, a constant is exactly zero and not rounding noise.
+        values = np.broadcast_to(values, counts.shape).astype(np.float64)
+        values -= np.take_along_axis(values, counts.argmax(1)[:, None], 1)
+        return values - _divide((counts * values).sum(1), counts.sum(1))[:, None]
+
+    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.einsum("rn,rn,rn->r", counts, left, right)
+
+    with np.errstate(invalid="ignore"):  # A prediction that is not finite leaves r undefined, and so 0.
+        x, y = centre(first), centre(second)
+        return np.clip(_divide(product(x, y), np.sqrt(product(x, x) * product(y, y))), -1, 1)
+
+
+def _pearson(outcome: _Outcome) -> Scorer:
+    return lambda counts: _correlation(counts, outcome.gold, outcome.predicted)
+
+
+def _ranker(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """counts [R, N] -> each value's rank within each resample, ties sharing their mean rank."""
+    distinct, groups = np.unique(values, return_inverse=True)
+
+    def ranks(counts: np.ndarray) -> np.ndarray:
+        ties = _group_sums(counts, groups, len(distinct))
+        return np.where(np.isnan(values), np.nan, (ties.cumsum(1) - ties / 2)[:, groups])
+
+    return ranks
+
+
+def _spearman(outcome: _Outcome) -> Scorer:
+    gold, predicted = _ranker(outcome.gold), _ranker(outcome.predicted)
+    return lambda counts: _correlation(counts, gold(counts), predicted(counts))
+
+
+def _split_tag(label: str) -> tuple[str, str]:
+    """A tag's letter and its span's type. A run of a tag without a letter counts as one span."""
+    if label.upper() == "O":
+        return "O", ""
+    match = _SPAN_TAG.fullmatch(label)
+    return (match[1].upper(), match[2] or "") if match else ("I", label)
+
+
+def _are_spans(labels: Sequence[str]) -> bool:
+    inside = [label for label in labels if label.upper() != "O"]
+    return all(map(_SPAN_TAG.fullmatch, inside)) and any(label[0] in "BIbi" for label in inside)
+
+
+def _spans(outcome: _Outcome, tags: np.ndarray) -> np.ndarray:
+    """int[words, 2]: the length and type of the span that starts at each word, or zeros, as in conlleval."""
+    letters, types = zip(*map(_split_tag, outcome.labels), strict=True)
+    letter, type_index = np.array(letters)[tags], np.unique(types, return_inverse=True)[1][tags]
+    breaks = np.append(np.isin(letter, list("BSUO")), True)  # [words + 1]: no span goes on from the left.
+    breaks[1:-1] |= np.isin(letter[:-1], list("ELSUO")) | (type_index[1:] != type_index[:-1])
+    breaks[outcome.offsets] = True
+    edges = np.flatnonzero(breaks)
+    spans = np.zeros((len(tags), 2), int)
+    spans[edges[:-1]] = np.stack([np.diff(edges), type_index[edges[:-1]]], axis=1)
+    spans[letter == "O"] = 0
+    return spans
+
+
+def _span_f1(outcome: _Outcome) -> Scorer:
+    gold, predicted = _spans(outcome, outcome.gold), _spans(outcome, outcome.predicted)
+    true, said = gold[:, 0] > 0, predicted[:, 0] > 0
+    hits = outcome.per_example(true & (gold == predicted).all(1))
+    return _ratio(2 * hits, outcome.per_example(true) + outcome.per_example(said))
+
+
+def _labelled_attachment(outcome: _Outcome) -> Scorer:
+    return _share(outcome, (outcome.gold == outcome.predicted).all(1))
+
+
+def _unlabelled_attachment(outcome: _Outcome) -> Scorer:
+    return _share(outcome, outcome.gold[:, 0] == outcome.predicted[:, 0])
+
+
+# In order of preference.
+_METRICS: dict[str, dict[str, Callable[[_Outcome], Scorer]]] = {
+    "classification": {"accuracy": _accuracy, "f1": _binary_f1, "macro_f1": _macro_f1, "matthews": _matthews},
+    "regression": {"pearson": _pearson, "spearman": _spearman},
+    "tagging": {"span_f1": _span_f1, "word_accuracy": _accuracy},
+    "parsing": {"las": _labelled_attachment, "uas": _unlabelled_attachment},
+}
