@@ -1,19 +1,28 @@
 """Where each task's rows come from, and how they are cut."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from mtl_jax.config.section import Section
+
+Format = Literal["csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu"]
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
 class TaskConfig(Section):
     path: str | None = None
     """One file, or a folder of train, dev and test files."""
+    train: str | None = None
+    """The training file, in place of `path`."""
+    dev: str | None = None
+    """The dev file. By default the folder's, or rows carved out of the training file."""
+    test: str | None = None
+    """The test file. By default the folder's, or rows carved out of the training file."""
     dataset: str | None = None
     """A public set such as `amazon/books`, `glue/cola` or `tfds:NAME`, or `synthetic/NAME`."""
     text: str | tuple[str, ...] | None = None
-    """The text column, or the two of a pair."""
+    """The text column, or the two of a pair, by name or by number from 1."""
     label: str | tuple[str, ...] | None = None
     """The label column. Several give one task each."""
     kind: Literal["classification", "regression", "tagging"] | None = None
@@ -26,6 +35,54 @@ class TaskConfig(Section):
     """Multiplies the task's loss."""
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     """A weight per label, or `balanced` for the inverse of each label's frequency."""
+    format: Format | None = None
+    """The files' format. This and the keys below are worked out from each file if not given."""
+    encoding: str | None = None
+    """The text encoding, such as `utf-8`, `cp1251` or `shift_jis`."""
+    separator: str | None = None
+    """The character between cells, or `tab`, `comma`, `semicolon`, `pipe` or `space`."""
+    quoting: bool | None = None
+    """Whether double quotes wrap cells, as in CSV, or are part of the text."""
+    header: bool | None = None
+    """Whether a row names the columns."""
+    skip_rows: int | None = Field(None, ge=0)
+    """How many lines or sheet rows stand above the table."""
+    sheet: str | None = None
+    """The sheet of a workbook, by name or by number from 1."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of scores."""
+
+    @field_validator("text", "label", "sheet", mode="before")
+    @classmethod
+    def _numbers_are_names(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(str(part) if type(part) is int else part for part in value)
+        return str(value) if type(value) is int else value
+
+    @field_validator("text")
+    @classmethod
+    def _one_text_or_a_pair(cls, text: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        if isinstance(text, tuple) and len(text) not in (1, 2):
+            raise ValueError(f"name one text column or the two of a pair, not {len(text)}.")
+        return text
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, name: str | None) -> str | None:
+        separator = name and SEPARATOR_NAMES.get(name.lower(), name)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"{name!r} cannot separate cells. Give one character, or a name such as tab.")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            if name is not None:
+                "a".encode(name).decode(name, "replace")
+        except (LookupError, ValueError):
+            raise ValueError(f"{name!r} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
+        return name
 
 
 class DataConfig(Section):
@@ -33,5 +90,9 @@ class DataConfig(Section):
     """Tokens kept per text, from its head and tail. Tagging cuts longer texts into windows instead."""
     split_seed: int = Field(0, ge=0)
     """Decides the splits that are carved out of the training rows."""
+    dev_fraction: float | None = Field(None, gt=0, lt=0.5)
+    """The share of a file's texts in a carved dev split. By default a tenth, and at most 10,000."""
+    test_fraction: float | None = Field(None, gt=0, lt=0.5)
+    """The share of a file's texts in a carved test split. By default a tenth, and at most 10,000."""
     buckets: int = Field(6, ge=1, le=32)
     """The most padded lengths per task kind. Each is compiled once."""

@@ -1,1 +1,10 @@
-"""Readers for users' own files."""
+"""Users' files: tables and CoNLL files, as people and programs write them.
+
+Bytes become lines (`text`), lines become rows (`delimited`, `records`, `workbook`, `conll`), and rows become
+a table (`header`, `table`). `columns` and `labels` decide what the table means, and `reader` ties these up.
+"""
+
+from mtl_jax.data.files.inputs import stream_inputs
+from mtl_jax.data.files.labelled import read_examples, read_labelled, read_treebank, read_unlabelled
+
+__all__ = ["read_examples", "read_labelled", "read_treebank", "read_unlabelled", "stream_inputs"]

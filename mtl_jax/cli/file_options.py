@@ -1,0 +1,55 @@
+"""The flags that override what is worked out about a file."""
+
+import argparse
+import typing
+
+import pydantic
+
+from mtl_jax.config import TaskConfig
+from mtl_jax.config.data import Format
+from mtl_jax.config.overrides import explain
+from mtl_jax.errors import UserError
+
+_PLAIN_KEYS = (
+    "kind",
+    "format",
+    "encoding",
+    "separator",
+    "quoting",
+    "header",
+    "skip_rows",
+    "sheet",
+    "decimal",
+)
+
+
+def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = False) -> None:
+    """`short_names` adds `--text` and `--label`, for commands that have no other use for them."""
+    add = parser.add_argument_group("reading a file", "Each is worked out if not given.").add_argument
+    for key, summary in (("text", "give two for a pair"), ("label", "give several for several tasks")):
+        add(
+            f"--{key}-column",
+            *([f"--{key}"] if short_names else []),
+            action="append",
+            metavar="COLUMN",
+            help=f"by name, or by number from 1; {summary}",
+        )
+    add("--kind", choices=["classification", "regression", "tagging"])
+    add("--format", choices=typing.get_args(Format))
+    add("--encoding", help="such as utf-8, cp1251 or shift_jis")
+    add("--separator", help="one character, or tab, comma, semicolon, pipe or space")
+    add("--quoting", action=argparse.BooleanOptionalAction, help="whether double quotes wrap cells")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--skip-rows", type=int, metavar="N", help="lines or sheet rows above the table")
+    add("--sheet", help="a workbook's sheet, by name or by number from 1")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark of scores")
+
+
+def settings_from(arguments: argparse.Namespace) -> TaskConfig:
+    given = {key: getattr(arguments, key) for key in _PLAIN_KEYS}
+    for key, columns in (("text", arguments.text_column), ("label", arguments.label_column)):
+        given[key] = columns[0] if columns and len(columns) == 1 else columns
+    try:
+        return TaskConfig(**given)
+    except pydantic.ValidationError as error:
+        raise UserError(explain(error)) from None

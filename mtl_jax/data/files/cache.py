@@ -1,0 +1,100 @@
+"""Large files are parsed once, and then loaded from an Arrow file in the cache."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from pathlib import Path
+
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.files.columns import Expected
+from mtl_jax.data.files.formats import check_file
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.reader import read_file
+from mtl_jax.data.files.reading import Reading, Target
+from mtl_jax.errors import UserError
+from mtl_jax.places import cache_folder
+
+logger = logging.getLogger(__name__)
+
+SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
+_NOT_ABOUT_READING = {"path", "train", "dev", "test", "metric", "positive", "weight", "class_weights"}
+
+
+def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:
+    file = Path(path).expanduser()
+    check_file(file)
+    if file.stat().st_size < SMALLEST_CACHED:
+        return read_file(path, settings, expected)
+    import pyarrow
+
+    entry = cache_folder() / "files" / f"{_fingerprint(file, str(path), settings, expected)}.arrow"
+    with contextlib.suppress(OSError, pyarrow.ArrowException, ValueError, KeyError):  # Absent or damaged.
+        return _load(entry)
+    reading = read_file(path, settings, expected)
+    partial = entry.with_suffix(f".{os.getpid()}.partial")
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        _save(reading, partial)
+        partial.replace(entry)
+    except (OSError, pyarrow.ArrowException) as error:
+        logger.warning("Cannot write to the cache, so %s will be parsed again next time: %s", path, error)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return reading
+
+
+def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expected | None) -> str:
+    """Of the content, the settings and the readers' own source, so that no entry is ever stale."""
+    try:
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256")
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror or error}.") from None
+    digest.update(ascii((shown, settings.model_dump(exclude=_NOT_ABOUT_READING), expected)).encode())
+    for module in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(module.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _save(reading: Reading, path: Path) -> None:
+    import pyarrow
+
+    columns = {"texts": reading.texts, "seconds": reading.seconds, "heads": reading.heads}
+    columns |= {f"labels{index}": target.labels for index, target in enumerate(reading.targets)}
+    about = {
+        "notes": dataclasses.asdict(reading.notes),
+        "text_columns": reading.text_columns,
+        "targets": [[target.column, target.kind, target.position] for target in reading.targets],
+    }
+    arrays = {name: pyarrow.array(column) for name, column in columns.items() if column is not None}
+    table = pyarrow.table(arrays | {"keys": reading.keys}, metadata={"about": json.dumps(about)})
+    with pyarrow.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table, max_chunksize=50_000)
+
+
+def _load(path: Path) -> Reading:
+    import numpy as np
+    import pyarrow
+
+    with pyarrow.OSFile(str(path)) as file:
+        source = pyarrow.ipc.open_file(file)
+        about = json.loads(source.schema.metadata[b"about"])
+        columns: dict[str, list] = {name: [] for name in source.schema.names}
+        for batch in map(source.get_batch, range(source.num_record_batches)):
+            batch.validate(full=True)
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                if name == "keys":
+                    columns[name].append(column.to_numpy())
+                else:
+                    columns[name] += column.to_pylist()
+    targets = [
+        Target(name, kind, columns[f"labels{index}"], position)
+        for index, (name, kind, position) in enumerate(about["targets"])
+    ]
+    notes, names = Notes(**about["notes"]), tuple(about["text_columns"])
+    reading = Reading(notes, names, columns["texts"], targets, columns.get("seconds"), columns.get("heads"))
+    reading.keys = np.concatenate(columns["keys"])
+    return reading

@@ -1,0 +1,149 @@
+"""Files with one word per line and an empty line after each sentence: CoNLL, CoNLL-X and CoNLL-U."""
+
+import collections
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.files import limits
+from mtl_jax.data.files.columns import Expected, require
+from mtl_jax.data.files.labels import unify
+from mtl_jax.data.files.names import find_column, name_key, wanted_columns
+from mtl_jax.data.files.notes import Notes, option
+from mtl_jax.data.files.reading import Reading, Target
+from mtl_jax.data.files.text import TextFile, first_lines
+from mtl_jax.errors import UserError
+
+TREEBANK_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+LAST = "last"  # Names the last column, however many a file has.
+_HEAD = TREEBANK_COLUMNS.index("head")
+_WORD_HEADERS = ("word", "words", "token", "tokens", "form")
+_TAG_HEADERS = ("tag", "tags", "label", "labels", "pos", "ner", "chunk", "entity", "nertags")
+
+
+class WordFile:
+    def __init__(self, file: TextFile, treebank: bool, settings: TaskConfig, notes: Notes) -> None:
+        self.file, self.treebank, self.notes = file, treebank, notes
+        self.skip = settings.skip_rows or 0
+        sample = [(n, line) for n, line in first_lines(file.lines()) if n > self.skip and line.strip(" \t")]
+        sample = [(n, line) for n, line in sample if not line.startswith(("#", "-DOCSTART-"))] or sample
+        tabs = 2 * sum("\t" in line.strip() for _, line in sample) > len(sample)
+        self.separator = settings.separator if settings.separator != " " else None
+        self.separator = self.separator or ("\t" if tabs else None)
+        rows = [self._split(line) for _, line in sample]
+        widths = collections.Counter(map(len, rows))
+        self.width = max(widths, key=lambda width: (widths[width], width), default=1)
+        if treebank and self.width <= _HEAD + 1:
+            raise UserError(f"{file.path} lacks the ten columns of CoNLL-U. Give its {option('format')}.")
+        numbers = [str(number) for number in range(1, self.width + 1)]
+        self.names = [*TREEBANK_COLUMNS, *numbers[10:]][: self.width] if treebank else numbers
+        if rows and not treebank and (_is_header(rows[0]) if settings.header is None else settings.header):
+            self.names, self.skip, rows = (rows[0] + numbers[len(rows[0]) :]), sample[0][0], rows[1:]
+            notes.decisions["header"] = True
+        counted = self.width > 1 and len(rows) > 1 and all(row[0].isdigit() for row in rows)
+        self.word = 1 if treebank or counted else 0
+        if wanted := wanted_columns(settings.text, self.names):
+            self.word = require(self.names, wanted[0], option("text"), notes)
+
+    def _split(self, line: str) -> list[str]:
+        if self.separator and self.separator in line:
+            return [cell.strip(" ") for cell in line.rstrip(" " + self.separator).split(self.separator)]
+        return [cell for cell in line.replace("\t", " ").split(" ") if cell]
+
+    def sentences(self) -> Iterator[tuple[int, list[list[str]]]]:
+        """Each sentence's first line and its words' cells. One with a broken line is noted and left out."""
+        words: list[list[str]] = []
+        start, broken = 0, False
+        for number, line in self.file.lines(self.notes):
+            if number > 10 * limits.MAX_ROWS:
+                raise limits.too_many_rows(Path(self.notes.path))
+            if not line.strip(" \t") or line.startswith("-DOCSTART-"):
+                if words and not broken:
+                    yield start, words
+                words, broken = [], False
+                continue
+            cells = self._split(line)
+            if number <= self.skip or (line[0] == "#" and self._is_comment(line, cells, bool(words))):
+                continue
+            if self.treebank and cells and re.fullmatch(r"[0-9]+[-.][0-9]+", cells[0]):
+                continue  # A range of words, or an empty node.
+            if self.treebank and words and cells[:1] == ["1"]:  # The empty line is missing.
+                if not broken:
+                    yield start, words
+                words, broken = [], False
+            if not broken and not self._fits(cells):
+                self.notes.skip(number, f"the sentence has a line without {self.width} columns")
+                broken = True
+            start = start if words else number
+            words.append(cells)
+            if len(words) > limits.MAX_SENTENCE_WORDS:
+                raise UserError(
+                    f"{self.notes.place(start)}: the sentence is over the limit of "
+                    f"{limits.MAX_SENTENCE_WORDS:,} words. Put an empty line after each sentence."
+                )
+        if words and not broken:
+            yield start, words
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) == self.width and all(cells)
+
+    def _is_comment(self, line: str, cells: list[str], inside: bool) -> bool:
+        """Outside treebanks `#` is also a word."""
+        return self.treebank or (
+            not inside and (len(cells) != self.width or bool(re.match(r"# ?\w+ = ", line)))
+        )
+
+    def label_columns(self, settings: TaskConfig, expected: Expected | None) -> list[tuple[str, int | None]]:
+        default = ("upos", 3) if self.treebank else (LAST, self.width - 1)
+        if wanted := wanted_columns(settings.label, self.names):
+            key = option("label")
+            found = [self.width - 1 if n == LAST else require(self.names, n, key, self.notes) for n in wanted]
+            if self.word in found:
+                raise UserError(f"{self.notes.path}: column {self.word + 1} holds the words, not their tags.")
+            return [(self.names[index], index) for index in found]
+        columns: list[tuple[str, int | None]] = []
+        for name, kind in expected.labels if expected else [(None, "tagging")]:
+            index = find_column(self.names, "deprel" if kind == "parsing" else name or LAST)
+            if index is None and kind != "parsing" and (not expected or len(expected.labels) == 1):
+                name, index = default
+            columns.append((name or "deprel", None if index == self.word else index))
+        return columns
+
+
+def _is_header(cells: list[str]) -> bool:
+    return name_key(cells[0]) in _WORD_HEADERS and name_key(cells[-1]) in _TAG_HEADERS
+
+
+def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, labelled: bool) -> Reading:
+    notes = file.notes
+    parsing = expected is not None and expected.labels[0][1] == "parsing"
+    if parsing and not file.treebank:
+        raise UserError(f"{notes.path} has no heads and relations. Parsing needs a CoNLL-U or CoNLL-X file.")
+    columns = file.label_columns(settings, expected) if labelled else []
+    texts: list[list[str]] = []
+    heads: list[list[int]] = []
+    tags: list[list[list[str]]] = [[] for _ in columns]
+    shared: dict[str, str] = {}  # One object per distinct word or tag.
+    for line, words in file.sentences():
+        if parsing:
+            numbers = [int(w[_HEAD]) if re.fullmatch("[0-9]{1,6}", w[_HEAD]) else -1 for w in words]
+            if any(not 0 <= head <= len(words) or head == at for at, head in enumerate(numbers, 1)):
+                notes.skip(line, "the sentence has a head that is not one of its other words")
+                continue
+            heads.append(numbers)
+        texts.append([shared.setdefault(cells[file.word], cells[file.word]) for cells in words])
+        for column, (_, index) in zip(tags, columns, strict=True):
+            if index is not None:
+                column.append([shared.setdefault(cells[index], cells[index]) for cells in words])
+    targets = []
+    for column, (name, _) in zip(tags, columns, strict=True):
+        counts = collections.Counter(tag for sentence in column for tag in sentence)
+        if set(counts) - {"_"}:
+            usual = unify(counts, name, notes)
+            labels = [[usual[tag] for tag in sentence] for sentence in column]
+            targets.append(Target(name, "parsing" if parsing else "tagging", labels, len(targets)))
+        else:
+            targets.append(Target(name, "tagging", [], len(targets)))
+    present = [target for target in targets if target.labels]
+    return Reading(notes, (file.names[file.word],), texts, present, heads=heads if parsing else None)

@@ -1,0 +1,97 @@
+"""From a column of cells to classes or scores."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from mtl_jax.data.files import limits, names
+from mtl_jax.data.files.notes import Notes, listing, option
+from mtl_jax.data.files.numbers import MISSING, bare_number, parse_numbers
+from mtl_jax.errors import UserError
+from mtl_jax.tasks import Kind
+
+FEW_INTEGERS = 20  # Up to this many whole numbers are classes, as star ratings are.
+_WHOLE = re.compile(r"([+-]?[0-9]+)(?:\.0+|,00?)")
+
+
+def tidy_label(cell: str) -> str:
+    label = " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").split())
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+
+
+def label_key(cell: str) -> str:
+    """Equal for labels that differ only in letter case, in spaces, or as 1, +1 and 1.0 do."""
+    return re.sub(r"^\+(?=[0-9]+$)", "", tidy_label(cell).casefold().replace("−", "-"))
+
+
+def spell_as(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Each label in its known spelling, if it has one."""
+    exact = set(known)
+    spelling = {label_key(label): label for label in sorted(exact)}
+    return {label: label if label in exact else spelling.get(label_key(label), label) for label in labels}
+
+
+def unify(counts: Mapping[str, int], column: str, notes: Notes) -> dict[str, str]:
+    """Each cell's class, spelled the way that most rows spell it."""
+    spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for cell, count in counts.items():
+        spellings[label_key(cell)][tidy_label(cell)] += count
+        if len(spellings) > limits.MAX_CLASSES:
+            raise UserError(
+                f"{notes.path}: column {column!r} has more than the limit of {limits.MAX_CLASSES:,} classes. "
+                f"Choose another with {option('label')}, or if it holds scores, say so with {option('kind')}."
+            )
+    usual = {key: max(sorted(forms), key=forms.__getitem__) for key, forms in spellings.items()}
+    others = sorted(form for key, forms in spellings.items() for form in forms if form != usual[key])
+    if others:
+        targets = list(dict.fromkeys(usual[label_key(form)] for form in others))
+        notes.remarks.append(f"in column {column!r}, read {listing(others, 5)} as {listing(targets, 5)}.")
+    return {cell: usual[label_key(cell)] for cell in counts}
+
+
+def read_labels(
+    cells: list[str], lines: Sequence[int], column: str, kind: Kind | None, decimal: str | None, notes: Notes
+) -> tuple[Kind, list[Any]]:
+    """The kind of task and each row's label, which is None where the row has none."""
+    counts = collections.Counter(cells)
+    del counts[""]
+    values: dict[str, float] = {}
+    if kind == "regression" or (kind is None and _mostly_numbers(counts)):
+        values = parse_numbers(counts, decimal, column, notes)
+        kind = kind or _kind_of_numbers(set(values.values()), column, notes)
+    if kind != "regression":
+        classes = unify(counts, column, notes)
+        return "classification", [classes.get(cell) or None for cell in cells]
+    if counts and not values:
+        raise UserError(
+            f"{notes.path}: column {column!r} holds {listing(list(counts), 3)}, not numbers. "
+            f"Choose another column with {option('label')}, or another {option('kind')}."
+        )
+    if len(values) < len(counts):
+        for line, cell in zip(lines, cells, strict=True):
+            if cell and cell not in values:
+                notes.skip(line, f"{column!r} is not a finite number")
+    return "regression", [values.get(cell) for cell in cells]
+
+
+def _mostly_numbers(counts: Mapping[str, int]) -> bool:
+    present = {cell: count for cell, count in counts.items() if cell.casefold() not in MISSING}
+    numbers = sum(count for cell, count in present.items() if bare_number(cell))
+    return numbers > 0 and numbers >= 0.75 * sum(present.values())
+
+
+def _kind_of_numbers(values: set[float], column: str, notes: Notes) -> Kind:
+    if not all(value.is_integer() for value in values):
+        return "regression"
+    if len(values) <= FEW_INTEGERS:
+        return "classification"
+    words = set(names.name_words(column))
+    numbered = min(values) in (0, 1) and max(values) - min(values) < 1.1 * len(values)
+    classes = not words & names.SCORES and (numbered or bool(words & (names.CLASSES - {"label", "quality"})))
+    notes.remarks.append(
+        f"column {column!r} holds {len(values):,} different whole numbers, taken as "
+        f"{'classes' if classes else 'scores'}. If that is wrong, give {option('kind')}."
+    )
+    return "classification" if classes else "regression"

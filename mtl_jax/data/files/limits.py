@@ -1,0 +1,41 @@
+"""How large a file may be. Each limit is far above real use, and is listed in docs/data.md."""
+
+from pathlib import Path
+
+from mtl_jax.errors import UserError
+
+MAX_ROW_CHARACTERS = 4_000_000
+MAX_COLUMNS = 2_000
+MAX_ROWS = 20_000_000
+MAX_CLASSES = 10_000
+MAX_SENTENCE_WORDS = 100_000
+MAX_JSON_CHARACTERS = 256_000_000  # A JSON array is parsed whole, unlike JSON Lines.
+MAX_UNPACKED_BYTES = 8_000_000_000
+MAX_PACKING_RATIO = 200
+ALWAYS_UNPACKED_BYTES = 100_000_000  # Small files may be packed at any ratio.
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size))
+    if size > limit:
+        raise UserError(
+            f"{path} unpacks to more than {limit // 1_000_000:,} MB, the limit for an archive of its size. "
+            "If it really is your data, save it as a plain CSV or JSON Lines file."
+        )
+
+
+def row_too_long(place: str) -> UserError:
+    return UserError(
+        f"{place}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
+        "Check that the file has one example per row, or shorten this one."
+    )
+
+
+def too_many_columns(place: str) -> UserError:
+    return UserError(
+        f"{place}: more than the limit of {MAX_COLUMNS:,} columns. Keep only the texts and their labels."
+    )
+
+
+def too_many_rows(path: Path) -> UserError:
+    return UserError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of it.")

@@ -1,0 +1,98 @@
+"""What the name of a column says about it."""
+
+import re
+import unicodedata
+
+TEXT = frozenset(
+    "text texts sentence sentences review comment message tweet content body document utterance string "  # noqa: SIM905
+    "question query premise hypothesis answer passage post input description feedback sms phrase abstract "
+    "tokens words texte texto testo tekst satz".split()
+)
+PAIRS = (
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("question", "answer"),
+    ("question", "passage"),
+    ("question", "context"),
+    ("query", "passage"),
+    ("query", "document"),
+    ("claim", "evidence"),
+    ("text", "textpair"),
+)
+# A column of one of these names is the only label, the earlier the surer.
+THE_LABEL = ("goldlabel", "label", "labels")
+CLASSES = frozenset(
+    "label labels class category intent topic sentiment polarity emotion tag tags judgment judgement "  # noqa: SIM905
+    "type quality duplicate spam target y".split()
+)
+SCORES = frozenset("score rating stars similarity relatedness price grade value amount".split())  # noqa: SIM905
+IDENTIFIERS = frozenset("id ids idx index qid uid uuid guid row key nr no number unnamed".split())  # noqa: SIM905
+# Facts about a row that are seldom what a model should predict.
+METADATA = frozenset(
+    "source file filename genre year month day date time timestamp created updated user username author "  # noqa: SIM905
+    "name url link split fold set annotator note notes count length weight confidence version lang "
+    "language country city channel".split()
+)
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spaces, underscores or hyphens."""
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def name_words(name: str) -> list[str]:
+    """`pairID`, `pair_id` and `Pair ID 2` all give `pair`, `id`."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def names_text(name: str) -> bool:
+    words = [word for word in name_words(name) if word not in ("a", "b")]
+    return 0 < len(words) <= 2 and words[-1] in TEXT
+
+
+def names_label(name: str) -> bool:
+    words = name_words(name)
+    return name_key(name) in THE_LABEL or (0 < len(words) <= 3 and words[-1] in CLASSES | SCORES)
+
+
+def names_identifier(name: str) -> bool:
+    words = name_words(name)
+    if set(words) & CLASSES:  # As in `label_id`.
+        return False
+    run_together = name_key(name).endswith("id") and name_key(name)[:-2] in {*TEXT, "pair", "prompt", "user"}
+    return name.strip() == "#" or run_together or (bool(words) and words[-1] in IDENTIFIERS)
+
+
+def names_metadata(name: str) -> bool:
+    words = set(name_words(name))
+    return bool(words & METADATA) and (not names_label(name) or "confidence" in words)
+
+
+def pair_place(name: str) -> tuple[str, int] | None:
+    """The stem of a name such as `sentence1`, `text_b` or `#2 String`, and 0 or 1 for its place."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    parts = re.findall(r"[^\W\d_]+|\d+", spaced)
+    marks = [part for part in parts if part in ("1", "2", "a", "b")]
+    if len(marks) != 1 or len(parts) < 2:
+        return None
+    return " ".join(part for part in parts if part != marks[0]), int(marks[0] in ("2", "b"))
+
+
+def find_column(names: list[str], wanted: str) -> int | None:
+    """The column of that name, or else of that number from 1."""
+    for same in (str, name_key):
+        for index, name in enumerate(names):
+            if same(name) == same(wanted):
+                return index
+    number = wanted.strip()
+    return int(number) - 1 if re.fullmatch("[0-9]{1,5}", number) and 0 < int(number) <= len(names) else None
+
+
+def wanted_columns(setting: str | tuple[str, ...] | None, names: list[str]) -> tuple[str, ...]:
+    """A setting as a tuple. `a,b` means two columns unless one is named so."""
+    if isinstance(setting, str):
+        whole = find_column(names, setting) is not None
+        return (setting,) if whole else tuple(part.strip() for part in setting.split(","))
+    if setting and find_column(names, ",".join(setting)) is not None:
+        return (",".join(setting),)
+    return setting or ()

@@ -1,0 +1,81 @@
+"""A file as read: its texts, and each of its label columns."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.files.notes import Notes, listing
+from mtl_jax.tasks import Kind
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclasses.dataclass
+class Target:
+    column: str
+    kind: Kind
+    labels: Sequence[Any]  # One per row, and None where the row has none.
+    position: int = 0  # Among the columns that were asked for or expected, of which a file may lack some.
+
+
+@dataclasses.dataclass
+class Reading:
+    notes: Notes
+    text_columns: tuple[str, ...]
+    texts: Sequence[Any]
+    targets: list[Target]
+    seconds: Sequence[str] | None = None
+    heads: Sequence[Sequence[int]] | None = None
+
+    @functools.cached_property
+    def keys(self) -> "np.ndarray":
+        return text_keys(Examples(self.texts, seconds=self.seconds))
+
+    def examples(self, target: Target | None, rows: Sequence[int] | None = None) -> Examples:
+        """Those of `rows`, by default all, that have a label in `target`."""
+        labels = target.labels if target else None
+        whole = Examples(self.texts, labels, self.seconds, self.heads)
+        if labels is not None and None in labels:
+            rows = [row for row in (range(len(whole)) if rows is None else rows) if labels[row] is not None]
+        return whole if rows is None else whole.take(rows)
+
+    def summary(self) -> str:
+        """What was decided, in one line."""
+        decided = self.notes.decisions
+        form = [decided.get("format"), decided.get("encoding")]
+        if "sheet" in decided:
+            form.append(f"sheet {decided['sheet']!r}")
+        if decided.get("separator") not in (None, "\t", ","):
+            form.append(f"separator {decided['separator']!r}")
+        for key, yes, no in (("quoting", "quoted", "quotes are text"), ("header", "header", "no header")):
+            if key in decided:
+                form.append(yes if decided[key] else no)
+        if decided.get("decimal") == "comma":
+            form.append("decimal commas")
+        parts = [
+            f"{len(self.texts):,} rows ({', '.join(filter(None, form))})",
+            f"text {listing(self.text_columns)}",
+        ]
+        parts += [f"label {target.column!r} ({target.kind})" for target in self.targets] or ["no labels"]
+        if "unused_columns" in decided:
+            parts.append(f"not used as labels: {listing(decided['unused_columns'])}")
+        return f"{self.notes.path}: {'; '.join(parts)}"
+
+
+def text_keys(examples: Examples) -> "np.ndarray":
+    """uint64 [rows], equal for texts that differ only in letter case, in spacing or in a pair's order."""
+    import numpy as np  # Not needed to inspect one file, which should start at once.
+
+    def hashes(texts: Sequence[Any]) -> np.ndarray:
+        digests = bytearray()
+        for text in texts:
+            words = (text if isinstance(text, str) else " ".join(text)).casefold().split()
+            digests += hashlib.blake2s(" ".join(words).encode("utf-8", "replace"), digest_size=8).digest()
+        return np.frombuffer(digests, "<u8")
+
+    keys = hashes(examples.texts)
+    return keys if examples.seconds is None else keys + hashes(examples.seconds)

@@ -1,0 +1,160 @@
+"""Formats whose rows carry their column names: JSON Lines, JSON and Parquet."""
+
+import contextlib
+import gzip
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from mtl_jax.data.files import limits
+from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.names import name_key
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.text import SURROGATE, TextFile, open_bytes
+from mtl_jax.errors import UserError
+
+# Numbers stay as they were written, so that an id keeps all its digits.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda name: None, strict=False)
+
+
+class ListCell(str):
+    """A cell that holds a list, written as JSON: the words of a sentence, or their tags."""
+
+    __slots__ = ()
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    if isinstance(value, list | dict):
+        text = json.dumps(value, ensure_ascii=False, default=str)
+        return ListCell(text) if isinstance(value, list) else text
+    return str(value)
+
+
+def json_lines(file: TextFile, names: list[str], notes: Notes) -> Iterator[Row]:
+    """Rows whose columns are `names`, which grows as new keys turn up."""
+
+    def values() -> Iterator[tuple[int, Any]]:
+        for number, line in file.lines(notes):
+            if line := line.strip().removesuffix(","):
+                try:
+                    yield number, _DECODER.decode(line)
+                except (ValueError, RecursionError):
+                    notes.skip(number, "not valid JSON on one line")
+
+    return _json_rows(values(), names, notes)
+
+
+def json_array(file: TextFile, names: list[str], notes: Notes) -> Iterator[Row]:
+    parts, size = [], 0
+    for _, line in file.lines(notes, limits.MAX_JSON_CHARACTERS):
+        parts.append(line)
+        size += len(line) + 1
+        if size > limits.MAX_JSON_CHARACTERS:
+            raise UserError(
+                f"{file.path} is a JSON array over the limit of {limits.MAX_JSON_CHARACTERS:,} characters. "
+                "Write it as JSON Lines, one object per line."
+            )
+    try:
+        items = _DECODER.decode("\n".join(parts))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file.path} is not valid JSON: {error}. Write one JSON object per line.") from None
+    notes.unit = "item"
+    return _json_rows(enumerate(items if isinstance(items, list) else [items], 1), names, notes)
+
+
+def _json_rows(values: Iterable[tuple[int, Any]], names: list[str], notes: Notes) -> Iterator[Row]:
+    by_key: dict[str, int] = {}
+    by_name: dict[str, int] = {}
+    for number, value in values:
+        if not isinstance(value, dict):
+            notes.skip(number, "not a JSON object")
+            continue
+        row = [""] * len(names)
+        for name, item in _flatten(value):
+            if name not in by_name:
+                if len(by_name) >= limits.MAX_COLUMNS:
+                    raise limits.too_many_columns(notes.place(number))
+                by_name[name] = by_key.setdefault(name_key(name), len(names))
+                if by_name[name] == len(names):
+                    names.append(SURROGATE.sub("\ufffd", name.strip()) or str(len(names) + 1))
+                    row.append("")
+            cell = cell_text(item)
+            if not cell.isascii() and SURROGATE.search(cell):
+                cell = type(cell)(SURROGATE.sub("\ufffd", cell))
+                notes.keep(number, "half of a surrogate pair was read as U+FFFD")
+            if len(cell) > limits.MAX_ROW_CHARACTERS:
+                raise limits.row_too_long(notes.place(number))
+            row[by_name[name]] = cell
+        yield number, row
+
+
+def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The fields of an inner object become columns such as `meta.topic`."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", item) for inner, item in value.items())
+        else:
+            yield name, value
+
+
+@contextlib.contextmanager
+def open_seekable(path: Path) -> Iterator[IO[bytes]]:
+    """Workbooks and Parquet files are read from the end, which gzip does not allow cheaply."""
+    with open_bytes(path) as file:
+        if not isinstance(file, gzip.GzipFile):
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            yield copy
+
+
+def parquet_rows(path: Path, names: list[str], notes: Notes) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    notes.unit = "row"
+    with open_seekable(path) as file:
+        try:
+            parquet = pyarrow.parquet.ParquetFile(file)
+            about = parquet.metadata
+            if about.num_rows > limits.MAX_ROWS:
+                raise limits.too_many_rows(path)
+            if about.num_columns > limits.MAX_COLUMNS:
+                raise limits.too_many_columns(str(path))
+            groups = map(about.row_group, range(about.num_row_groups))
+            limits.check_unpacked(path, sum(group.total_byte_size for group in groups))
+            number = size = 0
+            for batch in parquet.iter_batches(batch_size=256, use_threads=False):
+                size += batch.nbytes  # One long value can stand for millions of rows, unseen above.
+                limits.check_unpacked(path, size)
+                table = pyarrow.Table.from_batches([batch]).flatten()
+                names[:] = [name.strip() for name in table.column_names]
+                for row in zip(*map(_parquet_cells, table.columns), strict=True):
+                    number += 1
+                    if sum(map(len, row)) > limits.MAX_ROW_CHARACTERS:
+                        raise limits.row_too_long(notes.place(number))
+                    yield number, row
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+            raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or export it again.") from None
+
+
+def _parquet_cells(column: Any) -> list[str]:
+    import pyarrow
+
+    if pyarrow.types.is_floating(column.type):  # Arrow prints a float32 of 0.1 as 0.1, and Python does not.
+        return ["" if cell in (None, "nan") else cell for cell in column.cast("string").to_pylist()]
+    if pyarrow.types.is_temporal(column.type):
+        column = column.cast("string")
+    return [cell_text(value) for value in column.to_pylist()]

@@ -1,0 +1,122 @@
+"""Any tabular file as column names and a stream of rows."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.files import delimited, header, limits, records, workbook
+from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.formats import suffix_of
+from mtl_jax.data.files.names import name_key
+from mtl_jax.data.files.notes import Notes, listing
+from mtl_jax.data.files.text import HEAD_BYTES, TextFile, first_lines
+from mtl_jax.errors import UserError
+
+
+@dataclasses.dataclass
+class Table:
+    names: list[str]  # Columns without a name go by their number. A JSON file's list grows as it is read.
+    rows: Iterator[Row]  # Without the header and empty rows. A row may be shorter or longer than `names`.
+    named: bool = True
+    separator: str | None = None  # Of a text file, where a short row has lost cells.
+
+
+def open_table(
+    path: Path, form: str, text: TextFile | None, settings: TaskConfig, expected: Sequence[str], notes: Notes
+) -> Table:
+    """`expected` holds names that the header may have."""
+    names: list[str] = []
+    if form == "parquet":
+        return Table(names, records.parquet_rows(path, names, notes))
+    if text is None:
+        rows = workbook.sheet_rows(path, settings.sheet, notes)
+        return _under_header(itertools.islice(rows, settings.skip_rows, None), settings, expected, notes)
+    if form in ("json", "jsonl"):
+        read = records.json_array if form == "json" else records.json_lines
+        return Table(names, read(text, names, notes))
+    skip = settings.skip_rows or 0
+    sample = first_lines(itertools.islice(text.lines(), skip, None))
+    separator = settings.separator or ("\t" if settings.format == "tsv" else None)
+    if sample and (hint := re.fullmatch(r'"?sep=([^"])"?[\t;,]*', sample[0][1])):  # Excel's way to say it.
+        separator, skip = separator or hint[1], skip + 1
+    likely = "\t" if suffix_of(path) in (".tsv", ".tab") else None
+    separator = separator or delimited.guess_separator(sample, expected, likely)
+    quoting = settings.quoting
+    if quoting is None:
+        raw_lines = separator == delimited.NO_SEPARATOR and suffix_of(path) != ".csv"
+        quoting = not raw_lines and delimited.guess_quoting(text, separator)
+    shown = None if separator == delimited.NO_SEPARATOR else separator
+    notes.decisions.update(format="tsv" if separator == "\t" else "csv", separator=shown, quoting=quoting)
+    rows = delimited.split_rows(itertools.islice(text.lines(notes), skip, None), separator, quoting, notes)
+    return dataclasses.replace(_under_header(rows, settings, expected, notes), separator=separator)
+
+
+def first_rows(rows: Iterator[Row], count: int = 1000) -> list[Row]:
+    """A sample to guess from, bounded in rows and in characters."""
+    sample, size = [], 0
+    for row in rows:
+        sample.append(row)
+        size += sum(map(len, row[1])) + len(row[1])
+        if len(sample) >= count or (size > HEAD_BYTES and len(sample) >= 5):
+            break
+    return sample
+
+
+def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
+    rows = _not_empty(rows, notes)
+    sample = first_rows(rows)
+    if not sample:
+        return Table([], iter(()), named=False)
+    for number, row in sample[: header.MAX_TITLE_ROWS]:
+        if (
+            header.used_width(row) > limits.MAX_COLUMNS
+            and header.used_width(sample[-1][1]) > limits.MAX_COLUMNS
+        ):
+            raise limits.too_many_columns(notes.place(number))
+    at = None
+    if settings.header is not False:
+        at = header.find_header(sample, expected, bool(settings.header), settings.skip_rows is not None)
+    notes.decisions["header"] = at is not None
+    if at is None:
+        names, top = header.numbered_columns(sample), sample[0][1]
+    else:
+        if at:
+            notes.decisions["skip_rows"] = sample[at][0] - 1
+            titles = [" ".join(filter(None, row)) for _, row in sample[:at]]
+            notes.remarks.append(f"took {listing(titles, 3)} above the header as a title.")
+        top, sample = sample[at][1], sample[at + 1 :]
+        names = header.column_names(top, sample)
+    if len(names) > limits.MAX_COLUMNS:
+        raise limits.too_many_columns(notes.path)
+    body = _trimmed(itertools.chain(sample, rows), len(names), top, at is not None, notes)
+    return Table(names, body, named=at is not None)
+
+
+def _not_empty(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
+    for number, row in rows:
+        if number > 2 * limits.MAX_ROWS:
+            raise limits.too_many_rows(Path(notes.path))
+        if row and (row[0].strip() or "".join(row).strip()):
+            yield number, row
+
+
+def _trimmed(rows: Iterator[Row], width: int, top: Sequence[str], named: bool, notes: Notes) -> Iterator[Row]:
+    """Rows without the empty columns that pad the whole table, and without repeats of the header."""
+    padded, names = len(top), list(top[:width])
+    for number, row in rows:
+        if len(row) == padded > width and not "".join(row[width:]).strip():
+            row = row[:width]
+        if named and width > 1 and row == names:
+            notes.keep(number, "a repeat of the header is not an example")
+        else:
+            yield number, row
+
+
+def check_unique(table: Table, used: Sequence[int], notes: Notes) -> None:
+    for index in used:
+        name = table.names[index]
+        if sum(name_key(other) == name_key(name) for other in table.names) > 1:
+            raise UserError(f"{notes.path} has several columns named {name!r}. Give each its own name.")

@@ -1,0 +1,151 @@
+"""What `inspect` finds in a file or in a config's data, as plain data."""
+
+import collections
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mtl_jax.config import Config, ModelConfig, TaskConfig
+from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.files.cache import read_cached
+from mtl_jax.data.files.labelled import label_set
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.reading import Reading, text_keys
+from mtl_jax.tasks import WORD_KINDS, Kind
+
+FIRST_EXAMPLES = 3
+
+
+def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = None) -> dict[str, Any]:
+    """`kind` and `labels` are the first label column's; `tasks` has each column's."""
+    reading = read_cached(path, settings)
+    tasks = {target.column: _labels(target.kind, reading.examples(target)) for target in reading.targets}
+    rows = [
+        row
+        for row in range(len(reading.texts))
+        if not reading.targets or any(target.labels[row] is not None for target in reading.targets)
+    ]
+    first = next(iter(tasks.values()), {"kind": None, "labels": None})
+    examples = reading.examples(None, rows if len(rows) < len(reading.texts) else None)
+    return {
+        **first,
+        "rows": len(rows),
+        **_file(reading.notes),
+        "text_columns": list(reading.text_columns),
+        "label_columns": list(tasks),
+        "pair": reading.seconds is not None,
+        "tasks": tasks,
+        "lengths": _lengths(examples),
+        "vector_coverage": _coverage(model, examples),
+        "examples": [_example(reading, row) for row in rows[:FIRST_EXAMPLES]],
+    }
+
+
+def inspect_config(config: Config) -> dict[str, Any]:
+    """Each main task's splits as training would see them."""
+    from mtl_jax.data.sources import read_sources, split_sources
+
+    sources = read_sources(config)
+    tasks = split_sources(sources, config.data)
+    missing = {source.name: source.missing for source in sources}
+    trained = {name: _keys(data.splits["train"]) for name, data in tasks.items()}
+    return {
+        "tasks": {
+            name: _task(name, data, missing[data.source or name], trained, config.model)
+            for name, data in tasks.items()
+        },
+        "files": [
+            _file(r.notes) for source in sources if source.from_files for r in source.readings.values()
+        ],
+    }
+
+
+def _keys(examples: Examples) -> set[int]:
+    return set(text_keys(examples).tolist())
+
+
+def _task(
+    name: str, data: TaskData, carved: Sequence[str], trained: dict[str, set[int]], model: ModelConfig
+) -> dict[str, Any]:
+    train = data.splits["train"]
+    known = label_set(train.labels or (), data.kind)
+    splits = {}
+    for split, examples in data.splits.items():
+        about = splits[split] = _labels(data.kind, examples) | {"lengths": _lengths(examples)}
+        if split != "train":
+            keys = text_keys(examples).tolist()
+            overlaps = {other: sum(key in seen for key in keys) for other, seen in trained.items()}
+            about["carved"] = split in carved
+            about["unseen_labels"] = sorted(label_set(examples.labels or (), data.kind) - known)
+            about["rows_in_train"] = overlaps.pop(name)
+            about["rows_in_train_of"] = {other: count for other, count in overlaps.items() if count}
+    whole = Reading(Notes(name), (), train.texts, [], train.seconds)
+    labels = train.labels or ()
+    return {
+        "kind": data.kind,
+        "pair": data.pair,
+        "text_columns": list(data.text_columns),
+        "label_column": data.label_column,
+        "splits": splits,
+        "vector_coverage": _coverage(model, train),
+        "examples": [
+            _example(whole, row) | {"label": labels[row]} for row in range(len(train))[:FIRST_EXAMPLES]
+        ],
+    }
+
+
+def _file(notes: Notes) -> dict[str, Any]:
+    skipped = [{"line": line, "reason": cause} for cause, lines in notes.skipped.items() for line in lines]
+    return {
+        "path": notes.path,
+        **notes.decisions,
+        "skipped_rows": notes.skipped_count,
+        "skipped": sorted(skipped, key=lambda row: row["line"]),
+        "warnings": notes.warnings(),
+    }
+
+
+def _labels(kind: Kind, examples: Examples) -> dict[str, Any]:
+    labels = examples.labels or ()
+    about: dict[str, Any] = {"rows": len(examples), "kind": kind, "labels": None}
+    if kind == "regression":
+        mean = statistics.mean(labels) if max(map(abs, labels)) > 1e300 else statistics.fmean(labels)
+        about["scores"] = {"min": min(labels), "mean": mean, "max": max(labels)}
+    else:
+        counts = collections.Counter(
+            (tag for tags in labels for tag in tags) if kind in WORD_KINDS else labels
+        )
+        about["labels"] = dict(sorted(counts.items()))
+    return about
+
+
+def _texts(examples: Examples) -> Iterable[Any]:
+    yield from examples.texts
+    yield from examples.seconds or ()
+
+
+def _lengths(examples: Examples) -> dict[str, int]:
+    """In words between spaces, per text."""
+    counts = sorted(len(text.split() if isinstance(text, str) else text) for text in _texts(examples))
+    places = {"min": 0, "median": len(counts) // 2, "p95": len(counts) * 95 // 100, "max": -1}
+    return {name: counts[place] for name, place in places.items()} | {"total": sum(counts)}
+
+
+def _coverage(model: ModelConfig | None, examples: Examples) -> float | None:
+    if model is None or model.pretrained or model.vectors in ("auto", "none"):
+        return None  # Looking at data should not start a download that nobody asked for.
+    from mtl_jax.data.vectors import coverage
+
+    return coverage(model, _texts(examples))
+
+
+def _example(reading: Reading, row: int) -> dict[str, Any]:
+    text = reading.texts[row]
+    example = {"text" if isinstance(text, str) else "words": text}
+    if reading.seconds is not None:
+        example["second"] = reading.seconds[row]
+    if reading.targets:
+        example["label"] = reading.targets[0].labels[row]
+    if len(reading.targets) > 1:
+        example["labels"] = {target.column: target.labels[row] for target in reading.targets}
+    return example
