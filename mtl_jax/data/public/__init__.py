@@ -1,1 +1,67 @@
-"""Public data sets: downloads and TensorFlow Datasets builders."""
+"""Public data sets and word vectors: found, or fetched, and prepared once. See docs/datasets.md."""
+
+import logging
+
+from mtl_jax import __version__
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.examples import TaskData
+from mtl_jax.data.public.cache import fingerprint
+from mtl_jax.data.public.catalogue import find_set
+from mtl_jax.data.public.sets import PublicSet
+from mtl_jax.data.public.vectors import find_vectors
+from mtl_jax.errors import UserError, suggest
+from mtl_jax.places import cache_folder
+
+__all__ = ["find_vectors", "load_public"]
+
+logger = logging.getLogger(__name__)
+
+_FILE_KEYS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
+
+
+def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
+    """The labelled splits that `settings.dataset` has. `view` picks one of a word-level set's tasks."""
+    from mtl_jax.data.public.stored import FORMAT, load_or_make
+
+    name = settings.dataset or ""
+    if name.startswith("tfds:"):
+        from mtl_jax.data.public.tfds_folders import load_tfds
+
+        _refuse(settings, _FILE_KEYS)
+        if view == "parse":
+            raise UserError(f"Trees cannot be read from {name}. Use ud_english_ewt, or CoNLL-U files.")
+        return load_tfds(name.removeprefix("tfds:"), settings)
+    public = find_set(name)
+    chosen = _choose_view(public, settings, view)
+    paths = public.locate(settings.path)
+    key = fingerprint(paths.values(), FORMAT, __version__)
+    folder = cache_folder() / "prepared" / f"{public.name.replace('/', '-')}-{chosen}-{key}"
+
+    def prepare() -> TaskData:
+        logger.info("Preparing %s, once, from %s.", public.name, paths["train"].parent)
+        from mtl_jax.data.public.builders import build
+
+        return build(public, chosen, paths, folder)
+
+    return load_or_make(folder / "rows.arrow", prepare)
+
+
+def _choose_view(public: PublicSet, settings: TaskConfig, view: str | None) -> str:
+    several = len(public.views) > 1
+    _refuse(settings, (*_FILE_KEYS, "text", *(() if several else ("label",))))
+    chosen = view or str(settings.label or next(iter(public.views)))
+    if chosen not in public.views:
+        cure = suggest(chosen, public.views) if several else "Choose another `dataset`."
+        raise UserError(f"{public.name} has no {chosen!r} labels. {cure}")
+    if settings.kind != public.views[chosen].kind:
+        _refuse(settings, ("kind",))
+    return chosen
+
+
+def _refuse(settings: TaskConfig, keys: tuple[str, ...]) -> None:
+    for key in keys:
+        if getattr(settings, key) is not None:
+            raise UserError(
+                f"`{key}` does not apply to {settings.dataset}, which is always read in one way. "
+                "Unset it, or give a file as `path` with no `dataset`."
+            )

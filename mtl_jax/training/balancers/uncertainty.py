@@ -16,7 +16,7 @@ def uncertainty(learning_rate: float = 0.005) -> Balancer:
 
         minimise Σ_t exp(-s_t) L_t + s_t,  so  w_t = exp(-s_t)
 
-    s_t = log σ_t² starts at 0 and has an Adam of its own. This is twice the paper's regression form, for every
+    s_t = log σ_t² starts at 0 and has an Adam of its own. This is twice the paper's regression form, for any
     kind of task. As w_t tends to 1 / L_t, it is kept within [0.01, 100], lest a memorised task take over.
     """
     require(learning_rate > 0, "learning_rate", "above 0")

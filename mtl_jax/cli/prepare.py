@@ -1,0 +1,36 @@
+"""`mtl-jax prepare`: everything that training would fetch or prepare, ahead of time."""
+
+import argparse
+
+from mtl_jax.cli.options import add_config_arguments, config_from
+from mtl_jax.config import ModelConfig
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from mtl_jax.data.sources import load_auxiliary, load_tasks
+
+    config = config_from(arguments)
+    loaders = [load_tasks, load_auxiliary] if "A" in config.sharing.letters else [load_tasks]
+    for load in loaders:
+        for name, data in load(config).items():
+            sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
+            print(f"{name}: {data.kind}; {sizes}", flush=True)
+    print(_fetch_model(config.model))
+
+
+def _fetch_model(model: ModelConfig) -> str:
+    """Fetches the pretrained encoder or the vectors, and says where they are."""
+    from mtl_jax.data.hub import model_folder
+    from mtl_jax.data.vectors import HUB, find_vector_file
+    from mtl_jax.data.vocabulary import resolve_vectors
+
+    if model.pretrained:
+        return f"encoder: {model_folder(model.pretrained)}"
+    vectors = resolve_vectors(model)
+    if vectors.startswith(HUB):
+        return f"vectors: {model_folder(vectors.removeprefix(HUB))}"
+    return f"vectors: {vectors if vectors == 'none' else find_vector_file(vectors)}"

@@ -1,0 +1,31 @@
+"""The public sets, by the name that `tasks.NAME.dataset` takes."""
+
+from mtl_jax.data.public import amazon, glue, syntax
+from mtl_jax.data.public.sets import PublicSet
+from mtl_jax.errors import UserError, suggest
+
+SETS = {
+    public.name: public
+    for public in (
+        *amazon.DOMAINS.values(),
+        *glue.TASKS.values(),
+        syntax.UD_ENGLISH_EWT,
+        syntax.CONLL2000,
+        syntax.CONLL2003,
+    )
+}
+_FILE_STEMS = {f"amazon/{stem}": public for stem, public in amazon.DOMAINS.items()}
+
+
+def known_set(name: str) -> PublicSet | None:
+    """Also takes a set by the name of its files, as in glue/SST-2 or amazon/kitchen_housewares."""
+    key = name.lower().replace("-", "")
+    return SETS.get(key) or _FILE_STEMS.get(key)
+
+
+def find_set(name: str) -> PublicSet:
+    if public := known_set(name):
+        return public
+    raise UserError(
+        f"There is no public set {name!r}. {suggest(name, SETS)} A prepared TFDS set is tfds:NAME."
+    )

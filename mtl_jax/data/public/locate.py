@@ -1,0 +1,124 @@
+"""Where a public file is: under $MTL_JAX_DATA, or else in the cache, or else to be fetched into it."""
+
+import dataclasses
+import functools
+import gzip
+import logging
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from mtl_jax.data.files.limits import check_unpacked
+from mtl_jax.data.public.cache import fingerprint, make_once
+from mtl_jax.data.public.download import DownloadError, Remote, download
+from mtl_jax.errors import UserError
+from mtl_jax.places import cache_folder, data_folder
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A file that is made from others, by `write(their paths, target)`."""
+
+    inputs: tuple["PublicFile", ...]
+    write: Callable[[Sequence[Path], Path], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class PublicFile:
+    path: str  # Under $MTL_JAX_DATA, and under the cache's `public`.
+    origin: Remote | Recipe | None = None  # None if only the user can supply it.
+    other_names: tuple[str, ...] = ()  # That it may have in the same folder.
+
+    @property
+    def names(self) -> list[str]:
+        return [PurePosixPath(self.path).name, *self.other_names]
+
+
+def zip_member(path: str, archive: PublicFile, member: str, other_names: tuple[str, ...] = ()) -> PublicFile:
+    return PublicFile(path, Recipe((archive,), functools.partial(_unzip, member)), other_names)
+
+
+def locate(file: PublicFile, folder: str | None = None) -> Path:
+    """The file on this machine. With `folder`, the user's choice, it is looked for there alone."""
+    if folder is not None:
+        if found := _find_in(Path(folder).expanduser(), file):
+            return found
+        raise UserError(
+            f"{folder} has no {' or '.join(file.names)}. A public set's `path` is the folder of its files."
+        )
+    if found := _own_copy(file):
+        return found
+    target, origin = cache_folder() / "public" / file.path, file.origin
+    if own := _own_inputs(file):
+        target = cache_folder() / "public" / "made" / fingerprint(own) / file.path
+    if found := _find_in(target.parent, file):
+        return found
+    if origin is None:
+        raise UserError(
+            f"{file.path} cannot be downloaded. Put your copy in {_place(file)} as "
+            f"{' or '.join(file.names)}, or set the task's `path` to its folder."
+        )
+    if isinstance(origin, Recipe):
+        try:
+            inputs = [locate(source) for source in origin.inputs]
+        except UserError as error:
+            raise UserError(f"{error} It is needed for {file.path}, which you may supply instead.") from None
+        logger.info("Making %s from %s.", target.name, inputs[0].name)
+        return make_once(target, functools.partial(origin.write, inputs))
+    try:
+        return make_once(target, functools.partial(download, origin))
+    except DownloadError as error:
+        raise UserError(
+            f"Cannot download {file.names[0]}: {error}. Get {origin.urls[0]} some other way, "
+            f"and put it in {_place(file)} as {file.names[0]}."
+        ) from None
+
+
+def lines_of(path: Path) -> Iterator[bytes]:
+    """The lines of a located file, for recipes."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            yield from file
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{path} cannot be unpacked ({error}). Delete it or replace it.") from None
+
+
+def _place(file: PublicFile) -> str:
+    folder, root = PurePosixPath(file.path).parent, data_folder()
+    return str(root / folder) if root else f"$MTL_JAX_DATA/{folder} (set that variable to any folder)"
+
+
+def _own_copy(file: PublicFile) -> Path | None:
+    root = data_folder()
+    return _find_in((root / file.path).parent, file) if root else None
+
+
+def _own_inputs(file: PublicFile) -> list[Path]:
+    """The user's files that this one is made from. It must be made again when they change."""
+    found = []
+    for source in file.origin.inputs if isinstance(file.origin, Recipe) else ():
+        found += [own] if (own := _own_copy(source)) else _own_inputs(source)
+    return found
+
+
+def _find_in(folder: Path, file: PublicFile) -> Path | None:
+    paths = [folder / name for name in file.names]
+    paths += [folder / f"{name}.gz" for name in file.names if not name.endswith(".zip")]
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _unzip(member: str, inputs: Sequence[Path], target: Path) -> None:
+    (path,) = inputs
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked(path, archive.getinfo(member).file_size)
+            with archive.open(member) as source, target.open("wb") as file:
+                shutil.copyfileobj(source, file)
+    except KeyError:
+        raise UserError(f"{path} does not hold {member}. Replace it with the official archive.") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise UserError(f"{path} cannot be unpacked ({error}). Delete it or replace it.") from None
