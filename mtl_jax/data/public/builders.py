@@ -27,7 +27,7 @@ def _configs(family: str) -> list[tfds.core.BuilderConfig]:
     return [tfds.core.BuilderConfig(name=name) for name in names]
 
 
-class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, *, paths: Mapping[str, Path] | None = None, **settings: Any) -> None:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 _MOST_MOVES = 1000
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-10
 
 
 def dots(gram: jax.Array, weights: jax.Array) -> jax.Array:
@@ -15,35 +15,38 @@ def dots(gram: jax.Array, weights: jax.Array) -> jax.Array:
 def minimise_on_simplex(gram: jax.Array, linear: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The w ≥ 0 over `active`, with Σ w = 1, that minimises linear · w + ‖Σ_t w_t g_t‖; and that norm.
 
-    gram: f32[T, T]; linear: f32[T]; active: bool[T]. Each move shifts weight between two tasks, by the best
-    amount (pairwise Frank-Wolfe with exact line search). The norm is rounded off near 0, where it has a kink.
+    gram: f32[T, T]; linear: f32[T]; active: bool[T]. Each move shifts weight between the two tasks where that
+    gains most (pairwise Frank-Wolfe with exact line search). The norm is rounded off at its kink at 0.
     """
     squares = jnp.diag(gram)
-    shortest = jnp.where(active, squares, jnp.maximum(squares.max(), 1)).min()
+    lengths = jnp.where(active, squares, jnp.maximum(squares.max(), 1))
+    # Like all the matrices below, by the task that gives weight and the task that takes it.
+    sums = squares[:, None] + squares[None, :]
+    distance = jnp.maximum(sums - 2 * gram, 1e-7 * sums + 1e-30)
+    tilt = linear[None, :] - linear[:, None]
+    room = distance - tilt**2  # Without room the objective falls all the way to the edge.
+    allowed = active[None, :] & ~jnp.eye(len(gram), dtype=bool)
 
     def square_norm(weights: jax.Array) -> jax.Array:
-        return jnp.maximum((weights * dots(gram, weights)).sum(), 0) + 1e-5 * shortest
+        return jnp.maximum((weights * dots(gram, weights)).sum(), 0) + 1e-5 * lengths.min()
 
     def move(carry: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
         weights, moves, _ = carry
         along, square = dots(gram, weights), square_norm(weights)
-        slopes = linear + along / jnp.sqrt(square)
-        giver = jnp.where(weights > 0, slopes, -jnp.inf).argmax()
-        # Moving x to each task changes the objective to: x tilt + sqrt(square + 2 x cross + x² distance).
-        tilt, cross = linear - linear[giver], along - along[giver]
-        distance = jnp.maximum(squares + squares[giver] - 2 * gram[giver], 1e-7 * squares[giver])
-        gap = slopes[giver] - slopes
-        taker = jnp.where(active.at[giver].set(False), gap / jnp.sqrt(distance), -jnp.inf).argmax()
-        tilt, cross, distance = tilt[taker], cross[taker], distance[taker]
+        # Moving x makes the objective: x tilt + sqrt(square + 2 x cross + x² distance).
+        cross = along[None, :] - along[:, None]
         height = jnp.maximum(square * distance - cross**2, 0)
-        room = distance - tilt**2  # Without room the objective falls all the way to the edge.
         best = (-tilt * jnp.sqrt(height / jnp.where(room > 0, room, 1)) - cross) / distance
-        downhill = active[taker] & (taker != giver) & (gap[taker] > 0)
-        amount = jnp.where(downhill, jnp.where(room > 0, best, 1), 0).clip(0, weights[giver])
-        settled = (amount <= _TOLERANCE * jnp.sqrt(square / distance)) & (amount < weights[giver])
-        return weights.at[giver].add(-amount).at[taker].add(amount), moves + 1, settled | ~downhill
+        amounts = jnp.clip(jnp.where(room > 0, best, 1), 0, weights[:, None])
+        gains = jnp.where(allowed, -amounts * (tilt + cross / jnp.sqrt(square)), 0)
+        giver, taker = jnp.divmod(gains.argmax(), len(gram))
+        settled = gains.max() <= _TOLERANCE * jnp.sqrt(square)
+        amount = jnp.where(settled, 0, amounts[giver, taker])
+        return weights.at[giver].add(-amount).at[taker].add(amount), moves + 1, settled
 
-    start = active / jnp.maximum(active.sum(), 1)
+    # Long gradients end with little weight, and are slow to lose it if they start with much.
+    start = jnp.where(active, lengths.min() / lengths, 0)
+    start = start / jnp.maximum(start.sum(), 1)
     weights, _, _ = jax.lax.while_loop(
         lambda carry: (carry[1] < _MOST_MOVES) & ~carry[2], move, (start, jnp.int32(0), jnp.bool_(False))
     )

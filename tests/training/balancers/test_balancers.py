@@ -117,6 +117,18 @@ def test_mgda_finds_the_shortest_point_of_the_hull(tasks):
     np.testing.assert_array_equal(own, 1)
 
 
+def test_mgda_copes_with_aligned_gradients_of_very_different_lengths():
+    random = np.random.default_rng(0)
+    aligned = random.normal(size=(20, 16, 50)) + 3 * random.normal(size=(20, 16, 2)) @ random.normal(
+        size=(2, 50)
+    )
+    gradients = aligned * 10 ** random.uniform(-2, 2, (20, 16, 1))
+    for weights, gradient in zip(run("mgda", np.ones((20, 16)), gradients)[0], gradients, strict=True):
+        solution = optimize.nnls(np.vstack([gradient.T, np.ones(16)]), np.eye(51)[-1], maxiter=5000)[0]
+        shortest = solution @ gradient / solution.sum()
+        assert np.linalg.norm(weights @ gradient / 16 - shortest) < 0.02 * np.linalg.norm(shortest)
+
+
 @pytest.mark.parametrize("tasks", [3, 16])
 def test_cagrad_solves_the_primal_problem(tasks):
     gradients = uneven_gradients(tasks)
