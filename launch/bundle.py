@@ -1,0 +1,108 @@
+"""The job that workers are sent: one archive, and the arguments that start it."""
+
+import dataclasses
+import hashlib
+import io
+import re
+import shlex
+import tarfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import mtl_jax
+from mtl_jax.errors import UserError
+from mtl_jax.places import shipped_folder
+
+from .inputs import CODE, PUBLIC, Inputs, files_under
+from .requirements import worker_requirements
+
+_CONFIG_FILE = """\
+from pathlib import Path
+
+from mtl_jax import Config
+
+
+def get_config():
+    return Config.model_validate_json(Path(__file__).with_name("config.json").read_bytes())
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    inputs: Inputs
+    workdir: str
+    distributed: bool
+    environment: Mapping[str, str]
+    libraries: Sequence[str]  # Besides our own.
+
+    def __post_init__(self) -> None:
+        in_bucket = re.match(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9]/[^/]", self.workdir)
+        if not (in_bucket or self.workdir.startswith("/")) or not self.workdir.isprintable():
+            raise UserError(
+                f"--workdir {self.workdir!r} is no place for a run on a VM. Give gs://BUCKET/RUN, with the "
+                "bucket's name in lower case."
+            )
+
+    @property
+    def bucket(self) -> str | None:
+        return self.workdir.split("/")[2] if self.workdir.startswith("gs://") else None
+
+    @property
+    def id(self) -> str:
+        """Tells this run from another on the same VM."""
+        text = self.inputs.config.model_dump_json() + self.workdir.rstrip("/")
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["train", "config.py", f"--workdir={self.workdir}", *["--distributed"] * self.distributed]
+
+    def contents(self) -> list[str]:
+        """For people. The variables' values are left out, as they may be secrets."""
+        python, _ = worker_requirements()
+        return [
+            f"mtl_jax {mtl_jax.__version__} from {Path(mtl_jax.__file__).parent}",
+            f"its requirements for Python {python}, and {', '.join(['jax[tpu]', *self.libraries])}",
+            f"the config {self.inputs.config.model_dump_json(exclude_defaults=True)}",
+            *(f"the variable {name}" for name in self.environment),
+            *(f"{name} from {path}" for name, path in self.inputs.files.items()),
+        ]
+
+    def pack(self, archive: Path) -> None:
+        python, requirements = worker_requirements()
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment.items()]
+        texts = {
+            "config.py": _CONFIG_FILE,
+            "config.json": self.inputs.config.model_dump_json(indent=2),
+            "environment.sh": "".join([f'export MTL_JAX_DATA="$PWD/{PUBLIC}"\n', *exports]),
+            "python-version": f"{python}\n",
+            "requirements.txt": "".join(f"{line}\n" for line in [*requirements, *self.libraries]),
+            # Read as text, which undoes the line ends of a checkout on Windows.
+            "worker.sh": (shipped_folder("launch") / "worker.sh").read_text(),
+        }
+        archive.touch(mode=0o600)  # The variables may be secrets, and scp keeps the mode.
+        try:
+            with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
+                for name, text in texts.items():
+                    data, member = text.encode(errors="surrogateescape"), tarfile.TarInfo(name)
+                    member.size, member.mtime = len(data), int(time.time())
+                    tar.addfile(member, io.BytesIO(data))
+                for name, path in (_own_code() | self.inputs.files).items():
+                    tar.add(path, name)
+        except OSError as error:
+            raise UserError(
+                f"Cannot pack the job: {error}. Check the file, and the room in TMPDIR."
+            ) from None
+
+
+def _own_code() -> dict[str, Path]:
+    """The package as a wheel lays it out, so that workers need no build and no index has to hold it."""
+    folders = {"": Path(mtl_jax.__file__).parent} | {
+        f"{name}/": shipped_folder(name) for name in ("configs", "launch")
+    }
+    return {
+        f"{CODE}/mtl_jax/{prefix}{path.relative_to(folder).as_posix()}": path
+        for prefix, folder in folders.items()
+        for path in files_under(folder)
+    }

@@ -1,0 +1,147 @@
+"""The user's files that a config needs, and the config as it must read on the workers."""
+
+import importlib.util
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mtl_jax.config import Config, TaskConfig
+from mtl_jax.config.overrides import validate
+from mtl_jax.data.files.folders import split_files
+from mtl_jax.data.public.catalogue import find_set
+from mtl_jax.data.public.locate import PublicFile, Recipe
+from mtl_jax.data.public.vectors import VECTORS
+from mtl_jax.data.sources import local_files, read_source
+from mtl_jax.errors import UserError
+from mtl_jax.places import data_folder
+
+CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.
+_HUB = "hub:"
+_MODEL_SUFFIXES = (".json", ".txt", ".safetensors")
+
+
+def files_under(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not {".git", "__pycache__"} & set(path.relative_to(folder).parts)
+    )
+
+
+def read_local_tasks(config: Config) -> None:
+    """Read the user's task files, so that a mistake in one costs no VM."""
+    for name, settings in config.tasks.items():
+        if not settings.dataset:
+            read_source(name, f"tasks.{name}", settings)
+
+
+class Inputs:
+    """Finds the files without opening them. The same config always gives the same names."""
+
+    def __init__(self, config: Config) -> None:
+        self.files: dict[str, Path] = {}  # By their names in the archive.
+        self._places: dict[Path, str] = {}
+        tree = config.model_dump()
+        entries = {f"tasks.{name}": entry for name, entry in tree["tasks"].items()}
+        entries |= {f"auxiliary.{name}": tree["auxiliary"][name] for name in ("treebank", "chunks")}
+        settings = {key: TaskConfig.model_validate(entry) for key, entry in entries.items()}
+        for key, path in local_files(config).items():
+            entry, _, field = key.rpartition(".")
+            entries[entry][field] = self._add_task_path(key, path, settings[entry])
+        for key, task in settings.items():
+            if key.startswith("tasks.") or "A" in config.sharing.letters:
+                self._add_data_set(key, task)
+        tree["modules"] = [self._add_module(module) for module in config.modules]
+        tree["model"]["vectors"] = self._add_vectors(config.model.vectors)
+        if config.model.pretrained:
+            tree["model"]["pretrained"] = self._add_model("model.pretrained", config.model.pretrained)
+        self.config = validate(tree)
+
+    def _add(self, path: Path, members: Iterable[Path] = ()) -> str:
+        """Add a file, or some of a folder's. The last name is kept, as it tells readers the format."""
+        place = self._places.setdefault(path.resolve(), f"files/{len(self._places)}")
+        if path.is_file():
+            self.files[f"{place}/{path.name}"] = path
+            return f"{place}/{path.name}"
+        self.files |= {f"{place}/{member.relative_to(path).as_posix()}": member for member in members}
+        return place
+
+    def _add_task_path(self, key: str, path: Path, task: TaskConfig) -> str:
+        if not path.is_file() and not path.is_dir():
+            raise UserError(f"{key}: there is no file or folder {path}. Check the path.")
+        if path.is_file():
+            return self._add(path)
+        if not task.dataset:
+            try:
+                splits = map(Path, split_files(task).values())
+            except UserError as error:  # The readers know no task's name.
+                raise UserError(f"{key}: {error}") from None
+            return self._add(path, [file for file in splits if file.parent == path])
+        if task.dataset.startswith(("tfds:", "synthetic/")):
+            return self._add(path, files_under(path))
+        return self._add(path, find_set(task.dataset).locate(task.path).values())
+
+    def _add_data_set(self, key: str, task: TaskConfig) -> None:
+        if not task.dataset or task.path or task.train or task.dataset.startswith("synthetic/"):
+            return
+        if task.dataset.startswith("tfds:"):
+            raise UserError(
+                f"The workers cannot see your copy of {task.dataset}. Set {key}.path to the folder of the "
+                "set's version, which is then sent, or to a TFDS data folder in a bucket."
+            )
+        for file in find_set(task.dataset).files.values():
+            self._add_public(file)
+
+    def _add_public(self, file: PublicFile) -> None:
+        """The user's copy, or what it is made from. Workers download the rest."""
+        if own := next(_own_copies(file), None):
+            self.files[f"{PUBLIC}/{Path(file.path).with_name(own.name).as_posix()}"] = own
+        elif isinstance(file.origin, Recipe):
+            for source in file.origin.inputs:
+                self._add_public(source)
+        elif file.origin is None:
+            raise UserError(f"The workers cannot download {file.path}. Put your copy under $MTL_JAX_DATA.")
+
+    def _add_vectors(self, name: str) -> str:
+        if name in ("auto", "none"):
+            return name
+        if name.startswith(_HUB):
+            return _HUB + self._add_model("model.vectors", name.removeprefix(_HUB))
+        if (path := Path(name).expanduser()).is_file():
+            return self._add(path)
+        if name not in VECTORS:
+            raise UserError(
+                f"model.vectors: there is no file {name}. Give a word-vector file, a name such as "
+                "glove.6B.50d, hub:ID or none."
+            )
+        self._add_public(VECTORS[name])
+        return name
+
+    def _add_model(self, key: str, source: str) -> str:
+        if (folder := Path(source).expanduser()).is_dir():
+            members = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_SUFFIXES]
+            return self._add(folder, members)
+        if source.startswith(("/", ".", "~")) or source.count("/") > 1:
+            raise UserError(f"{key}: there is no folder {source}. Name a model's folder, or a hub id.")
+        return source
+
+    def _add_module(self, module: str) -> str:
+        if module.endswith(".py"):
+            if not Path(module).is_file():
+                raise UserError(f"modules: there is no file {module}. Check the path.")
+            return self._add(Path(module))
+        top = module.partition(".")[0]
+        spec = importlib.util.find_spec(top) if top else None
+        if spec is None:
+            raise UserError(f"Cannot import {module}. Give a .py file, or a module on PYTHONPATH.")
+        for folder in map(Path, spec.submodule_search_locations or ()):
+            for path in files_under(folder):
+                self.files[f"{CODE}/{top}/{path.relative_to(folder).as_posix()}"] = path
+        if spec.submodule_search_locations is None and spec.has_location and spec.origin:
+            self.files[f"{CODE}/{Path(spec.origin).name}"] = Path(spec.origin)
+        return module
+
+
+def _own_copies(file: PublicFile) -> Iterator[Path]:
+    if root := data_folder():
+        names = [*file.names, *(f"{name}.gz" for name in file.names)]
+        yield from filter(Path.is_file, ((root / file.path).with_name(name) for name in names))

@@ -1,0 +1,202 @@
+"""Creating, describing and deleting a TPU VM, with or without a queued resource.
+
+Nothing is remembered locally. A label on the VM says that the launcher made it.
+"""
+
+import dataclasses
+import enum
+import logging
+import re
+import shlex
+from typing import Any
+
+from mtl_jax.errors import UserError
+
+from . import gcloud
+from .accelerators import Accelerator
+from .gcloud import Command, Zone
+
+logger = logging.getLogger(__name__)
+
+_LABEL, _OWNER = "created-by", "mtl-jax"
+_SLOW = 3600  # Seconds allowed for creating or deleting a slice.
+_OWN_FLAGS = ("labels", "async", "zone", "project", "spot", "accelerator-type", "version", "runtime-version")
+
+
+class Phase(enum.Enum):
+    ABSENT = enum.auto()
+    PENDING = enum.auto()  # Queued, being created or being repaired.
+    READY = enum.auto()
+    PREEMPTED = enum.auto()
+    REFUSED = enum.auto()  # A queued request that failed.
+    STOPPED = enum.auto()  # By a person, like the next two.
+    DELETING = enum.auto()
+    WITHDRAWN = enum.auto()  # The VM is deleted and its queued resource is left.
+
+
+_VM_PHASES = {
+    "READY": Phase.READY,
+    "PREEMPTED": Phase.PREEMPTED,
+    "TERMINATED": Phase.PREEMPTED,  # By maintenance.
+    "UNKNOWN": Phase.PREEMPTED,  # After a repair that failed.
+    "STOPPING": Phase.STOPPED,
+    "STOPPED": Phase.STOPPED,
+    "DELETING": Phase.DELETING,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """What to create."""
+
+    accelerator: Accelerator
+    spot: bool = False
+    queued: bool = False
+    flags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for flag in self.flags:
+            if not flag.startswith("--"):
+                raise UserError(f"--create-flag takes a flag, as in --create-flag=--network=x, not {flag!r}.")
+            if flag[2:].partition("=")[0] in _OWN_FLAGS:
+                raise UserError(f"--create-flag={flag}: the launcher decides that flag itself. Leave it out.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sighting:
+    """A machine as Google Cloud described it at one moment."""
+
+    phase: Phase
+    state: str = ""
+    accelerator: str = ""
+    workers: int = 0
+    ours: bool = False
+    queued: bool = False
+    reason: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    name: str
+    zone: Zone
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", self.name):
+            raise UserError(
+                f"--name {self.name!r} cannot name a VM. Use up to 63 lower-case letters, digits and "
+                "hyphens, with a letter first and no hyphen last."
+            )
+
+    def hint(self, action: str) -> str:
+        """The launcher's own command for this machine."""
+        private = ["--internal-ip"] if self.zone.internal_ip else []
+        return shlex.join(["mtl-jax", "launch", action, f"--name={self.name}", *self.zone.flags, *private])
+
+    def describe_command(self, queued: bool) -> Command:
+        return self.zone.command(_group(queued), "describe", self.name, "--format=json")
+
+    def create_command(self, order: Order) -> Command:
+        runtime = order.accelerator.runtime
+        queue_flags = [f"--node-id={self.name}", f"--runtime-version={runtime}"]
+        return self.zone.command(
+            _group(order.queued),
+            "create",
+            self.name,
+            f"--accelerator-type={order.accelerator.name}",
+            *(queue_flags if order.queued else [f"--version={runtime}"]),
+            *(["--spot"] if order.spot else []),
+            f"--labels={_LABEL}={_OWNER}",
+            *order.flags,
+        )
+
+    def delete_command(self, queued: bool) -> Command:
+        return self.zone.command(_group(queued), "delete", self.name, *(["--force"] if queued else []))
+
+    def look(self) -> Sighting:
+        node = gcloud.fetch(self.describe_command(queued=False))
+        request = None
+        if node is None or node.get("queuedResource"):
+            request = gcloud.fetch(self.describe_command(queued=True))
+        if request and _node_spec(request).get("nodeId") != self.name:
+            request = None  # Of the same name, but for another VM.
+        return _sighting(node, request)
+
+    def create(self, order: Order) -> None:
+        verb = "Queueing" if order.queued else "Creating"
+        logger.info(f"{verb} {self.name}, a {order.accelerator.name} in {self.zone.name}.")
+        gcloud.run(self.create_command(order), _SLOW)
+
+    def delete(self) -> bool:
+        """Delete the VM and its queued resource, if the launcher made them. False if there are none."""
+        seen = self.look()
+        if seen.phase is Phase.ABSENT:
+            return False
+        if not seen.ours:
+            raise UserError(
+                f"{self.name} was not created by mtl-jax, so mtl-jax will not delete it. If you are sure:\n"
+                f"  {shlex.join(self.delete_command(seen.queued))}"
+            )
+        logger.info(f"Deleting {self.name}.")
+        gcloud.run(self.delete_command(seen.queued), _SLOW)
+        return True
+
+    def bill(self, seen: Sighting) -> str:
+        """Whether this machine costs money, and how to end that."""
+        if seen.phase is Phase.ABSENT:
+            return f"There is no {self.name} in {self.zone.name}, so it costs nothing."
+        title = f"{self.name} ({seen.accelerator}, {self.zone.name}) is {seen.state}"
+        if seen.phase is Phase.DELETING:
+            return f"{title}."
+        cost = {
+            Phase.READY: "costs money until it is deleted",
+            Phase.PENDING: "will cost money from when it is ready until it is deleted",
+        }.get(seen.phase, "may hold quota until it is deleted")
+        if not seen.ours:
+            return f"{title} and {cost}. mtl-jax did not create it and will not delete it."
+        return f"{title} and {cost}:\n  {self.hint('delete')}"
+
+
+def survey(zone: Zone) -> dict[str, Sighting]:
+    """Every TPU VM and queued resource in a zone, by the VM's name."""
+    nodes, requests = (
+        gcloud.fetch(zone.command(_group(queued), "list", "--format=json")) or [] for queued in (False, True)
+    )
+    by_name = {node["name"].rpartition("/")[2]: node for node in nodes}
+    queue = {_node_spec(item).get("nodeId") or item["name"].rpartition("/")[2]: item for item in requests}
+    return {name: _sighting(by_name.get(name), queue.get(name)) for name in sorted(by_name | queue)}
+
+
+def _group(queued: bool) -> str:
+    return "queued-resources" if queued else "tpu-vm"
+
+
+def _node_spec(request: dict[str, Any]) -> dict[str, Any]:
+    return (request.get("tpu", {}).get("nodeSpec") or [{}])[0]
+
+
+def _sighting(node: dict[str, Any] | None, request: dict[str, Any] | None) -> Sighting:
+    parts = ([node] if node else []) + ([_node_spec(request).get("node", {})] if request else [])
+    if not parts:
+        return Sighting(Phase.ABSENT)
+    queue = request.get("state", {}) if request else {}
+    # The queued resource knows more than its VM, except while it is active.
+    if node and queue.get("state", "ACTIVE") == "ACTIVE":
+        state = node.get("state", "STATE_UNSPECIFIED")
+        phase = _VM_PHASES.get(state, Phase.PENDING)
+        if request and phase is Phase.DELETING:
+            phase = Phase.PENDING  # The queued resource is about to say who did it.
+    else:
+        state = queue.get("state", "STATE_UNSPECIFIED")
+        if state in ("SUSPENDING", "SUSPENDED"):
+            phase = Phase.WITHDRAWN if queue.get("stateInitiator") == "USER" else Phase.PREEMPTED
+        else:
+            phase = {"FAILED": Phase.REFUSED, "DELETING": Phase.DELETING}.get(state, Phase.PENDING)
+    return Sighting(
+        phase,
+        state,
+        accelerator=parts[0].get("acceleratorType", ""),
+        workers=len(parts[0].get("networkEndpoints", [])),
+        ours=all(part.get("labels", {}).get(_LABEL) == _OWNER for part in parts),
+        queued=request is not None,
+        reason=queue.get("failedData", {}).get("error", {}).get("message", ""),
+    )

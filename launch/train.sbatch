@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Trains on a Slurm GPU cluster. From the environment that has mtl_jax installed:
+#
+#   sbatch [--nodes=2] train.sbatch CONFIG --workdir RUN [--set KEY=VALUE]...
+#
+# The arguments are those of `mtl-jax train`. Every node must see RUN and the data.
+#
+#SBATCH --job-name=mtl-jax
+#SBATCH --nodes=1
+# Keep the next two equal: JAX gives each task the GPU of its rank on the node.
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=4
+#SBATCH --time=04:00:00
+# The tasks get SIGTERM three minutes before the time limit, and save.
+#SBATCH --signal=TERM@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --output=mtl-jax-%j.log
+set -uo pipefail
+
+max_requeues=20
+
+if (($# == 0)); then
+  echo "usage: sbatch train.sbatch CONFIG --workdir RUN [--set KEY=VALUE]..." >&2
+  exit 2
+fi
+if ((${SLURM_NTASKS:-1} > 1)); then
+  set -- "$@" --distributed
+fi
+
+# This shell is signalled only by scancel or a preemption, and then Slurm decides what follows.
+ended_by_slurm=false
+trap 'ended_by_slurm=true' TERM
+
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" mtl-jax train "$@"
+status=$?
+
+if ((status == 143)) && ! $ended_by_slurm; then
+  if ((${SLURM_RESTART_COUNT:-0} < max_requeues)); then
+    echo "Saved before the time limit. Requeueing to resume." >&2
+    scontrol requeue "$SLURM_JOB_ID"
+  else
+    echo "Requeued $max_requeues times already. Submit the job again to resume." >&2
+  fi
+fi
+exit "$status"
