@@ -3,8 +3,11 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mtl_jax.layers.activation import identity_coefficients
+
+_Pair = tuple[jax.Array, jax.Array]
 
 
 class ConstantActivations(nn.Module):
@@ -88,22 +91,28 @@ def _read_out(lstm: dict[str, jax.Array], states: jax.Array) -> jax.Array:
     return lstm["base"][:, None] + jnp.einsum("nbrs,bsm->bnrm", states, lstm["readout"], precision="highest")
 
 
-def _cell(gates: jax.Array, cell: jax.Array) -> tuple[jax.Array, jax.Array]:
-    write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
-    cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
-    return nn.sigmoid(show) * jnp.tanh(cell), cell
+def _cell(gates: jax.Array, cell: jax.Array) -> _Pair:
+    """An LSTM's new state and cell. σ(x) = (1 + tanh(x / 2)) / 2, so one wide tanh serves all four gates."""
+    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], gates.dtype), cell.shape[-1])
+    write, keep, candidate, show = jnp.split(jnp.tanh(gates * scale[None, None]), 4, axis=-1)
+    cell = (0.5 + 0.5 * keep) * cell + (0.5 + 0.5 * write) * candidate
+    return (0.5 + 0.5 * show) * jnp.tanh(cell), cell
 
 
 def _unroll(
     weights: tuple[jax.Array, ...], beta_bias: jax.Array, alpha_bias: jax.Array, positions: int
-) -> tuple[jax.Array, jax.Array]:
-    def step(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, ...]]:
-        beta, beta_cell, alpha, alpha_cell = carry
-        beta, beta_cell = _cell(beta_bias + _product(beta, weights[0]), beta_cell)
-        gates = alpha_bias + _product(beta, weights[1]) + _product(alpha, weights[2])
-        alpha, alpha_cell = _cell(gates, alpha_cell)
-        return (beta, beta_cell, alpha, alpha_cell), (beta, alpha)
+) -> _Pair:
+    """The states of LSTMβ [positions, blocks, 1, size] and of LSTMα [positions, blocks, tasks, size]."""
+    beta_to_beta, beta_to_alpha, alpha_to_alpha = weights
 
+    def step(carry: tuple[_Pair, _Pair], _: None) -> tuple[tuple[_Pair, _Pair], _Pair]:
+        (beta, beta_cell), (alpha, alpha_cell) = carry
+        beta, beta_cell = _cell(beta_bias + _product(beta, beta_to_beta), beta_cell)
+        gates = alpha_bias + _product(beta, beta_to_alpha) + _product(alpha, alpha_to_alpha)
+        alpha, alpha_cell = _cell(gates, alpha_cell)
+        return ((beta, beta_cell), (alpha, alpha_cell)), (beta, alpha)
+
+    # Storing each gate for the backward pass costs more than computing it again.
+    lean_step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     beta, alpha = (jnp.zeros_like(bias[..., : bias.shape[-1] // 4]) for bias in (beta_bias, alpha_bias))
-    beta, alpha = jax.lax.scan(step, (beta, beta, alpha, alpha), length=positions)[1]
-    return beta, alpha
+    return jax.lax.scan(lean_step, ((beta, beta), (alpha, alpha)), length=positions)[1]

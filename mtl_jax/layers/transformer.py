@@ -31,9 +31,23 @@ class EncoderShape:
     epsilon: float = 1e-12
 
 
-def gelu(values: jax.Array) -> jax.Array:
-    """The exact GELU. `jax.nn.gelu` goes through erfc, which is slower than erf on a CPU."""
+@jax.custom_jvp
+def _gelu(values: jax.Array) -> jax.Array:
+    """The exact GELU, through erf: `jax.nn.gelu` takes erfc, which is slower on a CPU."""
     return values * (0.5 + 0.5 * jax.lax.erf(values * math.sqrt(0.5)))
+
+
+@_gelu.defjvp
+def _gelu_derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """One factor for the backward pass to keep, where autodiff would keep three."""
+    (values,), (change,) = primals, tangents
+    below = 0.5 + 0.5 * jax.lax.erf(values * math.sqrt(0.5))
+    density = jnp.exp(-0.5 * values * values) / math.sqrt(2 * math.pi)
+    return values * below, change * (below + values * density)
+
+
+def _product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 class _Dense(nn.Module):
@@ -47,12 +61,11 @@ class _Dense(nn.Module):
         return _product("ni,io->no", rows, kernel, self.dtype) + bias[None]
 
 
-def _product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
-
-
 class TransformerLayer(nn.Module):
-    """Self-attention and a feed-forward network, each followed by a residual sum and LayerNorm."""
+    """Self-attention and a feed-forward network, each followed by a residual sum and LayerNorm.
+
+    `dtype` is float32 or bfloat16, and applies to the inputs of matrix products alone.
+    """
 
     width: int
     heads: int
@@ -64,23 +77,35 @@ class TransformerLayer(nn.Module):
 
     @nn.compact
     def __call__(self, hidden: jax.Array, mask: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """hidden [batch, length, width], mask [batch, length] -> [batch, length, width]."""
-        batch, length, width = hidden.shape
-        rows = hidden.reshape(batch * length, width)
-        projected = _Dense(3 * width, self.dtype, name="query_key_value")(rows)
-        queries, keys, values = projected.reshape(batch, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        scores = _product("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys, self.dtype)
-        visible = mask[:, None, None, :]
-        if self.causal:
-            visible &= jnp.tri(length, dtype=bool)[None, None]
-        weights = dropout(jax.nn.softmax(jnp.where(visible, scores, -1e30)), self.dropout, fold(key, 0))
-        mixed = _product("bhqk,bhkd->bhqd", weights, values, self.dtype).transpose(0, 2, 1, 3)
-        attended = _Dense(width, self.dtype, name="attention_output")(mixed.reshape(rows.shape))
+        """hidden [batch, length, width], mask [batch, length] -> as hidden. No key, no dropout."""
+        rows = hidden.reshape(-1, self.width)
+        projected = _Dense(3 * self.width, self.dtype, name="query_key_value")(rows)
+        mixed = self._attend(projected, mask, fold(key, 0)).reshape(rows.shape)
+        attended = _Dense(self.width, self.dtype, name="attention_output")(mixed)
         rows += dropout(attended, self.dropout, fold(key, 1))
         rows = nn.LayerNorm(self.epsilon, name="attention_norm")(rows)
-        inner = gelu(_Dense(self.inner_size, self.dtype, name="inner")(rows))
-        rows += dropout(_Dense(width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
+        inner = _gelu(_Dense(self.inner_size, self.dtype, name="inner")(rows))
+        rows += dropout(_Dense(self.width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
         return nn.LayerNorm(self.epsilon, name="output_norm")(rows).reshape(hidden.shape)
+
+    def _attend(self, projected: jax.Array, mask: jax.Array, key: jax.Array | None) -> jax.Array:
+        """projected [batch · length, 3 · width] -> [batch, length, heads, width / heads]."""
+        if self.width % self.heads:
+            raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
+        size = self.width // self.heads
+        queries, keys, values = (
+            part.reshape(*mask.shape, self.heads, size).swapaxes(1, 2)
+            for part in jnp.split(projected, 3, axis=1)
+        )
+        visible = mask[:, None, None, :]
+        if self.causal:
+            visible = visible & jnp.tri(mask.shape[1], dtype=bool)[None, None]
+        scores = _product("bhqd,bhkd->bhqk", queries * size**-0.5, keys, self.dtype)
+        scores += jnp.where(visible, 0, -1e30)  # Finite, so that a row of padding alone gives no NaN.
+        # The softmax's division comes after the product, where the array is smaller.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+        mixed = _product("bhqk,bhkd->bhqd", dropout(weights, self.dropout, key), values, self.dtype)
+        return (mixed / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
 class EncoderInput(nn.Module):
@@ -136,7 +161,7 @@ class Encoder(nn.Module):
         hidden = embed(token_vectors, segments, fold(key, shape.layers))
         layer_type = nn.remat(TransformerLayer) if self.remat else TransformerLayer
         sizes = (shape.width, shape.heads, shape.inner_size)
-        for index in range(shape.layers):
+        for index in range(shape.layers):  # On a CPU a scan compiles no faster, and its step is slower.
             layer = layer_type(*sizes, self.dropout, False, shape.epsilon, self.dtype, name=f"layer_{index}")
             hidden = layer(hidden, mask, fold(key, index))
             if after_layer is not None:

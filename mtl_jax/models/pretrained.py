@@ -55,7 +55,7 @@ def encoder_shape(source: str) -> EncoderShape:
 
     distilled = family == "distilbert"
     offset = size("pad_token_id", 1, least=0) + 1 if "roberta" in family else 0
-    return EncoderShape(
+    shape = EncoderShape(
         vocab_size=size("vocab_size"),
         width=size("dim" if distilled else "hidden_size"),
         layers=size("n_layers" if distilled else "num_hidden_layers"),
@@ -66,6 +66,11 @@ def encoder_shape(source: str) -> EncoderShape:
         segment_types=0 if distilled else size("type_vocab_size", 2),
         epsilon=1e-12 if distilled else config.get("layer_norm_eps", 1e-12),
     )
+    if shape.width % shape.heads:
+        raise UserError(
+            f"The config.json of {source} has {shape.heads} heads, which do not divide its width."
+        )
+    return shape
 
 
 def load_encoder(source: str) -> tuple[EncoderShape, dict[str, Any], np.ndarray]:

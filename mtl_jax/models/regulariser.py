@@ -29,7 +29,7 @@ class LearnedMetric:
         metric, variables = SPDNet(beta.shape[0], self.layers).init_with_output(key, beta)
         return {
             "params": variables["params"],
-            "optimiser": self._optimiser().init(variables["params"]),
+            "optimiser": self._optimiser(beta.shape[1]).init(variables["params"]),
             "metric": metric,
             "objective": separation(task_distances(alpha, metric)),
         }
@@ -42,6 +42,7 @@ class LearnedMetric:
         The new `metric` and `objective` come from the pass that gave the gradient, before the step.
         """
         alpha, beta = jax.lax.stop_gradient((alpha, beta))
+        optimiser = self._optimiser(beta.shape[1])
 
         def loss(params: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
             metric: Any = SPDNet(beta.shape[0], self.layers).apply({"params": params}, beta)
@@ -49,14 +50,16 @@ class LearnedMetric:
 
         def ascend(state: dict[str, Any]) -> dict[str, Any]:
             (value, metric), gradients = jax.value_and_grad(loss, has_aux=True)(state["params"])
-            updates, optimiser = self._optimiser().update(gradients, state["optimiser"], state["params"])
+            updates, memory = optimiser.update(gradients, state["optimiser"], state["params"])
             params = optax.apply_updates(state["params"], updates)
-            return {"params": params, "optimiser": optimiser, "metric": metric, "objective": -value}
+            return {"params": params, "optimiser": memory, "metric": metric, "objective": -value}
 
         return jax.lax.cond(step % self.every == 0, ascend, lambda state: state, state)
 
-    def _optimiser(self) -> optax.GradientTransformation:
+    def _optimiser(self, positions: int) -> optax.GradientTransformation:
+        # Position n is turned by W n times over, so at the full rate a step of W overshoots.
+        orthogonal = stiefel_sgd(self.learning_rate / positions)
         return optax.partition(
-            {"orthogonal": stiefel_sgd(self.learning_rate), "free": optax.adam(self.learning_rate)},
+            {"orthogonal": orthogonal, "free": optax.adam(self.learning_rate)},
             lambda params: {name: "orthogonal" if name == "rotation" else "free" for name in params},
         )
