@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import chex
 import jax
 import numpy as np
@@ -103,3 +105,12 @@ def test_a_long_game_keeps_metrics_definite_and_rotations_orthogonal(steps, posi
     assert worst < 1e-5
     np.testing.assert_allclose(np.trace(metric, axis1=-2, axis2=-1), 8, rtol=1e-5)
     assert np.abs(rotation - np.eye(8)).max() > 0.01
+
+
+@pytest.mark.slow
+def test_the_manuals_example_finds_the_tasks_that_are_alike():
+    page = (Path(__file__).parents[2] / "docs" / "htan.md").read_text(encoding="utf-8")
+    example = {}
+    exec(page.partition("## In your own training loop")[2].split("```")[1].removeprefix("python"), example)
+    distances = np.asarray(example["distances"])
+    assert 10 * distances[0, 1] < min(distances[0, 2], distances[1, 2])
