@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -45,13 +45,40 @@ def load_tasks(config: Config) -> dict[str, TaskData]:
     return split_sources(read_sources(config), config.data)
 
 
-def load_auxiliary(config: Config) -> dict[str, TaskData]:
-    """Those of `pos`, `chunk` and `parse` that the config asks for."""
+def load_auxiliary(config: Config, main: Mapping[str, TaskData] | None = None) -> dict[str, TaskData]:
+    """Those of `pos`, `chunk` and `parse` that the config asks for.
+
+    With the `main` tasks, training sentences that one of those holds out are left out.
+    """
     sources = []
     for view in dict.fromkeys(config.auxiliary.tasks):
         field = "chunks" if view == "chunk" else "treebank"
         sources.append(read_source(view, f"auxiliary.{field}", getattr(config.auxiliary, field), view))
-    return split_sources(sources, config.data)
+    tasks = split_sources(sources, config.data)
+    parts = [
+        part for data in (main or {}).values() for split, part in data.splits.items() if split != "train"
+    ]
+    if not parts:
+        return tasks
+    held_out = np.concatenate([text_keys(part) for part in parts])
+    return {name: _without(name, data, held_out) for name, data in tasks.items()}
+
+
+def _without(name: str, data: TaskData, held_out: np.ndarray) -> TaskData:
+    train = data.splits["train"]
+    rows = np.flatnonzero(~np.isin(text_keys(train), held_out)).tolist()
+    if len(rows) == len(train):
+        return data
+    if not rows:
+        raise UserError(
+            f"Every training sentence of auxiliary task {name!r} is a main task's dev or test text."
+        )
+    logger.warning(
+        "%s: left out %d training sentences that are a main task's dev or test texts.",
+        name,
+        len(train) - len(rows),
+    )
+    return dataclasses.replace(data, splits=data.splits | {"train": train.take(rows)})
 
 
 def local_files(config: Config) -> dict[str, Path]:
@@ -110,12 +137,21 @@ def _read_files(settings: TaskConfig, view: str | None, name: str, key: str) -> 
             settings = settings.model_copy(update={"text": None, "label": None})
             for position, target in enumerate(reading.targets):
                 target.position = position
-        elif not reading.targets:
+        elif not reading.targets or _hidden(reading.targets[0], readings["train"]):
             instead = f"; {split} rows are carved from the training file" if split in ("dev", "test") else ""
             logger.warning("%s has no labels, so it is not used%s.", path, instead)
             continue
         readings[split] = reading
     return readings
+
+
+def _hidden(target: Target, train: Reading) -> bool:
+    """Exports of public sets put -1 in place of every test label."""
+    minus_one = ("-1", -1.0)
+    trained = train.targets[target.position].labels
+    return all(label in minus_one for label in target.labels) and not any(
+        label in trained for label in minus_one
+    )
 
 
 def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -> Source:
@@ -176,13 +212,19 @@ def _carved_rows(sources: list[Source], settings: DataConfig) -> list[dict[str, 
     places = []
     for source in sources:
         train = source.readings["train"]
+        columns = {(target.column, target.kind): target.labels for target in train.targets}
         # Entries that read the same rows share a pool, whatever their paths are.
-        same = [pool.missing == source.missing and np.array_equal(pool.keys, train.keys) for pool in pools]
+        same = [
+            pool.missing == source.missing
+            and np.array_equal(pool.keys, train.keys)
+            and all(pool.columns.get(name, labels) == labels for name, labels in columns.items())
+            for pool in pools
+        ]
         places.append(same.index(True) if any(same) else len(pools))
         if not any(same):
-            pools.append(Pool(train.keys, [], source.missing, {}))
+            pools.append(Pool(train.keys, {}, source.missing, {}))
         pool = pools[places[-1]]
-        pool.columns += [(target.kind, target.labels) for target in train.targets]
+        pool.columns |= columns
         for split, reading in source.readings.items():
             if (role := split.partition("_")[0]) in ("dev", "test"):
                 pool.held_out[role] = np.concatenate(

@@ -24,7 +24,7 @@ class Pool:
     """The training rows of one file, with every label column that is a task."""
 
     keys: np.ndarray  # uint64 [rows], equal for equal texts.
-    columns: list[tuple[Kind, Sequence[Any]]]  # Labels, with None where a row has none.
+    columns: dict[tuple[str, Kind], Sequence[Any]]  # Labels by column name, with None where a row has none.
     missing: tuple[str, ...]  # The splits to carve.
     held_out: dict[str, np.ndarray]  # The keys of the `dev` and `test` splits that it came with.
 
@@ -42,7 +42,7 @@ def carve(pools: list[Pool], settings: DataConfig) -> list[dict[str, np.ndarray]
         others = [other for other in pools if other is not pool]
         official = [(o.held_out[s], ROLES[s]) for s in ("test", "dev") for o in others if s in o.held_out]
         rank = _shuffled(pool.keys, settings.split_seed)
-        codes = [_codes(kind, labels) for kind, labels in pool.columns]
+        codes = [_codes(kind, pool.columns[name, kind]) for name, kind in sorted(pool.columns)]
         strata = _joint(codes)
         rows = np.lexsort((strata, rank))  # From here on, equal texts are neighbours.
         starts = np.r_[True, rank[rows][1:] != rank[rows][:-1]]
@@ -80,7 +80,7 @@ def _codes(kind: Kind, labels: Sequence[Any]) -> np.ndarray:
 def _joint(codes: list[np.ndarray]) -> np.ndarray:
     """One code per combination. Columns with fewer classes come first, and are balanced most exactly."""
     joint = np.zeros(len(codes[0]), np.int64)
-    for code in sorted(codes, key=lambda code: (code.max(), np.bincount(code + 1).tolist())):
+    for code in sorted(codes, key=np.max):
         joint = np.unique(joint * (code.max() + 2) + code + 1, return_inverse=True)[1]
     return joint
 
@@ -108,7 +108,7 @@ def _assign(
     settings: DataConfig,
 ) -> None:
     """Fill in the free `roles` [texts]. `codes` and `group` are [rows]."""
-    for (kind, _), code in zip(pool.columns, codes, strict=True):
+    for (_, kind), code in zip(sorted(pool.columns), codes, strict=True):
         # Every class keeps a training row, or the model could never predict it.
         classes = code if kind == "classification" else np.minimum(code, 0)
         trained = np.unique(classes[roles[group] == TRAIN])

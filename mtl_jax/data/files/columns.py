@@ -112,7 +112,8 @@ def choose_texts(
         found = [_find_expected(columns, name, named) for name in expected.text_columns]
         chosen = [column.index for column in found if column and (named or column.prose)]
         if len(chosen) != 1 + expected.pair:
-            chosen = [column.index for column in free] if len(free) == 1 + expected.pair else []
+            chosen = [column.index for column in free if not (column.numeric and len(free) > 1)]
+            chosen = chosen if len(chosen) == len(free) == 1 + expected.pair else []
     chosen = chosen or [column.index for column in _guess_texts(free, notes)]
     if len(chosen) > 2 or (expected and len(chosen) != 1 + expected.pair):
         needs = (

@@ -3,7 +3,6 @@
 import collections
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import limits
@@ -33,8 +32,8 @@ class WordFile:
         self.separator = self.separator or ("\t" if tabs else None)
         rows = [self._split(line) for _, line in sample]
         widths = collections.Counter(map(len, rows))
-        self.width = max(widths, key=lambda width: (widths[width], width), default=1)
-        if treebank and self.width <= _HEAD + 1:
+        self.width = max(widths, key=lambda width: (widths[width], width), default=len(TREEBANK_COLUMNS))
+        if treebank and rows and self.width <= _HEAD + 1:
             raise UserError(f"{file.path} lacks the ten columns of CoNLL-U. Give its {option('format')}.")
         numbers = [str(number) for number in range(1, self.width + 1)]
         self.names = [*TREEBANK_COLUMNS, *numbers[10:]][: self.width] if treebank else numbers
@@ -56,8 +55,6 @@ class WordFile:
         words: list[list[str]] = []
         start, broken = 0, False
         for number, line in self.file.lines(self.notes):
-            if number > 10 * limits.MAX_ROWS:
-                raise limits.too_many_rows(Path(self.notes.path))
             if not line.strip(" \t") or line.startswith("-DOCSTART-"):
                 if words and not broken:
                     yield start, words
@@ -136,14 +133,11 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
         for column, (_, index) in zip(tags, columns, strict=True):
             if index is not None:
                 column.append([shared.setdefault(cells[index], cells[index]) for cells in words])
-    targets = []
-    for column, (name, _) in zip(tags, columns, strict=True):
+    targets: list[Target] = []
+    for position, (column, (name, _)) in enumerate(zip(tags, columns, strict=True)):
         counts = collections.Counter(tag for sentence in column for tag in sentence)
-        if set(counts) - {"_"}:
+        if set(counts) - {"_"}:  # CoNLL-U's mark for a column that was left blank.
             usual = unify(counts, name, notes)
             labels = [[usual[tag] for tag in sentence] for sentence in column]
-            targets.append(Target(name, "parsing" if parsing else "tagging", labels, len(targets)))
-        else:
-            targets.append(Target(name, "tagging", [], len(targets)))
-    present = [target for target in targets if target.labels]
-    return Reading(notes, (file.names[file.word],), texts, present, heads=heads if parsing else None)
+            targets.append(Target(name, "parsing" if parsing else "tagging", labels, position))
+    return Reading(notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None)

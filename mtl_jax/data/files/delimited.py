@@ -19,6 +19,7 @@ Row = tuple[int, Sequence[str]]
 SEPARATORS = "\t;|,"  # Among equals the first wins: the later ones are commoner inside texts and numbers.
 NO_SEPARATOR = "\n"  # No line holds one, so the table has a single column.
 STRAY_QUOTE = "a quote that does not wrap a whole cell was kept as text"
+_WRAPPED = re.compile(r'"(?:[^"]++|"")*+"')
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[\t;|,])) ?"(?:[^"]++|"")*+"(?= ?[\t;|,]|$)', re.MULTILINE)
 
 
@@ -82,14 +83,14 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
     stray = notes.counts.get(STRAY_QUOTE, 0)
     if raw_odd != quoted_odd and stray <= 1 + max(raw_odd - quoted_odd, 0):
         return quoted_odd < raw_odd
-    cells = [cell for _, row in raw for cell in row if '"' in cell]
-    wrapped = [cell for cell in cells if re.fullmatch(r'"(?:[^"]++|"")*+"', cell.strip())]
-    # A CSV writer leaves no quote outside a wrapped cell, and wraps only where it must or else always.
-    needed = sum('""' in cell[1:-1] for cell in wrapped)
-    always = len(wrapped) >= len(raw) > 1
-    if len(quoted) < len(raw) and not (needed or always):
-        return len(quoted) == 1 and not stray and raw[0][1][-1].startswith('"') and raw_odd > 0
-    return always or needed > bare + stray + (len(cells) - len(wrapped) if len(quoted) == len(raw) else 0)
+    cells = [cell.strip() for _, row in raw for cell in row]
+    wrapped = [cell for cell in cells if _WRAPPED.fullmatch(cell)]
+    # A CSV writer leaves no quote outside a wrapped cell, and wraps either where it must or always.
+    commas = all(_WRAPPED.fullmatch(cell) for cell in cells if "," in cell)  # Excel thinks that it must.
+    needed = sum('""' in cell[1:-1] or (commas and "," in cell) for cell in wrapped)
+    always = len(wrapped) >= 0.9 * len(raw) and len(raw) > max(1, first[0] - 1)
+    loose = sum('"' in cell for cell in cells) - len(wrapped) if len(quoted) == len(raw) else 0
+    return always or needed > bare + stray + loose
 
 
 def _irregular(rows: list[Row]) -> int:
@@ -124,11 +125,11 @@ class _QuotedSplitter:
             if opening := self.opening.match(text, position):
                 if match := self.doubled.match(text, opening.end()):
                     cell, position = match[1].replace('""', '"'), match.end() + 1
-                elif match := self.escaped.match(text, opening.end()):
-                    cell, position = re.sub(r'\\(["\\])', r"\1", match[1]), match.end() + 1
                 elif continued := self._continue(text[opening.end() :]):
                     cell, text, position = continued
                     size += len(cell)
+                elif match := self.escaped.match(text, opening.end()):
+                    cell, position = re.sub(r'\\(["\\])', r"\1", match[1]), match.end() + 1
                 else:
                     self.notes.keep(number, STRAY_QUOTE)
             if cell is None:

@@ -50,7 +50,7 @@ def _search(folder: Path, settled: set[str]) -> dict[str, str]:
         splits = [split for word in _words(path) for split, words in _SPLIT_WORDS.items() if word in words]
         if splits and path.name[0] not in ".~" and path.name[-1] != "~" and suffix_of(path) not in _NOT_DATA:
             candidates[splits[-1]].append(path)
-    files = {}
+    files: dict[str, str] = {}
     for split, found in candidates.items():
         if found and split not in settled:
             files |= _name_splits(split, found)

@@ -73,17 +73,17 @@ def _json_format(start: str, path: Path) -> str | None:
 
 def _text_format(text: TextFile, settings: TaskConfig, words: bool) -> str:
     sample = [line.rstrip(" \t") for _, line in first_lines(text.lines())]
-    rows = [line for line in sample if line and not line.startswith(("# ", "-DOCSTART-"))]
+    rows = [line for line in sample if line and not line.startswith(("#", "-DOCSTART-"))]
     if rows and re.match(r"(?i)\s*<(!doctype|html|\?xml)", rows[0]):
         raise UserError(f"{text.path} is a web page or XML, not a table. Save the data as CSV.")
     named = suffix_of(text.path) in _CONLL_SUFFIXES
     if settings.separator and not (named or words):
         return "csv"
-    numbered = rows and rows[0].startswith("1") and _share(rows, TREEBANK_LINE) >= 0.9
-    if numbered and (named or words or any("\t_\t" in row for row in rows)):
+    numbered = bool(rows) and _share(rows, TREEBANK_LINE) >= 0.7
+    if numbered and (named or words or 2 * sum("\t_\t" in row for row in rows) > len(rows)):
         return "conllu"
     if named:
-        return "conllu" if suffix_of(text.path) == ".conllu" and not rows else "conll"
+        return "conll"
     if suffix_of(text.path) == ".csv" or settings.kind in ("classification", "regression"):
         return "csv"
     return "conll" if _one_word_a_line(sample, rows, words) else "csv"
@@ -105,7 +105,7 @@ def _one_word_a_line(sample: list[str], rows: list[str], words: bool) -> bool:
         return False
     breaks = sum(not line and bool(before) for before, line in itertools.pairwise(sample))
     if words:
-        return True
+        return breaks > 0 or tabs or width <= 4
     header = any(names_text(cell) and cell.lower() not in ("tokens", "words") for cell in split[0][:50])
     tags = [cells[-1] for cells in split if cells]
     spans = any(tag.startswith(("B-", "I-")) for tag in tags)

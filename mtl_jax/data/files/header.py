@@ -42,6 +42,19 @@ def find_header(rows: list[Row], expected: Iterable[str], forced: bool, at_top: 
     return None
 
 
+def title_rows(rows: list[Row]) -> int:
+    """Without a header, a title is a lone cell above classes or numbers, and unlike them."""
+    for index, (_, row) in enumerate(rows[:MAX_TITLE_ROWS]):
+        below = [other[0].strip() for _, other in rows[index + 1 :] if used_width(other) > 1]
+        title = row[0].strip()
+        if used_width(row) > 1 or len(below) < 3 or bare_number(title):
+            return index
+        recurring = len(set(below)) <= len(below) / 2 and label_key(title) not in map(label_key, set(below))
+        if not (recurring or all(map(bare_number, below))):
+            return index
+    return 0
+
+
 def known_names(row: Sequence[str], keys: Iterable[str] = ()) -> int:
     """How many different cells are names that columns often have."""
     return sum(

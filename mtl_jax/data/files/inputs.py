@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.files.columns import choose_texts, profile, require
+from mtl_jax.data.files.columns import choose_texts, require
 from mtl_jax.data.files.conll import WordFile
 from mtl_jax.data.files.formats import CONLL_FORMATS, check_file, identify, suffix_of
 from mtl_jax.data.files.labelled import expected_for
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.reader import EMPTY_TEXT, expected_names, list_items
+from mtl_jax.data.files.reader import EMPTY_TEXT, expected_names, list_items, profile_table
 from mtl_jax.data.files.spills import RowMender
 from mtl_jax.data.files.table import Table, check_unique, first_rows, open_table
 from mtl_jax.data.files.text import Line, TextFile, decode_lines, marked_encoding, read_head
@@ -104,9 +104,7 @@ def _from_table(
     if not sample or not table.names:
         return
     names = list(table.names)
-    regular = [row for _, row in sample if len(row) == len(names)]
-    judged = regular if table.separator and regular else [row for _, row in sample]
-    columns = [profile(index, name, judged) for index, name in enumerate(names)]
+    columns, regular = profile_table(table, [row for _, row in sample])
     text_at = choose_texts(columns, table.named, settings, expected_for(task), notes)
     kept = {name: require(names, name, "--keep", notes) for name in keep}
     check_unique(table, text_at, notes)

@@ -14,16 +14,21 @@ from mtl_jax.tasks import Kind
 
 FEW_INTEGERS = 20  # Up to this many whole numbers are classes, as star ratings are.
 _WHOLE = re.compile(r"([+-]?[0-9]+)(?:\.0+|,00?)")
+_EXPONENT = re.compile(r"-?[0-9](?:\.[0-9]+)?[eE][+-][0-9]{2}")  # As NumPy and spreadsheets write 1.
 
 
 def tidy_label(cell: str) -> str:
     label = " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").split())
+    if _EXPONENT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
     return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def label_key(cell: str) -> str:
     """Equal for labels that differ only in letter case, in spaces, or as 1, +1 and 1.0 do."""
-    return re.sub(r"^\+(?=[0-9]+$)", "", tidy_label(cell).casefold().replace("−", "-"))
+    return re.sub(
+        r"^\+(?=[0-9]+$)", "", tidy_label(unicodedata.normalize("NFKC", cell)).casefold().replace("−", "-")
+    )
 
 
 def spell_as(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
@@ -63,7 +68,9 @@ def read_labels(
         kind = kind or _kind_of_numbers(set(values.values()), column, notes)
     if kind != "regression":
         classes = unify(counts, column, notes)
-        return "classification", [classes.get(cell) or None for cell in cells]
+        labels = [classes.get(cell) or None for cell in cells]
+        _note_lone_classes(labels, lines, notes)
+        return "classification", labels
     if counts and not values:
         raise UserError(
             f"{notes.path}: column {column!r} holds {listing(list(counts), 3)}, not numbers. "
@@ -74,6 +81,15 @@ def read_labels(
             if cell and cell not in values:
                 notes.skip(line, f"{column!r} is not a finite number")
     return "regression", [values.get(cell) for cell in cells]
+
+
+def _note_lone_classes(labels: list[str | None], lines: Sequence[int], notes: Notes) -> None:
+    """Among a few common classes, one with a single row is most likely a slip."""
+    sizes = collections.Counter(filter(None, labels))
+    lone = [label for label, size in sizes.items() if size == 1]
+    if len(lone) <= 5 and sizes.total() >= 10 * len(sizes) and len(sizes) - len(lone) > 1:
+        for label in lone:
+            notes.keep(lines[labels.index(label)], f"no other row has the label {label[:40]!r}")
 
 
 def _mostly_numbers(counts: Mapping[str, int]) -> bool:

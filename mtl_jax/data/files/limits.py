@@ -38,4 +38,4 @@ def too_many_columns(place: str) -> UserError:
 
 
 def too_many_rows(path: Path) -> UserError:
-    return UserError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    return UserError(f"{path} has more than the limit of {MAX_ROWS:,} lines or rows. Use a sample of it.")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from mtl_jax.data.files.notes import Notes, option
@@ -13,7 +14,7 @@ MISSING = frozenset(
 )
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]{3})*(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # A fraction, or thousands?
-_GROUPING = re.compile(r"(?<=[0-9])[ '’\xa0\u202f](?=[0-9]{3}(?![0-9]))")
+_GROUPING = re.compile(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))")
 
 
 def bare_number(cell: str) -> str | None:
@@ -22,6 +23,7 @@ def bare_number(cell: str) -> str | None:
         return None
     if _NUMBER.fullmatch(cell):
         return cell
+    cell = unicodedata.normalize("NFKC", cell)
     bare = _GROUPING.sub("", re.sub("[$€£¥%]", "", cell).replace("−", "-").lstrip("'").strip())
     return bare if _NUMBER.fullmatch(bare) else None
 

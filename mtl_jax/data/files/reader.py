@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.files import limits
-from mtl_jax.data.files.columns import Expected, choose_labels, choose_texts, profile
+from mtl_jax.data.files.columns import Expected, Profile, choose_labels, choose_texts, profile
 from mtl_jax.data.files.conll import WordFile, read_words
 from mtl_jax.data.files.formats import CONLL_FORMATS, identify
 from mtl_jax.data.files.labels import read_labels, unify
 from mtl_jax.data.files.names import wanted_columns
 from mtl_jax.data.files.notes import Notes, option
+from mtl_jax.data.files.numbers import bare_number
 from mtl_jax.data.files.reading import Reading, Target
 from mtl_jax.data.files.records import ListCell, cell_text
 from mtl_jax.data.files.spills import RowMender
@@ -33,6 +33,8 @@ def read_file(
     kinds = {settings.kind, *(kind for _, kind in (expected.labels if expected else ()))} - {None}
     words = bool(kinds & set(WORD_KINDS))
     form, text = identify(path, settings, words, notes)
+    if text:
+        text.check_length()
     if text and form in CONLL_FORMATS:
         if kinds and not words:
             raise UserError(
@@ -67,45 +69,70 @@ def _read_table(
     for line, row in table.rows:
         lines.append(line)
         rows.append(tuple(row))  # The garbage collector stops visiting tuples of strings, and never lists.
-        if len(rows) > limits.MAX_ROWS:
-            raise limits.too_many_rows(Path(notes.path))
     if not rows or not table.names:
         raise _no_rows(notes)
-    width = len(table.names)
-    regular = [row for row in rows if len(row) == width]
-    sample = regular if table.separator and regular else [row for row in rows if len(row) <= width] or rows
-    columns = [profile(index, name, sample) for index, name in enumerate(table.names)]
+    columns, regular = profile_table(table, rows)
     text_at = choose_texts(columns, table.named, settings, expected, notes)
     label_at = choose_labels(columns, text_at, table.named, settings, expected, notes) if labelled else []
-    check_unique(table, [*text_at, *(index for index in label_at if index is not None)], notes)
+    found = {position: index for position, index in enumerate(label_at) if index is not None}
+    check_unique(table, [*text_at, *found.values()], notes)
     notes.decisions["columns"] = table.names
     if len(regular) < len(rows):
         rows, lines = _mend(rows, lines, RowMender(columns, text_at, regular, table.separator, notes), notes)
     if notes.skipped_count > max(len(rows), 5):
         raise UserError(" ".join([f"Most rows of {notes.path} cannot be read.", *notes.warnings()]))
-    text_names = tuple(table.names[index] for index in text_at)
-    kinds: list[Kind | None] = [kind for _, kind in expected.labels] if expected else []
-    kinds += [settings.kind] * (len(label_at) - len(kinds))
+    while rows and _is_total(rows[-1], text_at):
+        notes.skip(lines.pop(), "a total below the table")
+        rows.pop()
     if any(isinstance(row[text_at[0]], ListCell) for row in rows[:100]):
-        return _read_lists(rows, lines, table, text_at[0], label_at, notes)
+        return _read_lists(rows, lines, table, text_at[0], found, notes)
     texts = [[row[index].strip() for row in rows] for index in text_at]
+    for index, column in zip(text_at, texts, strict=True):
+        if len(column) > 1 and not any(column):
+            name = table.names[index]
+            raise UserError(f"{notes.path}: column {name!r} is empty. Name the text with {option('text')}.")
+    kinds: dict[int, Kind] = {at: kind for at, (_, kind) in enumerate(expected.labels if expected else ())}
     targets = []
-    for position, (index, kind) in enumerate(zip(label_at, kinds, strict=False)):
-        if index is not None:
-            _check_single_labels([row[index] for row in rows[:1000]], table.names[index], kind, notes)
-            cells = [row[index].strip() for row in rows]
-            kind, labels = read_labels(cells, lines, table.names[index], kind, settings.decimal, notes)
-            if any(cells):
-                targets.append(Target(table.names[index], kind, labels, position))
-    used = [index for index in label_at if index is not None]
+    for position, index in found.items():
+        name, kind = table.names[index], kinds.get(position, settings.kind)
+        _check_single_labels([row[index] for row in rows[:1000]], name, kind, notes)
+        kind, labels = read_labels(
+            [row[index].strip() for row in rows], lines, name, kind, settings.decimal, notes
+        )
+        if any(label is not None for label in labels):
+            targets.append(Target(name, kind, labels, position))
+        else:
+            notes.remarks.append(f"column {name!r} holds no labels.")
     unlabelled = bool(targets) and None in targets[0].labels
     if unlabelled or not all(map(all, texts)):
         for at, row in enumerate(rows):
-            if unlabelled and not any(row[index].strip() for index in used):
+            if unlabelled and not any(row[index].strip() for index in found.values()):
                 notes.skip(lines[at], "no label")
             elif not all(column[at] for column in texts):
                 notes.keep(lines[at], EMPTY_TEXT)
-    return Reading(notes, text_names, texts[0], targets, seconds=texts[1] if len(texts) > 1 else None)
+    names = tuple(table.names[index] for index in text_at)
+    return Reading(notes, names, texts[0], targets, seconds=texts[1] if len(texts) > 1 else None)
+
+
+def profile_table(table: Table, rows: list[Sequence[str]]) -> tuple[list[Profile], list[Sequence[str]]]:
+    """What each column is like, and the rows that have exactly one cell for each."""
+    width = len(table.names)
+    regular = [row for row in rows if len(row) == width]
+    # In a sheet or a JSON file, short rows still have their cells in the right places.
+    aligned = regular if table.separator else [row for row in rows if len(row) <= width]
+    return [profile(index, name, aligned or rows) for index, name in enumerate(table.names)], regular
+
+
+def _is_total(row: Sequence[str], text_at: list[int]) -> bool:
+    """Whether this is a spreadsheet's row of totals: that word, and numbers."""
+    words = [
+        (at, cell.strip(" :"))
+        for at, cell in enumerate(row)
+        if cell.strip() and not bare_number(cell.strip())
+    ]
+    if len(words) != 1 or words[0][1].casefold() not in ("total", "totals", "grand total", "sum"):
+        return False
+    return words[0][0] == 0 or words[0][0] in text_at
 
 
 def _mend(
@@ -145,11 +172,10 @@ def _read_lists(
     lines: Sequence[int],
     table: Table,
     text_at: int,
-    label_at: list[int | None],
+    used: dict[int, int],
     notes: Notes,
 ) -> Reading:
     """Tagging from JSON or Parquet, where a row holds a list of words and a list of tags."""
-    used = {position: index for position, index in enumerate(label_at) if index is not None}
     texts: list[list[str]] = []
     tags: list[list[Any]] = [[] for _ in used]
     for line, row in zip(lines, rows, strict=True):

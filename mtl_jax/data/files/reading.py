@@ -74,7 +74,7 @@ def text_keys(examples: Examples) -> "np.ndarray":
         digests = bytearray()
         for text in texts:
             words = (text if isinstance(text, str) else " ".join(text)).casefold().split()
-            digests += hashlib.blake2s(" ".join(words).encode("utf-8", "replace"), digest_size=8).digest()
+            digests += hashlib.blake2s("".join(words).encode("utf-8", "replace"), digest_size=8).digest()
         return np.frombuffer(digests, "<u8")
 
     keys = hashes(examples.texts)

@@ -11,7 +11,7 @@ from mtl_jax.data.files import delimited, header, limits, records, workbook
 from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.formats import suffix_of
 from mtl_jax.data.files.names import name_key
-from mtl_jax.data.files.notes import Notes, listing
+from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.text import HEAD_BYTES, TextFile, first_lines
 from mtl_jax.errors import UserError
 
@@ -66,39 +66,33 @@ def first_rows(rows: Iterator[Row], count: int = 1000) -> list[Row]:
 
 
 def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
-    rows = _not_empty(rows, notes)
+    rows = _not_empty(rows)
     sample = first_rows(rows)
     if not sample:
         return Table([], iter(()), named=False)
-    for number, row in sample[: header.MAX_TITLE_ROWS]:
-        if (
-            header.used_width(row) > limits.MAX_COLUMNS
-            and header.used_width(sample[-1][1]) > limits.MAX_COLUMNS
-        ):
-            raise limits.too_many_columns(notes.place(number))
+    if header.used_width(sample[-1][1]) > limits.MAX_COLUMNS:
+        raise limits.too_many_columns(notes.place(sample[-1][0]))
     at = None
     if settings.header is not False:
         at = header.find_header(sample, expected, bool(settings.header), settings.skip_rows is not None)
     notes.decisions["header"] = at is not None
-    if at is None:
-        names, top = header.numbered_columns(sample), sample[0][1]
-    else:
-        if at:
-            notes.decisions["skip_rows"] = sample[at][0] - 1
-            titles = [" ".join(filter(None, row)) for _, row in sample[:at]]
-            notes.remarks.append(f"took {listing(titles, 3)} above the header as a title.")
-        top, sample = sample[at][1], sample[at + 1 :]
-        names = header.column_names(top, sample)
+    start = at if at is not None else 0 if settings.skip_rows is not None else header.title_rows(sample)
+    if start:
+        notes.decisions["skip_rows"] = sample[start][0] - 1
+        titles = [" ".join(filter(None, row)) for _, row in sample[:start]]
+        notes.remarks.append(
+            f"took {listing(titles, 3)} as a title. If it is data, give 0 to {option('skip_rows')}."
+        )
+    top, sample = sample[start][1], sample[start + (at is not None) :]
+    names = header.numbered_columns(sample) if at is None else header.column_names(top, sample)
     if len(names) > limits.MAX_COLUMNS:
         raise limits.too_many_columns(notes.path)
     body = _trimmed(itertools.chain(sample, rows), len(names), top, at is not None, notes)
     return Table(names, body, named=at is not None)
 
 
-def _not_empty(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
+def _not_empty(rows: Iterator[Row]) -> Iterator[Row]:
     for number, row in rows:
-        if number > 2 * limits.MAX_ROWS:
-            raise limits.too_many_rows(Path(notes.path))
         if row and (row[0].strip() or "".join(row).strip()):
             yield number, row
 

@@ -91,8 +91,17 @@ class TextFile:
         self.guessed = encoding is None
         start = head.decode(self.encoding, "replace")
         # Where lines end in LF, a stray CR is part of a text.
-        bare_returns = len(re.findall(r"\r(?!\r*\n)", start))
-        self.newline = "" if bare_returns and 2 * bare_returns > start.count("\n") else "\n"
+        bare_returns = start.count("\r") - start.count("\r\n") - start.count("\r\r\n")
+        self.newline = "" if 3 * bare_returns > start.count("\n") else "\n"
+
+    def check_length(self) -> None:
+        """Refuse too many lines at the speed of counting them, before any is held in memory."""
+        count = 0
+        with open_bytes(self.path) as file:
+            while block := file.read(8 * HEAD_BYTES):
+                count += block.count(b"\n" if self.newline else b"\r")
+                if count > limits.MAX_ROWS:
+                    raise limits.too_many_rows(self.path)
 
     def lines(self, notes: Notes | None = None, limit: int = limits.MAX_ROW_CHARACTERS) -> Iterator[Line]:
         notes = notes or Notes(str(self.path))

@@ -71,7 +71,9 @@ def _rows(sheet: Any, notes: Notes) -> Iterator[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if number > LAST_ROW:
             raise UserError(f"{notes.path} has rows past the last that a sheet can hold. Save it as CSV.")
-        row = [_cell(value) for value in values]
+        if any(values[limits.MAX_COLUMNS :]):
+            raise limits.too_many_columns(notes.place(number))
+        row = [_cell(value) for value in values[: limits.MAX_COLUMNS]]
         if sum(map(len, row)) > limits.MAX_ROW_CHARACTERS:
             raise limits.row_too_long(notes.place(number))
         yield number, row
