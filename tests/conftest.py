@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["MTL_JAX_OFFLINE"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
 

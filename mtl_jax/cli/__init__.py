@@ -32,12 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="mtl-jax", description="Multi-task learning for text.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if words[:1] == [name]:
-            module = importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}")
-            module.add_arguments(command)
-    arguments = parser.parse_args(words)
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in COMMANDS.items()
+    }
+    name = parser.parse_args(words[:1]).command
+    module = importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}")
+    module.add_arguments(parsers[name])
+    # Only intermixed parsing lets an optional FILE follow a flag, and it cannot handle sub-commands.
+    parse = parsers[name].parse_args if name == "launch" else parsers[name].parse_intermixed_args
+    arguments = parse(words[1:])
     _log_to_stderr()
     try:
         return module.run(arguments) or 0

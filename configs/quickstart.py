@@ -1,0 +1,20 @@
+"""Four synthetic tasks of four kinds, offline.
+
+mtl-jax train quickstart --workdir runs/quickstart
+"""
+
+from mtl_jax.config import AuxiliaryConfig, Config, DataConfig, ModelConfig, TaskConfig, TrainConfig
+
+
+def get_config() -> Config:
+    syntax = TaskConfig(dataset="synthetic/syntax")
+    return Config(
+        method="ABC",
+        tasks={
+            name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars", "brands")
+        },
+        auxiliary=AuxiliaryConfig(treebank=syntax, chunks=syntax, ratio=0.2),
+        data=DataConfig(max_length=32, buckets=1),
+        model=ModelConfig(vectors="none", embedding_size=24, hidden_size=16, dropout=0.1, word_dropout=0.0),
+        train=TrainConfig(epochs=4, learning_rate=1e-2),
+    )

@@ -1,0 +1,74 @@
+"""`mtl-jax evaluate`"""
+
+import argparse
+import json
+import logging
+from typing import TYPE_CHECKING
+
+from mtl_jax.cli.file_options import add_file_arguments, settings_from
+from mtl_jax.cli.options import add_module_argument
+from mtl_jax.cli.tables import score_table
+from mtl_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from mtl_jax.data.examples import Examples
+    from mtl_jax.runs.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder or an export")
+    parser.add_argument("--split", choices=["dev", "test"], help="by default both")
+    parser.add_argument("--task", metavar="NAME", help="score only this task")
+    parser.add_argument("--file", help="score the task on this labelled file instead")
+    parser.add_argument("--json", action="store_true", help="print scores by split, task and metric")
+    add_module_argument(parser)
+    add_file_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.file and (arguments.split or not arguments.task):
+        raise UserError("--file goes with --task NAME, and without --split.")
+    from mtl_jax.runs.model import load
+
+    model = load(arguments.run, arguments.module)
+    if arguments.task:
+        model.task(arguments.task)
+    splits = _from_file(model, arguments) if arguments.file else _from_config(model, arguments)
+    scores = {
+        split: {name: model.evaluate(name, examples) for name, examples in tasks.items()}
+        for split, tasks in splits.items()
+    }
+    print(json.dumps(scores, indent=2) if arguments.json else score_table(scores))
+
+
+def _from_file(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[str, "Examples"]]:
+    from mtl_jax.data.describe import warn_of_unseen_labels
+    from mtl_jax.data.files import read_labelled
+
+    task = model.task(arguments.task)
+    examples = read_labelled(arguments.file, task, settings_from(arguments))
+    warn_of_unseen_labels(task, examples, arguments.file)
+    return {"file": {task.name: examples}}
+
+
+def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[str, "Examples"]]:
+    from mtl_jax.runs.folder import Folder
+    from mtl_jax.training.corpus import Corpus
+    from mtl_jax.training.resuming import data_differences
+
+    try:
+        corpus = Corpus.load(model.config)
+    except UserError as error:
+        raise UserError(
+            f"{error}\nTo score the run without its own data, give --task NAME --file FILE."
+        ) from None
+    for difference in data_differences(Folder(arguments.run), corpus.fingerprints):
+        logger.warning(f"Since training, {difference}. Rows that were trained on may now be scored.")
+    names = [arguments.task] if arguments.task else model.tasks
+    return {
+        split: {name: examples for name, examples in corpus.split(split).items() if name in names}
+        for split in corpus.scored_splits
+        if split.startswith(arguments.split or "")
+    }

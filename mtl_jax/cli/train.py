@@ -1,0 +1,73 @@
+"""`mtl-jax train`"""
+
+import argparse
+import logging
+import os
+import sys
+import traceback
+
+from mtl_jax.cli.options import add_config_arguments, config_from
+from mtl_jax.cli.tables import score_table
+from mtl_jax.config import Config
+from mtl_jax.errors import Interrupted, UserError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--workdir", required=True, metavar="RUN", help="the run folder; one that exists is resumed"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="use only so many of the local devices")
+    parser.add_argument("--profile", action="store_true", help="record steps 11 to 20 in RUN/profile")
+    add = parser.add_argument_group("several processes").add_argument
+    add("--distributed", action="store_true", help="find the other processes, on TPU VMs or under Slurm")
+    add("--coordinator", metavar="HOST:PORT", help="where process 0 listens; nothing is detected")
+    add("--num-processes", type=int, metavar="N")
+    add("--process-id", type=int, metavar="I")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = config_from(arguments)
+    by_hand = (arguments.coordinator, arguments.num_processes, arguments.process_id)
+    if any(value is not None for value in by_hand):
+        if None in by_hand or not 0 <= arguments.process_id < arguments.num_processes:
+            raise UserError(
+                "Give --coordinator HOST:PORT, --num-processes N and a --process-id below N together."
+            )
+    elif not arguments.distributed:
+        return _train(config, arguments)
+
+    from mtl_jax import hosts, runtime
+
+    runtime.configure()
+    hosts.connect(*by_hand)
+    if not hosts.is_lead():
+        logging.getLogger("mtl_jax").setLevel(logging.WARNING)
+    try:
+        _train(config, arguments)
+    except Interrupted:
+        raise
+    except Exception as error:
+        # A normal exit would wait for the other hosts, which may be dead or waiting for this one.
+        known = isinstance(error, UserError)
+        print(f"error: {error}" if known else traceback.format_exc(), file=sys.stderr, flush=True)
+        os._exit(error.status if isinstance(error, UserError) else 1)
+
+
+def _train(config: Config, arguments: argparse.Namespace) -> None:
+    from mtl_jax import hosts
+    from mtl_jax.training.run import train
+
+    results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
+    if not hosts.is_lead():
+        return
+    training = results.pop("train")
+    print(score_table(results))
+    if any((task.dataset or "").startswith("synthetic/") for task in config.tasks.values()):
+        print("These scores are on synthetic data.")
+    logger.info(
+        f"{training['steps']:,} steps in {training['seconds']:.0f} s, at {training['tokens_per_second']:,.0f} "
+        f"tokens a second. The run is in {arguments.workdir}."
+    )

@@ -1,0 +1,24 @@
+"""Recognising the same data again, wherever its files are."""
+
+from collections.abc import Iterator
+
+from mtl_jax.data.cache import digest
+from mtl_jax.data.examples import Examples
+
+_CHUNK = 10_000
+
+
+def fingerprint(examples: Examples) -> str:
+    """Run folders keep this, so it must not change between releases."""
+
+    def chunks() -> Iterator[str]:
+        for column in (examples.texts, examples.seconds, examples.labels, examples.heads):
+            yield "column"
+            for start in range(0, len(column or ()), _CHUNK):
+                yield "\x1f".join(map(_as_text, (column or ())[start : start + _CHUNK]))
+
+    return digest(chunks())
+
+
+def _as_text(value: object) -> str:
+    return "\x1d".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

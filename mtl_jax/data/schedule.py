@@ -1,0 +1,153 @@
+"""Which rows of which tasks each step trains on. A function of the seed and the step alone."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from mtl_jax.config import Config
+from mtl_jax.data.buckets import choose_shapes
+from mtl_jax.data.encoding import Rows
+from mtl_jax.data.groups import Layout
+from mtl_jax.tasks import Task
+
+Ladders = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
+
+
+class PlannedStep(NamedTuple):
+    rows: dict[str, np.ndarray]  # By task.
+    lengths: dict[str, int]  # By group name.
+    new_stage: bool = False  # Under JMT.
+
+
+def _step_size(config: Config) -> int:
+    return config.train.batch_size * config.train.accumulate
+
+
+def choose_ladders(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Ladders:
+    """When every task is in each step, all ladders have the same rungs and a step takes one rung of each."""
+    size, most = _step_size(config), config.data.buckets
+    members = Layout(tasks.values()).members
+    needs = {name: np.sort(rows[name].longest)[::-size][::-1] for name in tasks}  # Of each sorted batch.
+    widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
+    if config.train.schedule != "all":
+        ladders = {}
+        for group, names in members.items():
+            pooled = np.sort(np.concatenate([needs[name] for name in names]))
+            ladders[group.name] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
+        return ladders
+    steps = round(np.mean([len(needs[name]) for name, task in tasks.items() if not task.auxiliary]))
+    ranks = np.arange(1, steps + 1) / steps
+    columns = [
+        np.max([np.quantile(needs[name], ranks, method="higher") for name in names], axis=0)
+        for names in members.values()
+    ]
+    step_rows = np.array([widths[group] * group.size for group in members])
+    shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most)
+    return {group.name: ladder for group, ladder in zip(members, shapes.T, strict=True)}
+
+
+@dataclasses.dataclass
+class _Stream:
+    """One task's endless batches. Each pass holds every row once, in batches of similar length."""
+
+    rungs: np.ndarray  # [N]: the first rung of its ladder that each row fits.
+    size: int
+    seed: tuple[int, ...]
+
+    @property
+    def per_pass(self) -> int:
+        return -(-len(self.rungs) // self.size)
+
+    def take(self, start: int, count: int) -> list[np.ndarray]:
+        first, skipped = divmod(start, self.per_pass)
+        batches = itertools.chain.from_iterable(map(self._one_pass, itertools.count(first)))
+        return list(itertools.islice(batches, skipped, skipped + count))
+
+    def _one_pass(self, number: int) -> list[np.ndarray]:
+        random = np.random.default_rng([*self.seed, number])
+        order = random.permutation(len(self.rungs))
+        batches = np.array_split(order[np.argsort(self.rungs[order], kind="stable")], self.per_pass)
+        return [batches[at] for at in random.permutation(len(batches))]
+
+
+class Schedule:
+    def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], ladders: Ladders) -> None:
+        self._config, self._layout = config, layout
+        self._group = {name: layout.locate(name)[0].name for name in layout.names}
+        self._ladders = {group.name: ladders[group.name] for group in layout.groups}
+        self._streams = {
+            name: _Stream(
+                np.searchsorted(ladders[self._group[name]], rows[name].longest),
+                _step_size(config),
+                (config.seed, 1, number),
+            )
+            for number, name in enumerate(layout.names)
+        }
+        self._counts = self._batches_per_epoch()
+        together = config.train.schedule == "all"
+        self.steps_per_epoch = (max if together else sum)(self._counts.values())
+        self._epoch: tuple[int, list[PlannedStep]] = (-1, [])
+
+    def __getitem__(self, step: int) -> PlannedStep:
+        """The first step is 0."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        if self._epoch[0] != epoch:
+            self._epoch = (epoch, self._plan(epoch))
+        return self._epoch[1][place]
+
+    def _batches_per_epoch(self) -> dict[str, int]:
+        train, main = self._config.train, self._layout.main
+        passes = {name: stream.per_pass for name, stream in self._streams.items()}
+        sizes = np.array([passes[name] for name in main])
+        total = int(sizes.sum())
+        if train.schedule == "all":
+            return dict.fromkeys(passes, -(-total // len(main)))
+        odds = (sizes / sizes.max()) ** (1 / train.temperature)
+        counts = dict(zip(main, apportion(total, odds), strict=True))
+        sampled = max(1, round(self._config.auxiliary.ratio * total))
+        return {
+            name: counts.get(name) or (passes[name] if train.schedule == "jmt" else sampled)
+            for name in passes
+        }
+
+    def _plan(self, epoch: int) -> list[PlannedStep]:
+        random = np.random.default_rng([self._config.seed, 0, epoch])
+        batches = {name: self._streams[name].take(epoch * n, n) for name, n in self._counts.items()}
+        if self._config.train.schedule == "all":
+            for name, own in batches.items():  # Short batches meet short ones.
+                own.sort(key=lambda rows, name=name: self._rung(name, rows))  # type: ignore[misc]
+            order = random.permutation(self.steps_per_epoch)
+            return [self._step({name: own[at] for name, own in batches.items()}) for at in order]
+
+        stages = [self._layout.names]
+        if self._config.train.schedule == "jmt":
+            main = self._layout.main
+            stages = [*([name] for name in self._layout.names[len(main) :]), main]
+        steps = []
+        for names in stages:
+            stage = [self._step({name: rows}) for name in names for rows in batches[name]]
+            first, *rest = (stage[at] for at in random.permutation(len(stage)))
+            steps += [first._replace(new_stage=len(stages) > 1), *rest]
+        return steps
+
+    def _rung(self, name: str, rows: np.ndarray) -> int:
+        return int(self._streams[name].rungs[rows].max())
+
+    def _step(self, rows: dict[str, np.ndarray]) -> PlannedStep:
+        rung = max(self._rung(name, chosen) for name, chosen in rows.items())
+        groups = {self._group[name] for name in rows}
+        return PlannedStep(rows, {group: int(self._ladders[group][rung]) for group in groups})
+
+
+def apportion(total: int, odds: np.ndarray) -> list[int]:
+    """Whole shares in proportion to `odds`, each at least 1. They sum to `total` if that allows."""
+    exact = total * odds / odds.sum()
+    shares = np.maximum(np.floor(exact + 1e-9), 1).astype(int)
+    while shares.sum() < total:
+        shares[np.argmax(exact - shares)] += 1
+    while shares.sum() > max(total, len(shares)):
+        shares[np.argmax(np.where(shares > 1, shares - exact, -np.inf))] -= 1
+    return shares.tolist()

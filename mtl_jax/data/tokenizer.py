@@ -1,0 +1,104 @@
+"""Text to token ids. Word vocabularies and hub tokenizers share one format, that of `tokenizers`."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
+
+UNKNOWN, SEPARATOR = "[UNK]", "[SEP]"
+# Clitics come off as in the Penn Treebank, which is how GloVe's words were cut.
+_WORD = r"\w+?(?=n't\b)|n't\b|'(?:s|m|d|re|ve|ll)\b|\d+(?:[.,]\d+)+|\w+|\.\.\.|--|[^\w\s]"
+_CHUNK = 20_000  # Texts encoded at once; the library's objects take a hundred bytes per token.
+
+
+class Frame(NamedTuple):
+    """The special tokens before, between and after the texts of one sequence."""
+
+    prefix: list[int]
+    middle: list[int]
+    suffix: list[int]
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        self.backend = backend
+        backend.encode_special_tokens = True  # A "[SEP]" in a user's text is text.
+
+    @classmethod
+    def from_json(cls, text: str) -> "Tokenizer":
+        return cls(tokenizers.Tokenizer.from_str(text))
+
+    @classmethod
+    def from_words(cls, words: Iterable[str], lowercase: bool) -> "Tokenizer":
+        """Id 0 is the unknown word, id 1 the separator, and `words` follow in order."""
+        ids = {word: index for index, word in enumerate([UNKNOWN, SEPARATOR, *words])}
+        backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
+        steps = [
+            normalizers.Replace("’", "'"),
+            normalizers.BertNormalizer(strip_accents=False, lowercase=lowercase),
+        ]
+        backend.normalizer = normalizers.Sequence(steps)
+        backend.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_WORD), "removed", invert=True)
+        backend.post_processor = processors.TemplateProcessing(
+            single="$A", pair=f"$A {SEPARATOR} $B:1", special_tokens=[(SEPARATOR, 1)]
+        )
+        return cls(backend)
+
+    @functools.cached_property
+    def json(self) -> str:
+        return self.backend.to_str()
+
+    @functools.cached_property
+    def frame(self) -> Frame:
+        pair = self.backend.encode("a", "a")
+        places = [[at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1)]
+        first, second = places
+        return Frame(pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]], pair.ids[second[-1] + 1 :])
+
+    @functools.cached_property
+    def unknown(self) -> int:
+        ids = (self.backend.token_to_id(token) for token in (UNKNOWN, "<unk>"))
+        return next((found for found in ids if found is not None), 0)
+
+    def encode(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        """All ids end to end, without special tokens, and each text's length."""
+        ids, lengths, remaining = [np.zeros(0, np.int32)], [], iter(texts)
+        while chunk := list(itertools.islice(remaining, _CHUNK)):
+            try:
+                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            except (TypeError, UnicodeEncodeError):  # JSON can hold half an emoji, which is not Unicode.
+                chunk = [_whole_characters(text) for text in chunk]
+                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            rows = [encoding.ids for encoding in encodings]
+            lengths += map(len, rows)
+            ids.append(np.fromiter(itertools.chain.from_iterable(rows), np.int32))
+        return np.concatenate(ids), np.array(lengths, np.int64)
+
+    def pieces(self, words: Sequence[str]) -> dict[str, list[int]]:
+        """The ids of each distinct word as it stands inside a sentence. Every word gets at least one."""
+        distinct = list(dict.fromkeys(words))
+        ids, lengths = self.encode(" " + word for word in distinct)
+        rows = np.split(ids, np.cumsum(lengths))[:-1]
+        return {word: row.tolist() or [self.unknown] for word, row in zip(distinct, rows, strict=True)}
+
+
+def _whole_characters(text: str) -> str:
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def words_by_frequency(texts: Iterable[str], lowercase: bool) -> list[str]:
+    backend = Tokenizer.from_words([], lowercase).backend
+    trainer = trainers.WordLevelTrainer(vocab_size=2**31, show_progress=False)
+    backend.train_from_iterator((t if t.isascii() else _whole_characters(t) for t in texts), trainer)
+    ids = backend.get_vocab()
+    return sorted(ids, key=ids.__getitem__)
+
+
+def split_words(text: str) -> list[str]:
+    """Raw text as the words that a tagger or parser labels."""
+    return re.findall(r"https?://\S+|\S+@\w\S*\w|" + _WORD.replace("'", "['’]"), text, flags=re.IGNORECASE)

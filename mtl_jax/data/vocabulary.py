@@ -1,0 +1,78 @@
+"""The tokenizer and the first embedding table, from the training texts and the vectors alone."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mtl_jax.config import ModelConfig
+from mtl_jax.data import vectors
+from mtl_jax.data.cache import cached_arrays, pack_words, unpack_words
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.hub import load_token_table, load_tokenizer
+from mtl_jax.data.tokenizer import Tokenizer, words_by_frequency
+from mtl_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def resolve_vectors(model: ModelConfig) -> str:
+    """What `auto` stands for on this machine."""
+    if model.vectors != "auto":
+        return model.vectors
+    if model.pretrained:
+        return "none"
+    try:
+        load_tokenizer(DEFAULT_VECTORS)
+    except UserError:
+        logger.warning(
+            f"Cannot fetch {DEFAULT_VECTORS}, so all word vectors start at random, which costs accuracy. "
+            f"Set model.vectors to a file, or to none to say that this is meant."
+        )
+        return "none"
+    return vectors.HUB + DEFAULT_VECTORS
+
+
+def build_vocabulary(
+    model: ModelConfig, training: Sequence[Examples], seed: int
+) -> tuple[Tokenizer, np.ndarray]:
+    """The tokenizer, and a table [vocabulary, width] with a row for each of its ids."""
+    if model.pretrained:
+        return Tokenizer(load_tokenizer(model.pretrained)), load_token_table(model.pretrained)
+    if model.vectors.startswith(vectors.HUB):
+        source = model.vectors.removeprefix(vectors.HUB)
+        return Tokenizer(load_tokenizer(source)), vectors.hub_vectors(source, model.embedding_size)
+
+    path = None if model.vectors == "none" else vectors.find_vector_file(model.vectors)
+    lowercase = path is None or vectors.is_lowercase(path)
+    seen = _training_words(training, lowercase)
+    known: list[str] = []
+    table = np.zeros((0, model.embedding_size or 100), np.float32)
+    if path:
+        known, table = vectors.read_vectors(path, set(seen), model.max_vectors)
+        if model.embedding_size not in (None, table.shape[1]):
+            raise UserError(f"{path} has {table.shape[1]}-d vectors. Set model.embedding_size to that.")
+    have = set(known)
+    missing = [word for word in seen if word not in have]
+    if path:
+        logger.info(f"{path.name} has {len(seen) - len(missing):,} of the {len(seen):,} training words.")
+
+    spread = model.embedding_std or (float(table.std()) if path else 0.3)
+    random = np.random.default_rng(seed).standard_normal((2 + len(missing), table.shape[1]), np.float32)
+    random *= spread
+    random[0] = 0  # An unknown word looks like a dropped one, which training has seen.
+    return Tokenizer.from_words(missing + known, lowercase), np.concatenate([random, table])
+
+
+def _training_words(training: Sequence[Examples], lowercase: bool) -> list[str]:
+    def texts() -> Iterator[str]:
+        for examples in training:
+            yield from (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
+            yield from examples.seconds or ()
+
+    key = ["words", str(lowercase), *map(fingerprint, training)]
+    arrays = cached_arrays(key, lambda: {"words": pack_words(words_by_frequency(texts(), lowercase))})
+    return unpack_words(arrays["words"])

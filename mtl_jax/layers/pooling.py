@@ -1,0 +1,15 @@
+"""Reductions over the real positions of padded rows."""
+
+import jax
+import jax.numpy as jnp
+
+EXCLUDED = -1e9  # A logit with no probability. Minus infinity would make empty rows NaN.
+
+
+def mean_max_pool(states: jax.Array, mask: jax.Array) -> jax.Array:
+    """States [..., L, W] and mask [..., L] give [mean; max], [..., 2W]. An empty row gives zeros."""
+    real = mask[..., None]
+    count = real.sum(-2)
+    mean = jnp.where(real, states, 0).sum(-2) / jnp.maximum(count, 1)
+    largest = jnp.where(real, states, EXCLUDED).max(-2)
+    return jnp.concatenate([mean, jnp.where(count > 0, largest, 0)], axis=-1)

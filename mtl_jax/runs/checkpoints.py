@@ -1,0 +1,156 @@
+"""Orbax checkpoints of one network: the latest two, and those that they name as the best on dev.
+
+Arrays are saved from the host, without a device axis, so any number of devices can restore them. Every host
+holds the whole state, so the lead alone saves it.
+"""
+
+import logging
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from mtl_jax.errors import UserError
+from mtl_jax.runs.storage import Store, writing
+
+logger = logging.getLogger(__name__)
+Loaded = TypeVar("Loaded")
+_COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
+
+
+def flatten(tree: Any) -> dict[str, Any]:
+    """Leaves by path, so that a checkpoint does not depend on the classes that hold them."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
+
+
+def unflatten(like: Any, leaves: dict[str, Any]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in flatten(like)])
+
+
+class Checkpoints:
+    """A checkpoint holds `params`, the rest of the training `state`, and `progress` as JSON."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._manager: Any = None
+        self._best_of: dict[int, int | None] = {}
+
+    def steps(self) -> list[int]:
+        """The complete ones, newest first."""
+        names = (name for name in self.store.names() if name.isdigit())
+        return sorted((int(name) for name in names if self.store.exists(f"{name}/{_COMPLETE}")), reverse=True)
+
+    def latest(self) -> tuple[dict[str, Any], Any, dict[str, Any]] | None:
+        """Progress, parameters and flat state, if anything was saved."""
+        if not self.steps():
+            return None
+        return self._newest_sound(lambda step: (self._progress(step), *self._arrays(step, "params", "state")))
+
+    def best(self, *items: str) -> tuple[int, list[Any]]:
+        """The best step on dev, or the latest before any evaluation, and its `params` or `state`."""
+
+        def load(step: int) -> tuple[int, list[Any]]:
+            best = self._progress(step)["best_step"] or step
+            return best, self._arrays(best, *items)
+
+        if not self.steps():
+            raise UserError(f"{self.store} holds no checkpoint yet. Let the training run first.")
+        return self._newest_sound(load)
+
+    def discard_after(self, step: int) -> None:
+        """Clears away what is half-written or damaged, before training goes on from `step`."""
+        complete = self.steps()
+        for name in self.store.names():
+            if name.isdigit() and (int(name) > step or int(name) not in complete):
+                self.store.delete(name)
+
+    def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
+        """Takes arrays on the host, and returns while they are being written."""
+        trees = {"params": params, "state": flatten(state)}
+        progress = progress | {"checksums": {item: _checksum(tree) for item, tree in trees.items()}}
+        self._best_of[step] = progress["best_step"]
+        items = {item: ocp.args.PyTreeSave(tree) for item, tree in trees.items()}
+        with writing(self.store):
+            self._manager = self._manager or self._open()
+            self._manager.save(
+                step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items), force=True
+            )
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        manager, self._manager = self._manager, None
+        if manager:
+            with writing(self.store):
+                manager.close()
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        """Orbax's preservation policy. A run must be able to go on from either of the latest two."""
+        latest = sorted(info.step for info in checkpoints)[-2:]
+        for step in set(latest) - set(self._best_of):
+            self._best_of[step] = self._progress(step)["best_step"]
+        kept = {*latest, *(self._best_of[step] for step in latest)}
+        return [info.step in kept for info in checkpoints]
+
+    def _open(self) -> Any:
+        self.store.root.mkdir(parents=True, exist_ok=True)
+        alone = _this_process()
+        options = ocp.CheckpointManagerOptions(
+            create=False,
+            preservation_policy=self,
+            multiprocessing_options=alone,
+            temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
+            save_root_metadata=False,
+        )
+        handlers = {
+            item: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone) for item in ("params", "state")
+        }
+        handlers["progress"] = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
+        return ocp.CheckpointManager(self.store.root, options=options, item_handlers=handlers)
+
+    def _newest_sound(self, load: Callable[[int], Loaded]) -> Loaded:
+        for step in self.steps():
+            try:
+                return load(step)
+            except (MemoryError, PermissionError):
+                raise
+            except Exception as error:  # Damage surfaces as almost any type of error.
+                cause = str(error).strip().partition("\n")[0][:200]
+                logger.warning(
+                    f"Checkpoint {self.store / str(step)} is damaged ({cause}). Trying the one before."
+                )
+        raise UserError(
+            f"Every checkpoint in {self.store} is damaged. Restore a copy, or delete it to start again."
+        )
+
+    def _progress(self, step: int) -> dict[str, Any]:
+        return self.store.read_json(f"{step}/progress/metadata")
+
+    def _arrays(self, step: int, *items: str) -> list[Any]:
+        checksums = self._progress(step)["checksums"]
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process())
+        trees = [handler.restore(self.store.root / str(step) / item) for item in items]
+        for item, tree in zip(items, trees, strict=True):
+            if _checksum(tree) != checksums[item]:
+                raise ValueError(f"the checksum of {step}/{item} differs")
+        return trees
+
+
+def _this_process() -> Any:
+    """Keeps Orbax from waiting for the other hosts."""
+    me = jax.process_index()
+    return (
+        ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
+        if jax.process_count() > 1
+        else (ocp.options.MultiprocessingOptions())
+    )
+
+
+def _checksum(tree: Any) -> int:
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
+    return total

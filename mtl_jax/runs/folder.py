@@ -1,0 +1,108 @@
+"""The files that describe a run or an export, and their format version."""
+
+import dataclasses
+import importlib.metadata
+import os
+from typing import Any
+
+from mtl_jax import __version__
+from mtl_jax.config import Config
+from mtl_jax.config.overrides import validate
+from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.errors import UserError
+from mtl_jax.layers.transformer import EncoderShape
+from mtl_jax.models.blueprint import Blueprint
+from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.tasks import Task
+
+FORMAT_VERSION = 1
+CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
+CHECKPOINTS = "checkpoints"
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
+_HEADER = ("format_version", "holds", "versions")
+
+Fingerprints = dict[str, dict[str, str]]  # By task and split.
+
+
+class Folder:
+    """A run or an export."""
+
+    def __init__(self, location: str | os.PathLike[str] | Store) -> None:
+        self.store = open_store(location)
+
+    def holds(self) -> str | None:
+        """`run`, `export`, or None if the folder is missing or is not ours."""
+        if CONFIG not in self.store.names():
+            return None
+        try:
+            header = self.store.read_json(CONFIG)
+        except UserError:
+            if self.store.exists(MODEL):
+                raise
+            return None
+        if not isinstance(header, dict) or not all(key in header for key in _HEADER):
+            return None
+        if header["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{self.store} has format version {header['format_version']}, and this mtl_jax reads up to "
+                f"{FORMAT_VERSION}. Upgrade mtl_jax."
+            )
+        return header["holds"]
+
+    def refuse_unless_free_for(self, holding: str, flag: str) -> None:
+        if self.holds() != holding and (names := self.store.names()):
+            raise UserError(
+                f"{self.store} holds other files, such as {names[0]}. Give {flag} a new or empty folder."
+            )
+
+    def config(self) -> Config:
+        if self.holds() is None:
+            raise UserError(f"{self.store} is not a run or an export. Name the --workdir of `mtl-jax train`.")
+        return validate(
+            {key: value for key, value in self.store.read_json(CONFIG).items() if key not in _HEADER}
+        )
+
+    def fingerprints(self) -> Fingerprints:
+        return self.store.read_json(MODEL)["data"]
+
+    def blueprint(self) -> Blueprint:
+        config, model = self.config(), self.store.read_json(MODEL)
+        tasks = [Task(**{key: _frozen(value) for key, value in task.items()}) for task in model["tasks"]]
+        text = self.store.read(TOKENIZER)
+        try:
+            tokenizer = Tokenizer.from_json(text.decode())
+        except Exception as error:  # The library raises no narrower type.
+            raise UserError(
+                f"{self.store / TOKENIZER} is damaged ({error}). Restore it from a copy."
+            ) from None
+        pretrained = model["pretrained"] and EncoderShape(**model["pretrained"])
+        return Blueprint(
+            config, {task.name: task for task in tasks}, tokenizer, model["embedding_size"], pretrained
+        )
+
+    def write(self, blueprint: Blueprint, fingerprints: Fingerprints, holding: str = "run") -> None:
+        self.write_config(
+            blueprint.config, holding
+        )  # First, so that a folder left half-made is seen as ours.
+        self.store.write(TOKENIZER, blueprint.tokenizer.json)
+        model = {
+            "tasks": [dataclasses.asdict(task) for task in blueprint.tasks.values()],
+            "embedding_size": blueprint.embedding_size,
+            "pretrained": blueprint.pretrained and dataclasses.asdict(blueprint.pretrained),
+            "data": fingerprints,
+        }
+        self.store.write_json(MODEL, model)
+
+    def write_config(self, config: Config, holding: str = "run") -> None:
+        versions = {"mtl_jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        header = dict(zip(_HEADER, (FORMAT_VERSION, holding, versions), strict=True))
+        self.store.write_json(CONFIG, header | config.model_dump(mode="json"))
+
+    def checkpoint_store(self, config: Config, member: int) -> Store:
+        """Independent models are numbered, since a task's name need not suit a path."""
+        store = self.store / CHECKPOINTS
+        return store / f"task_{member}" if config.sharing.independent else store
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

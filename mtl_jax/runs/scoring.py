@@ -1,0 +1,68 @@
+"""Predictions beside the right answers, and the file that keeps them for studies and reports."""
+
+import dataclasses
+import io
+import zlib
+
+import numpy as np
+
+from mtl_jax import metrics
+from mtl_jax.data.describe import all_labels, unseen_labels
+from mtl_jax.data.examples import Examples
+from mtl_jax.runs.predictor import Predictions
+from mtl_jax.runs.storage import Store
+from mtl_jax.tasks import Task
+
+PREDICTIONS = "predictions.npz"
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """One task on one split, without its texts. The arrays are those that `metrics.score` takes."""
+
+    gold: np.ndarray
+    predicted: np.ndarray
+    labels: np.ndarray  # The task's own, then those that training never saw.
+    text_keys: np.ndarray  # [N]: checksums that tell which examples of two tasks are the same text.
+    offsets: np.ndarray | None = None  # [N + 1], for word-level tasks.
+    confidence: np.ndarray | None = None  # [N]: the probability of the predicted class.
+
+    @classmethod
+    def of(cls, task: Task, examples: Examples, predictions: Predictions) -> "Outcome":
+        labels = [*task.labels, *unseen_labels(task, examples)]
+        index = {label: place for place, label in enumerate(labels)}
+        gold = np.array([index[label] for label in all_labels(task, examples)] if labels else examples.labels)
+        if examples.heads is not None:
+            gold = np.stack([np.concatenate([*examples.heads]), gold], axis=1)
+        offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
+        texts = (" ".join(text) if task.word_level else text for text in examples.texts)
+        keys = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.uint32)
+        confidence = None if predictions.probabilities is None else predictions.probabilities.max(1)
+        return cls(gold, predictions.predicted, np.array(labels, str), keys, offsets, confidence)
+
+    def scores(self, task: Task) -> dict[str, float]:
+        return metrics.score(task, self.gold, self.predicted, self.offsets, self.labels.tolist())
+
+
+Outcomes = dict[str, dict[str, Outcome]]  # By split and task.
+
+
+def write_outcomes(store: Store, outcomes: Outcomes) -> None:
+    pairs = [(split, task) for split, tasks in outcomes.items() for task in tasks]
+    arrays = {"index": np.array(pairs, str)}
+    for number, (split, task) in enumerate(pairs):
+        fields = vars(outcomes[split][task]).items()
+        arrays |= {f"{number}_{field}": array for field, array in fields if array is not None}
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    store.write(PREDICTIONS, content.getvalue())
+
+
+def read_outcomes(store: Store) -> Outcomes:
+    outcomes: Outcomes = {}
+    with np.load(io.BytesIO(store.read(PREDICTIONS))) as arrays:
+        for number, (split, task) in enumerate(arrays["index"].tolist()):
+            keys = {field.name: f"{number}_{field.name}" for field in dataclasses.fields(Outcome)}
+            fields = {field: arrays[key] for field, key in keys.items() if key in arrays}
+            outcomes.setdefault(split, {})[task] = Outcome(**fields)
+    return outcomes

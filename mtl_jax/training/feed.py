@@ -1,0 +1,92 @@
+"""Each step's inputs, as arrays on the host."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches import join_tasks, split_rows, task_batch
+from mtl_jax.data.encoding import Rows
+from mtl_jax.data.groups import Layout
+from mtl_jax.data.schedule import PlannedStep, Schedule
+from mtl_jax.training.gradients import Batches
+from mtl_jax.training.optimizer import learning_rate
+from mtl_jax.training.step import Common
+
+
+class Inputs(NamedTuple):
+    common: Common
+    batches: Batches  # [devices, accumulated batches, K, rows, ...]
+    tasks: list[str]  # Those in the step, in the model's order.
+    tokens: int  # Real ones.
+    new_stage: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    config: Config
+    layout: Layout
+    rows: dict[str, Rows]
+    schedule: Schedule
+    steps: int  # When training ends, unless it stops early.
+    member: int
+    vocabulary_size: int
+    devices: int
+
+    @functools.cached_property
+    def seed(self) -> np.ndarray:
+        return np.array([self.config.seed, self.member], np.uint32)
+
+    def __getitem__(self, step: int) -> Inputs:
+        return self.assemble(self.schedule[step], step)
+
+    def assemble(self, planned: PlannedStep, step: int) -> Inputs:
+        train, layout = self.config.train, self.layout
+        size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
+        batches = {
+            group: join_tasks(
+                [
+                    task_batch(layout.tasks[name], place, self.rows[name], planned.rows[name], size, length)
+                    for place, name in enumerate(names)
+                    if name in planned.rows
+                ]
+            )
+            for group, names in layout.members.items()
+            if (length := planned.lengths.get(group.name))
+        }
+        tokens = sum(int(batch.mask.sum()) for batch in batches.values())
+        embedding_rows = None
+        if self.config.model.train_vectors:
+            embedding_rows, batches = self._renumber(batches)
+        common = Common(
+            self.seed,
+            np.int32(step),
+            np.float32(learning_rate(train, step, self.steps)),
+            np.array([layout.tasks[name].weight for name in layout.names], np.float32),
+            np.float32(self.config.auxiliary.delta / max(tokens, 1)),
+            embedding_rows,
+        )
+        batches = {
+            group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
+        }
+        return Inputs(
+            common, batches, [n for n in layout.names if n in planned.rows], tokens, planned.new_stage
+        )
+
+    def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
+        """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.
+
+        Only these rows of the table are read, averaged over devices and updated.
+        """
+        used = np.unique(np.concatenate([batch.tokens[batch.mask] for batch in batches.values()]))
+        most = min(sum(batch.tokens.size for batch in batches.values()), self.vocabulary_size)
+        # Heaps' law, with room to spare. Text that beats it costs one more compilation per shape.
+        likely = min(most, round(5 * sum(batch.tokens.size for batch in batches.values()) ** 0.72))
+        padding = self.vocabulary_size + np.arange((likely if len(used) <= likely else most) - len(used))
+        renumbered = {
+            group: batch._replace(tokens=np.searchsorted(used, batch.tokens).astype(np.int32))
+            for group, batch in batches.items()
+        }
+        return np.concatenate([used, padding]).astype(np.int32), renumbered

@@ -1,0 +1,168 @@
+"""The loop that trains one network: steps, logs, evaluations and checkpoints."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from mtl_jax import hosts
+from mtl_jax.devices import Devices, to_host
+from mtl_jax.errors import Interrupted
+from mtl_jax.models.parts import Params
+from mtl_jax.runs.checkpoints import Checkpoints, unflatten
+from mtl_jax.runs.logs import Line
+from mtl_jax.training import anchor
+from mtl_jax.training.display import Display
+from mtl_jax.training.feed import Feed
+from mtl_jax.training.profiling import Profiler
+from mtl_jax.training.progress import Progress
+from mtl_jax.training.signals import StopRequest
+from mtl_jax.training.step import Report, State, Trainer, compiled
+
+logger = logging.getLogger(__name__)
+
+Scores = dict[str, dict[str, float]]  # By task and metric.
+_STEPS_AHEAD = 2  # The host prepares and transfers batches this far ahead of the devices.
+
+
+@dataclasses.dataclass
+class Loop:
+    trainer: Trainer
+    feed: Feed
+    devices: Devices
+    checkpoints: Checkpoints
+    first_params: Callable[[], Params]  # The embedding table and any pretrained parts.
+    score_dev: Callable[[Params], Scores]
+    write_logs: Callable[[list[Line], bool], None]
+    stop: StopRequest
+    profiler: Profiler
+    title: str
+
+    def run(self) -> tuple[Progress, int]:
+        """Trains to the end, and gives the progress and the step that it resumed from."""
+        saved = self.checkpoints.latest()
+        self.progress = progress = Progress.from_json(saved[0]) if saved else Progress()
+        resumed_from = progress.step
+        hosts.any_host(0)  # No host may still be reading when the lead clears up.
+        hosts.on_lead(lambda: self.checkpoints.discard_after(progress.step))
+        if not self._finished():
+            if saved:
+                logger.info(f"{self.title}: resuming from step {progress.step}.")
+            self._began = time.perf_counter() - progress.seconds
+            self.state = self.devices.replicate(self._restored(*saved[1:]) if saved else self._fresh())
+            del saved
+            self.display = Display(self.title, progress.step, self.feed.steps)
+            try:
+                self._train()
+            finally:
+                self.display.close()
+                self.profiler.close()
+                del self.state
+                self.checkpoints.close()
+        self.write_logs(progress.lines, True)
+        hosts.any_host(0)  # The lead has written all that the others read next.
+        return progress, resumed_from
+
+    def _fresh(self) -> State:
+        return compiled(self.trainer, self.devices)[0](self.feed.seed, self.first_params())
+
+    def _restored(self, params: Params, rest: dict[str, Any]) -> State:
+        like = jax.eval_shape(self.trainer.init, self.feed.seed, params)
+        return unflatten(like._replace(params={}), rest)._replace(params=params)
+
+    def _finished(self) -> bool:
+        patience = self.feed.config.train.patience
+        return self.progress.step >= self.feed.steps or (
+            patience is not None and self.progress.stale >= patience
+        )
+
+    def _train(self) -> None:
+        train, progress = self.feed.config.train, self.progress
+        eval_every = train.eval_every or self.feed.schedule.steps_per_epoch
+        self._pending: list[tuple[int, list[str], Report]] = []  # Still on the devices.
+        self._shapes: set[Any] = set()
+        self._clock = time.perf_counter()
+        while not self._finished():
+            self._step()
+            scoring = progress.step % eval_every == 0 or progress.step == self.feed.steps
+            logging_ = scoring or progress.step % train.log_every == 0
+            saving = scoring or progress.step % train.checkpoint_every == 0
+            # Hosts can agree to stop only where they meet anyway.
+            if not (logging_ or saving or (self.stop.signal_number and not self.devices.several_hosts)):
+                continue
+            self._collect()
+            if logging_:
+                self._log(scoring)
+            signal_number = hosts.any_host(self.stop.signal_number)
+            if saving or signal_number:
+                self._save()
+            self.write_logs(progress.lines, bool(saving or signal_number))
+            if signal_number:
+                message = f"Saved step {progress.step}. Run the same command again to resume."
+                raise Interrupted(message, signal_number)
+            self._clock = time.perf_counter()
+        if progress.step < self.feed.steps:
+            logger.info(f"{self.title}: stopping, after {progress.stale} evaluations without a gain.")
+
+    def _step(self) -> None:
+        inputs, progress = self.feed[self.progress.step], self.progress
+        common, batches = self.devices.replicate(inputs.common), self.devices.split(inputs.batches)
+        if inputs.new_stage:
+            self.state = self.state._replace(anchor=anchor.snapshot(self.trainer.network, self.state.params))
+        shape = (*batches, *(leaf.shape for leaf in jax.tree.leaves((common, batches))))
+        compiling = shape not in self._shapes
+        if compiling:
+            self._shapes.add(shape)
+            self._read_clock()
+        self.state, report = compiled(self.trainer, self.devices)[1](self.state, common, batches)
+        if compiling:
+            self._clock = time.perf_counter()
+        progress.step += 1
+        progress.tokens += inputs.tokens
+        self._pending.append((progress.step, inputs.tasks, report))
+        if len(self._pending) > _STEPS_AHEAD:
+            jax.block_until_ready(self._pending[-1 - _STEPS_AHEAD][2])
+        self.profiler.after_step(report)
+        self.display.advance()
+
+    def _read_clock(self) -> None:
+        jax.block_until_ready(self.state)
+        now = time.perf_counter()
+        self.progress.step_seconds += now - self._clock
+        self.progress.seconds, self._clock = now - self._began, now
+
+    def _collect(self) -> None:
+        self._read_clock()
+        balanced = self.trainer.balancer_name != "fixed"
+        reports = to_host([report for _, _, report in self._pending])
+        for (step, tasks, _), report in zip(self._pending, reports, strict=True):
+            self.progress.add(self.feed.layout, step, tasks, report, balanced)
+        self._pending = []
+
+    def _log(self, scoring: bool) -> None:
+        progress, layout = self.progress, self.feed.layout
+        line = progress.close_window({"epoch": round(progress.step / self.feed.schedule.steps_per_epoch, 4)})
+        seconds_left = (self.feed.steps - progress.step) * progress.step_seconds / progress.step
+        self.display.show(line, progress.tokens / progress.step_seconds, seconds_left)
+        if scoring:
+            scores = self.score_dev(self.state.params)
+            line["dev"] = sum(scores[name][layout.tasks[name].metric] for name in layout.main) / len(
+                layout.main
+            )
+            line |= {
+                f"dev/{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()
+            }
+            progress.record_score(line["dev"])
+            self.display.show_score(line, progress.best_step == progress.step)
+
+    def _save(self) -> None:
+        def save() -> None:
+            state = to_host(self.state)
+            self.progress.seconds = time.perf_counter() - self._began
+            progress = dataclasses.asdict(self.progress)
+            self.checkpoints.save(self.progress.step, state.params, state._replace(params={}), progress)
+
+        hosts.on_lead(save)

@@ -1,0 +1,82 @@
+"""What training keeps track of on the host. All of it is in each checkpoint."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from mtl_jax.data.groups import Layout
+from mtl_jax.errors import RunError
+from mtl_jax.models.network import TASK_LOSS
+from mtl_jax.runs.logs import Line
+from mtl_jax.training.gradients import OBJECTIVE
+from mtl_jax.training.step import Report
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0  # Steps done.
+    best_step: int | None = None
+    best_score: float | None = None
+    stale: int = 0  # Evaluations since the best.
+    tokens: int = 0
+    step_seconds: float = 0.0  # Without compilation and evaluation.
+    seconds: float = 0.0
+    window: dict[str, list[float]] = dataclasses.field(
+        default_factory=dict
+    )  # Sums and counts since the last line.
+    lines: list[Line] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Progress":
+        return cls(**{field.name: saved[field.name] for field in dataclasses.fields(cls)})
+
+    def add(self, layout: Layout, step: int, tasks: list[str], report: Report, balanced: bool) -> None:
+        """Takes in one step's report, which must be on the host. Raises if it is not finite."""
+        figures = list(_figures(layout, tasks, report, balanced))
+        for name, value in figures:
+            if not math.isfinite(value):
+                raise _not_finite(step, tasks, dict(figures))
+            total = self.window.setdefault(name, [0.0, 0])
+            total[0] += value
+            total[1] += 1
+
+    def close_window(self, heading: Line) -> Line:
+        """Adds a line with the mean of each figure since the line before."""
+        means = {name: float(f"{total / count:.6g}") for name, (total, count) in sorted(self.window.items())}
+        self.lines.append({"step": self.step, **heading, **means})
+        self.window = {}
+        return self.lines[-1]
+
+    def record_score(self, score: float) -> None:
+        if self.best_score is None or score > self.best_score:
+            self.best_step, self.best_score, self.stale = self.step, score, 0
+        else:
+            self.stale += 1
+
+
+def _figures(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
+    yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())
+    for group, values in report.values.items():
+        names = [name for name in layout.members[group] if name in tasks]
+        for term, array in values.items():
+            for name, value in zip(names, array.tolist(), strict=True):
+                if term == TASK_LOSS:
+                    yield f"loss/{name}", value
+                elif isinstance(value, list):
+                    others = zip(layout.main, value, strict=True)
+                    yield from ((f"{term}/{name}/{other}", each) for other, each in others if other != name)
+                elif term != OBJECTIVE:
+                    yield term, value
+    yield from ((name, float(value)) for name, value in report.figures.items())
+    if balanced:
+        yield from ((f"weight/{name}", float(w)) for name, w in zip(layout.main, report.weights, strict=True))
+
+
+def _not_finite(step: int, tasks: list[str], figures: dict[str, float]) -> RunError:
+    blamed = [name for name in tasks if not math.isfinite(figures[f"loss/{name}"])]
+    what = "loss" if blamed else next(n for n, v in reversed(figures.items()) if not math.isfinite(v))
+    return RunError(
+        f"The {what} of task {', '.join(blamed or tasks)} is not finite at step {step}. The last good checkpoint "
+        f"is kept. Train in a new --workdir with a lower train.learning_rate or task weight."
+    )

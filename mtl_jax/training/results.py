@@ -1,0 +1,113 @@
+"""What a finished run leaves for people and scripts, all from its best checkpoints."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtl_jax import hosts
+from mtl_jax.data.examples import Examples
+from mtl_jax.devices import Devices
+from mtl_jax.models.blueprint import Blueprint
+from mtl_jax.models.network import EMBEDDING
+from mtl_jax.models.parts import Params
+from mtl_jax.models.stack import StackNetwork
+from mtl_jax.runs.checkpoints import Checkpoints
+from mtl_jax.runs.folder import RESULTS, Folder
+from mtl_jax.runs.model import Model
+from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
+from mtl_jax.tasks import Task
+from mtl_jax.training.progress import Progress
+from mtl_jax.training.setup import Setup
+
+RELATIONS, MISTAKES = "relations.json", "mistakes.json"
+_MISTAKES_KEPT, _CHARACTERS_KEPT = 10, 600
+
+
+def finish(
+    folder: Folder, setup: Setup, devices: Devices, progress: list[Progress], resumed_from: int
+) -> dict[str, Any]:
+    blueprint, corpus = setup.blueprint, setup.corpus
+    sizes: dict[int, tuple[int, int]] = {}
+
+    def best_params(member: int) -> Params:
+        _, (params,) = Checkpoints(folder.checkpoint_store(blueprint.config, member)).best("params")
+        sizes[member] = (sum(leaf.size for leaf in jax.tree.leaves(params)), params[EMBEDDING].size)
+        return blueprint.members[member].network.for_inference(params)
+
+    model = Model(blueprint, best_params, devices)
+    outcomes: Outcomes = {split: {} for split in corpus.scored_splits}
+    for name, data in corpus.data.items():
+        for split in filter(data.splits.__contains__, outcomes):
+            outcomes[split][name] = model.outcome(name, data.splits[split])
+    results: dict[str, Any] = {
+        split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
+        for split, own in outcomes.items()
+    }
+    parameters, in_embeddings = np.sum(list(sizes.values()), axis=0).tolist()
+    results["train"] = {
+        "steps": sum(member.step for member in progress),
+        "resumed_from": resumed_from,
+        "best_step": {name: progress[blueprint.member_of(name)].best_step for name in corpus.tasks},
+        "tokens_per_second": sum(m.tokens for m in progress) / sum(m.step_seconds for m in progress),
+        "seconds": sum(member.seconds for member in progress),
+        "parameters": parameters,
+        "embedding_parameters": in_embeddings,
+    }
+
+    def write() -> None:
+        write_outcomes(folder.store, outcomes)
+        dev = corpus.split("dev")
+        folder.store.write_json(
+            MISTAKES, {n: _mistakes(corpus.tasks[n], dev[n], outcomes["dev"][n]) for n in dev}
+        )
+        if relations := _relations(folder, blueprint):
+            folder.store.write_json(RELATIONS, relations, indent=None)
+        folder.store.write_json(RESULTS, results)  # Last: it marks the run as finished.
+
+    hosts.on_lead(write)
+    return results
+
+
+def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str, Any]]:
+    """The most confident wrong classes, or the largest errors of a score."""
+    if task.word_level:
+        return []
+    wrong = outcome.gold != outcome.predicted
+    badness = (
+        np.abs(outcome.gold - outcome.predicted) if outcome.confidence is None else outcome.confidence * wrong
+    )
+    mistakes = []
+    for row in np.argsort(-badness, kind="stable")[: min(_MISTAKES_KEPT, wrong.sum())]:
+        texts = [examples.texts[row], *([examples.seconds[row]] if examples.seconds else [])]
+        answers = [outcome.gold[row], outcome.predicted[row]]
+        gold, predicted = (outcome.labels[answers] if task.labels else np.array(answers)).tolist()
+        mistakes.append(
+            {
+                "texts": [text[:_CHARACTERS_KEPT] + "…" * (len(text) > _CHARACTERS_KEPT) for text in texts],
+                "gold": gold,
+                "predicted": predicted,
+                "confidence": None if outcome.confidence is None else float(outcome.confidence[row]),
+            }
+        )
+    return mistakes
+
+
+def _relations(folder: Folder, blueprint: Blueprint) -> dict[str, Any] | None:
+    layout, network = blueprint.members[0]
+    if not isinstance(network, StackNetwork) or not network.adaptive:
+        return None
+    _, (params, state) = Checkpoints(folder.checkpoint_store(blueprint.config, 0)).best("params", "state")
+    derived = network.for_inference(params)
+    order = [layout.names.index(name) for name in blueprint.tasks]
+    distances = np.asarray(jax.jit(network.distances)(derived, {"metric": state.get("side-metric")}))
+
+    def rounded(array: np.ndarray) -> Any:
+        return np.asarray(array, float).round(8).tolist()
+
+    return {
+        "tasks": list(blueprint.tasks),
+        "distance": rounded(distances[:, :, order][:, :, :, order]),
+        "alpha": rounded(np.asarray(derived["alpha"])[:, :, order]),
+        "beta": rounded(derived["beta"]),
+    }

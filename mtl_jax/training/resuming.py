@@ -1,0 +1,69 @@
+"""Whether a run folder may be continued with this config and these data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from mtl_jax.config import Config, override
+from mtl_jax.errors import UserError
+from mtl_jax.runs.folder import Fingerprints, Folder
+
+_MAY_GROW = ("train.epochs", "train.max_steps", "train.patience")
+_PATHS = ("path", "train", "dev", "test")  # Data are compared by content.
+
+
+def continued_config(folder: Folder, config: Config) -> Config:
+    """`config` with the run's own word vectors if it says `auto`. Raises if it is not the run's config."""
+    before = folder.config()
+    if config.model.vectors == "auto":
+        config = override(config, {"model.vectors": before.model.vectors})
+    old, new = dict(_settings(before.model_dump())), dict(_settings(config.model_dump()))
+    differences = [
+        f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+        and not (key in _MAY_GROW and (new[key] or math.inf) > (old[key] or math.inf))
+    ]
+    if list(before.tasks) != list(config.tasks):
+        differences = [f"the tasks were {', '.join(before.tasks)} and are now {', '.join(config.tasks)}"]
+    if differences:
+        raise _refusal(folder, "config", differences)
+    return config
+
+
+def check_same_data(folder: Folder, fingerprints: Fingerprints) -> None:
+    if differences := data_differences(folder, fingerprints):
+        raise _refusal(folder, "data", differences)
+
+
+def data_differences(folder: Folder, fingerprints: Fingerprints) -> list[str]:
+    before = folder.fingerprints()
+    return [
+        f"the {split} rows of {task} have changed"
+        for task in {**before, **fingerprints}
+        for split in {**before.get(task, {}), **fingerprints.get(task, {})}
+        if before.get(task, {}).get(split) != fingerprints.get(task, {}).get(split)
+    ]
+
+
+def _refusal(folder: Folder, what: str, differences: list[str]) -> UserError:
+    listed = "".join(f"\n  {difference}" for difference in differences[:12])
+    return UserError(
+        f"{folder.store} holds a run whose {what} differed:{listed}\n"
+        f"Undo the change, or choose another --workdir. Only {', '.join(_MAY_GROW)} may be raised."
+    )
+
+
+def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Those that bear on the result, by dotted key. A file that has moved is still the same file."""
+    for name, value in tree.items():
+        key = prefix + name
+        if isinstance(value, Mapping):
+            yield from _settings(value, key + ".") if key != "variants" else ()
+        elif key == "modules":
+            yield key, [PurePath(module).name for module in value]
+        elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
+            yield key, PurePath(value).name
+        elif not (key.startswith(("tasks.", "auxiliary.")) and name in _PATHS):
+            yield key, value

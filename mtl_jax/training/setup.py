@@ -1,0 +1,90 @@
+"""Everything that comes before the first step."""
+
+import dataclasses
+import functools
+import logging
+
+import numpy as np
+
+from mtl_jax.config import Config, override
+from mtl_jax.data.encoding import Rows
+from mtl_jax.data.schedule import Schedule, apportion, choose_ladders
+from mtl_jax.data.vocabulary import build_vocabulary, resolve_vectors
+from mtl_jax.models.blueprint import Blueprint, build_mechanisms, layouts
+from mtl_jax.models.network import EMBEDDING
+from mtl_jax.models.parts import Params
+from mtl_jax.models.pretrained import encoder_shape, load_encoder
+from mtl_jax.models.stack import ENCODER
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.feed import Feed
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Setup:
+    corpus: Corpus
+    blueprint: Blueprint
+    table: np.ndarray | None = None  # The first embedding. A resumed run needs it only for a new member.
+
+    @classmethod
+    def fresh(cls, config: Config, corpus: Corpus) -> "Setup":
+        """`config` has been through `with_defaults`."""
+        for layout in layouts(config, corpus.tasks):
+            build_mechanisms(config, layout)  # Refuses what cannot work, before anything is downloaded.
+        config = override(config, {"model.vectors": resolve_vectors(config.model)})
+        pretrained = encoder_shape(config.model.pretrained) if config.model.pretrained else None
+        tokenizer, table = build_vocabulary(config.model, list(corpus.split("train").values()), config.seed)
+        return cls(corpus, Blueprint(config, corpus.tasks, tokenizer, table.shape[1], pretrained), table)
+
+    def first_params(self) -> Params:
+        config = self.blueprint.config
+        if config.model.pretrained:
+            _, encoder, table = load_encoder(config.model.pretrained)
+            return {EMBEDDING: table, ENCODER: encoder}
+        if self.table is None:
+            _, self.table = build_vocabulary(
+                config.model, list(self.corpus.split("train").values()), config.seed
+            )
+        return {EMBEDDING: self.table}
+
+    @functools.cached_property
+    def training_rows(self) -> dict[str, Rows]:
+        rows = {}
+        for name, examples in self.corpus.split("train").items():
+            task, limit = self.corpus.tasks[name], self.blueprint.config.data.max_length
+            rows[name] = self.blueprint.encoder.encode(task, examples)
+            note = ""
+            if count := rows[name].shortened:
+                fate = "are cut into windows" if task.word_level else "keep only their head and tail"
+                note = f"; {count:,} are too long for data.max_length={limit} and {fate}"
+            logger.info(
+                f"{name}: {task.kind}{' of pairs' * task.pair}, {len(examples):,} training examples{note}."
+            )
+        return rows
+
+    @functools.cached_property
+    def dev_rows(self) -> dict[str, Rows]:
+        return {
+            name: self.blueprint.encoder.encode(
+                self.corpus.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
+            )
+            for name, examples in self.corpus.split("dev").items()
+        }
+
+    def feeds(self, devices: int) -> list[Feed]:
+        """One per member. Independent members divide `train.max_steps` in proportion to their sizes."""
+        config, rows, members = self.blueprint.config, self.training_rows, self.blueprint.members
+        ladders = choose_ladders(config, self.corpus.tasks, rows)
+        schedules = [Schedule(config, member.layout, rows, ladders) for member in members]
+        steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
+        if config.train.max_steps is not None and config.train.max_steps < steps.sum():
+            steps = np.array(apportion(config.train.max_steps, steps))
+        pretrained = self.blueprint.pretrained
+        vocabulary = (
+            pretrained.vocab_size if pretrained else self.blueprint.tokenizer.backend.get_vocab_size()
+        )
+        return [
+            Feed(config, member.layout, rows, schedule, int(steps[number]), number, vocabulary, devices)
+            for number, (member, schedule) in enumerate(zip(members, schedules, strict=True))
+        ]
