@@ -142,8 +142,13 @@ def _find_expected(columns: list[Profile], name: str | None, named: bool) -> Pro
 def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
     likely = [column for column in columns if column.prose or column.text_named]
     likely = [column for column in likely if column.count] or likely
-    if pair := _named_pair(likely):
+    wordy = [
+        c for c in columns if c.words >= 2 and not (names.names_label(c.name) or names.names_metadata(c.name))
+    ]
+    if pair := _named_pair(likely) or _named_pair(wordy):
         return pair
+    if not likely and len(wordy) == 2 < len(columns):  # A few texts, each many times.
+        return wordy
     titled = [column for column in likely if column.text_named]
     plain = [column for column in titled if names.name_key(column.name) == "text"]
     likely = plain or titled or likely
@@ -193,7 +198,10 @@ def choose_labels(
         return list(chosen)
     free = [column for column in columns if column.index not in texts]
     if expected is None:
-        return [column.index for column in _guess_labels(free, named, notes)]
+        guess = _guess_labels(free, named, notes)
+        if not guess and len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name):
+            guess = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
+        return [column.index for column in guess]
     found = [_find_expected(columns, name, named) for name, _ in expected.labels]
     same_layout = named or expected.text_columns == tuple(all_names[index] for index in texts)
     found = [column if column in free and same_layout else None for column in found]
@@ -202,6 +210,7 @@ def choose_labels(
         trained = expected.labels[0][0] or "1"
         anonymous = not named or trained.isdigit() or names.name_key(trained) in names.THE_LABEL
         guess = _guess_labels(free, named, notes)
+        guess = [column for column in guess if names.name_key(column.name) in names.THE_LABEL] or guess
         if len(guess) == 1 and (anonymous or names.name_key(guess[0].name) in names.THE_LABEL):
             return [guess[0].index]
     return [column.index if column else None for column in found]
@@ -223,8 +232,11 @@ def _guess_labels(columns: list[Profile], named: bool, notes: Notes) -> list[Pro
             f"{notes.path} has no header, and columns {', '.join(column.name for column in likely)} could "
             f"each be the label. Give its number, or several, with {option('label')}."
         )
-    sure = [column for key in names.THE_LABEL for column in likely if names.name_key(column.name) == key]
-    chosen = sure[:1] or likely or (shaped if len(shaped) == 1 else [])
+    sure = [column for key in names.THE_LABEL for column in likely if names.name_key(column.name) == key][:1]
+    if sure:  # Beside `label` others count only if named like labels. Beside `gold_label` they are its votes.
+        gold = names.name_key(sure[0].name) == "goldlabel"
+        likely = sure + [c for c in likely if c not in sure and names.names_label(c.name) and not gold]
+    chosen = likely or (shaped if len(shaped) == 1 else [])
     if unused := [column.name for column in shaped if column not in chosen and column.distinct > 1]:
         notes.decisions["unused_columns"] = unused
     return chosen

@@ -94,16 +94,18 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
 
 
 def _irregular(rows: list[Row]) -> int:
-    widths = collections.Counter(len(row) for _, row in rows if len(row) > 1 or row[0].strip())
+    widths = collections.Counter(len(row) for _, row in rows)
     return widths.total() - max((count for width, count in widths.items() if width > 1), default=0)
 
 
 def split_rows(lines: Iterator[Line], separator: str, quoting: bool, notes: Notes) -> Iterator[Row]:
-    """Each row with the number of its first line."""
+    """Each row with the number of its first line. Blank lines are not rows."""
     splitter = _QuotedSplitter(lines, separator, notes)
     ahead = splitter.ahead
     while line := (ahead.popleft() if ahead else next(lines, None)):
         number, text = line
+        if not text or text.isspace():
+            continue
         yield number, splitter.split(number, text) if quoting and '"' in text else text.split(separator)
 
 

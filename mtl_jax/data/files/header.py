@@ -76,8 +76,10 @@ def _votes(row: list[str], below: list[list[str]]) -> int:
     """Above zero if the row is unlike those below it, and below zero if it is like them."""
     votes = 0
     wordy = any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in row)
+    if below.count(row) <= 1 + len(below) / 20:  # Files that were joined repeat their header now and then.
+        below = [other for other in below if other != row]
     for index, cell in enumerate(row):
-        column = [other[index] for other in below if index < len(other) and other[index] and other != row]
+        column = [other[index] for other in below if index < len(other) and other[index]]
         if not cell or not column:
             continue
         counts = collections.Counter(label_key(value[:100]) for value in column)

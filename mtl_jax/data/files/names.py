@@ -19,7 +19,7 @@ PAIRS = (
     ("claim", "evidence"),
     ("text", "textpair"),
 )
-# A column of one of these names is the only label, the earlier the surer.
+# A column of one of these names is surely a label, the earlier the surer.
 THE_LABEL = ("goldlabel", "label", "labels")
 CLASSES = frozenset(
     "label labels class category intent topic sentiment polarity emotion tag tags judgment judgement "  # noqa: SIM905

@@ -33,7 +33,9 @@ def open_table(
         return Table(names, records.parquet_rows(path, names, notes))
     if text is None:
         rows = workbook.sheet_rows(path, settings.sheet, notes)
-        return _under_header(itertools.islice(rows, settings.skip_rows, None), settings, expected, notes)
+        return _under_header(
+            _not_empty(itertools.islice(rows, settings.skip_rows, None)), settings, expected, notes
+        )
     if form in ("json", "jsonl"):
         read = records.json_array if form == "json" else records.json_lines
         return Table(names, read(text, names, notes))
@@ -51,6 +53,8 @@ def open_table(
     shown = None if separator == delimited.NO_SEPARATOR else separator
     notes.decisions.update(format="tsv" if separator == "\t" else "csv", separator=shown, quoting=quoting)
     rows = delimited.split_rows(itertools.islice(text.lines(notes), skip, None), separator, quoting, notes)
+    if shown:  # In a single column, `""` is how a CSV writer puts an empty text.
+        rows = _not_empty(rows)
     return dataclasses.replace(_under_header(rows, settings, expected, notes), separator=separator)
 
 
@@ -66,7 +70,6 @@ def first_rows(rows: Iterator[Row], count: int = 1000) -> list[Row]:
 
 
 def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
-    rows = _not_empty(rows)
     sample = first_rows(rows)
     if not sample:
         return Table([], iter(()), named=False)
@@ -82,6 +85,15 @@ def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[
         titles = [" ".join(filter(None, row)) for _, row in sample[:start]]
         notes.remarks.append(
             f"took {listing(titles, 3)} as a title. If it is data, give 0 to {option('skip_rows')}."
+        )
+    if (
+        at is not None
+        and settings.header is None
+        and not header.known_names(sample[at][1], {*map(name_key, expected)})
+    ):
+        notes.remarks.append(
+            f"took {listing(sample[at][1], 4)} as the header. If it is data, give --no-header "
+            "(to train: --set tasks.NAME.header=false)."
         )
     top, sample = sample[start][1], sample[start + (at is not None) :]
     names = header.numbered_columns(sample) if at is None else header.column_names(top, sample)

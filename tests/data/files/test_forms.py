@@ -164,6 +164,16 @@ def test_labels(read, cells, labels):
     assert [label for _, label in read(table([HEADER, *rows], ";"))] == labels
 
 
+def test_a_first_row_that_recurs_is_no_header(read):
+    rows = [("this is good", "pos"), ("this is bad", "neg")] * 10
+    assert read(table(rows)) == rows
+
+
+def test_a_header_of_unknown_names_is_pointed_out(read, caplog):
+    read(FORMS["other-names.csv"])
+    assert "took 'v1', 'v2' as the header. If it is data, give --no-header" in caplog.text
+
+
 def test_decimal_commas_without_a_header(read):
     assert read("good enough for me;3,5\nnot good at all;1,25\n") == [
         ("good enough for me", 3.5),
@@ -241,7 +251,9 @@ def test_a_label_that_occurs_once_is_pointed_out(read, caplog):
 @pytest.mark.parametrize(
     ("header", "texts", "labels"),
     [
-        ("id,hypothesis,premise,label,topic", ("premise", "hypothesis"), ["label"]),
+        ("id,hypothesis,premise,label,topic", ("premise", "hypothesis"), ["label", "topic"]),
+        ("id,sentence1,sentence2,label1,gold_label", ("sentence1", "sentence2"), ["gold_label"]),
+        ("id,question,answer,label,shop", ("question", "answer"), ["label"]),
         ("id,text_a,text_b,sentiment,topic", ("text_a", "text_b"), ["sentiment", "topic"]),
         ("id,headline,review,sentiment,source", ("review",), ["sentiment"]),
         ("nr,left,right,tone,area", ("left", "right"), ["tone", "area"]),
