@@ -120,7 +120,7 @@ def _asking_hub(name: str) -> Iterator[None]:
                 "spelling and give the full id, such as sentence-transformers/all-MiniLM-L6-v2. For a "
                 "private or gated model, set HF_TOKEN."
             ) from error
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise UserError(
             f"{name} is not a folder, is not in the hub cache, and could not be downloaded: {reason}. "
             "Check the connection and HF_HUB_OFFLINE, or copy the model here and name its folder."
