@@ -11,6 +11,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
+from huggingface_hub import HfApi, constants
 
 from mtl_jax.data import hub
 from mtl_jax.errors import UserError
@@ -67,8 +68,8 @@ def local_hub(tmp_path, monkeypatch):
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         "HF_HUB_DISABLE_TELEMETRY": True,
     }.items():
-        monkeypatch.setattr(huggingface_hub.constants, name, value)
-    monkeypatch.setattr(huggingface_hub, "model_info", huggingface_hub.HfApi(endpoint).model_info)
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(huggingface_hub, "model_info", HfApi(endpoint).model_info)
     with contextlib.ExitStack() as stack:
         stack.callback(server.server_close)
         stack.callback(server.shutdown)
