@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,6 @@ def option(key: str) -> str:
     return f"--{flag} (to train: --set tasks.NAME.{key}=...)"
 
 
-def listing(names: list[str] | tuple[str, ...], most: int = 20) -> str:
+def listing(names: Sequence[str], most: int = 20) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
