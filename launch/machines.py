@@ -159,8 +159,10 @@ class Machine:
 def survey(zone: Zone) -> dict[str, Sighting]:
     """Every TPU VM and queued resource in a zone, by the VM's name."""
     nodes, requests = (
-        gcloud.fetch(zone.command(_group(queued), "list", "--format=json")) or [] for queued in (False, True)
+        gcloud.fetch(zone.command(_group(queued), "list", "--format=json")) for queued in (False, True)
     )
+    if nodes is None or requests is None:
+        raise UserError(f"Google Cloud cannot find {zone.name} or the project. Check --zone and --project.")
     by_name = {node["name"].rpartition("/")[2]: node for node in nodes}
     queue = {_node_spec(item).get("nodeId") or item["name"].rpartition("/")[2]: item for item in requests}
     return {name: _sighting(by_name.get(name), queue.get(name)) for name in sorted(by_name | queue)}

@@ -138,7 +138,10 @@ def _stop(arguments: argparse.Namespace) -> None:
 
 def _delete(arguments: argparse.Namespace) -> None:
     machine = _machine(arguments)
-    print(f"Deleted {machine.name}." if machine.delete() else machine.bill(Sighting(Phase.ABSENT)))
+    if machine.delete():
+        print(f"Deleted {machine.name}.")
+    else:  # Not an error, so that scripts may delete twice.
+        logger.warning(_not_there(machine))
 
 
 def _slurm(arguments: argparse.Namespace) -> None:
@@ -156,12 +159,14 @@ def _machine(arguments: argparse.Namespace) -> Machine:
 def _ready(machine: Machine) -> Sighting:
     seen = machine.look()
     if seen.phase is Phase.ABSENT:
-        raise UserError(
-            f"There is no {machine.name} in {machine.zone.name}. Check --name, --zone and --project."
-        )
+        raise UserError(_not_there(machine))
     if seen.phase is not Phase.READY:
         raise UserError(f"The workers cannot be reached. {machine.bill(seen)}")
     return seen
+
+
+def _not_there(machine: Machine) -> str:
+    return f"There is no {machine.name} in {machine.zone.name}. Check --name, --zone and --project."
 
 
 def _variable(text: str) -> tuple[str, str]:

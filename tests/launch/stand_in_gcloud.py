@@ -7,9 +7,7 @@ not all of them. Each worker is a home folder, in which `ssh` really runs its co
 import fcntl
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
 
 EVERYWHERE = {"project=", "format=", "quiet"}
@@ -103,6 +101,8 @@ class Cloud:
                 fcntl.flock(lock, fcntl.LOCK_SH)
 
     def destroy(self, world, name):
+        import shutil
+
         if node := world["tpu-vm"].pop(name, None):
             for worker in range(len(node["networkEndpoints"])):
                 self.cut_power(name, worker)
@@ -165,6 +165,9 @@ class Cloud:
         self.write(world)
 
     def connect(self, world, name, verb, flags, positionals):
+        import shutil  # Here, because most of the hundreds of calls only describe.
+        import subprocess
+
         node = world["tpu-vm"][name]
         if node["state"] != "READY":
             raise Refusal(f'This TPU has terminal state "{node["state"]}", so it cannot be used anymore.')

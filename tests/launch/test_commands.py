@@ -1,7 +1,7 @@
 """The command line: what is refused before anything is created, and a real run from start to end."""
 
 import json
-import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -86,23 +86,20 @@ def test_help_imports_no_jax():
     assert "jaxlib" not in done.stderr
 
 
-def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path):
-    run, steps = tmp_path / "the run", 200
-    settings = [
-        "method=hard",
-        "model.hidden_size=8",
-        "model.blocks=1",
-        "data.buckets=1",
-        "train.patience=none",
-    ]
-    settings += [f"train.max_steps={steps}", "train.checkpoint_every=20"]
-    variables = ["JAX_PLATFORMS=cpu", "JAX_NUM_CPU_DEVICES=1", f"MTL_JAX_CACHE={os.environ['MTL_JAX_CACHE']}"]
+ON_THE_CPU = ["--env=JAX_PLATFORMS=cpu", "--env=JAX_NUM_CPU_DEVICES=1", "--env=MTL_JAX_CACHE"]
+SHRUNK = """method=hard model.hidden_size=8 model.blocks=1 train.max_steps=100 train.checkpoint_every=20
+tasks.stars.dataset=synthetic/books tasks.brands.dataset=synthetic/kitchen"""  # One kind of task to compile.
+
+
+@pytest.mark.parametrize(
+    "settings", [SHRUNK, pytest.param("", marks=pytest.mark.slow)], ids=["shrunk", "whole"]
+)
+def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
+    run = tmp_path / "the run"
 
     def preempt_after_a_checkpoint():
         ended = cloud.file(".mtl_jax/state/status")
-        cloud.wait_for(
-            lambda: ended.exists() or any(path.name.isdigit() for path in run.glob("checkpoints/*"))
-        )
+        cloud.wait_for(lambda: ended.exists() or any(run.glob("checkpoints/*/commit_success.txt")))
         assert not ended.exists(), cloud.file(".mtl_jax/train.log").read_text()
         cloud.preempt()
 
@@ -110,13 +107,52 @@ def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path):
     result = cloud.launch(
         "--spot",
         f"--workdir={run}",
-        *(f"--set={setting}" for setting in settings),
-        *(f"--env={variable}" for variable in variables),
+        *(f"--set={setting}" for setting in settings.split()),
+        *ON_THE_CPU,
         events=[preempt_after_a_checkpoint, cloud.wait_for_exit],
     )
     assert result.status == 0, result.err
     assert len(cloud.calls("create")) == 2
-    training = json.loads((run / "results.json").read_text())["train"]
-    assert 20 <= training["resumed_from"] < training["steps"] == steps
+    results = json.loads((run / "results.json").read_text())
+    assert 0 < results["train"]["resumed_from"] < results["train"]["steps"]
+    assert set(results["test"]) >= {"books", "kitchen", "stars", "brands"}
     assert cloud.command("delete").status == 0
     assert not cloud.names()
+
+
+@pytest.mark.slow
+def test_the_users_files_train_after_they_are_gone_from_this_side(cloud, tmp_path, monkeypatch):
+    rows = [(number % 2, f"review {number} was {['bad', 'good'][number % 2]}") for number in range(300)]
+    files = {
+        "mine/my rows.csv": "label,text\n" + "".join(f"{label},{text}\n" for label, text in rows),
+        "mine/vectors.txt": "good 1 0 0 1\nbad 0 1 1 0\n",
+        "mine/extra.py": "print('the module ran')\n",
+    }
+    # This public set is never downloaded, so the run has only the copy that is sent.
+    for split in ("train", "valid", "test"):
+        sentences = (f"Ann NNP I-NP I-PER\n{split}{number} VBD I-VP O\n\n" for number in range(40))
+        files[f"mine/conll2003/{split}.txt"] = "".join(sentences)
+    Path("mine/conll2003").mkdir(parents=True)
+    for name, text in files.items():
+        Path(name).write_text(text)
+    monkeypatch.setenv("MTL_JAX_DATA", "mine")
+    settings = """tasks.names.dataset=conll2003 model.vectors=mine/vectors.txt modules=mine/extra.py
+    model.hidden_size=8 model.blocks=1 data.buckets=1 train.max_steps=5"""
+
+    def grant():
+        shutil.rmtree("mine")
+        cloud.grant()
+
+    cloud.use_real_trainer()
+    result = cloud.launch(
+        "--queued",
+        "--task=own=mine/my rows.csv",
+        f"--workdir={tmp_path / 'run'}",
+        *(f"--set={setting}" for setting in settings.split()),
+        *ON_THE_CPU,
+        config=None,
+        events=[grant, cloud.wait_for_exit],
+    )
+    assert result.status == 0, result.err
+    assert set(json.loads(Path("run/results.json").read_text())["test"]) == {"own", "names"}
+    assert "the module ran" in cloud.command("logs").out

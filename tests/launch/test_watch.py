@@ -33,7 +33,7 @@ def test_a_queued_resource_waits_and_is_queued_again(cloud):
     assert not cloud.names()
 
 
-@pytest.mark.parametrize("queued", [False, True])
+@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_dry_run_prints_what_a_launch_runs(cloud, queued):
     words = [
         "--spot",
@@ -85,7 +85,7 @@ def test_a_crash_that_turns_out_to_be_a_preemption_is_resumed(cloud):
     assert (result.status, cloud.starts()) == (0, 2)
 
 
-@pytest.mark.parametrize("cause", ["sigterm", "reboot"])
+@pytest.mark.parametrize("cause", ["sigterm", pytest.param("reboot", marks=pytest.mark.slow)])
 def test_an_interrupted_slice_resumes_on_the_same_vm(cloud, cause):
     def interrupt():
         cloud.arguments(1)
@@ -114,7 +114,7 @@ def test_detach_status_logs_stop_and_delete(cloud):
     assert cloud.command("logs", "--lines=1").out == "saved\n"
     assert cloud.command("delete").out == "Deleted vm.\n"
     assert not cloud.names()
-    assert "costs nothing" in cloud.command("delete").out
+    assert "There is no vm" in cloud.command("delete").err
     assert cloud.command("logs").status == 2
 
 
@@ -147,7 +147,7 @@ def test_a_stopped_run_is_not_resumed(cloud):
     assert (result.status, cloud.starts()) == (143, 1)
 
 
-@pytest.mark.parametrize("queued", [False, True])
+@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_vm_that_a_person_deleted_is_not_recreated(cloud, queued):
     events = [cloud.grant, partial(cloud.preempt, "USER")] if queued else [partial(cloud.command, "delete")]
     result = cloud.launch("--spot", *["--queued"] * queued, events=events)
@@ -167,6 +167,7 @@ def test_a_foreign_vm_is_used_but_never_deleted(cloud):
     assert cloud.calls("create") == cloud.calls("delete") == []
 
 
+@pytest.mark.slow
 def test_a_failed_request_gives_its_reason(cloud):
     def refuse():
         with cloud.editing() as world:
@@ -179,6 +180,7 @@ def test_a_failed_request_gives_its_reason(cloud):
     assert not cloud.names()
 
 
+@pytest.mark.slow
 def test_a_failed_install_is_shown_and_trains_nothing(cloud):
     (cloud.path / "broken-installer").touch()
     result = cloud.launch("--delete-when-done")
