@@ -1,5 +1,7 @@
+import atexit
 import logging
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -9,7 +11,11 @@ from hypothesis import settings
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MTL_JAX_OFFLINE"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
-os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
+# Tests' models are tiny, so optimising their machine code costs far more than it saves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers inherit the cache, and so share what they compile.
+    os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
+    atexit.register(shutil.rmtree, os.environ["MTL_JAX_CACHE"], ignore_errors=True)
 
 # Tests see the real data only through the `real_data` fixture.
 REAL_DATA = os.environ.pop("MTL_JAX_DATA", None) or os.environ.get("MTL_JAX_TEST_DATA")

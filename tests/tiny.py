@@ -1,0 +1,27 @@
+"""Configs small enough that compiling is nearly all of their cost."""
+
+from mtl_jax.config import Config, TaskConfig, override
+
+TINY = {
+    "model.vectors": "none",
+    "model.embedding_size": 6,
+    "model.hidden_size": 4,
+    "model.blocks": 1,
+    "data.max_length": 24,
+    "data.buckets": 1,
+    "train.batch_size": 16,
+    "train.max_steps": 12,
+    "train.log_every": 4,
+    "train.learning_rate": 1e-2,
+    "auxiliary.treebank.dataset": "synthetic/syntax",
+    "auxiliary.chunks.dataset": "synthetic/syntax",
+    "htan.generator_size": 4,
+    "htan.basis": 4,
+    "htan.spd_every": 2,
+}
+
+
+def tiny_config(method="hard", tasks=("books", "kitchen"), **overrides):
+    """Tasks are synthetic sets by name. Write `train__epochs=1` for the key `train.epochs`."""
+    config = Config(method=method, tasks={name: TaskConfig(dataset=f"synthetic/{name}") for name in tasks})
+    return override(config, TINY | {key.replace("__", "."): value for key, value in overrides.items()})
