@@ -1,4 +1,4 @@
-"""Four synthetic tasks of four kinds, offline.
+"""Synthetic classification and regression, with tagging and parsing as auxiliary tasks. Offline.
 
 mtl-jax train quickstart --workdir runs/quickstart
 """
@@ -11,10 +11,10 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks={
-            name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars", "brands")
+            name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars")
         },
         auxiliary=AuxiliaryConfig(treebank=syntax, chunks=syntax, ratio=0.2),
         data=DataConfig(max_length=32, buckets=1),
         model=ModelConfig(vectors="none", embedding_size=24, hidden_size=16, dropout=0.1, word_dropout=0.0),
-        train=TrainConfig(epochs=4, learning_rate=1e-2),
+        train=TrainConfig(epochs=6, learning_rate=1e-2),
     )

@@ -12,6 +12,10 @@ _MOST_CPU_DEVICES = 4  # Beyond this, a batch of 32 leaves each too few rows.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def configure() -> None:
     """Call before JAX first computes. Later, only the compilation cache and the allocator can change."""
@@ -22,9 +26,8 @@ def configure() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
         # An LSTM's small products do not spread over cores, but the rows of a batch do.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", min(cores, _MOST_CPU_DEVICES))
+            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -34,9 +34,10 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
             if not isinstance(parent.get(name), dict):
                 parent[name] = {}
             parent = parent[name]
+        replacing = path[0] == "auxiliary" and path[-1] == "path" and parent.get("path") is None
+        if replacing and f"{key.removesuffix('path')}dataset" not in changes:
+            parent["dataset"] = None  # The user's files take the place of the default data set.
         parent[path[-1]] = _parse(value, annotation) if isinstance(value, str) else value
-        if path[0] == "auxiliary" and path[-1] == "path" and f"{key[:-4]}dataset" not in changes:
-            parent["dataset"] = None  # The user's files replace the default data set.
     return validate(tree)
 
 

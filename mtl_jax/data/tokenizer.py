@@ -67,7 +67,8 @@ class Tokenizer:
 
     def encode(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """All ids end to end, without special tokens, and each text's length."""
-        ids, lengths, remaining = [np.zeros(0, np.int32)], [], iter(texts)
+        ids, remaining = [np.zeros(0, np.int32)], iter(texts)
+        lengths: list[int] = []
         while chunk := list(itertools.islice(remaining, _CHUNK)):
             try:
                 encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)

@@ -1,22 +1,14 @@
 """Dropout whose mask costs a few integer operations per element."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 
+from mtl_jax.layers.hashed_keys import random_bits
+
 
 def keep_mask(key: jax.Array, rate: float, shape: tuple[int, ...]) -> jax.Array:
-    """True with probability 1 - rate.
-
-    Threefry takes about a hundred operations per draw, which on a CPU rivals the matrix products. So it
-    draws two seeds only, and MurmurHash3's finaliser mixes them with each element's index.
-    """
-    seeds = jax.random.bits(key, (2,), jnp.uint32)
-    bits = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape) + seeds[0]
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) + seeds[1]
-    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return (bits ^ (bits >> 16)) >= jnp.uint32(rate * 2**32)
+    """True with probability 1 - rate. Any kind of key draws two seeds only, which a hash then spreads."""
+    return random_bits(jax.random.bits(key, (2,), jnp.uint32), 32, shape) >= jnp.uint32(rate * 2**32)
 
 
 def dropout(

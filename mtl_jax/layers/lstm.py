@@ -10,6 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 Arrays = Sequence[jax.Array]  # One per direction: forward, then reverse.
@@ -53,13 +54,10 @@ def _open_forget_gate(key: jax.Array, shape: tuple[int]) -> jax.Array:
     return jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), shape[0] // 4)
 
 
-def _gates(logits: jax.Array) -> tuple[jax.Array, ...]:
-    i, f, g, o = jnp.split(logits, 4, axis=-1)
-    return _sigmoid(i), _sigmoid(f), jnp.tanh(g), _sigmoid(o)
-
-
-def _sigmoid(logits: jax.Array) -> jax.Array:
-    return 0.5 * jnp.tanh(0.5 * logits) + 0.5  # Cheaper on a CPU than an exponential and a division.
+def _activate(logits: jax.Array) -> jax.Array:
+    """All four gates by one tanh, since sigmoid(x) = tanh(x / 2) / 2 + 1 / 2. That is one kernel to compile."""
+    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], logits.dtype), logits.shape[-1] // 4)[None]
+    return jnp.tanh(logits * scale) * scale + (1 - scale)
 
 
 def _positions(length: int, directions: int) -> list[jax.Array]:
@@ -80,12 +78,12 @@ def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: j
         for (state, cell), at, projection, kernel, bias in zip(
             carries, positions, projections, kernels, biases, strict=True
         ):
-            logits = projection[at] + bias[None] + state.astype(kernel.dtype) @ kernel
-            i, f, g, o = _gates(logits)
+            gates = _activate(projection[at] + bias[None] + state.astype(kernel.dtype) @ kernel)
+            i, f, g, o = jnp.split(gates, 4, axis=-1)
             new_cell = (f * cell + i * g) * real[at]  # A zero cell also zeroes the state.
             new_state = o * jnp.tanh(new_cell)
             new_carries.append((new_state, new_cell))
-            saved.append((new_state, logits, cell))
+            saved.append((new_state, gates, cell))
         return new_carries, saved
 
     length, rows, _ = real.shape
@@ -102,10 +100,10 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
 
     def step(carries: Any, inputs: Any) -> Any:
         new_carries = []
-        for (d_state, d_cell, d_logits), at, (logits, cell), d_outputs, kernel in zip(
+        for (d_state, d_cell, d_logits), at, (gates, cell), d_outputs, kernel in zip(
             carries, *inputs, d_states, transposed, strict=True
         ):
-            i, f, g, o = _gates(logits)
+            i, f, g, o = jnp.split(gates, 4, axis=-1)
             squashed = jnp.tanh(f * cell + i * g)
             d_state = (d_state + d_outputs[at]) * real[at]
             d_cell = d_cell * real[at] + d_state * o * (1 - squashed**2)

@@ -27,7 +27,7 @@ class Corpus:
             for name, own in data.items()
         }
         for mechanism in mechanisms_for(config.sharing.letters):
-            for name, (task, own) in mechanism.auxiliary_data(config).items():
+            for name, (task, own) in mechanism.auxiliary_data(config, data).items():
                 if name in tasks:
                     raise UserError(
                         f"Method {config.method} has an auxiliary task named {name}. Rename yours."

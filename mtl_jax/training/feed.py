@@ -22,6 +22,7 @@ class Inputs(NamedTuple):
     tasks: list[str]  # Those in the step, in the model's order.
     tokens: int  # Real ones.
     new_stage: bool
+    vocabulary_size: int  # The one size of the state that the network does not fix.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +72,8 @@ class Feed:
         batches = {
             group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
         }
-        return Inputs(
-            common, batches, [n for n in layout.names if n in planned.rows], tokens, planned.new_stage
-        )
+        tasks = [name for name in layout.names if name in planned.rows]
+        return Inputs(common, batches, tasks, tokens, planned.new_stage, self.vocabulary_size)
 
     def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.

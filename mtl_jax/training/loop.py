@@ -15,12 +15,13 @@ from mtl_jax.models.parts import Params
 from mtl_jax.runs.checkpoints import Checkpoints, unflatten
 from mtl_jax.runs.logs import Line
 from mtl_jax.training import anchor
+from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.display import Display
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress
 from mtl_jax.training.signals import StopRequest
-from mtl_jax.training.step import Report, State, Trainer, compiled
+from mtl_jax.training.step import Report, State, Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Loop:
         return progress, resumed_from
 
     def _fresh(self) -> State:
-        return compiled(self.trainer, self.devices)[0](self.feed.seed, self.first_params())
+        return steps_of(self.trainer, self.devices).init(self.feed.seed, self.first_params())
 
     def _restored(self, params: Params, rest: dict[str, Any]) -> State:
         like = jax.eval_shape(self.trainer.init, self.feed.seed, params)
@@ -83,7 +84,6 @@ class Loop:
         train, progress = self.feed.config.train, self.progress
         eval_every = train.eval_every or self.feed.schedule.steps_per_epoch
         self._pending: list[tuple[int, list[str], Report]] = []  # Still on the devices.
-        self._shapes: set[Any] = set()
         self._clock = time.perf_counter()
         while not self._finished():
             self._step()
@@ -109,17 +109,14 @@ class Loop:
 
     def _step(self) -> None:
         inputs, progress = self.feed[self.progress.step], self.progress
-        common, batches = self.devices.replicate(inputs.common), self.devices.split(inputs.batches)
         if inputs.new_stage:
             self.state = self.state._replace(anchor=anchor.snapshot(self.trainer.network, self.state.params))
-        shape = (*batches, *(leaf.shape for leaf in jax.tree.leaves((common, batches))))
-        compiling = shape not in self._shapes
-        if compiling:
-            self._shapes.add(shape)
+        steps = steps_of(self.trainer, self.devices)
+        if not steps.ready_for(inputs):
             self._read_clock()
-        self.state, report = compiled(self.trainer, self.devices)[1](self.state, common, batches)
-        if compiling:
+            steps.compile_from(self.state, self.feed, progress.step)
             self._clock = time.perf_counter()
+        self.state, report = steps(self.state, inputs)
         progress.step += 1
         progress.tokens += inputs.tokens
         self._pending.append((progress.step, inputs.tasks, report))

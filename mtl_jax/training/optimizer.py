@@ -49,7 +49,11 @@ def put_back(tree: Params, selection: Selection, selected: Params) -> Params:
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Every part, and every row that can sit a step out, has a state and a step count of its own."""
+    """Every part, and every row that can sit a step out, has a state and a step count of its own.
+
+    A part's gradient and moments are one flat vector per row, which takes a few kernels where each of its
+    arrays would take as many.
+    """
 
     network: Network
     adam: bool
@@ -62,28 +66,42 @@ class Optimizer:
 
     def init(self, params: Params) -> Params:
         frozen = () if self.network.model.train_vectors else (EMBEDDING,)
-        return {name: self._rule(name).init(part) for name, part in params.items() if name not in frozen}
+        trained = {name: part for name, part in params.items() if name not in frozen}
+        return {name: jax.vmap(self._rule.init)(self._flatten(name, part)) for name, part in trained.items()}
 
     def update(
         self, params: Params, state: Params, gradients: Params, rate: jax.Array
-    ) -> tuple[Params, Params]:
-        """All three hold the selected parts and rows only."""
-        if self.clip_norm is not None:
-            gradients, _ = optax.clip_by_global_norm(self.clip_norm).update(gradients, optax.EmptyState())
+    ) -> tuple[Params, Params, jax.Array]:
+        """All three hold the selected parts and rows only. Also gives the gradient's norm before clipping."""
+        flat = {name: self._flatten(name, gradient) for name, gradient in gradients.items()}
+        norm = jnp.sqrt(sum(jnp.vdot(gradient, gradient) for gradient in flat.values()))
+        clipping = 1.0 if self.clip_norm is None else self.clip_norm / jnp.maximum(norm, self.clip_norm)
         new_params, new_state = {}, {}
-        for name, gradient in gradients.items():
+        for name, gradient in flat.items():
+            direction, new_state[name] = jax.vmap(self._rule.update)(gradient * clipping, state[name])
             scale = 1.0 if name == EMBEDDING else self.network.parts[name].learning_rate_scale
-            direction, new_state[name] = self._rule(name).update(gradient, state[name], params[name])
-            new_params[name] = optax.tree.add_scale(params[name], -rate * scale, direction)
-        return new_params, new_state
+            new_params[name] = self._move(name, params[name], direction, rate * scale)
+        return new_params, new_state, norm
 
-    def _rule(self, name: str) -> Any:
-        rule = optax.scale_by_adam() if self.adam else optax.identity()
-        if self.weight_decay:
-            matrices = optax.add_decayed_weights(
-                self.weight_decay, lambda params: jax.tree.map(lambda array: jnp.ndim(array) == 2, params)
-            )
-            rule = optax.chain(rule, matrices)
-        if name == EMBEDDING or self.network.parts[name].copies:
-            return optax.GradientTransformation(jax.vmap(rule.init), jax.vmap(rule.update))
-        return rule
+    @property
+    def _rule(self) -> Any:
+        return optax.scale_by_adam() if self.adam else optax.identity()
+
+    def _has_rows(self, name: str) -> bool:
+        return name == EMBEDDING or self.network.parts[name].copies > 0
+
+    def _flatten(self, name: str, part: Any) -> jax.Array:
+        """[rows, numbers]. A part that is not stacked is one row."""
+        leaves = jax.tree.leaves(part)
+        rows = len(leaves[0]) if self._has_rows(name) else 1
+        return jnp.concatenate([leaf.reshape(rows, -1) for leaf in leaves], axis=1)
+
+    def _move(self, name: str, part: Any, direction: jax.Array, rate: jax.Array) -> Any:
+        leaves, structure = jax.tree.flatten(part)
+        sizes = [leaf.size // len(direction) for leaf in leaves]
+        moved = []
+        for leaf, piece in zip(leaves, jax.lax.split(direction, sizes, axis=1), strict=True):
+            is_matrix = leaf.ndim - self._has_rows(name) == 2
+            decayed = leaf * (1 - rate * self.weight_decay) if self.weight_decay and is_matrix else leaf
+            moved.append(decayed - rate * piece.reshape(leaf.shape))
+        return jax.tree.unflatten(structure, moved)

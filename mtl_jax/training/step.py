@@ -1,7 +1,6 @@
 """The training step: a pure function for one device, which knows no method by name."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from mtl_jax.config import Config
-from mtl_jax.devices import AXIS, Devices
+from mtl_jax.devices import AXIS
+from mtl_jax.layers.hashed_keys import hashed_key
 from mtl_jax.models.network import EMBEDDING, Network
 from mtl_jax.models.parts import Params
 from mtl_jax.training import anchor
@@ -96,10 +96,11 @@ class Trainer:
             penalty = jax.value_and_grad(anchor.anchor_penalty)
             figures["anchor"], pull = penalty(trained, select(state.anchor, held), common.anchor_strength)
             gradients = optax.tree.add(gradients, pull)
-        figures["gradient_norm"] = optax.tree.norm(gradients)
 
         moments = select(state.optimizer, selection)
-        trained, moments = self.optimizer.update(trained, moments, gradients, common.learning_rate)
+        trained, moments, figures["gradient_norm"] = self.optimizer.update(
+            trained, moments, gradients, common.learning_rate
+        )
         params, moments = (
             put_back(state.params, selection, trained),
             put_back(state.optimizer, selection, moments),
@@ -157,10 +158,4 @@ class Trainer:
 
 
 def _key(seed: jax.Array, purpose: int) -> jax.Array:
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), purpose)
-
-
-@functools.lru_cache(maxsize=4)
-def compiled(trainer: Trainer, devices: Devices) -> tuple[Any, Any]:
-    """`init` and `step`. Kept, so that equal members and further seeds compile nothing."""
-    return jax.jit(trainer.init), devices.spread(trainer.step, donate=True)
+    return jax.random.fold_in(jax.random.fold_in(hashed_key(seed[0]), seed[1]), purpose)

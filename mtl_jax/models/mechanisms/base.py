@@ -43,7 +43,7 @@ class Mechanism:
         return cls()
 
     @classmethod
-    def auxiliary_data(cls, config: Config) -> dict[str, tuple[Task, TaskData]]:
+    def auxiliary_data(cls, config: Config, main: dict[str, TaskData]) -> dict[str, tuple[Task, TaskData]]:
         """Further tasks to train, each on the shared layer that its `level` names."""
         return {}
 

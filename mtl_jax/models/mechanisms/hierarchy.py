@@ -16,11 +16,11 @@ class Hierarchy(Mechanism):
     shared_layers = 3
 
     @classmethod
-    def auxiliary_data(cls, config: Config) -> dict[str, tuple[Task, TaskData]]:
+    def auxiliary_data(cls, config: Config, main: dict[str, TaskData]) -> dict[str, tuple[Task, TaskData]]:
         from mtl_jax.data.sources import load_auxiliary
 
         tasks = {}
-        for name, data in load_auxiliary(config).items():
+        for name, data in load_auxiliary(config, main).items():
             source = config.auxiliary.chunks if name == "chunk" else config.auxiliary.treebank
             changes = {"weight": config.auxiliary.weight * source.weight, "metric": _DECIDING[name]}
             task = describe_task(name, data, source.model_copy(update=changes))

@@ -1,0 +1,64 @@
+"""The compiled steps of one trainer, by the shapes of their inputs."""
+
+import concurrent.futures
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from mtl_jax.devices import Devices
+from mtl_jax.runtime import cores
+from mtl_jax.training.feed import Feed, Inputs
+from mtl_jax.training.step import Report, State, Trainer
+
+
+class Steps:
+    def __init__(self, trainer: Trainer, devices: Devices) -> None:
+        self.init = jax.jit(trainer.init)
+        self.function = devices.spread(trainer.step, donate=True)
+        self.executables: dict[Any, Any] = {}
+        self._devices = devices
+
+    def __call__(self, state: State, inputs: Inputs) -> tuple[State, Report]:
+        """Uses up `state`. The shape of `inputs` must have been compiled."""
+        return self.executables[_shape(inputs)](state, *self._place(inputs))
+
+    def ready_for(self, inputs: Inputs) -> bool:
+        return _shape(inputs) in self.executables
+
+    def compile_from(self, state: State, feed: Feed, step: int) -> None:
+        """Compiles this step's shape. XLA does that on one core, so the others take the shapes that come next."""
+        most = 1 if self._devices.several_hosts else min(cores(), 4)
+        jobs: dict[Any, concurrent.futures.Future] = {}
+        with concurrent.futures.ThreadPoolExecutor(most) as pool:
+            for inputs in _upcoming(feed, step):
+                if not self.ready_for(inputs):
+                    jobs[_shape(inputs)] = pool.submit(
+                        self.function.lower(state, *self._place(inputs)).compile
+                    )
+                if len(jobs) == most:
+                    break
+        self.executables |= {shape: job.result() for shape, job in jobs.items()}
+
+    def _place(self, inputs: Inputs) -> tuple[Any, Any]:
+        return self._devices.replicate(inputs.common), self._devices.split(inputs.batches)
+
+
+@functools.lru_cache(maxsize=4)
+def steps_of(trainer: Trainer, devices: Devices) -> Steps:
+    """Kept, so that equal members and further seeds compile nothing."""
+    return Steps(trainer, devices)
+
+
+def _shape(inputs: Inputs) -> Any:
+    return (*inputs.batches, inputs.vocabulary_size, *(leaf.shape for leaf in jax.tree.leaves(inputs[:2])))
+
+
+def _upcoming(feed: Feed, step: int) -> Iterator[Inputs]:
+    """The first step of each padded length, from `step` to the end of its epoch."""
+    per_epoch, seen = feed.schedule.steps_per_epoch, []
+    for later in range(step, max(step + 1, min(feed.steps, step - step % per_epoch + per_epoch))):
+        if (lengths := feed.schedule[later].lengths) not in seen:
+            seen.append(lengths)
+            yield feed[later]
