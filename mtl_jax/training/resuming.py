@@ -1,5 +1,6 @@
 """Whether a run folder may be continued with this config and these data."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
@@ -7,7 +8,9 @@ from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.errors import UserError
-from mtl_jax.runs.folder import Fingerprints, Folder
+from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
+
+logger = logging.getLogger(__name__)
 
 _MAY_GROW = ("train.epochs", "train.max_steps", "train.patience")
 _PATHS = ("path", "train", "dev", "test")  # Data are compared by content.
@@ -30,6 +33,26 @@ def continued_config(folder: Folder, config: Config) -> Config:
     if differences:
         raise _refusal(folder, "config", differences)
     return config
+
+
+def training_limits(config: Config) -> dict[str, int | None]:
+    return {key: getattr(config.train, key.removeprefix("train.")) for key in _MAY_GROW}
+
+
+def results_alone(folder: Folder, config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
+    """Of a finished run whose checkpoints are gone. Training it again would overwrite all that is left."""
+    config = continued_config(folder, config)
+    check_same_data(folder, fingerprints)
+    if training_limits(config) != training_limits(folder.config()):
+        raise UserError(
+            f"{folder.store} holds a finished run that cannot be continued, since checkpoints are missing "
+            f"from {folder.store / CHECKPOINTS}. Restore them, or choose another --workdir."
+        )
+    logger.warning(
+        f"{folder.store} holds a finished run without its checkpoints. These are its results as they were; "
+        f"to train it again, choose another --workdir."
+    )
+    return folder.store.read_json(RESULTS)
 
 
 def check_same_data(folder: Folder, fingerprints: Fingerprints) -> None:
@@ -65,5 +88,5 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield key, [PurePath(module).name for module in value]
         elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
-        elif not (key.startswith(("tasks.", "auxiliary.")) and name in _PATHS):
+        elif not (name in _PATHS and "dataset" in tree and "class_weights" in tree):  # Not a task's file.
             yield key, value
