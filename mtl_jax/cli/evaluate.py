@@ -67,8 +67,15 @@ def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dic
     for difference in data_differences(Folder(arguments.run), corpus.fingerprints):
         logger.warning(f"Since training, {difference}. Rows that were trained on may now be scored.")
     names = [arguments.task] if arguments.task else model.tasks
-    return {
-        split: {name: examples for name, examples in corpus.split(split).items() if name in names}
+    splits = {
+        split: chosen
         for split in corpus.scored_splits
         if split.startswith(arguments.split or "")
+        and (chosen := {name: examples for name, examples in corpus.split(split).items() if name in names})
     }
+    if not splits:
+        raise UserError(
+            f"There are no labelled {arguments.split or 'dev'} rows for {', '.join(names)}. "
+            f"Choose another --split, or give --task NAME --file FILE."
+        )
+    return splits

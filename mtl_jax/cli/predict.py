@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,8 +47,20 @@ def run(arguments: argparse.Namespace) -> None:
 
         rows = stream_inputs(arguments.file, task, arguments.keep, settings_from(arguments))
     for_model, for_output = itertools.tee(rows)
-    predictions = model.stream(task.name, (item for item, _ in for_model))
+    inputs = (item for item, _ in for_model)
+    predictions: Iterable[dict[str, Any]]
+    if arguments.file == "-" and sys.stdin.isatty():  # Someone who types wants each answer at once.
+        predictions = (model.predict(task.name, [item])[0] for item in inputs)
+    else:
+        predictions = model.stream(task.name, inputs)
+    names = {name: _output_name(name, arguments.keep) for name in arguments.keep}
     for prediction, (_, kept) in zip(predictions, for_output, strict=True):
-        # A kept column must not pass for the prediction, or be lost under it.
-        kept = {f"input_{name}" if name in _OWN_KEYS else name: value for name, value in kept.items()}
-        print(json.dumps(kept | prediction))
+        print(json.dumps({names[name]: value for name, value in kept.items()} | prediction), flush=True)
+
+
+def _output_name(column: str, kept: list[str]) -> str:
+    """A kept column must not pass for the prediction, or be lost under it or under another."""
+    name = column
+    while name in _OWN_KEYS or (name != column and name in kept):
+        name = f"input_{name}"
+    return name

@@ -13,6 +13,8 @@ from mtl_jax.errors import Interrupted, UserError
 
 logger = logging.getLogger(__name__)
 
+_LOST_CONTACT = ("gloo", "connection reset", "connection closed", "heartbeat")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
@@ -49,11 +51,25 @@ def run(arguments: argparse.Namespace) -> None:
         _train(config, arguments)
     except Interrupted:
         raise
-    except Exception as error:
+    except BaseException as error:
         # A normal exit would wait for the other hosts, which may be dead or waiting for this one.
-        known = isinstance(error, UserError)
-        print(f"error: {error}" if known else traceback.format_exc(), file=sys.stderr, flush=True)
-        os._exit(error.status if isinstance(error, UserError) else 1)
+        status, message = _verdict(error)
+        print(message, file=sys.stderr, flush=True)
+        os._exit(status)
+
+
+def _verdict(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, UserError):
+        return error.status, f"error: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "Stopped without saving."
+    if any(sign in str(error).lower() for sign in _LOST_CONTACT):
+        cause = str(error).strip().partition("\n")[0][:300]
+        return 1, (
+            f"error: Lost contact with another process; its log says why. Start all of them again to resume "
+            f"from the last checkpoint. ({cause})"
+        )
+    return 1, "".join(traceback.format_exception(error))
 
 
 def _train(config: Config, arguments: argparse.Namespace) -> None:
@@ -68,6 +84,6 @@ def _train(config: Config, arguments: argparse.Namespace) -> None:
     if any((task.dataset or "").startswith("synthetic/") for task in config.tasks.values()):
         print("These scores are on synthetic data.")
     logger.info(
-        f"{training['steps']:,} steps in {training['seconds']:.0f} s, at {training['tokens_per_second']:,.0f} "
-        f"tokens a second. The run is in {arguments.workdir}."
+        f"{training['steps']:,} steps in {training['seconds']:.0f} s, at "
+        f"{training['tokens_per_second']:,.0f} tokens a second. The run is in {arguments.workdir}."
     )

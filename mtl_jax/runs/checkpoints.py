@@ -6,7 +6,7 @@ holds the whole state, so the lead alone saves it.
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -14,11 +14,14 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mtl_jax.errors import UserError
-from mtl_jax.runs.storage import Store, writing
+from mtl_jax.runs.storage import Store, is_full_disk, writing
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
 _COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
+
+# Orbax logs a failed save's traceback several times over, and then raises it.
+logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and is_full_disk(record.exc_info[1])))
 
 
 def flatten(tree: Any) -> dict[str, Any]:
@@ -41,31 +44,31 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """The complete ones, newest first."""
-        names = (name for name in self.store.names() if name.isdigit())
+        names = (name for name in self.store.names() if name.isdecimal())
         return sorted((int(name) for name in names if self.store.exists(f"{name}/{_COMPLETE}")), reverse=True)
 
     def latest(self) -> tuple[dict[str, Any], Any, dict[str, Any]] | None:
         """Progress, parameters and flat state, if anything was saved."""
-        if not self.steps():
+        if not (steps := self.steps()):
             return None
-        return self._newest_sound(lambda step: (self._progress(step), *self._arrays(step, "params", "state")))
+        return self._first_sound(steps, lambda at: (self._progress(at), *self._arrays(at, "params", "state")))
 
     def best(self, *items: str) -> tuple[int, list[Any]]:
         """The best step on dev, or the latest before any evaluation, and its `params` or `state`."""
-
-        def load(step: int) -> tuple[int, list[Any]]:
-            best = self._progress(step)["best_step"] or step
-            return best, self._arrays(best, *items)
-
-        if not self.steps():
-            raise UserError(f"{self.store} holds no checkpoint yet. Let the training run first.")
-        return self._newest_sound(load)
+        if not (steps := self.steps()):
+            raise UserError(
+                f"{self.store} holds no checkpoint. Let the training run first, or restore it from a copy."
+            )
+        named = [self._named_best(step) for step in steps]
+        return self._first_sound(dict.fromkeys(named + steps), lambda at: (at, self._arrays(at, *items)))
 
     def discard_after(self, step: int) -> None:
         """Clears away what is half-written or damaged, before training goes on from `step`."""
         complete = self.steps()
-        for name in self.store.names():
-            if name.isdigit() and (int(name) > step or int(name) not in complete):
+        for name in filter(str.isdecimal, self.store.names()):
+            if int(name) > step and int(name) not in complete:
+                logger.warning(f"Checkpoint {self.store / name} is incomplete. Using the one before.")
+            if int(name) > step or int(name) not in complete:
                 self.store.delete(name)
 
     def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
@@ -91,7 +94,7 @@ class Checkpoints:
         """Orbax's preservation policy. A run must be able to go on from either of the latest two."""
         latest = sorted(info.step for info in checkpoints)[-2:]
         for step in set(latest) - set(self._best_of):
-            self._best_of[step] = self._progress(step)["best_step"]
+            self._best_of[step] = self._named_best(step)
         kept = {*latest, *(self._best_of[step] for step in latest)}
         return [info.step in kept for info in checkpoints]
 
@@ -100,6 +103,8 @@ class Checkpoints:
         alone = _this_process()
         options = ocp.CheckpointManagerOptions(
             create=False,
+            # If that fails in the background, Orbax waits 20 minutes for it.
+            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
             preservation_policy=self,
             multiprocessing_options=alone,
             temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
@@ -111,20 +116,31 @@ class Checkpoints:
         handlers["progress"] = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.store.root, options=options, item_handlers=handlers)
 
-    def _newest_sound(self, load: Callable[[int], Loaded]) -> Loaded:
-        for step in self.steps():
+    def _first_sound(self, steps: Iterable[int], load: Callable[[int], Loaded]) -> Loaded:
+        passed_over = False
+        for step in steps:
             try:
-                return load(step)
+                loaded = load(step)
             except (MemoryError, PermissionError):
                 raise
             except Exception as error:  # Damage surfaces as almost any type of error.
                 cause = str(error).strip().partition("\n")[0][:200]
-                logger.warning(
-                    f"Checkpoint {self.store / str(step)} is damaged ({cause}). Trying the one before."
-                )
+                logger.warning(f"Checkpoint {self.store / str(step)} is damaged ({cause}).")
+                passed_over = True
+            else:
+                if passed_over:
+                    logger.warning(f"Using the checkpoint of step {step} instead.")
+                return loaded
         raise UserError(
-            f"Every checkpoint in {self.store} is damaged. Restore a copy, or delete it to start again."
+            f"Every checkpoint in {self.store} is damaged. Restore a copy, or train in a new --workdir."
         )
+
+    def _named_best(self, step: int) -> int:
+        """A damaged checkpoint names itself, so that loading it says what is wrong."""
+        try:
+            return self._progress(step)["best_step"] or step
+        except (UserError, KeyError, TypeError):
+            return step
 
     def _progress(self, step: int) -> dict[str, Any]:
         return self.store.read_json(f"{step}/progress/metadata")
@@ -142,11 +158,9 @@ class Checkpoints:
 def _this_process() -> Any:
     """Keeps Orbax from waiting for the other hosts."""
     me = jax.process_index()
-    return (
-        ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
-        if jax.process_count() > 1
-        else (ocp.options.MultiprocessingOptions())
-    )
+    if jax.process_count() == 1:
+        return ocp.options.MultiprocessingOptions()
+    return ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
 
 
 def _checksum(tree: Any) -> int:

@@ -65,9 +65,14 @@ class Folder:
     def fingerprints(self) -> Fingerprints:
         return self.store.read_json(MODEL)["data"]
 
+    def tasks(self) -> dict[str, Task]:
+        return {
+            task["name"]: Task(**{key: _frozen(value) for key, value in task.items()})
+            for task in self.store.read_json(MODEL)["tasks"]
+        }
+
     def blueprint(self) -> Blueprint:
         config, model = self.config(), self.store.read_json(MODEL)
-        tasks = [Task(**{key: _frozen(value) for key, value in task.items()}) for task in model["tasks"]]
         text = self.store.read(TOKENIZER)
         try:
             tokenizer = Tokenizer.from_json(text.decode())
@@ -76,14 +81,11 @@ class Folder:
                 f"{self.store / TOKENIZER} is damaged ({error}). Restore it from a copy."
             ) from None
         pretrained = model["pretrained"] and EncoderShape(**model["pretrained"])
-        return Blueprint(
-            config, {task.name: task for task in tasks}, tokenizer, model["embedding_size"], pretrained
-        )
+        return Blueprint(config, self.tasks(), tokenizer, model["embedding_size"], pretrained)
 
     def write(self, blueprint: Blueprint, fingerprints: Fingerprints, holding: str = "run") -> None:
-        self.write_config(
-            blueprint.config, holding
-        )  # First, so that a folder left half-made is seen as ours.
+        # First, so that a folder left half-made is seen as ours.
+        self.write_config(blueprint.config, holding)
         self.store.write(TOKENIZER, blueprint.tokenizer.json)
         model = {
             "tasks": [dataclasses.asdict(task) for task in blueprint.tasks.values()],

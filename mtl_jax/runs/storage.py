@@ -1,4 +1,4 @@
-"""All access to a run or study folder, in calls that a bucket can serve: whole files, no append, no rename."""
+"""All access to a run or study folder, in calls that a bucket serves: whole files, no append, no rename."""
 
 import contextlib
 import errno
@@ -30,6 +30,7 @@ def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
         return location
     text = os.fspath(location)
     if text.startswith("gs://"):
+        _list_buckets_afresh()
         return Store(epath.Path(text), text)
     if "://" in text and not text.startswith(MOUNTED):
         raise UserError(f"Cannot use {text}. Give a local folder, gs://BUCKET/PATH or {MOUNTED}/PATH.")
@@ -37,14 +38,25 @@ def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
     return Store(root, text) if text.startswith(MOUNTED) else LocalStore(root, text)
 
 
+def _list_buckets_afresh() -> None:
+    """gcsfs keeps listings for ever, and so would miss what Orbax and the other hosts write."""
+    import fsspec.config
+
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Orbax's back end reports it in a ValueError."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+
+
 @contextlib.contextmanager
 def writing(place: object) -> Iterator[None]:
-    """Says plainly why a write failed. Orbax's back end reports a full disk in a ValueError."""
+    """Says plainly why a write failed."""
     try:
         yield
     except (OSError, ValueError) as error:
-        full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-        if full:
+        if is_full_disk(error):
             raise RunError(
                 f"There is no space left to write {place}. What was saved before is intact: "
                 f"free some space and run the same command again."
@@ -76,11 +88,15 @@ class Store:
 
     def names(self) -> list[str]:
         """What the folder holds, apart from locks and the litter of file managers."""
-        if not self.root.exists():
-            return []
-        if not self.root.is_dir():
-            raise UserError(f"{self} is a file. Name a folder.")
-        names = (path.name for path in self.root.iterdir())
+        try:
+            if not self.root.exists():
+                return []
+            if not self.root.is_dir():
+                raise UserError(f"{self} is a file. Name a folder.")
+            # A bucket may list a placeholder for the folder itself.
+            names = [path.name for path in self.root.iterdir() if path != self.root]
+        except OSError as error:
+            raise UserError(f"Cannot read {self}: {error.strerror or error}.") from None
         return sorted(name for name in names if name not in _LITTER and not name.endswith(_PARTIAL))
 
     def read(self, name: str) -> bytes:
@@ -116,7 +132,9 @@ class Store:
             logger.info(f"Checking that nothing else is writing to {self}...")
             for _ in range(8):
                 time.sleep(self.heartbeat / 2)
-                if self._lease() not in (found, None):
+                if (now := self._lease()) is None:
+                    break
+                if now != found:
                     raise self._busy()
         owner, done = uuid.uuid4().hex, threading.Event()
         self.write(_LEASE, owner)
@@ -171,7 +189,10 @@ class LocalStore(Store):
     def _put(self, path: epath.Path, content: bytes) -> None:
         partial = Path(path.parent, f".{path.name}.{os.getpid()}{_PARTIAL}")
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

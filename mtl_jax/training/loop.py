@@ -1,5 +1,6 @@
 """The loop that trains one network: steps, logs, evaluations and checkpoints."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -7,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from mtl_jax import hosts
 from mtl_jax.devices import Devices, to_host
-from mtl_jax.errors import Interrupted
+from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.models.parts import Params
 from mtl_jax.runs.checkpoints import Checkpoints, unflatten
 from mtl_jax.runs.logs import Line
@@ -19,7 +21,7 @@ from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.display import Display
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.profiling import Profiler
-from mtl_jax.training.progress import Progress
+from mtl_jax.training.progress import Progress, not_finite
 from mtl_jax.training.signals import StopRequest
 from mtl_jax.training.step import Report, State, Trainer
 
@@ -36,7 +38,8 @@ class Loop:
     devices: Devices
     checkpoints: Checkpoints
     first_params: Callable[[], Params]  # The embedding table and any pretrained parts.
-    score_dev: Callable[[Params], Scores]
+    begin: Callable[[], None]  # Called before the first step, if there is one to take.
+    score_dev: Callable[[Params, int], Scores]
     write_logs: Callable[[list[Line], bool], None]
     stop: StopRequest
     profiler: Profiler
@@ -47,22 +50,35 @@ class Loop:
         saved = self.checkpoints.latest()
         self.progress = progress = Progress.from_json(saved[0]) if saved else Progress()
         resumed_from = progress.step
-        hosts.any_host(0)  # No host may still be reading when the lead clears up.
+        if not hosts.all_agree(progress.step):  # Also, no host is still reading when the lead clears up.
+            raise UserError(
+                f"The hosts see different checkpoints in {self.checkpoints.store}. All must share it."
+            )
         hosts.on_lead(lambda: self.checkpoints.discard_after(progress.step))
         if not self._finished():
             if saved:
                 logger.info(f"{self.title}: resuming from step {progress.step}.")
+            self.begin()
             self._began = time.perf_counter() - progress.seconds
             self.state = self.devices.replicate(self._restored(*saved[1:]) if saved else self._fresh())
             del saved
             self.display = Display(self.title, progress.step, self.feed.steps)
             try:
                 self._train()
+            except RunError:
+                with contextlib.suppress(UserError):  # The lines that lead up to a failure explain it.
+                    self.write_logs(progress.lines, True)
+                raise
             finally:
                 self.display.close()
-                self.profiler.close()
                 del self.state
                 self.checkpoints.close()
+                self.profiler.close()
+        if progress.step < self.feed.steps:
+            logger.info(
+                f"{self.title}: stopped early at step {progress.step}, after {progress.stale} evaluations "
+                f"without a gain. A higher train.patience continues it."
+            )
         self.write_logs(progress.lines, True)
         hosts.any_host(0)  # The lead has written all that the others read next.
         return progress, resumed_from
@@ -86,6 +102,7 @@ class Loop:
         self._pending: list[tuple[int, list[str], Report]] = []  # Still on the devices.
         self._clock = time.perf_counter()
         while not self._finished():
+            self.profiler.before_step(self.state)
             self._step()
             scoring = progress.step % eval_every == 0 or progress.step == self.feed.steps
             logging_ = scoring or progress.step % train.log_every == 0
@@ -101,11 +118,10 @@ class Loop:
                 self._save()
             self.write_logs(progress.lines, bool(saving or signal_number))
             if signal_number:
+                hosts.on_lead(self.checkpoints.close)
                 message = f"Saved step {progress.step}. Run the same command again to resume."
                 raise Interrupted(message, signal_number)
             self._clock = time.perf_counter()
-        if progress.step < self.feed.steps:
-            logger.info(f"{self.title}: stopping, after {progress.stale} evaluations without a gain.")
 
     def _step(self) -> None:
         inputs, progress = self.feed[self.progress.step], self.progress
@@ -122,7 +138,6 @@ class Loop:
         self._pending.append((progress.step, inputs.tasks, report))
         if len(self._pending) > _STEPS_AHEAD:
             jax.block_until_ready(self._pending[-1 - _STEPS_AHEAD][2])
-        self.profiler.after_step(report)
         self.display.advance()
 
     def _read_clock(self) -> None:
@@ -137,7 +152,7 @@ class Loop:
         reports = to_host([report for _, _, report in self._pending])
         for (step, tasks, _), report in zip(self._pending, reports, strict=True):
             self.progress.add(self.feed.layout, step, tasks, report, balanced)
-        self._pending = []
+        self._last_tasks, self._pending = self._pending[-1][1], []
 
     def _log(self, scoring: bool) -> None:
         progress, layout = self.progress, self.feed.layout
@@ -145,7 +160,7 @@ class Loop:
         seconds_left = (self.feed.steps - progress.step) * progress.step_seconds / progress.step
         self.display.show(line, progress.tokens / progress.step_seconds, seconds_left)
         if scoring:
-            scores = self.score_dev(self.state.params)
+            scores = self.score_dev(self.state.params, progress.step)
             line["dev"] = sum(scores[name][layout.tasks[name].metric] for name in layout.main) / len(
                 layout.main
             )
@@ -158,6 +173,9 @@ class Loop:
     def _save(self) -> None:
         def save() -> None:
             state = to_host(self.state)
+            # A step's loss comes before its update, so it does not vouch for the result.
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
+                raise not_finite("update", self._last_tasks, self.progress.step)
             self.progress.seconds = time.perf_counter() - self._began
             progress = dataclasses.asdict(self.progress)
             self.checkpoints.save(self.progress.step, state.params, state._replace(params={}), progress)

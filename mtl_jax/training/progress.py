@@ -22,9 +22,8 @@ class Progress:
     tokens: int = 0
     step_seconds: float = 0.0  # Without compilation and evaluation.
     seconds: float = 0.0
-    window: dict[str, list[float]] = dataclasses.field(
-        default_factory=dict
-    )  # Sums and counts since the last line.
+    # Sums and counts since the last line.
+    window: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     lines: list[Line] = dataclasses.field(default_factory=list)
 
     @classmethod
@@ -36,7 +35,7 @@ class Progress:
         figures = list(_figures(layout, tasks, report, balanced))
         for name, value in figures:
             if not math.isfinite(value):
-                raise _not_finite(step, tasks, dict(figures))
+                raise _blame(step, tasks, figures)
             total = self.window.setdefault(name, [0.0, 0])
             total[0] += value
             total[1] += 1
@@ -73,10 +72,15 @@ def _figures(layout: Layout, tasks: list[str], report: Report, balanced: bool) -
         yield from ((f"weight/{name}", float(w)) for name, w in zip(layout.main, report.weights, strict=True))
 
 
-def _not_finite(step: int, tasks: list[str], figures: dict[str, float]) -> RunError:
-    blamed = [name for name in tasks if not math.isfinite(figures[f"loss/{name}"])]
-    what = "loss" if blamed else next(n for n, v in reversed(figures.items()) if not math.isfinite(v))
+def _blame(step: int, tasks: list[str], figures: list[tuple[str, float]]) -> RunError:
+    """The first figure is the sum of the losses, so any other says more."""
+    names = [name for name, value in [*figures[1:], figures[0]] if not math.isfinite(value)]
+    blamed = [task for task in tasks if f"loss/{task}" in names]
+    return not_finite("loss" if blamed else names[0], blamed or tasks, step)
+
+
+def not_finite(what: str, tasks: list[str], step: int) -> RunError:
     return RunError(
-        f"The {what} of task {', '.join(blamed or tasks)} is not finite at step {step}. The last good checkpoint "
-        f"is kept. Train in a new --workdir with a lower train.learning_rate or task weight."
+        f"The {what} of task {', '.join(tasks)} is not finite at step {step}. The checkpoints from before "
+        f"that step are kept. Train in a new --workdir with a lower train.learning_rate or task weight."
     )

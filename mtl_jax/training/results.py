@@ -29,9 +29,12 @@ def finish(
 ) -> dict[str, Any]:
     blueprint, corpus = setup.blueprint, setup.corpus
     sizes: dict[int, tuple[int, int]] = {}
+    steps: dict[int, int] = {}  # Those loaded, which are the best unless one is damaged.
 
     def best_params(member: int) -> Params:
-        _, (params,) = Checkpoints(folder.checkpoint_store(blueprint.config, member)).best("params")
+        steps[member], (params,) = Checkpoints(folder.checkpoint_store(blueprint.config, member)).best(
+            "params"
+        )
         sizes[member] = (sum(leaf.size for leaf in jax.tree.leaves(params)), params[EMBEDDING].size)
         return blueprint.members[member].network.for_inference(params)
 
@@ -48,7 +51,7 @@ def finish(
     results["train"] = {
         "steps": sum(member.step for member in progress),
         "resumed_from": resumed_from,
-        "best_step": {name: progress[blueprint.member_of(name)].best_step for name in corpus.tasks},
+        "best_step": {name: steps[blueprint.member_of(name)] for name in corpus.tasks},
         "tokens_per_second": sum(m.tokens for m in progress) / sum(m.step_seconds for m in progress),
         "seconds": sum(member.seconds for member in progress),
         "parameters": parameters,
@@ -56,6 +59,7 @@ def finish(
     }
 
     def write() -> None:
+        folder.write_config(blueprint.config)  # Its limits may have grown without a step being left to take.
         write_outcomes(folder.store, outcomes)
         dev = corpus.split("dev")
         folder.store.write_json(

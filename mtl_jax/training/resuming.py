@@ -21,18 +21,21 @@ def continued_config(folder: Folder, config: Config) -> Config:
     before = folder.config()
     if config.model.vectors == "auto":
         config = override(config, {"model.vectors": before.model.vectors})
+    if differences := config_differences(before, config, _MAY_GROW):
+        raise _refusal(folder, "config", differences)
+    return config
+
+
+def config_differences(before: Config, config: Config, may_grow: tuple[str, ...] = ()) -> list[str]:
+    if list(before.tasks) != list(config.tasks):
+        return [f"the tasks were {', '.join(before.tasks)} and are now {', '.join(config.tasks)}"]
     old, new = dict(_settings(before.model_dump())), dict(_settings(config.model_dump()))
-    differences = [
+    return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
-        and not (key in _MAY_GROW and (new[key] or math.inf) > (old[key] or math.inf))
+        and not (key in may_grow and (new[key] or math.inf) > (old[key] or math.inf))
     ]
-    if list(before.tasks) != list(config.tasks):
-        differences = [f"the tasks were {', '.join(before.tasks)} and are now {', '.join(config.tasks)}"]
-    if differences:
-        raise _refusal(folder, "config", differences)
-    return config
 
 
 def training_limits(config: Config) -> dict[str, int | None]:

@@ -3,34 +3,38 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from mtl_jax import hosts, runtime
 from mtl_jax.config import Config
 from mtl_jax.devices import Devices
-from mtl_jax.errors import RunError, UserError
-from mtl_jax.models.blueprint import Member
+from mtl_jax.errors import Interrupted, RunError, UserError
+from mtl_jax.models.blueprint import Member, layouts
 from mtl_jax.models.parts import Params
 from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Folder
-from mtl_jax.runs.logs import Line, LogWriter
+from mtl_jax.runs.folder import CHECKPOINTS, MODEL, RESULTS, Folder
+from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
 from mtl_jax.runs.predictor import Predictor
-from mtl_jax.runs.scoring import Outcome
+from mtl_jax.runs.scoring import PREDICTIONS, Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.training.checks import check_config, with_defaults
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.loop import Loop, Scores
 from mtl_jax.training.profiling import Profiler
-from mtl_jax.training.progress import Progress
-from mtl_jax.training.results import finish
-from mtl_jax.training.resuming import check_same_data, continued_config
+from mtl_jax.training.progress import Progress, not_finite
+from mtl_jax.training.results import MISTAKES, RELATIONS, finish
+from mtl_jax.training.resuming import check_same_data, continued_config, results_alone, training_limits
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.signals import stop_requests
 from mtl_jax.training.step import Trainer
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -54,30 +58,64 @@ def train(
     corpus = Corpus.load(config)
     with contextlib.ExitStack() as stack, _advice_on_memory():
         hosts.on_lead(lambda: stack.enter_context(folder.store.lock()))
-        setup = _open(folder, config, corpus)
+        saved = hosts.on_lead(lambda: _members_saved(folder))
+        if not (saved and all(saved)) and hosts.on_lead(lambda: folder.store.exists(RESULTS)):
+            return hosts.on_lead(lambda: results_alone(folder, config, corpus.fingerprints))
+        setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
         progress, resumed_from = _train_members(folder, setup, placement, profile)
         return finish(folder, setup, placement, progress, resumed_from)
 
 
-def _open(folder: Folder, config: Config, corpus: Corpus) -> Setup:
-    """A folder with no checkpoint has nothing to lose, so it takes any config."""
-    if not hosts.on_lead(lambda: folder.holds() is not None and _has_checkpoint(folder)):
-        setup = Setup.fresh(config, corpus)
-        hosts.on_lead(lambda: folder.store.delete(CHECKPOINTS))
-        hosts.on_lead(lambda: folder.write(setup.blueprint, corpus.fingerprints))
-        if not hosts.is_lead():  # Hosts must not differ in their data, or in what `auto` found.
-            continued_config(folder, setup.blueprint.config)
-            check_same_data(folder, corpus.fingerprints)
-        return setup
-    config = continued_config(folder, config)
-    check_same_data(folder, corpus.fingerprints)
-    blueprint = dataclasses.replace(folder.blueprint(), config=config)
-    hosts.on_lead(lambda: folder.write_config(config))
-    return Setup(corpus, blueprint)
+def _members_saved(folder: Folder) -> list[bool]:
+    """Whether each network of the run in the folder has a checkpoint."""
+    if not folder.store.exists(MODEL):
+        if any(name.isdecimal() or name.startswith("task_") for name in (folder.store / CHECKPOINTS).names()):
+            raise UserError(f"{folder.store} has lost its {MODEL}. Restore it, or choose another --workdir.")
+        return []
+    config = folder.config()
+    members = len(layouts(config, folder.tasks()))
+    return [bool(Checkpoints(folder.checkpoint_store(config, member)).steps()) for member in range(members)]
 
 
-def _has_checkpoint(folder: Folder) -> bool:
-    return bool(Checkpoints(folder.checkpoint_store(folder.config(), 0)).steps())
+def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
+    """A folder with neither a checkpoint nor results has nothing to lose, so it takes any config."""
+    setup = Setup.fresh(config, corpus)
+
+    def write() -> None:
+        if folder.store.exists(METRICS):
+            logger.warning(
+                f"{folder.store} holds no complete checkpoint, so training starts again from step 0."
+            )
+        for name in (CHECKPOINTS, MODEL, METRICS, EVENTS, PREDICTIONS, MISTAKES, RELATIONS):
+            folder.store.delete(name)
+        folder.write(setup.blueprint, corpus.fingerprints)
+
+    hosts.on_lead(write)
+    if jax.process_count() > 1:
+        _check_hosts(folder, setup.blueprint.config, corpus)
+    return setup
+
+
+def _reopen(folder: Folder, config: Config, corpus: Corpus) -> Setup:
+    _check_hosts(folder, config, corpus)
+    return Setup(corpus, dataclasses.replace(folder.blueprint(), config=continued_config(folder, config)))
+
+
+def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
+    """Every host must have the folder's config and data, and must mean to stop at the same step."""
+    limits = hosts.on_lead(lambda: training_limits(config))
+
+    def check() -> None:
+        if folder.holds() is None:
+            raise UserError(
+                f"{folder.store} is not the folder that process 0 sees. Use a bucket or a shared disk."
+            )
+        continued_config(folder, config)
+        check_same_data(folder, corpus.fingerprints)
+        if training_limits(config) != limits:
+            raise UserError(f"process 0 has {limits}. Give every process the same config.")
+
+    hosts.on_each(check)
 
 
 def _train_members(
@@ -98,8 +136,12 @@ def _train_members(
         if hosts.is_lead():
             writer.write(earlier + numbered(lines), force)
 
+    def begin() -> None:
+        """Not before a checkpoint has loaded. In this order, no results ever pass for a longer run's."""
+        hosts.on_lead(lambda: folder.store.delete(RESULTS))
+        hosts.on_lead(lambda: folder.write_config(config))
+
     feeds = setup.feeds(len(devices))
-    hosts.on_lead(lambda: folder.store.delete(RESULTS))  # It must never describe an earlier, shorter run.
     with stop_requests() as stop:
         for member, feed in zip(setup.blueprint.members, feeds, strict=True):
             progress, step = Loop(
@@ -108,6 +150,7 @@ def _train_members(
                 devices,
                 Checkpoints(folder.checkpoint_store(config, feed.member)),
                 setup.first_params,
+                begin,
                 functools.partial(_score_dev, setup, member, devices),
                 write_logs,
                 stop,
@@ -117,18 +160,26 @@ def _train_members(
             earlier += numbered(progress.lines)
             done.append(progress)
             resumed_from += step
+    if signal_number := hosts.any_host(stop.signal_number):  # It came after the last step.
+        raise Interrupted(
+            "Training is done and saved. Run the same command again to score it.", signal_number
+        )
+    if profile and hosts.is_lead() and not profiler.recorded:
+        logger.warning("No profile was recorded: it begins at the 11th step that this command takes.")
     return done, resumed_from
 
 
-def _score_dev(setup: Setup, member: Member, devices: Devices, params: Params) -> Scores:
+def _score_dev(setup: Setup, member: Member, devices: Devices, params: Params, step: int) -> Scores:
     predictor = Predictor(
         member, member.network.for_inference(params), devices, setup.blueprint.encoder.limit
     )
-    dev = setup.corpus.split("dev")
-    return {
-        name: Outcome.of(task, dev[name], predictor(name, setup.dev_rows[name])).scores(task)
-        for name, task in member.layout.tasks.items()
-    }
+    dev, scores = setup.corpus.split("dev"), {}
+    for name, task in member.layout.tasks.items():
+        predictions = predictor(name, setup.dev_rows[name])
+        if not all(np.isfinite(array).all() for array in predictions if array is not None):
+            raise not_finite("prediction on dev", [name], step)
+        scores[name] = Outcome.of(task, dev[name], predictions).scores(task)
+    return scores
 
 
 @contextlib.contextmanager
@@ -140,7 +191,7 @@ def _advice_on_memory() -> Iterator[None]:
         if not isinstance(error, MemoryError) and not any(sign in str(error).lower() for sign in signs):
             raise
         raise RunError(
-            "Out of memory. Halve train.batch_size and double train.accumulate, which trains the same; or lower "
-            "data.max_length or model.hidden_size; or set model.dtype=bfloat16; or, on a transformer, "
-            f"model.remat=true. ({str(error).strip().partition(chr(10))[0][:200]})"
+            "Out of memory. Halve train.batch_size and double train.accumulate, which keeps the step's size; "
+            "or lower data.max_length or model.hidden_size; or set model.dtype=bfloat16; or, on a "
+            f"transformer, model.remat=true. ({str(error).strip().partition(chr(10))[0][:200]})"
         ) from None
