@@ -25,7 +25,7 @@ def adaptive_activation(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) ->
     hidden [tasks, batch, length, width], alpha [tasks, length, basis], beta [length, basis] -> as hidden.
     At a kink the gradient is the slope to its right, so the identity has slope 1 at 0 too.
     """
-    if hidden.ndim != 4 or alpha.shape != (hidden.shape[0], *beta.shape) or len(beta) != hidden.shape[2]:
+    if hidden.ndim != 4 or alpha.shape != (hidden.shape[0], *beta.shape) or beta.shape[0] != hidden.shape[2]:
         raise ValueError(
             "adaptive_activation takes hidden [tasks, batch, length, width], alpha [tasks, length, basis] "
             f"and beta [length, basis], not {hidden.shape}, {alpha.shape} and {beta.shape}."
