@@ -1,1 +1,18 @@
 """Comparisons of methods, their statistics and their reports."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, like the names of the package itself.
+_HOMES = {
+    "compare": "mtl_jax.study.running",
+    "report": "mtl_jax.study.reporting",
+    "summarise": "mtl_jax.study.summary",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mtl_jax.study' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,78 @@
+"""`mtl-jax compare`"""
+
+import argparse
+import json
+import re
+import textwrap
+from typing import Any
+
+from mtl_jax.cli.options import add_config_arguments, config_from, split_pair
+from mtl_jax.cli.report import add_gradients_argument
+from mtl_jax.errors import RunError, UserError
+
+_LINE_WIDTH = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add = parser.add_argument
+    add("--workdir", required=True, metavar="STUDY", help="the study folder; one that exists is resumed")
+    add(
+        "--methods",
+        action="append",
+        metavar="M1,M2",
+        help="methods or variants; their baselines are added (default: the config's method)",
+    )
+    add("--seeds", type=int, default=3, metavar="N", help="how many seeds of each to train (default: 3)")
+    add("--grid", action="append", default=[], metavar="KEY=V1,V2", help="try each value of a config key")
+    add("--shard", default="0/1", metavar="I/N", help="train only part I of N, counted from 0")
+    add("--devices", type=int, metavar="N", help="use only so many of the local devices")
+    add_gradients_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    config, grid = config_from(arguments), _grid(arguments.grid)
+    methods = arguments.methods and _split(",".join(arguments.methods))
+    if not (shard := re.fullmatch(r"(\d+)/(\d+)", arguments.shard)):
+        raise UserError(f"--shard takes I/N, such as 0/4, not {arguments.shard!r}.")
+
+    from mtl_jax.runs.storage import open_store
+    from mtl_jax.study.reporting import REPORT
+    from mtl_jax.study.running import compare
+    from mtl_jax.study.study_sections import gains_table, methods_table
+    from mtl_jax.study.tables import as_text
+
+    summary = compare(
+        config,
+        arguments.workdir,
+        methods,
+        arguments.seeds,
+        grid=grid,
+        shard=(int(shard[1]), int(shard[2])),
+        devices=arguments.devices,
+        gradients=arguments.gradients,
+    )
+    tables = [as_text(table) for table in (gains_table(summary), methods_table(summary)) if table.rows]
+    words = [
+        textwrap.fill(paragraph, _LINE_WIDTH, break_on_hyphens=False) for paragraph in summary["conclusion"]
+    ]
+    print(*tables, *words, f"The report is {open_store(arguments.workdir) / REPORT}", sep="\n\n")
+    return RunError.status if any(run["error"] for run in summary["unfinished"]) else 0
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _grid(texts: list[str]) -> dict[str, list[Any]]:
+    """Values that hold commas themselves are given as a JSON list."""
+    grid = {}
+    for text in texts:
+        key, values = split_pair(text, "--grid", "KEY=V1,V2")
+        if key in grid:
+            raise UserError(f"--grid names {key} twice. List all its values at once.")
+        try:
+            grid[key] = json.loads(values) if values.startswith("[") else _split(values)
+        except ValueError as error:
+            raise UserError(f"--grid {key}: {values} is not a JSON list ({error}).") from None
+    return grid

@@ -1,0 +1,177 @@
+"""A study folder: its plan in `study.json`, one run folder per arm and seed, and the linear baselines."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+from mtl_jax.config import Config, override
+from mtl_jax.config.overrides import validate
+from mtl_jax.errors import UserError
+from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder
+from mtl_jax.runs.logs import METRICS, Line, read_lines
+from mtl_jax.runs.scoring import PREDICTIONS, Outcomes, read_outcomes
+from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.study.plan import Arm
+from mtl_jax.tasks import Task
+from mtl_jax.training.resuming import config_differences
+
+FORMAT_VERSION = 1
+STUDY, SUMMARY, FAILURES = "study.json", "summary.json", "failures"
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A folder with results and predictions: a finished run, or a linear baseline."""
+
+    store: Store
+
+    @property
+    def finished(self) -> bool:
+        return self.store.exists(RESULTS) and self.store.exists(PREDICTIONS)
+
+    @functools.cached_property
+    def results(self) -> dict[str, Any]:
+        return self.store.read_json(RESULTS)
+
+    @functools.cached_property
+    def outcomes(self) -> Outcomes:
+        try:
+            return read_outcomes(self.store)
+        except UserError:
+            raise
+        except Exception as error:  # Damage surfaces as almost any type of error.
+            raise _damaged(self.store / PREDICTIONS, error) from None
+
+
+class Run(Scores):
+    """Reads only a run's compact scores, so that its texts and checkpoints may be gone."""
+
+    @functools.cached_property
+    def config(self) -> Config:
+        return Folder(self.store).config()
+
+    @functools.cached_property
+    def tasks(self) -> dict[str, Task]:
+        return Folder(self.store).tasks()
+
+    @property
+    def main(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if not task.auxiliary]
+
+    @functools.cached_property
+    def lines(self) -> list[Line]:
+        try:
+            return read_lines(self.store)
+        except ValueError as error:
+            raise _damaged(self.store / METRICS, error) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    store: Store
+    config: Config  # See `common_config`.
+    data: Fingerprints  # Of the main tasks.
+    auto_vectors: str | None  # What `model.vectors=auto` stood for, if any arm asked.
+    arms: dict[str, Arm]
+
+    @classmethod
+    def find(cls, location: str | os.PathLike[str] | Store) -> "Study | None":
+        store = open_store(location)
+        if STUDY not in store.names():
+            return None
+        saved = store.read_json(STUDY)
+        if not isinstance(saved, dict) or saved.get("holds") != "study":
+            return None
+        if saved["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{store} has format version {saved['format_version']}, and this mtl_jax reads up to "
+                f"{FORMAT_VERSION}. Upgrade mtl_jax."
+            )
+        arms = {
+            name: Arm(name, validate(arm["config"]), arm["baseline"], tuple(arm["seeds"]))
+            for name, arm in saved["methods"].items()
+        }
+        return cls(store, validate(saved["config"]), saved["data"], saved["auto_vectors"], arms)
+
+    def write(self) -> None:
+        methods = {
+            name: {"baseline": arm.baseline, "seeds": arm.seeds, "config": arm.config.model_dump(mode="json")}
+            for name, arm in self.arms.items()
+        }
+        header = {"format_version": FORMAT_VERSION, "holds": "study", "auto_vectors": self.auto_vectors}
+        self.store.write_json(
+            STUDY,
+            header | {"data": self.data, "config": self.config.model_dump(mode="json"), "methods": methods},
+        )
+
+    def extended(self, new: "Study") -> "Study":
+        """With the arms and seeds of both. Raises unless they agree on all else."""
+        self._refuse("config", config_differences(self.config, new.config))
+        self._refuse("data", _data_differences(self.data, new.data))
+        arms = dict(self.arms)
+        for name, arm in new.arms.items():
+            old = arms.get(name, arm)
+            self._refuse(f"method {name}", config_differences(_any_seed(old.config), _any_seed(arm.config)))
+            arms[name] = dataclasses.replace(arm, seeds=tuple(sorted({*old.seeds, *arm.seeds})))
+        return dataclasses.replace(new, arms=arms)
+
+    def run(self, arm: Arm, seed: int) -> Run:
+        return Run(self.store / arm.folder(seed))
+
+    @functools.cached_property
+    def finished(self) -> dict[str, dict[int, Run]]:
+        """By arm and seed, as they stood when first asked for. Folders are copied in, so each is checked."""
+        found: dict[str, dict[int, Run]] = {}
+        for arm in self.arms.values():
+            for seed in arm.seeds:
+                if (run := self.run(arm, seed)).finished:
+                    differences = config_differences(override(arm.config, {"seed": seed}), run.config)
+                    differences += _data_differences(self.data, Folder(run.store).fingerprints())
+                    if differences:
+                        raise UserError(
+                            f"{run.store} is not this study's run: {'; '.join(differences[:5])}. "
+                            f"Move it away, and run `mtl-jax compare` again."
+                        )
+                    found.setdefault(arm.name, {})[seed] = run
+        return found
+
+    def failure(self, arm: Arm, seed: int) -> str | None:
+        name = _failure_file(arm, seed)
+        return self.store.read(name).decode(errors="replace") if self.store.exists(name) else None
+
+    def record_failure(self, arm: Arm, seed: int, text: str | None) -> None:
+        """Kept outside the run folder, which takes no file of another's."""
+        if text is not None:
+            self.store.write(_failure_file(arm, seed), text + "\n")
+        elif self.store.exists(_failure_file(arm, seed)):
+            self.store.delete(_failure_file(arm, seed))
+
+    def _refuse(self, what: str, differences: list[str]) -> None:
+        if differences:
+            listed = "".join(f"\n  {difference}" for difference in differences[:12])
+            raise UserError(
+                f"{self.store} holds a study whose {what} differed:{listed}\n"
+                f"Undo the change, or choose another --workdir. Only methods and seeds may be added."
+            )
+
+
+def _any_seed(config: Config) -> Config:
+    return override(config, {"seed": 0})
+
+
+def _failure_file(arm: Arm, seed: int) -> str:
+    return f"{FAILURES}/{arm.folder(seed)}.txt"
+
+
+def _data_differences(before: Fingerprints, now: Fingerprints) -> list[str]:
+    return [
+        f"the {split} rows of {task} have changed"
+        for task, splits in before.items()
+        for split, fingerprint in splits.items()
+        if now.get(task, {}).get(split) != fingerprint
+    ]
+
+
+def _damaged(place: Store, error: Exception) -> UserError:
+    return UserError(f"{place} is damaged ({error}). Restore it from a copy.")

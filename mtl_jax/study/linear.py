@@ -1,0 +1,123 @@
+"""TF-IDF with a linear model: the score that a network must beat to be worth its time."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data.examples import Examples
+from mtl_jax.runs.folder import RESULTS
+from mtl_jax.runs.predictor import Predictions
+from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
+from mtl_jax.runs.storage import Store
+from mtl_jax.study.folder import Scores
+from mtl_jax.tasks import Task
+from mtl_jax.training.corpus import Corpus
+
+logger = logging.getLogger(__name__)
+
+PER_TASK, POOLED = "tfidf", "tfidf-pooled"
+_STRENGTHS = (1.0, 10.0, 100.0)  # Inverse weights of the L2 penalty. Dev chooses.
+_MOST_TERMS, _MOST_WEIGHTS = 200_000, 4_000_000
+# Chinese, Japanese and Thai have no spaces, so each character is a term. Python's \w lacks Indic vowel signs.
+_TERM = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+|\S"
+
+
+def fit_baselines(store: Store, corpus: Corpus) -> None:
+    """Writes those that apply and are missing, each as a folder with results and predictions."""
+    tasks = [task for task in corpus.tasks.values() if not task.word_level and not task.auxiliary]
+    alike: dict[Any, list[Task]] = {}
+    for task in tasks:
+        if task.kind == "classification":
+            alike.setdefault((task.labels, task.pair), []).append(task)
+    pools = {PER_TASK: [[task] for task in tasks], POOLED: [pool for pool in alike.values() if len(pool) > 1]}
+    for name, own in pools.items():
+        if own and not Scores(store / name).finished:
+            logger.info(f"Fitting {name}.")
+            _write(store / name, corpus, own)
+
+
+def _write(store: Store, corpus: Corpus, pools: list[list[Task]]) -> None:
+    began, parameters = time.perf_counter(), 0
+    outcomes: Outcomes = {"dev": {}, "test": {}}
+    for pool in pools:
+        found, size = _fit(corpus, pool)
+        parameters += size
+        for split in outcomes:
+            outcomes[split] |= found[split]
+    results: dict[str, Any] = {
+        split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
+        for split, own in outcomes.items()
+    }
+    write_outcomes(store, outcomes)
+    store.write_json(
+        RESULTS, results | {"train": {"parameters": parameters, "seconds": time.perf_counter() - began}}
+    )
+
+
+def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
+    """One model for the tasks of `pool`. Gives its outcomes on dev and test, and its size."""
+    from scipy import sparse
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    training = [corpus.data[task.name].splits["train"] for task in pool]
+    features = _featuriser(training, min(_MOST_TERMS, _MOST_WEIGHTS // max(len(pool[0].labels), 1)))
+    inputs = sparse.vstack([features(examples) for examples in training], format="csr")
+    targets, weights = np.concatenate(list(map(_targets, pool, training)), axis=1)
+    held_out = {
+        (split, task.name): features(corpus.data[task.name].splits[split])
+        for split in ("dev", "test")
+        for task in pool
+    }
+
+    def fitted(strength: float) -> Any:
+        regression = pool[0].kind == "regression"
+        model = Ridge(10 / strength) if regression else LogisticRegression(C=strength, max_iter=200)
+        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+            return model.fit(inputs, targets if regression else targets.astype(int), weights)
+
+    def outcome(model: Any, split: str, task: Task) -> Outcome:
+        predictions = Predictions(model.predict(held_out[split, task.name]))
+        return Outcome.of(task, corpus.data[task.name].splits[split], predictions)
+
+    best = max(
+        map(fitted, _STRENGTHS),
+        key=lambda model: sum(outcome(model, "dev", task).scores(task)[task.metric] for task in pool),
+    )
+    outcomes = {split: {task.name: outcome(best, split, task) for task in pool} for split in ("dev", "test")}
+    return outcomes, best.coef_.size + np.size(best.intercept_)
+
+
+def _targets(task: Task, examples: Examples) -> np.ndarray:
+    """[2, N]: each example's class or score, and its weight."""
+    labels = examples.labels or ()
+    if task.kind == "regression":
+        return np.array([labels, np.ones(len(labels))])
+    index = {label: place for place, label in enumerate(task.labels)}
+    classes = np.array([index[label] for label in labels])
+    return np.array([classes, np.array(task.class_weights or [1.0] * len(index))[classes]])
+
+
+def _featuriser(training: Sequence[Examples], most_terms: int) -> Callable[[Examples], Any]:
+    """Words and bigrams. A pair has those of each text, their difference and their product, and its sum."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    terms = TfidfVectorizer(
+        token_pattern=_TERM, ngram_range=(1, 2), sublinear_tf=True, max_features=most_terms
+    )
+    terms.fit(text for examples in training for text in (*examples.texts, *(examples.seconds or ())))
+
+    def features(examples: Examples) -> Any:
+        first = terms.transform(examples.texts)
+        if examples.seconds is None:
+            return first
+        second = terms.transform(examples.seconds)
+        common = first.multiply(second)
+        return sparse.hstack([first, second, abs(first - second), common, common.sum(1)], format="csr")
+
+    return features

@@ -1,0 +1,154 @@
+"""What a report measures on a run's best checkpoint. Kept in the run folder, so that it outlives that."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from mtl_jax.data.batches import Batch, task_batch
+from mtl_jax.data.encoding import Rows
+from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.groups import Group
+from mtl_jax.data.sources import load_tasks
+from mtl_jax.errors import UserError
+from mtl_jax.models.blueprint import Blueprint, Member
+from mtl_jax.models.mechanisms.label_embedding import ANCHORS
+from mtl_jax.models.network import EMBEDDING, TASK_LOSS, Network
+from mtl_jax.models.parts import Params
+from mtl_jax.runs.folder import CHECKPOINTS, Folder
+from mtl_jax.runs.model import open_blueprint
+from mtl_jax.study.folder import Run
+
+logger = logging.getLogger(__name__)
+
+PROBES = "probes.json"
+GRADIENTS, LABELS = "gradient_cosine", "label_similarity"
+EXAMPLES = 256  # Of each task's training rows.
+_SKETCH = 2**21
+
+Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a vector is zero.
+
+
+def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
+    """Each matrix that applies to the run, or the reason why it is missing."""
+    sharing, steps = run.config.sharing, run.results["train"]["steps"]
+    saved = run.store.read_json(PROBES) if run.store.exists(PROBES) else {}
+    if saved.get("steps") != steps:  # The run was continued since.
+        saved = {"steps": steps}
+
+    @functools.cache
+    def best() -> tuple[Blueprint, Params]:
+        from mtl_jax.runs.checkpoints import Checkpoints
+
+        if not (run.store / CHECKPOINTS).names():
+            raise UserError("The run's checkpoints are gone.")
+        blueprint = open_blueprint(Folder(run.store), modules)
+        return blueprint, Checkpoints(run.store / CHECKPOINTS).best("params")[1][0]
+
+    def of_gradients() -> Matrix:
+        if not gradients:
+            raise UserError("They were skipped. Run `mtl-jax report` without --no-gradients.")
+        blueprint, params = best()
+        logger.info("Measuring the tasks' gradients, which --no-gradients skips.")
+        vectors = task_gradients(blueprint, params, _training_rows(run, blueprint))
+        return _cosines(run.main, np.stack([vectors[name] for name in run.main]))
+
+    def of_labels() -> Matrix:
+        blueprint, params = best()
+        return _cosines(_label_names(blueprint.members[0]), np.asarray(params["label_embedding"]["kernel"]).T)
+
+    wanted: dict[str, Callable[[], Matrix]] = {}
+    if not sharing.independent and len(run.main) > 1:
+        wanted[GRADIENTS] = of_gradients
+    if "C" in sharing.letters:
+        wanted[LABELS] = of_labels
+    reasons = {}
+    for name, measure in wanted.items():
+        if name not in saved:
+            try:
+                saved[name] = measure()
+            except UserError as error:
+                reasons[name] = str(error)
+            else:
+                run.store.write_json(PROBES, saved, indent=None)
+    return {name: saved.get(name) or reasons[name] for name in wanted}
+
+
+def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
+    try:
+        data = load_tasks(blueprint.config)
+    except UserError as error:
+        raise UserError(f"The training data are gone. {error}") from None
+    rows, fingerprints = {}, Folder(run.store).fingerprints()
+    for name in run.main:
+        if name not in data or fingerprint(data[name].splits["train"]) != fingerprints[name]["train"]:
+            raise UserError(f"The training rows of {name} have changed since the run.")
+        examples = data[name].splits["train"]
+        chosen = np.random.default_rng(0).permutation(len(examples))[:EXAMPLES]
+        rows[name] = blueprint.encoder.encode(blueprint.tasks[name], examples.take(chosen.tolist()))
+    return rows
+
+
+def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) -> dict[str, np.ndarray]:
+    """Of each task's own loss on its `rows`, without dropout, as a flat vector over the shared parameters.
+
+    Regularisers are left out: all tasks have them in common, so they would make any two look alike.
+    Each group has one padded length, and so one compilation.
+    """
+    (layout, network), size = blueprint.members[0], blueprint.config.train.batch_size
+    names = [name for name, part in network.parts.items() if not part.own and not part.training_only]
+    shared = {name: params[name] for name in names + [EMBEDDING] * network.model.train_vectors}
+    shared, rest = jax.device_put((shared, {name: params[name] for name in params.keys() - shared.keys()}))
+    vectors = {}
+    for group in network.main_groups:
+        length = max(int(rows[name].longest.max()) for name in layout.members[group])
+        for place, name in enumerate(layout.members[group]):
+            count, total = len(rows[name]), np.zeros((), np.float32)
+            for chosen in np.array_split(np.arange(count), -(-count // size)):
+                batch = task_batch(layout.tasks[name], place, rows[name], chosen, size, length)
+                total = total + np.asarray(_gradient(network, group, shared, rest, batch)) * (
+                    len(chosen) / count
+                )
+            vectors[name] = sketch(total)
+    return vectors
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _gradient(network: Network, group: Group, shared: Params, rest: Params, batch: Batch) -> jax.Array:
+    def loss(shared: Params) -> jax.Array:
+        params = network.own_rows(shared | rest, group, batch.task)
+        derived = network.derive(params)
+        side = network.init_side(jax.random.key(0), derived)  # No task's own loss reads it.
+        return network.terms(params | derived, side, group, batch, None)[TASK_LOSS].value.sum()
+
+    return ravel_pytree(jax.grad(loss)(shared))[0]
+
+
+def sketch(vector: np.ndarray, width: int = _SKETCH) -> np.ndarray:
+    """Folds a long vector under random signs. Cosines change by about 1 / sqrt(width), and T vectors fit."""
+    if len(vector) <= width:
+        return vector
+    signs = 2 * np.random.default_rng(0).integers(2, size=len(vector), dtype=np.int8) - 1
+    return np.pad(vector * signs, (0, -len(vector) % width)).reshape(-1, width).sum(0)
+
+
+def _label_names(member: Member) -> list[str]:
+    names = []
+    for task in map(member.layout.tasks.__getitem__, member.layout.main):
+        if not task.word_level:
+            anchors = [f"{value:.3g}" for value in np.linspace(task.low, task.high, ANCHORS)]
+            names += [f"{task.name}: {label}" for label in task.labels or anchors]
+    return names
+
+
+def _cosines(names: list[str], vectors: np.ndarray) -> Matrix:
+    vectors = vectors.astype(np.float64)
+    products = vectors @ vectors.T
+    with np.errstate(invalid="ignore"):
+        cosines = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+    rows = [[round(value, 4) if np.isfinite(value) else None for value in row] for row in cosines.tolist()]
+    return {"names": names, "cosine": rows}

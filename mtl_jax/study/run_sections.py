@@ -1,0 +1,124 @@
+"""The parts of a report about one run's scores, training and errors."""
+
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.runs.scoring import Outcome
+from mtl_jax.study.charts import COLOURS, Curve, chart, colours, logged
+from mtl_jax.study.folder import Run
+from mtl_jax.study.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
+from mtl_jax.tasks import Task
+from mtl_jax.training.results import MISTAKES
+
+_MOST_LABELS, _MOST_DOTS = 15, 500
+_TERMS = {
+    "loss": "all weighted terms of a step",
+    "orthogonality": "D's loss",
+    "overlap": "of shared and private states",
+    "adversarial": "E's loss",
+    "distance": "between tasks' activations",
+    "anchor": "JMT's penalty",
+}
+
+
+def scores_section(run: Run) -> Section:
+    training = run.results["train"]
+    splits = [split for split in run.results if split != "train"]
+    rows: list[list[Cell]] = [
+        [name, metric, *(Number(run.results[split].get(name, {}).get(metric)) for split in splits)]
+        for name, task in run.tasks.items()
+        for metric in task.metrics
+    ]
+    about = (
+        f"Method {run.config.method}, seed {run.config.seed}: {training['parameters']:,} parameters, "
+        f"{training['steps']:,} steps in {training['seconds']:,.0f} s. Each task's first metric picked the "
+        f"checkpoint. One run cannot tell whether sharing helps; `mtl-jax compare` can."
+    )
+    if any((task.dataset or "").startswith("synthetic/") for task in run.config.tasks.values()):
+        about += " These scores are on synthetic data."
+    return Section(
+        "Scores", [about, Table("At the best checkpoint", ["task", "metric", *splits], rows, "scores")]
+    )
+
+
+def training_section(run: Run) -> Section:
+    palette = colours(run.tasks)
+    by_task = {
+        "Dev score": {name: f"dev/{name}/{task.metric}" for name, task in run.tasks.items()},
+        "Training loss": {name: f"loss/{name}" for name in run.tasks},
+        "The balancer's weight": {name: f"weight/{name}" for name in run.tasks},
+    }
+    charts = []
+    for title, keys in by_task.items():
+        if curves := [curve for name, key in keys.items() for curve in logged(run.lines, key, palette[name])]:
+            charts.append(chart(title, curves))
+    terms = dict.fromkeys(key for line in run.lines for key in line if "/" not in key)
+    others = [
+        chart(f"{key}: {_TERMS[key]}" if key in _TERMS else key, logged(run.lines, key))
+        for key in terms
+        if key not in ("step", "epoch", "dev")
+    ]
+    return Section("Training", [Gallery(charts, list(palette.items())), Gallery(others)])
+
+
+def errors_section(run: Run) -> Section:
+    pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in run.main]
+    blocks: list[Block] = [
+        "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
+        Gallery(pictures),
+    ]
+    if not run.store.exists(MISTAKES):
+        return Section("Errors", [*blocks, f"The mistakes cannot be shown, as the run's {MISTAKES} is gone."])
+    mistakes = run.store.read_json(MISTAKES)
+    if tables := [Folded(_mistakes(name, mistakes[name])) for name in run.main if mistakes.get(name)]:
+        blocks += [
+            "The most confident mistakes, from dev. Wrong labels in the data often show here.",
+            *tables,
+        ]
+    return Section("Errors", blocks)
+
+
+def _picture(task: Task, outcome: Outcome) -> Table | Chart:
+    gold, predicted = outcome.gold, outcome.predicted
+    if task.kind == "regression":
+        shown = slice(None, None, -(-len(gold) // _MOST_DOTS))
+        dots = Curve(gold[shown], predicted[shown], COLOURS[0])
+        return chart(f"{task.name}: predicted score", [dots], "right score", dots=True)
+    if task.kind == "parsing":
+        gold, predicted = gold[:, 1], predicted[:, 1]
+    return confusion(task.name, gold, predicted, outcome.labels.tolist())
+
+
+def confusion(title: str, gold: np.ndarray, predicted: np.ndarray, labels: list[str]) -> Table:
+    """Of many labels, the rarest are taken together."""
+    if len(labels) > _MOST_LABELS:
+        kept = np.sort(
+            np.argsort(-np.bincount(gold, minlength=len(labels)), kind="stable")[: _MOST_LABELS - 1]
+        )
+        places = np.full(len(labels), len(kept))
+        places[kept] = np.arange(len(kept))
+        labels = [*(labels[at] for at in kept), f"({len(labels) - len(kept)} others)"]
+        gold, predicted = places[gold], places[predicted]
+    counts = np.zeros((len(labels), len(labels)), int)
+    np.add.at(counts, (gold, predicted), 1)
+    shades = counts / np.maximum(counts.sum(1, keepdims=True), 1) * (2 * np.eye(len(labels)) - 1)
+    rows: list[list[Cell]] = [
+        [label, *(Number(count, "d", shade) for count, shade in zip(own, shades[at].tolist(), strict=True))]
+        for at, (label, own) in enumerate(zip(labels, counts.tolist(), strict=True))
+    ]
+    return Table(title, ["", *labels], rows, matrix=True)
+
+
+def _mistakes(task: str, mistakes: list[dict[str, Any]]) -> Table:
+    def answer(value: str | float) -> Cell:
+        return value if isinstance(value, str) else Number(value, ".3g")
+
+    rows: list[list[Cell]] = [
+        [*own["texts"], answer(own["gold"]), answer(own["predicted"]), Number(own["confidence"], ".3f")]
+        for own in mistakes
+    ]
+    header = [*["text", "second text"][: len(mistakes[0]["texts"])], "right", "predicted", "confidence"]
+    if mistakes[0]["confidence"] is None:
+        return Table(task, header[:-1], [row[:-1] for row in rows])
+    return Table(task, header, rows)

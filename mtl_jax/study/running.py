@@ -1,0 +1,137 @@
+"""`compare`: trains a study's runs, one after another."""
+
+import dataclasses
+import logging
+import os
+import statistics
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from mtl_jax import runtime
+from mtl_jax.config import Config, override
+from mtl_jax.data.vocabulary import resolve_vectors
+from mtl_jax.errors import RunError, UserError
+from mtl_jax.models.blueprint import build_mechanisms, layouts
+from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.study.folder import Study
+from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
+from mtl_jax.study.plan import Arm, common_config, plan_arms
+from mtl_jax.study.reporting import report_study
+from mtl_jax.study.summary import Summary
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.run import train
+
+logger = logging.getLogger(__name__)
+
+Job = tuple[Arm, int]  # An arm and a seed.
+
+
+def compare(
+    config: Config,
+    workdir: str | os.PathLike[str] | Store,
+    methods: Sequence[str] | None = None,
+    seeds: int = 3,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    shard: tuple[int, int] = (0, 1),
+    devices: int | None = None,
+    gradients: bool = True,
+) -> Summary:
+    """Trains what `workdir` still lacks, writes the report, and returns the contents of `summary.json`.
+
+    `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
+    only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
+    """
+    runtime.configure()
+    index, shards = shard
+    if not 0 <= index < shards:
+        raise UserError(f"--shard takes I/N with I from 0 to N - 1, not {index}/{shards}.")
+    if devices is not None and devices < 1:
+        raise UserError("--devices takes a positive number.")
+    arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {})
+    # Seed by seed, so that a study cut short has something on every method.
+    jobs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
+    if shards > len(jobs):
+        raise UserError(f"The study has {len(jobs)} runs, too few for {shards} shards.")
+    study, corpus = _open(open_store(workdir), config, arms)
+    if index == 0:
+        fit_baselines(study.store, corpus)
+    del corpus
+    own = jobs[index * len(jobs) // shards : (index + 1) * len(jobs) // shards]
+    errors = _train_all(study, [(study.arms[name], seed) for name, seed in own], devices)
+
+    study = dataclasses.replace(study)  # Forgets which runs were finished at the start.
+    if not study.finished:
+        if isinstance(errors[0], UserError):
+            raise errors[0]
+        raise RunError(f"Every run failed. The errors are in {study.store}/failures.")
+    return report_study(study, gradients and shards == 1, config.modules)
+
+
+def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Corpus]:
+    """Refuses all that can be refused before the first run."""
+    before = Study.find(store)
+    if before is None and (names := store.names()) and not Study.find(store):  # A shard may just have begun.
+        raise UserError(
+            f"{store} holds other files, such as {names[0]}. Give --workdir a new or empty folder."
+        )
+    for name in arms.keys() & {PER_TASK, POOLED}:
+        raise UserError(f"The variant {name} has the name of a linear baseline. Rename it.")
+    corpus = Corpus.load(next(iter(arms.values())).config)  # A baseline's, which has no auxiliary task.
+    auto_vectors = before.auto_vectors if before else None
+    for name, arm in arms.items():
+        try:
+            for layout in layouts(arm.config, corpus.tasks):
+                build_mechanisms(arm.config, layout)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+        model = arm.config.model
+        if model.vectors == "auto" and not model.pretrained:
+            vectors = auto_vectors = auto_vectors or resolve_vectors(model)
+        else:
+            vectors = resolve_vectors(model)
+        arms[name] = dataclasses.replace(arm, config=override(arm.config, {"model.vectors": vectors}))
+    study = Study(store, common_config(config), corpus.fingerprints, auto_vectors, arms)
+    study = before.extended(study) if before else study
+    if study.finished:
+        logger.info(f"{sum(map(len, study.finished.values()))} runs have finished already.")
+    study.write()
+    return study, corpus
+
+
+def _train_all(study: Study, jobs: list[Job], devices: int | None) -> list[Exception]:
+    waiting = [(arm, seed) for arm, seed in jobs if seed not in study.finished.get(arm.name, {})]
+    seconds = {
+        name: [*runs.values()][-1].results["train"]["seconds"] for name, runs in study.finished.items()
+    }
+    errors: list[Exception] = []
+    for place, (arm, seed) in enumerate(waiting):
+        number = len(jobs) - len(waiting) + place + 1
+        logger.info(
+            f"Run {number} of {len(jobs)}: {arm.name}, seed {seed}.{_time_left(waiting[place:], seconds)}"
+        )
+        began = time.perf_counter()
+        study.record_failure(arm, seed, None)
+        try:
+            train(override(arm.config, {"seed": seed}), study.run(arm, seed).store, devices=devices)
+        except Exception as error:  # `Interrupted` is no Exception, and ends the study.
+            known = isinstance(error, UserError)
+            cause = " ".join((str(error) if known else repr(error)).split())
+            logger.warning(f"{arm.name} failed with seed {seed}: {cause}")
+            study.record_failure(arm, seed, cause if known else f"{cause}\n{traceback.format_exc()}")
+            errors.append(error.with_traceback(None))  # Its frames hold the model's arrays.
+        else:
+            seconds[arm.name] = time.perf_counter() - began
+    return errors
+
+
+def _time_left(jobs: list[Job], seconds: dict[str, float]) -> str:
+    """By each arm's latest run, since its first also compiled."""
+    if not seconds:
+        return ""
+    usual = statistics.mean(seconds.values())
+    return f" About {tqdm.format_interval(sum(seconds.get(arm.name, usual) for arm, _ in jobs))} left."

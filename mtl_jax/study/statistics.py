@@ -1,0 +1,134 @@
+"""Differences between methods, with errors that cover both the seeds and the test examples.
+
+A score varies with the seed, with the examples, and with their interaction: each seed gets different
+examples wrong. The spread over seeds holds the first and the third; a bootstrap of the examples holds the
+second and the third. Adding the two would count the interaction twice, so it is measured and taken out.
+
+S is a method's number of seeds, R the number of resamples and N a task's number of examples.
+"""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import special
+
+from mtl_jax.metrics import Scorer
+
+RISK = 0.05
+_RESAMPLES = 2000
+_WEIGHTS_AT_ONCE = 4_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """One method's scores on one task, or their mean over tasks."""
+
+    scores: np.ndarray  # [S]
+    shifts: np.ndarray  # [S, R]: how far each resample moves each score. All methods share the resamples.
+    examples: int
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+    @property
+    def std(self) -> float | None:
+        return float(self.scores.std(ddof=1)) if len(self.scores) > 1 else None
+
+    @classmethod
+    def mean_of(cls, tasks: Sequence["Sample"]) -> "Sample":
+        return cls(
+            np.mean([task.scores for task in tasks], axis=0),
+            np.mean([task.shifts for task in tasks], axis=0),
+            min(task.examples for task in tasks),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    value: float
+    error: float  # The standard error.
+    freedom: float  # Degrees of freedom of its estimate.
+
+    def interval(self, comparisons: int = 1) -> tuple[float, float]:
+        """All of so many such intervals hold together 95% of the time (Bonferroni)."""
+        reach = self.error * float(special.stdtrit(self.freedom, 1 - RISK / 2 / comparisons))
+        return self.value - reach, self.value + reach
+
+    def verdict(self, comparisons: int = 1) -> str:
+        low, high = self.interval(comparisons)
+        return "better" if low > 0 else "worse" if high < 0 else "noise"
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, and not corrected."""
+        if not self.error:
+            return float(not self.value)
+        return float(2 * special.stdtr(self.freedom, -abs(self.value) / self.error))
+
+
+def difference(first: Sample, second: Sample) -> Difference:
+    """Examples are paired. Seeds are not, since one number starts two networks in unrelated places."""
+    from_examples = float((first.shifts.mean(0) - second.shifts.mean(0)).var())
+    spreads, interaction = [], 0.0
+    for sample in (first, second):
+        if (seeds := len(sample.scores)) > 1:
+            spreads.append((float(sample.scores.var(ddof=1)) / seeds, seeds - 1))
+            interaction += float(sample.shifts.var(0, ddof=1).mean()) / seeds
+    spread = sum(variance for variance, _ in spreads)
+    from_seeds = max(spread - interaction, 0.0)
+    variance = from_examples + from_seeds
+    # Welch and Satterthwaite's degrees of freedom. Counting all of the spread as uncertain covers up to 99%
+    # in simulation, and counting only `from_seeds` as little as 91%, so this lies between them.
+    uncertain = (2 * spread + from_seeds) / 3 / spread if spread else 0.0
+    doubt = sum((uncertain * part) ** 2 / freedom for part, freedom in spreads)
+    doubt += from_examples**2 / max(first.examples - 1, 1)
+    value = round(first.mean - second.mean, 12)  # Equal scores in another order must not differ.
+    return Difference(value, math.sqrt(variance), max(variance**2 / doubt, 1.0) if doubt else 1.0)
+
+
+def resample(
+    scorers: Mapping[str, Mapping[str, Sequence[Scorer]]],
+    text_keys: Mapping[str, np.ndarray],
+    resamples: int = _RESAMPLES,
+) -> dict[str, dict[str, Sample]]:
+    """Takes each seed's scorer by method and task, and each task's checksums of its texts.
+
+    Examples get exponential weights (Rubin's Bayesian bootstrap), so no resample loses a rare class. A text
+    that several tasks label has one weight in all of them, as their errors on it go together.
+    """
+    units, count = _units(text_keys)
+    random, at_once = np.random.default_rng(0), max(_WEIGHTS_AT_ONCE // count, 1)
+    pieces = collections.defaultdict(list)
+    for start in range(0, resamples, at_once):
+        weights = random.standard_exponential((min(at_once, resamples - start), count))
+        for task, places in units.items():
+            own = weights.take(places, axis=1)
+            for method, tasks in scorers.items():
+                if task in tasks:
+                    pieces[method, task].append([scorer(own) for scorer in tasks[task]])
+
+    def sample(method: str, task: str) -> Sample:
+        size, resampled = len(units[task]), np.concatenate(pieces[method, task], axis=1)
+        scores = np.array([scorer(np.ones((1, size)))[0] for scorer in scorers[method][task]])
+        unbiased = math.sqrt((size + 1) / max(size - 1, 1))
+        return Sample(scores, (resampled - resampled.mean(1, keepdims=True)) * unbiased, size)
+
+    return {method: {task: sample(method, task) for task in tasks} for method, tasks in scorers.items()}
+
+
+def _units(text_keys: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
+    """Numbers the examples of all tasks. A text that recurs within a task is a new example each time."""
+    numbers: dict[tuple[int, int], int] = {}
+    units = {}
+    for task, keys in text_keys.items():
+        seen: collections.Counter[int] = collections.Counter()
+        places = []
+        for key in keys.tolist():
+            seen[key] += 1
+            places.append(numbers.setdefault((key, seen[key]), len(numbers)))
+        units[task] = np.array(places)
+    return units, len(numbers)

@@ -1,0 +1,140 @@
+"""`summary.json`, from the predictions that a study's runs saved."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.errors import UserError
+from mtl_jax.metrics import Scorer, weighted_scorer
+from mtl_jax.runs.scoring import Outcome
+from mtl_jax.runs.storage import Store
+from mtl_jax.study.conclusion import conclude
+from mtl_jax.study.folder import FORMAT_VERSION, Scores, Study
+from mtl_jax.study.linear import PER_TASK, POOLED
+from mtl_jax.study.statistics import Sample, difference, resample
+from mtl_jax.tasks import Task
+
+Summary = dict[str, Any]
+Samples = Mapping[str, Sample]  # By task.
+
+
+def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
+    """The contents of `summary.json`, worked out anew from the runs that have finished. Writes nothing."""
+    study = Study.find(workdir)
+    if study is None:
+        raise UserError(f"{workdir} is not a study. Name the --workdir of `mtl-jax compare`.")
+    return summary_of(study)
+
+
+def summary_of(study: Study) -> Summary:
+    runs = {name: list(own.values()) for name, own in study.finished.items()}
+    if not runs:
+        raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
+    first = next(iter(runs.values()))[0]
+    tasks = {name: first.tasks[name] for name in first.main}
+    linear = {name: own for name in (PER_TASK, POOLED) if (own := Scores(study.store / name)).finished}
+    keys = {name: first.outcomes["test"][name].text_keys for name in tasks}
+    everyone: dict[str, Sequence[Scores]] = {**runs, **{name: [own] for name, own in linear.items()}}
+    samples = resample({name: _scorers(tasks, keys, own) for name, own in everyone.items()}, keys)
+    entries = {name: _entry(tasks, own, samples[name]) for name, own in everyone.items()}
+
+    # Planned, not finished, so that an interval does not widen as the other runs come in.
+    comparisons = max(sum(arm.baseline != name for name, arm in study.arms.items()), 1)
+    for name in runs:
+        entry, arm = entries[name], study.arms[name]
+        own, baseline = samples[name], samples.get(arm.baseline)
+        entry |= {"baseline": arm.baseline, "seeds": list(study.finished[name])}
+        entry |= _gain(own, baseline, list(tasks), comparisons)
+        for task in tasks:
+            entry["tasks"][task] |= _gain(own, baseline, [task], comparisons * len(tasks))
+
+    # Of equals on dev the first wins, and a baseline comes before the methods that it serves.
+    best = max(runs, key=lambda name: round(entries[name]["dev"], 12))
+    rivals = [name for name in everyone if name != best]
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "tasks": {
+            name: {"metric": task.metric, "test_examples": len(keys[name])} for name, task in tasks.items()
+        },
+        "methods": {name: entries[name] for name in runs},
+        "linear": {name: entries[name] for name in linear},
+        "comparisons": comparisons,
+        "recommended": best,
+        "recommended_over": {
+            name: _gain(samples[best], samples[name], list(samples[name]), len(rivals)) for name in rivals
+        },
+        "unfinished": [
+            {
+                "method": name,
+                "seed": seed,
+                "error": (study.failure(arm, seed) or "").partition("\n")[0] or None,
+            }
+            for name, arm in study.arms.items()
+            for seed in arm.seeds
+            if seed not in study.finished.get(name, {})
+        ],
+        "synthetic": any(
+            (task.dataset or "").startswith("synthetic/") for task in study.config.tasks.values()
+        ),
+    }
+    return summary | {"conclusion": conclude(summary)}
+
+
+def _scorers(
+    tasks: Mapping[str, Task], keys: Mapping[str, np.ndarray], seeds: Sequence[Scores]
+) -> dict[str, list[Scorer]]:
+    def scorer(task: Task, scores: Scores) -> Scorer:
+        outcome: Outcome = scores.outcomes["test"][task.name]
+        if not np.array_equal(outcome.text_keys, keys[task.name]):
+            raise UserError(
+                f"{scores.store} was tested on other examples of {task.name} than the rest of the study. "
+                f"Move it away, and run `mtl-jax compare` again."
+            )
+        labels = outcome.labels.tolist()
+        return weighted_scorer(task, task.metric, outcome.gold, outcome.predicted, outcome.offsets, labels)
+
+    covered = [task for name, task in tasks.items() if name in seeds[0].outcomes["test"]]
+    return {task.name: [scorer(task, scores) for scores in seeds] for task in covered}
+
+
+def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples) -> dict[str, Any]:
+    def over_seeds(*keys: str) -> float:
+        values = [scores.results for scores in seeds]
+        for key in keys:
+            values = [value[key] for value in values]
+        return float(np.mean(np.array(values, float)))
+
+    def spread(sample: Sample) -> dict[str, Any]:
+        return {"mean": sample.mean, "std": sample.std, "scores": sample.scores.tolist()}
+
+    by_task = {
+        name: spread(sample)
+        | {
+            "dev": over_seeds("dev", name, tasks[name].metric),
+            "metrics": {metric: over_seeds("test", name, metric) for metric in tasks[name].metrics},
+        }
+        for name, sample in samples.items()
+    }
+    return spread(Sample.mean_of(list(samples.values()))) | {
+        "dev": float(np.mean([task["dev"] for task in by_task.values()])),
+        "parameters": round(over_seeds("train", "parameters")),
+        "seconds": over_seeds("train", "seconds"),
+        "tasks": by_task,
+    }
+
+
+def _gain(own: Samples, other: Samples | None, tasks: Sequence[str], comparisons: int) -> dict[str, Any]:
+    """Of the mean over `tasks`."""
+    if other is None:
+        return dict.fromkeys(("gain", "gain_interval", "p_value", "verdict"))
+    if own is other:
+        return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
+    found = difference(*(Sample.mean_of([samples[task] for task in tasks]) for samples in (own, other)))
+    return {
+        "gain": found.value,
+        "gain_interval": list(found.interval(comparisons)),
+        "p_value": found.p_value,
+        "verdict": found.verdict(comparisons),
+    }

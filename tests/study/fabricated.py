@@ -1,0 +1,79 @@
+"""A stand-in for `train` that writes a run's compact scores in the real format, with chosen accuracies."""
+
+import dataclasses
+import itertools
+import json
+import zlib
+
+import numpy as np
+
+from mtl_jax.data.describe import all_labels
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.logs import METRICS
+from mtl_jax.runs.predictor import Predictions
+from mtl_jax.runs.scoring import Outcome, write_outcomes
+from mtl_jax.training.corpus import Corpus
+
+
+class Fabricator:
+    def __init__(self):
+        self.accuracy = {}  # By method, or by (method, task), or by (method, task, split). Otherwise 0.8.
+        self.errors = {}  # To raise, by (method, seed).
+        self.trained = []
+
+    def __call__(self, config, workdir, devices=None):
+        if error := self.errors.get((config.method, config.seed)):
+            raise error
+        self.trained.append((config.method, config.seed))
+        random = np.random.default_rng([config.seed, zlib.crc32(config.method.encode())])
+        corpus, folder = Corpus.load(config), Folder(workdir)
+        outcomes = {"dev": {}, "test": {}}
+        for (name, task), split in itertools.product(corpus.tasks.items(), outcomes):
+            keys = [(config.method, name, split), (config.method, name), config.method]
+            accuracy = next((self.accuracy[key] for key in keys if key in self.accuracy), 0.8)
+            outcomes[split][name] = _outcome(random, task, corpus.split(split)[name], accuracy)
+        results = {
+            split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
+            for split, own in outcomes.items()
+        }
+        results["train"] = {
+            "steps": 50,
+            "best_step": dict.fromkeys(corpus.tasks, 40),
+            "seconds": 60.0,
+            "parameters": 1000 * (len(corpus.tasks) if config.sharing.independent else 1),
+        }
+        folder.write_config(config)
+        tasks = [dataclasses.asdict(task) for task in corpus.tasks.values()]
+        folder.store.write_json("model.json", {"tasks": tasks, "data": corpus.fingerprints})
+        lines = _lines(random, config, corpus.tasks, results["dev"])
+        folder.store.write(METRICS, "".join(json.dumps(line) + "\n" for line in lines))
+        write_outcomes(folder.store, outcomes)
+        folder.store.write_json("results.json", results)
+        return results
+
+
+def _outcome(random, task, examples, accuracy):
+    if task.kind == "regression":
+        predicted = examples.labels + random.normal(0, 4 * (1 - accuracy), len(examples))
+    else:
+        gold = np.array([task.labels.index(label) for label in all_labels(task, examples)])
+        predicted = (gold + (random.random(len(gold)) > accuracy)) % len(task.labels)
+    if task.kind == "parsing":
+        predicted = np.stack([np.concatenate(examples.heads), predicted], axis=1)
+    return Outcome.of(task, examples, Predictions(predicted))
+
+
+def _lines(random, config, tasks, dev):
+    lines = []
+    for names in [[name] for name in tasks] if config.sharing.independent else [list(tasks)]:
+        for epoch in range(1, 6):
+            line = {"step": 10 * (len(lines) + 1), "epoch": epoch, "loss": 2 / epoch}
+            for name in names:
+                metric = tasks[name].metric
+                line[f"loss/{name}"] = random.uniform(0.8, 1) / epoch
+                line[f"dev/{name}/{metric}"] = dev[name][metric] * (1 - 0.3**epoch)
+            if "B" in config.sharing.letters:
+                pairs = enumerate(itertools.permutations(names, 2), start=1)
+                line |= {f"gate/{one}/{two}": 0.1 * epoch + 0.01 * (at % 50) for at, (one, two) in pairs}
+            lines.append(line)
+    return lines
