@@ -100,6 +100,8 @@ def _caveats(summary: Entry) -> Iterator[str]:
             f"With one seed of {_listed(lone)}, the intervals cover test examples only, and not how "
             f"{'its' if len(lone) == 1 else 'their'} scores vary by seed."
         )
+    if any(len(entry["seeds"]) == 2 for entry in summary["methods"].values()):
+        yield "Two seeds say little of the spread over seeds, which widens the intervals. Train three or more."
     if small := [name for name, task in summary["tasks"].items() if task["test_examples"] < _FEW_EXAMPLES]:
         yield f"With fewer than {_FEW_EXAMPLES} test examples of {_listed(small)}, the intervals are rough."
     unfinished = summary["unfinished"]

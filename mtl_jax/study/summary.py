@@ -18,6 +18,7 @@ from mtl_jax.tasks import Task
 
 Summary = dict[str, Any]
 Samples = Mapping[str, Sample]  # By task.
+_CORRELATIONS = ("matthews", "pearson", "spearman")  # From -1 to 1. Other metrics begin at 0.
 
 
 def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
@@ -46,9 +47,9 @@ def summary_of(study: Study) -> Summary:
         entry, arm = entries[name], study.arms[name]
         own, baseline = samples[name], samples.get(arm.baseline)
         entry |= {"baseline": arm.baseline, "seeds": list(study.finished[name])}
-        entry |= _gain(own, baseline, list(tasks), comparisons)
+        entry |= _gain(own, baseline, list(tasks.values()), comparisons)
         for task in tasks:
-            entry["tasks"][task] |= _gain(own, baseline, [task], comparisons * len(tasks))
+            entry["tasks"][task] |= _gain(own, baseline, [tasks[task]], comparisons * len(tasks))
 
     # Of equals on dev the first wins, and a baseline comes before the methods that it serves.
     best = max(runs, key=lambda name: round(entries[name]["dev"], 12))
@@ -63,7 +64,8 @@ def summary_of(study: Study) -> Summary:
         "comparisons": comparisons,
         "recommended": best,
         "recommended_over": {
-            name: _gain(samples[best], samples[name], list(samples[name]), len(rivals)) for name in rivals
+            name: _gain(samples[best], samples[name], [tasks[task] for task in samples[name]], len(rivals))
+            for name in rivals
         },
         "unfinished": [
             {
@@ -125,16 +127,17 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
     }
 
 
-def _gain(own: Samples, other: Samples | None, tasks: Sequence[str], comparisons: int) -> dict[str, Any]:
+def _gain(own: Samples, other: Samples | None, tasks: Sequence[Task], comparisons: int) -> dict[str, Any]:
     """Of the mean over `tasks`."""
     if other is None:
         return dict.fromkeys(("gain", "gain_interval", "p_value", "verdict"))
     if own is other:
         return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
-    found = difference(*(Sample.mean_of([samples[task] for task in tasks]) for samples in (own, other)))
+    found = difference(*(Sample.mean_of([samples[task.name] for task in tasks]) for samples in (own, other)))
+    widest = 2.0 if any(task.metric in _CORRELATIONS for task in tasks) else 1.0
     return {
         "gain": found.value,
-        "gain_interval": list(found.interval(comparisons)),
+        "gain_interval": np.clip(found.interval(comparisons), -widest, widest).tolist(),
         "p_value": found.p_value,
         "verdict": found.verdict(comparisons),
     }

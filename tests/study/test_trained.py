@@ -24,10 +24,10 @@ COMPACT = {"config.json", "model.json", "results.json", "predictions.npz", "metr
 
 @pytest.fixture(scope="module")
 def conflict(tmp_path_factory):
-    """Each task sorts the same 32 words in its own way, and the network has room for one such sorting."""
+    """Each task sorts the same 32 words in its own way, and the loudest takes the network's one dimension."""
     folder, random = tmp_path_factory.mktemp("conflict"), np.random.default_rng(0)
     tasks = {}
-    for name in ("first", "second", "third", "fourth"):
+    for name in ("first", "second", "third"):
         labels = random.permutation(32) % 2
         rows = (
             f"word{word} {first} {second},{'ab'[labels[word]]}\n"
@@ -35,9 +35,9 @@ def conflict(tmp_path_factory):
             for first, second in ["pq", "qp", "pr", "rp", "qr", "rq", "pp", "qq", "rr"]
         )
         (folder / f"{name}.csv").write_text("text,label\n" + "".join(rows))
-        tasks[name] = TaskConfig(path=str(folder / f"{name}.csv"))
+        tasks[name] = TaskConfig(path=str(folder / f"{name}.csv"), weight=30 if name == "first" else 1)
     small = {
-        "model.embedding_size": 2,
+        "model.embedding_size": 1,
         "model.hidden_size": 1,
         "model.dropout": 0.0,
         "data.test_fraction": 0.25,
@@ -46,7 +46,7 @@ def conflict(tmp_path_factory):
     config = override(
         Config(tasks=tasks), TINY | small | {f"train.{key}": value for key, value in steps.items()}
     )
-    return config, folder / "study", compare(config, folder / "study", seeds=2, devices=1)
+    return config, folder / "study", compare(config, folder / "study", seeds=3, devices=1)
 
 
 def test_tasks_built_to_conflict_are_reported_as_hurt(conflict):
@@ -64,7 +64,7 @@ def test_compact_scores_alone_resume_and_give_the_same_summary(conflict, tmp_pat
     monkeypatch.setattr(
         "mtl_jax.study.running.train", lambda *arguments, **options: pytest.fail("It trained.")
     )
-    assert compare(config, tmp_path, seeds=2) == summary
+    assert compare(config, tmp_path, seeds=3) == summary
     page = (tmp_path / "report.html").read_text()
     assert "checkpoints are gone" in page
     assert "mistakes.json is gone" in page
