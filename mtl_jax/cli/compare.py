@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import re
 import textwrap
 from typing import Any
@@ -42,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     from mtl_jax.study.study_sections import gains_table, methods_table
     from mtl_jax.study.tables import as_text
 
+    _describe_data_once()
     summary = compare(
         config,
         arguments.workdir,
@@ -58,6 +60,21 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     print(*tables, *words, f"The report is {open_store(arguments.workdir) / REPORT}", sep="\n\n")
     return RunError.status if any(run["error"] for run in summary["unfinished"]) else 0
+
+
+def _describe_data_once() -> None:
+    """Every run reads the same files, and would say the same of them."""
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if not record.name.startswith(("mtl_jax.data.", "mtl_jax.training.setup")):
+            return True
+        known = record.getMessage() in said
+        said.add(record.getMessage())
+        return not known
+
+    for handler in logging.getLogger("mtl_jax").handlers:
+        handler.addFilter(is_new)
 
 
 def _split(text: str) -> list[str]:

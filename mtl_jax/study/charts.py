@@ -40,7 +40,7 @@ def colours(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(names, itertools.cycle(COLOURS)))
 
 
-def logged(lines: Sequence[Line], key: str, colour: str = COLOURS[0]) -> list[Curve]:
+def logged(lines: Sequence[Line], key: str, colour: str = "#1d2430") -> list[Curve]:
     """A logged figure by epoch. Independent models each start at epoch 0, and each get a curve."""
     points = np.array([(line["epoch"], line[key]) for line in lines if key in line], float).reshape(-1, 2)
     curves = []
@@ -66,8 +66,8 @@ def _draw(curves: Sequence[Curve], across: str, dots: bool) -> bytes:
             axes.plot(
                 x, y, color=colour, marker=marker, linestyle=line, linewidth=1.1, alpha=0.4 if dots else 0.9
             )
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        for axis, most in ((axes.xaxis, 5), (axes.yaxis, 7)):
+            axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))
         axes.grid(axis="y", color="#eceef2")
         axes.set_xlabel(across, labelpad=2)
         content = io.BytesIO()

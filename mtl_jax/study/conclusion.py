@@ -11,7 +11,7 @@ _FEW_EXAMPLES = 30
 
 def conclude(summary: Entry) -> list[str]:
     """Short paragraphs, the advice first."""
-    parts = (_advice, _gains, _harm, _rivals, _linear, _caveats)
+    parts = (_advice, _gains, _harm, _help, _rivals, _linear, _caveats)
     return [paragraph for part in parts if (paragraph := " ".join(part(summary)))]
 
 
@@ -47,25 +47,35 @@ def _gains(summary: Entry) -> Iterator[str]:
 
 
 def _harm(summary: Entry) -> Iterator[str]:
-    hurt, doubts = False, []
+    losses, doubts = [], []
     for name, entry in compared(summary).items():
-        tasks = entry["tasks"].items()
-        if worse := [f"{task} {_figures(own)}" for task, own in tasks if own["verdict"] == "worse"]:
-            hurt = True
-            yield f"{name} hurts {_listed(worse)}."
-        doubts += [
-            f"{task} under {name} ({own['gain']:+.4f})"
-            for task, own in tasks
-            if own["verdict"] == "noise" and own["gain"] < 0 and own["p_value"] < RISK
-        ]
-    if compared(summary) and not hurt:
+        if worse := _tasks_that_are("worse", entry):
+            yield f"{name} hurts {worse}."
+        for task, own in entry["tasks"].items():
+            if own["gain"] < 0:
+                losses.append((own, f"{task} under {name}"))
+                if own["verdict"] == "noise" and own["p_value"] < RISK:
+                    doubts.append(f"{task} under {name} ({own['gain']:+.4f})")
+    if compared(summary) and not any(own["verdict"] == "worse" for own, _ in losses):
         yield "No task is shown to be hurt by sharing."
+        if losses and not doubts:
+            own, which = min(losses, key=lambda loss: loss[0]["gain"])
+            yield f"The largest loss is that of {which} {_figures(own)}."
     if doubts:
         yield f"Watch {_listed(doubts)}: such a loss would count if it were the only one tested."
+
+
+def _help(summary: Entry) -> Iterator[str]:
     best = summary["recommended"]
-    tasks = summary["methods"][best]["tasks"].items()
-    if helped := [f"{task} {_figures(own)}" for task, own in tasks if own["verdict"] == "better"]:
-        yield f"{best} helps {_listed(helped)}."
+    if better := _tasks_that_are("better", summary["methods"][best]):
+        yield f"{best} helps {better}."
+
+
+def _tasks_that_are(verdict: str, entry: Entry) -> str:
+    tasks = [
+        f"{task} ({own['gain']:+.4f})" for task, own in entry["tasks"].items() if own["verdict"] == verdict
+    ]
+    return _listed(tasks) if tasks else ""
 
 
 def _rivals(summary: Entry) -> Iterator[str]:
@@ -101,7 +111,7 @@ def _caveats(summary: Entry) -> Iterator[str]:
             f"{'its' if len(lone) == 1 else 'their'} scores vary by seed."
         )
     if any(len(entry["seeds"]) == 2 for entry in summary["methods"].values()):
-        yield "Two seeds say little of the spread over seeds, which widens the intervals. Train three or more."
+        yield "Two seeds say little of the spread, which widens the intervals. Train three or more."
     if small := [name for name, task in summary["tasks"].items() if task["test_examples"] < _FEW_EXAMPLES]:
         yield f"With fewer than {_FEW_EXAMPLES} test examples of {_listed(small)}, the intervals are rough."
     unfinished = summary["unfinished"]

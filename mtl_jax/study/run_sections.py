@@ -59,7 +59,7 @@ def training_section(run: Run) -> Section:
         for key in terms
         if key not in ("step", "epoch", "dev")
     ]
-    return Section("Training", [Gallery(charts, list(palette.items())), Gallery(others)])
+    return Section("Training", [Gallery(charts + others, list(palette.items()))])
 
 
 def errors_section(run: Run) -> Section:

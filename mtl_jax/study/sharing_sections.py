@@ -150,7 +150,7 @@ def label_covariances(first: Outcome, second: Outcome) -> np.ndarray | None:
 
 def _covariances(run: Run) -> Iterator[Block]:
     tagging = [name for name, task in run.tasks.items() if task.kind == "tagging"]
-    tables = []
+    tables: list[Table] = []
     for one, two in itertools.combinations(tagging, 2):
         first, second = run.outcomes["test"][one], run.outcomes["test"][two]
         if (covariances := label_covariances(first, second)) is None:

@@ -112,7 +112,8 @@ def resample(
                     pieces[method, task].append([scorer(own) for scorer in tasks[task]])
 
     def sample(method: str, task: str) -> Sample:
-        size, resampled = len(units[task]), np.concatenate(pieces[method, task], axis=1)
+        size = len(units[task])
+        resampled: np.ndarray = np.concatenate(pieces[method, task], axis=1)
         scores = np.array([scorer(np.ones((1, size)))[0] for scorer in scorers[method][task]])
         unbiased = math.sqrt((size + 1) / max(size - 1, 1))
         return Sample(scores, (resampled - resampled.mean(1, keepdims=True)) * unbiased, size)

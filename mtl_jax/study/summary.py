@@ -35,7 +35,7 @@ def summary_of(study: Study) -> Summary:
         raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
     first = next(iter(runs.values()))[0]
     tasks = {name: first.tasks[name] for name in first.main}
-    linear = {name: own for name in (PER_TASK, POOLED) if (own := Scores(study.store / name)).finished}
+    linear = {name: fit for name in (PER_TASK, POOLED) if (fit := Scores(study.store / name)).finished}
     keys = {name: first.outcomes["test"][name].text_keys for name in tasks}
     everyone: dict[str, Sequence[Scores]] = {**runs, **{name: [own] for name, own in linear.items()}}
     samples = resample({name: _scorers(tasks, keys, own) for name, own in everyone.items()}, keys)
@@ -103,10 +103,10 @@ def _scorers(
 
 def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples) -> dict[str, Any]:
     def over_seeds(*keys: str) -> float:
-        values = [scores.results for scores in seeds]
+        values: list[Any] = [scores.results for scores in seeds]
         for key in keys:
             values = [value[key] for value in values]
-        return float(np.mean(np.array(values, float)))
+        return sum(values) / len(values)
 
     def spread(sample: Sample) -> dict[str, Any]:
         return {"mean": sample.mean, "std": sample.std, "scores": sample.scores.tolist()}
