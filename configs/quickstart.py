@@ -10,9 +10,7 @@ def get_config() -> Config:
     syntax = TaskConfig(dataset="synthetic/syntax")
     return Config(
         method="ABC",
-        tasks={
-            name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars")
-        },
+        tasks={name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars")},
         auxiliary=AuxiliaryConfig(treebank=syntax, chunks=syntax, ratio=0.2),
         data=DataConfig(max_length=32, buckets=1),
         model=ModelConfig(vectors="none", embedding_size=24, hidden_size=16, dropout=0.1, word_dropout=0.0),

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import socket
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,19 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
             f"Cannot join the other processes: {error} --distributed works on TPU VMs and under Slurm; "
             f"elsewhere give --coordinator, --num-processes and --process-id."
         ) from None
-    any_host(0)  # CPUs wait only 30 s for their first collective, and later one host may be far ahead.
+    _first_collective()
+
+
+def _first_collective() -> None:
+    """CPUs wait only 30 s for it, and later one host may be far ahead. Gloo announces it on stdout."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        any_host(0)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _own_address(coordinator: str, listening: bool) -> str:

@@ -31,8 +31,12 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """XLA allocates a step's scratch memory anew each step. Keeping it saves faulting in every page."""
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        # XLA allocates a step's scratch memory anew each step. Keeping it saves faulting in every page.
         libc = ctypes.CDLL(None)
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
             libc.mallopt(option, value)

@@ -114,6 +114,11 @@ def _agreement(draw: random.Random) -> Row:
     return {"texts": first.text, "seconds": second.text, "labels": label}
 
 
+def _similarity(draw: random.Random) -> Row:
+    first, second = _review(draw, most=1), _review(draw, most=1)
+    return {"texts": first.text, "seconds": second.text, "labels": 6 - abs(first.tone - second.tone)}
+
+
 def _tags(field: str) -> Callable[[random.Random], Row]:
     def row(draw: random.Random) -> Row:
         review = _review(draw)
@@ -129,6 +134,7 @@ GENERATORS: dict[str, tuple[Kind, Callable[[random.Random], Row]]] = {
     "kitchen": ("classification", _sentiment("kitchen")),
     "stars": ("regression", _stars),
     "agreement": ("classification", _agreement),
+    "similarity": ("regression", _similarity),
     "brands": ("tagging", _tags("entity")),
     "pos": ("tagging", _tags("pos")),
     "chunk": ("tagging", _tags("chunk")),

@@ -43,7 +43,13 @@ def _seed(seed: jax.Array) -> jax.Array:
 
 
 _IMPLEMENTATION = jax.extend.random.define_prng_impl(
-    key_shape=(2,), seed=_seed, split=_split, random_bits=random_bits, fold_in=_fold_in, name="murmur", tag="mur"
+    key_shape=(2,),
+    seed=_seed,
+    split=_split,
+    random_bits=random_bits,
+    fold_in=_fold_in,
+    name="murmur",
+    tag="mur",
 )
 
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -31,16 +32,17 @@ class BiLSTM(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: jax.Array, mask: jax.Array) -> jax.Array:
+        chex.assert_shape(mask, inputs.shape[:-1])
         *rows, length, width = inputs.shape
         size, names = self.hidden_size, ("forward", "reverse")[: 1 + self.bidirectional]
-        inputs = inputs.astype(self.dtype).reshape(-1, length, width).swapaxes(0, 1).reshape(-1, width)
+        inputs = jnp.asarray(inputs, self.dtype).reshape(-1, length, width).swapaxes(0, 1).reshape(-1, width)
         projections, kernels, biases = [], [], []
         for name in names:
             input_kernel = self.param(f"{name}_input", _uniform, (width, 4 * size))
             projections.append((inputs @ input_kernel.astype(self.dtype)).reshape(length, -1, 4 * size))
             kernels.append(self.param(f"{name}_recurrent", _uniform, (size, 4 * size)).astype(self.dtype))
             biases.append(self.param(f"{name}_bias", _open_forget_gate, (4 * size,)))
-        real = mask.reshape(-1, length).T[..., None].astype(biases[0].dtype)
+        real = jnp.asarray(mask, biases[0].dtype).reshape(-1, length).T[..., None]
         states = jnp.concatenate(recur(projections, kernels, biases, real), axis=-1)
         return states.swapaxes(0, 1).reshape(*rows, length, states.shape[-1])
 

@@ -31,14 +31,17 @@ def sharing_sections(run: Run, probes: Mapping[str, Matrix | str]) -> list[Secti
 
 
 def _matrix(
-    title: str, names: Sequence[str], values: np.ndarray, file: str | None, form: str = ".2f"
+    title: str, names: Sequence[str], values: np.ndarray, file: str, form: str = ".2f", centre: float = 0
 ) -> Table:
-    """values [n, n], without their diagonal. The largest has the deepest shade."""
+    """values [n, n], without their diagonal. The farthest from `centre` has the deepest shade."""
     values = np.where(np.eye(len(names), dtype=bool), np.nan, values)
-    largest = float(np.nan_to_num(np.abs(values)).max()) or 1.0
+    farthest = float(np.nan_to_num(np.abs(values - centre)).max()) or 1.0
+
+    def cell(value: float) -> Number:
+        return Number(None) if np.isnan(value) else Number(value, form, (value - centre) / farthest)
+
     rows: list[list[Cell]] = [
-        [name, *(Number(None) if np.isnan(value) else Number(value, form, value / largest) for value in row)]
-        for name, row in zip(names, values.tolist(), strict=True)
+        [name, *map(cell, row)] for name, row in zip(names, values.tolist(), strict=True)
     ]
     return Table(title, ["", *names], rows, file, matrix=True)
 
@@ -64,8 +67,8 @@ def _gates(run: Run) -> Iterator[Block]:
     values = np.array(
         [[latest.get(f"gate/{task}/{other}") for other in run.main] for task in run.main], float
     )
-    yield "How much of each column's tower a row's task lets in, from 0 to 1. Gates start at 0.5."
-    yield _matrix("The mean gate, just before the best checkpoint", run.main, values, "gates")
+    yield "How much of each column's tower a row's task lets in, from 0 to 1. Gates start near 0.5."
+    yield _matrix("The mean gate, just before the best checkpoint", run.main, values, "gates", centre=0.5)
 
 
 def _labels(found: Matrix | str | None) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,23 +23,23 @@ class Steps:
 
     def __call__(self, state: State, inputs: Inputs) -> tuple[State, Report]:
         """Uses up `state`. The shape of `inputs` must have been compiled."""
-        return self.executables[_shape(inputs)](state, *self._place(inputs))
+        return self.executables[inputs.shape](state, *self._place(inputs))
 
     def ready_for(self, inputs: Inputs) -> bool:
-        return _shape(inputs) in self.executables
+        return inputs.shape in self.executables
 
     def compile_from(self, state: State, feed: Feed, step: int) -> None:
-        """Compiles this step's shape. XLA does that on one core, so the others take the shapes that come next."""
+        """Compiles this step's shape. XLA does that on one core, so the others take the next shapes."""
         most = 1 if self._devices.several_hosts else min(cores(), 4)
-        jobs: dict[Any, concurrent.futures.Future] = {}
-        with concurrent.futures.ThreadPoolExecutor(most) as pool:
-            for inputs in _upcoming(feed, step):
-                if not self.ready_for(inputs):
-                    jobs[_shape(inputs)] = pool.submit(
-                        self.function.lower(state, *self._place(inputs)).compile
-                    )
-                if len(jobs) == most:
-                    break
+        missing = itertools.filterfalse(self.ready_for, _upcoming(feed, step))
+        self.compile(state, list(itertools.islice(missing, most)))
+
+    def compile(self, state: State, steps: list[Inputs]) -> None:
+        with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool:
+            jobs = {
+                inputs.shape: pool.submit(self.function.lower(state, *self._place(inputs)).compile)
+                for inputs in steps
+            }
         self.executables |= {shape: job.result() for shape, job in jobs.items()}
 
     def _place(self, inputs: Inputs) -> tuple[Any, Any]:
@@ -49,10 +50,6 @@ class Steps:
 def steps_of(trainer: Trainer, devices: Devices) -> Steps:
     """Kept, so that equal members and further seeds compile nothing."""
     return Steps(trainer, devices)
-
-
-def _shape(inputs: Inputs) -> Any:
-    return (*inputs.batches, inputs.vocabulary_size, *(leaf.shape for leaf in jax.tree.leaves(inputs[:2])))
 
 
 def _upcoming(feed: Feed, step: int) -> Iterator[Inputs]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from mtl_jax.config import Config
@@ -23,6 +24,12 @@ class Inputs(NamedTuple):
     tokens: int  # Real ones.
     new_stage: bool
     vocabulary_size: int  # The one size of the state that the network does not fix.
+
+    @property
+    def shape(self) -> tuple:
+        """Steps of one shape share their compiled code."""
+        arrays = jax.tree.leaves((self.common, self.batches))
+        return (*self.batches, self.vocabulary_size, *(array.shape for array in arrays))
 
 
 @dataclasses.dataclass(frozen=True)

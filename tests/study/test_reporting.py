@@ -137,6 +137,21 @@ def test_a_run_of_every_kind_of_task(tmp_path):
         report(tmp_path)
 
 
+@pytest.mark.usefixtures("no_charts")
+def test_tagging_tasks_on_the_same_sentences_get_their_covariances(tmp_path):
+    """The two columns agree at the first word, and the second is constant after it."""
+    sentences = (f"w{n} {'AB'[n % 2]} {'XY'[n % 2]}\nend {'AB'[n % 2]} X\n\n" for n in range(400))
+    (tmp_path / "words.conll").write_text("".join(sentences))
+    tasks = {"words": TaskConfig(path=str(tmp_path / "words.conll"), label=("2", "3"))}
+    Fabricator()(Config(tasks=tasks), tmp_path / "run")
+    report(tmp_path / "run")
+    header, *rows = read_csv(tmp_path / "run/tables/covariances1.csv")
+    assert header[2:] == ["1", "2"]
+    found = {(one, two): list(map(float, values)) for one, two, *values in rows}
+    assert found["A", "X"] == pytest.approx([0.25, 0], abs=0.02)
+    assert found["A", "Y"] == pytest.approx([-0.25, 0], abs=0.02)
+
+
 def test_label_covariances_match_numpy_on_the_common_sentences():
     random = np.random.default_rng(0)
     sentences = {key: random.integers(3, size=(2, random.integers(2, 6))) for key in range(80)}

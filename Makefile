@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-all lint
+
+install: .venv/.installed
+
+.venv/.installed: requirements.txt requirements-dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt -r requirements-dev.txt --editable .
+	touch $@
+
+demo: install
+	$(BIN)/mtl-jax train quickstart --workdir runs/quickstart
+	@printf '%s\n' "the old novel is very charming" "the plot was great but the ending is not good" \
+		| tee /dev/stderr | $(BIN)/mtl-jax predict runs/quickstart --task books -
+	$(BIN)/mtl-jax predict runs/quickstart --task parse --text "the kettle from Acme is not flimsy"
+	$(BIN)/mtl-jax report runs/quickstart
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-all: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

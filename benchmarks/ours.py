@@ -1,0 +1,184 @@
+"""The contenders in JAX: mtl_jax, and the same models on Flax's and cuDNN's LSTM."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs
+from mtl_jax import runtime
+from mtl_jax.config import Config
+from mtl_jax.data.batches import task_batch
+from mtl_jax.devices import Devices, local_copy, to_host
+from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.models import extractors, towers
+from mtl_jax.models.network import TASK_LOSS
+from mtl_jax.runs.model import Model
+from mtl_jax.training.checks import with_defaults
+from mtl_jax.training.compiling import Steps
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.setup import Setup
+from mtl_jax.training.step import Trainer
+
+runtime.configure()
+
+
+class FlaxBiLSTM(BiLSTM):
+    """`nn.RNN` with `nn.OptimizedLSTMCell`, on the parameters of `BiLSTM`."""
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, mask: jax.Array) -> jax.Array:
+        if self.is_initializing():
+            return super().__call__(inputs, mask)
+        sides = []
+        for name in ("forward", "reverse"):
+            kinds = ("input", "recurrent", "bias")
+            split = (jnp.split(self.get_variable("params", f"{name}_{kind}"), 4, -1) for kind in kinds)
+            cell = {}
+            for gate, kernel, recurrent, bias in zip("ifgo", *split, strict=True):
+                cell |= {f"i{gate}": {"kernel": kernel}, f"h{gate}": {"kernel": recurrent, "bias": bias}}
+            rnn = nn.RNN(
+                nn.OptimizedLSTMCell(self.hidden_size, parent=None),
+                reverse=name == "reverse",
+                keep_order=True,
+                parent=None,
+            )
+            rows = inputs.reshape(-1, *inputs.shape[-2:])
+            sides.append(rnn.apply({"params": {"cell": cell}}, rows, seq_lengths=mask.sum(-1).ravel()))
+        return jnp.concatenate(sides, -1).reshape(*mask.shape, -1) * mask[..., None]
+
+
+class Layer:
+    """One layer forward and backward, in one `jit` on one device."""
+
+    def __init__(self, shape: tuple[int, ...], form: str) -> None:
+        weights, inputs, lengths = layer_inputs(shape)
+        mask = np.arange(shape[1]) < lengths[:, None]
+        layer = (FlaxBiLSTM if form == "flax" else BiLSTM)(shape[3])
+
+        def loss(weights: Any, inputs: jax.Array, mask: jax.Array) -> jax.Array:
+            states: Any = layer.apply({"params": weights}, inputs, mask)
+            return (states**2).sum()
+
+        self.function = jax.jit(jax.value_and_grad(loss, (0, 1)))
+        self.arguments = jax.device_put((weights, inputs, mask))
+
+    def check(self) -> dict[str, float]:
+        loss, (_, d_inputs) = self.function(*self.arguments)
+        return {"loss": float(loss), "gradient": float(jnp.abs(d_inputs).sum())}
+
+    def round(self) -> float:
+        for _ in range(5):
+            jax.block_until_ready(self.function(*self.arguments))
+        return 5
+
+
+class Matmul:
+    """The ceiling: large float32 products on every device at once. Its work is in floating-point operations."""
+
+    def __init__(self) -> None:
+        on_cpu = jax.default_backend() == "cpu"
+        self.matrices = jnp.ones((1 if on_cpu else jax.local_device_count(), *[2048 if on_cpu else 8192] * 2))
+        self.square = jax.pmap(lambda matrix: matrix @ matrix)
+
+    def check(self) -> dict[str, float]:
+        return {}
+
+    def round(self) -> float:
+        for _ in range(5):
+            self.square(self.matrices).block_until_ready()
+        return 5 * 2 * len(self.matrices) * self.matrices.shape[1] ** 3
+
+
+class Training:
+    """Steps of the real trainer, from building their batches to the optimiser's update."""
+
+    def __init__(self, config: Config, handover: Path | None = None, form: str = "ours") -> None:
+        if form == "flax":
+            for module in (towers, extractors):
+                setattr(module, "BiLSTM", FlaxBiLSTM)  # noqa: B010
+        config = with_defaults(config)
+        self.setup, self.devices = Setup.fresh(config, Corpus.load(config)), Devices.local()
+        self.layout, self.network = self.setup.blueprint.members[0]
+        self.feed = self.setup.feeds(len(self.devices))[0]
+        self.steps = Steps(Trainer.from_config(self.network, config), self.devices)
+        self.state = self.devices.replicate(self.steps.init(self.feed.seed, self.setup.first_params()))
+        self.done, self.handover = 0, handover
+        epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
+        self.planned = []
+        for names in self.layout.members.values():  # A round takes a group's steps in their true proportion.
+            own = [step for step in epoch if set(step.rows) <= set(names)]
+            main = sum(not self.layout.tasks[next(iter(step.rows))].auxiliary for step in epoch)
+            sizes = [
+                sum(self.feed.rows[name].lengths[rows].sum() for name, rows in step.rows.items())
+                for step in own
+            ]
+            self.planned += evenly(own, sizes, round(STEPS_PER_ROUND * len(own) / main))
+
+    def check(self) -> dict[str, float]:
+        """The loss of the first four examples of each group's last task. Also hands all over to the peers."""
+        if self.handover is None:
+            return {}
+        losses, params = {}, local_copy(self.state.params)
+        for group, names in self.layout.members.items():
+            task, rows = self.layout.tasks[names[-1]], self.feed.rows[names[-1]]
+            batch = task_batch(task, group.size - 1, rows, np.arange(4), 4, int(rows.longest[:4].max()))
+
+            def loss(params: Any, group: Any = group, batch: Any = batch) -> jax.Array:
+                own = self.network.own_rows(params, group, batch.task)
+                return self.network.terms(own, {}, group, batch, None)[TASK_LOSS].value[0]
+
+            losses[task.name] = float(jax.jit(loss)(params))
+        if not self.handover.exists():
+            shared = {
+                "config": self.feed.config,
+                "layout": self.layout,
+                "rows": self.feed.rows,
+                "params": to_host(params),
+                "tasks": [next(iter(step.rows)) for step in self.planned],
+                "texts": self.texts(),
+            }
+            self.handover.write_bytes(pickle.dumps(shared))
+        return losses
+
+    def texts(self) -> list[str]:
+        return [text for examples in self.setup.corpus.split("dev").values() for text in examples.texts[:64]]
+
+    def round(self) -> float:
+        tokens = 0
+        for planned in self.planned:
+            inputs = self.feed.assemble(planned, self.done)
+            if not self.steps.ready_for(inputs):
+                self.steps.compile(self.state, [inputs])
+            self.state, _ = self.steps(self.state, inputs)
+            self.done, tokens = self.done + 1, tokens + inputs.tokens
+        jax.block_until_ready(self.state)
+        return tokens
+
+
+class Shapes(Training):
+    """Also says how many shapes a whole epoch compiles."""
+
+    def check(self) -> dict[str, float]:
+        shapes = {self.feed[step].shape for step in range(self.feed.schedule.steps_per_epoch)}
+        return {f"compilations of {len(self.layout.main)} tasks": len(shapes)}
+
+
+class Prediction(Training):
+    """`Model.predict` on raw texts. Its work is in texts."""
+
+    def check(self) -> dict[str, float]:
+        params = to_host(self.state.params)
+        del self.state
+        self.model = Model(self.setup.blueprint, lambda member: params, self.devices)
+        short = min(self.texts(), key=len)
+        return {
+            "probability": max(self.model.predict(self.layout.main[0], [short])[0]["probabilities"].values())
+        }
+
+    def round(self) -> float:
+        return len(self.model.predict(self.layout.main[0], self.texts()))

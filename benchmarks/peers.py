@@ -1,0 +1,297 @@
+"""The same models in PyTorch, with exactly sorted batches, fused Adam that skips idle towers, and no JAX.
+
+On a GPU `nn.LSTM` is cuDNN's.
+"""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.inputs import evenly, layer_inputs
+from mtl_jax.data.batches import task_batch
+from mtl_jax.runtime import keep_freed_memory
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+keep_freed_memory()  # The allocator settings help PyTorch too.
+torch.set_flush_denormal(True)  # As XLA does.
+
+
+def tensor(array: Any) -> torch.Tensor:
+    return torch.tensor(np.ascontiguousarray(array), device=DEVICE)
+
+
+def wait() -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+class BiLSTM(nn.Module):
+    """`packed` is the usual form. `tuned` runs two one-way layers on padded rows, flipped by their lengths."""
+
+    def __init__(self, weights: dict[str, np.ndarray], form: str) -> None:
+        super().__init__()
+        width, size, self.packed = (
+            len(weights["forward_input"]),
+            len(weights["forward_recurrent"]),
+            form == "packed",
+        )
+        layers = [
+            nn.LSTM(width, size, batch_first=True, bidirectional=self.packed) for _ in range(2 - self.packed)
+        ]
+        for name, layer, suffix in (
+            ("forward", layers[0], ""),
+            ("reverse", layers[-1], "_reverse" * self.packed),
+        ):
+            bias = weights[f"{name}_bias"]
+            values = (weights[f"{name}_input"].T, weights[f"{name}_recurrent"].T, bias, 0 * bias)
+            for target, value in zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), values, strict=True):
+                getattr(layer, f"{target}_l0{suffix}").data.copy_(tensor(value))
+        self.layers = nn.ModuleList(layers).to(DEVICE)
+
+    def forward(self, inputs: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        lengths, length = mask.sum(1), inputs.shape[1]
+        if self.packed:
+            packed = nn.utils.rnn.pack_padded_sequence(inputs, lengths.cpu(), True, enforce_sorted=False)
+            return nn.utils.rnn.pad_packed_sequence(self.layers[0](packed)[0], True, total_length=length)[0]
+        places = torch.arange(length, device=DEVICE)
+        order = torch.where(mask, lengths[:, None] - 1 - places, places)
+        order = (order + length * torch.arange(len(mask), device=DEVICE)[:, None]).flatten()
+
+        def flip(rows: torch.Tensor) -> torch.Tensor:
+            return rows.flatten(0, 1).index_select(0, order).view(rows.shape)
+
+        return (
+            torch.cat([self.layers[0](inputs)[0], flip(self.layers[1](flip(inputs))[0])], -1)
+            * mask[..., None]
+        )
+
+
+class Layer:
+    def __init__(self, shape: tuple[int, ...], form: str) -> None:
+        weights, inputs, lengths = layer_inputs(shape)
+        self.layer, self.inputs = BiLSTM(weights, form), tensor(inputs).requires_grad_()
+        self.mask = tensor(np.arange(shape[1]) < lengths[:, None])
+
+    def once(self) -> tuple[torch.Tensor, torch.Tensor]:
+        loss = (self.layer(self.inputs, self.mask) ** 2).sum()
+        return loss.detach(), torch.autograd.grad(loss, [self.inputs, *self.layer.parameters()])[0]
+
+    def check(self) -> dict[str, float]:
+        loss, d_inputs = self.once()
+        return {"loss": float(loss), "gradient": float(d_inputs.abs().sum())}
+
+    def round(self) -> float:
+        for _ in range(5):
+            self.once()
+        wait()
+        return 5
+
+
+def pool(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    return torch.cat([mean, states.masked_fill(~mask[..., None], -1e9).max(1).values], -1)
+
+
+class Training(nn.Module):
+    """What the peers' models share: the data, the heads and the optimiser."""
+
+    def __init__(self, handover: Path) -> None:
+        super().__init__()
+        shared = pickle.loads(handover.read_bytes())
+        self.config, self.layout, self.rows = shared["config"], shared["layout"], shared["rows"]
+        self.weights, self.texts, self.made = shared["params"], shared["texts"], nn.ModuleDict()
+        self.batches: list[tuple[str, np.ndarray]] = []
+        size = self.config.train.batch_size
+        for names in self.layout.members.values():
+            batches = [
+                (name, rows)
+                for name in names
+                for rows in np.array_split(
+                    np.argsort(self.rows[name].longest), -(-len(self.rows[name]) // size)
+                )
+            ]
+            sizes = [self.rows[name].lengths[rows].sum() for name, rows in batches]
+            self.batches += evenly(batches, sizes, sum(name in names for name in shared["tasks"]))
+        self.optimizer: Any = None
+
+    def part(self, path: str, copy: int | None = None, form: str = "") -> Any:
+        """The module for the parameters at `path`, made on first use."""
+        if (key := f"{path} {copy}") not in self.made:
+            weights = self.weights
+            for name in path.split("/"):
+                weights = weights[name]
+            arrays = {
+                n: a if copy is None else a[copy] for n, a in weights.items() if not isinstance(a, dict)
+            }
+            if "forward_input" in arrays:
+                self.made[key] = BiLSTM(arrays, form)
+            else:
+                self.made[key] = nn.ParameterDict({name: tensor(array) for name, array in arrays.items()})
+        return self.made[key]
+
+    def dense(self, path: str, inputs: torch.Tensor, copy: int | None = None) -> torch.Tensor:
+        part = self.part(path, copy)
+        return functional.linear(inputs, part["kernel"].T, part.get("bias"))
+
+    def drop(self, values: torch.Tensor) -> torch.Tensor:
+        return functional.dropout(values, self.config.model.dropout, self.training)
+
+    def head_loss(self, name: str, inputs: torch.Tensor, batch: Any) -> torch.Tensor:
+        group, place = self.layout.locate(name)
+        if "label_embedding" in self.weights and not group.level:
+            logits, labels = self.dense("label_embedding", inputs), batch.labels + sum(group.classes[:place])
+        else:
+            logits, labels = self.dense(f"head_{group.name}", inputs, place), batch.labels
+        if group.kind == "regression":
+            return functional.mse_loss(logits[:, 0], labels)
+        losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten().long(), reduction="none")
+        return losses @ batch.weights.flatten()
+
+    def loss(self, name: str, rows: np.ndarray) -> torch.Tensor:
+        length = int(self.rows[name].longest[rows].max())
+        batch = task_batch(self.layout.tasks[name], 0, self.rows[name], rows, len(rows), length)
+        return self(name, type(batch)(*(None if array is None else tensor(array[0]) for array in batch)))
+
+    def check(self) -> dict[str, float]:
+        self.eval()
+        with torch.no_grad():
+            losses = {name: float(self.loss(name, np.arange(4))) for name in self.layout.names}
+        self.train()
+        del self.weights["embedding"]
+        self.optimizer = torch.optim.AdamW(self.parameters(), self.config.train.learning_rate, fused=True)
+        return {names[-1]: losses[names[-1]] for names in self.layout.members.values()}
+
+    def round(self) -> float:
+        for name, rows in self.batches:
+            self.optimizer.zero_grad(set_to_none=True)
+            self.loss(name, rows).backward()
+            nn.utils.clip_grad_norm_(self.parameters(), self.config.train.clip_norm, foreach=True)
+            self.optimizer.step()
+        wait()
+        return sum(int(self.rows[name].lengths[rows].sum()) for name, rows in self.batches)
+
+
+class Towers(Training):
+    """`shared-private` on any sentence-level tasks, and ABC on classification of single texts."""
+
+    def __init__(self, handover: Path, form: str) -> None:
+        super().__init__(handover)
+        self.form, self.table = form, nn.Parameter(tensor(self.weights["embedding"]))
+
+    def forward(self, name: str, batch: Any) -> torch.Tensor:
+        group, place = self.layout.locate(name)
+        tokens, mask = batch.tokens.flatten(0, 1), batch.mask.flatten(0, 1)
+        kept = functional.dropout(mask[..., None].float(), self.config.model.word_dropout, self.training)
+        embedded = functional.embedding(tokens, self.table) * kept
+        if group.word_level:
+            embedded = embedded + self.dense(
+                "marks", functional.one_hot(batch.marks[:, 0].long(), 4)[..., 1:].float()
+            )
+        layers = [self.drop(embedded)]
+        for level in range(1, (group.level or 3) + 1):
+            layers.append(
+                self.drop(self.part(f"shared_{level}", form=self.form)(torch.cat(layers, -1), mask))
+            )
+        if group.level:
+            return (
+                self.parser_loss(layers[-1], batch)
+                if group.level == 3
+                else self.head_loss(name, layers[-1], batch)
+            )
+
+        words, borrowed = self.tower(group, place, layers, mask), 0
+        for other in range(group.size) if "word_gate" in self.weights else ():
+            if other != place:
+                theirs = self.tower(group, other, layers, mask)
+                words = words + self.dense("word_gate", theirs, other).sigmoid() * theirs
+                pooled = pool(theirs, mask)
+                borrowed = borrowed + self.dense("pooled_gate", pooled, other).sigmoid() * pooled
+        pooled = pool(words, mask) + borrowed
+        if group.pair:
+            first, second = pooled[0::2], pooled[1::2]
+            compared = torch.cat([first, second, (first - second).abs(), first * second], -1)
+            pooled = self.dense(f"pair_{group.name}", compared, place).tanh()
+        return self.head_loss(name, self.drop(pooled), batch)
+
+    def tower(self, group: Any, copy: int, layers: list[torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
+        path = f"tower_{group.name}"
+        private = self.part(f"{path}/private", copy, self.form)(layers[0], mask)
+        if group.pair:
+            partners = torch.arange(len(mask), device=DEVICE) ^ 1
+            others = private[partners]
+            aligned = (private @ others.mT).masked_fill(~mask[partners][:, None], -1e9).softmax(-1) @ others
+            merged = self.dense(
+                f"{path}/merge", torch.cat([private, aligned, private - aligned, private * aligned], -1), copy
+            )
+            private = self.part(f"{path}/compose", copy, self.form)(self.drop(merged.relu()), mask)
+        return self.part(f"{path}/task", copy, self.form)(
+            torch.cat([self.drop(private), *layers[1:]], -1), mask
+        )
+
+    def parser_loss(self, states: torch.Tensor, batch: Any) -> torch.Tensor:
+        forms, heads = self.part("head_parsing_3", 0), batch.heads.long()
+        candidates = torch.cat([forms["root"].expand(len(states), -1, -1), states], 1)
+
+        def view(name: str, inputs: torch.Tensor) -> torch.Tensor:
+            hidden = functional.leaky_relu(self.dense(f"head_parsing_3/{name}", inputs, 0), 0.1)
+            return functional.pad(hidden, (0, 1), value=1.0)
+
+        arcs = view("arc_dependent", states) @ forms["arc_form"] @ view("arc_head", candidates).mT
+        itself = torch.eye(arcs.shape[2], device=DEVICE, dtype=torch.bool)[1:]
+        arcs = arcs.masked_fill(itself | ~functional.pad(batch.starts, (1, 0), value=True)[:, None], -1e9)
+        governors = view("relation_head", candidates).take_along_dim(heads[..., None], 1)
+        dependents = torch.einsum("bia,arc->birc", view("relation_dependent", states), forms["relation_form"])
+        relations = (dependents * governors[:, :, None]).sum(-1)
+        losses = functional.cross_entropy(arcs.mT, heads, reduction="none")
+        losses = losses + functional.cross_entropy(relations.mT, batch.labels.long(), reduction="none")
+        return (losses * batch.weights).sum()
+
+
+class Transformer(Training):
+    """`hard` on a pretrained encoder, with Hugging Face Transformers."""
+
+    def __init__(self, handover: Path) -> None:
+        import transformers
+
+        super().__init__(handover)
+        del self.weights["encoder"]
+        self.encoder = transformers.AutoModel.from_pretrained(
+            self.config.model.pretrained, add_pooling_layer=False
+        )
+        self.encoder.to(DEVICE)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.config.model.pretrained)
+
+    def pooled(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return pool(self.encoder(tokens, mask).last_hidden_state, mask)
+
+    def forward(self, name: str, batch: Any) -> torch.Tensor:
+        return self.head_loss(name, self.drop(self.pooled(batch.tokens[:, 0], batch.mask[:, 0])), batch)
+
+
+class Prediction(Transformer):
+    def predict(self, texts: list[str]) -> torch.Tensor:
+        rows = sorted(
+            self.tokenizer(texts, truncation=True, max_length=self.config.data.max_length + 2).input_ids,
+            key=len,
+        )
+        outputs = []
+        with torch.inference_mode():
+            for start in range(0, len(rows), 16):
+                padded = self.tokenizer.pad({"input_ids": rows[start : start + 16]}, return_tensors="pt").to(
+                    DEVICE
+                )
+                pooled = self.pooled(padded.input_ids, padded.attention_mask.bool())
+                outputs.append(self.dense("head_classification", pooled, 0).softmax(-1).cpu())
+        return torch.cat(outputs)
+
+    def check(self) -> dict[str, float]:
+        self.eval()
+        return {"probability": float(self.predict([min(self.texts, key=len)]).max())}
+
+    def round(self) -> float:
+        return len(self.predict(self.texts))

@@ -1,0 +1,195 @@
+"""Prints the speed table: `python -m benchmarks.speed [ROW ...]`, on an otherwise idle machine.
+
+Needs requirements-peers.txt, the public data and MiniLM. See docs/speed.md for the method.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contest import Result, contest, processor
+from mtl_jax.config import Config, TaskConfig, load_config
+
+Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
+LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
+TRAINED_300 = {"model.vectors": "none", "model.embedding_size": 300, "model.hidden_size": 100}
+OURS, PEERS = "benchmarks.ours:", "benchmarks.peers:"
+
+
+def amazon(**changes: Any) -> Config:
+    return load_config("amazon", TRAINED_300 | {"data.max_length": 256} | changes)
+
+
+def against(work: str, results: dict[str, Result], unit: str = "tokens/s") -> Iterator[Row]:
+    ours = results["ours"]
+    for name, peer in results.items():
+        if name != "ours":
+            measured = f"{ours.rate:,.0f} against {peer.rate:,.0f} {unit}"
+            yield f"{work}: {name}", measured, ours.times_faster_than(peer)
+    for name, peer in results.items():
+        if name in ("PyTorch tuned", "Transformers"):
+            measured = f"{ours.peak_bytes / 1e9:.2f} against {peer.peak_bytes / 1e9:.2f} GB"
+            yield f"{work}: peak memory", measured, f"{ours.peak_bytes / peer.peak_bytes:.2f}x the memory"
+
+
+def layer(scratch: Path, rounds: int) -> Iterator[Row]:
+    forms = {"ours": OURS, "flax": OURS, "packed": PEERS, "tuned": PEERS}
+    shapes = []
+    for shape in LAYER_SHAPES:
+        shapes.append(
+            contest({form: (home + "Layer", (shape, form)) for form, home in forms.items()}, rounds)
+        )
+        times = ", ".join(f"{form} {1e3 / result.rate:.1f}" for form, result in shapes[-1].items())
+        yield (
+            f"Layer {shape}",
+            f"{times} ms",
+            shapes[-1]["ours"].times_faster_than(shapes[-1]["flax"]) + " Flax",
+        )
+    for form, name in (("flax", "Flax `RNN`"), ("packed", "PyTorch packed"), ("tuned", "PyTorch tuned")):
+        ratio = statistics.geometric_mean(results["ours"].rate / results[form].rate for results in shapes)
+        yield f"Layer: {name}", "geometric mean", f"{ratio:.2f}x"
+
+
+def shared_private(scratch: Path, rounds: int) -> Iterator[Row]:
+    config, handover = amazon(method="shared-private"), scratch / "shared-private"
+    entries: dict[str, tuple[str, tuple]] = {
+        "ours": (OURS + "Training", (config, handover)),
+        "PyTorch tuned": (PEERS + "Towers", (handover, "tuned")),
+        "PyTorch packed": (PEERS + "Towers", (handover, "packed")),
+        "Flax `RNN`": (OURS + "Training", (config, handover, "flax")),
+        "matmul": (OURS + "Matmul", ()),
+    }
+    results = contest(entries, rounds)
+    operations = max(results.pop("matmul").rates)
+    yield from against("`shared-private`", results)
+    # Five BiLSTMs of 100 units; a weight costs 2 operations forward and 4 backward.
+    ceiling = operations / (6 * sum(800 * (width + 100) for width in (300, 500, 700, 300, 800)))
+    measured = f"{ceiling:,.0f} tokens/s at {operations / 1e9:.0f} GFLOP/s"
+    yield "`shared-private`: matmul ceiling", measured, f"{results['ours'].rate / ceiling:.2f}x"
+
+
+def _towers(work: str, config: Config, scratch: Path, rounds: int) -> Iterator[Row]:
+    handover = scratch / work
+    entries = {
+        "ours": (OURS + "Training", (config, handover)),
+        "PyTorch tuned": (PEERS + "Towers", (handover, "tuned")),
+    }
+    yield from against(work, contest(dict(entries), rounds))
+
+
+def abc(scratch: Path, rounds: int) -> Iterator[Row]:
+    return _towers("ABC", amazon(method="ABC"), scratch, rounds)
+
+
+def pairs(scratch: Path, rounds: int) -> Iterator[Row]:
+    changes = {f"tasks.{name}.dataset": f"glue/{name}" for name in ("mrpc", "stsb")}
+    config = load_config(None, TRAINED_300 | changes | {"method": "shared-private", "model.hidden_size": 300})
+    return _towers("Pairs", config, scratch, rounds)
+
+
+def _htan_row(work: str, hard: Result, htan: Result) -> Row:
+    measured = f"{htan.rate:,.0f} against {hard.rate:,.0f} tokens/s"
+    return f"`htan-spd` on {work}: `hard`", measured, hard.times_faster_than(htan) + " the time"
+
+
+def minilm(scratch: Path, rounds: int) -> Iterator[Row]:
+    hard, handover = load_config("amazon_minilm", {"method": "hard"}), scratch / "minilm"
+    entries: dict[str, tuple[str, tuple]] = {
+        "ours": (OURS + "Training", (hard, handover)),
+        "Transformers": (PEERS + "Transformer", (handover,)),
+        "htan": (OURS + "Training", (load_config("amazon_minilm"),)),
+    }
+    results = contest(entries, rounds)
+    yield _htan_row("MiniLM", results["ours"], results.pop("htan"))
+    yield from against("`hard` on MiniLM, training", results)
+    entries = {"ours": (OURS + "Prediction", (hard,)), "Transformers": (PEERS + "Prediction", (handover,))}
+    yield from against("`hard` on MiniLM, prediction", contest(entries, rounds), "texts/s")
+
+
+def htan(scratch: Path, rounds: int) -> Iterator[Row]:
+    results = contest(
+        {name: (OURS + "Training", (amazon(method=name),)) for name in ("hard", "htan-spd")}, 3 * rounds
+    )
+    yield _htan_row("LSTM blocks", *results.values())
+
+
+def many_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
+    six = amazon(method="shared-private")
+    tasks: dict[str, TaskConfig] = {f"{name}{n}": task for n in range(10) for name, task in six.tasks.items()}
+    configs = {"6": six, "60": six.model_copy(update={"tasks": tasks})}
+    few, many = contest(
+        {name: (OURS + "Shapes", (config,)) for name, config in configs.items()}, rounds
+    ).values()
+    counts = " and ".join(f"{count:.0f}" for result in (few, many) for count in result.check.values())
+    yield "From 6 tasks to 60", f"{counts} compilations", few.times_faster_than(many) + " the time"
+
+
+def start(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Cold means an empty cache of compiled steps; the data and MiniLM have been fetched."""
+    program = [sys.executable, "-m", "mtl_jax"]
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
+    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+    def seconds_until(sign: str, *words: str) -> float:
+        began = time.perf_counter()
+        output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen([*program, *words], env=environment, **output) as process:
+            next(line for line in process.stdout or () if sign in line)
+            seconds = time.perf_counter() - began
+            process.terminate()  # Training then saves, which leaves a run to predict with.
+            process.communicate()
+        return seconds
+
+    def spread(times: list[float]) -> str:
+        return f"{statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
+
+    train = ["train", "amazon", "--set", "train.log_every=1", "--workdir"]
+    cold, *warm = (seconds_until("step 1/", *train, str(scratch / f"run{n}")) for n in range(4))
+    yield "Start to first step, `amazon`, cold", f"{cold:.1f} s", ""
+    yield "Start to first step, `amazon`, cached", spread(warm), ""
+    predict = ["predict", str(scratch / "run0"), "--task", "books", "--text", "A gripping read."]
+    yield (
+        "`predict` of one text, cached",
+        spread([seconds_until('"label"', *predict) for _ in range(4)][1:]),
+        "",
+    )
+
+
+ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {
+    function.__name__: function
+    for function in (layer, shared_private, abc, pairs, minilm, htan, many_tasks, start)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"some of {', '.join(ROWS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no such rows: {', '.join(unknown)}")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The contenders share a GPU.
+    find_device = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
+    device = subprocess.run(find_device, capture_output=True, text=True, check=True).stdout.strip()
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name)}" for name in ("jax", "torch", "transformers")
+    )
+    print(
+        f"{processor()}; computing on {device}; {versions}\n\n| Work | Measured | Ratio (range) |\n|---|---|---|"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.rows or ROWS:
+            for row in ROWS[name](Path(scratch), arguments.rounds):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

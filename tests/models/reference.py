@@ -1,0 +1,149 @@
+"""Li et al.'s equations in plain NumPy, for one example at a time and without padding."""
+
+import jax
+import numpy as np
+from scipy.special import expit, log_softmax, softmax
+
+
+def dense(params, inputs):
+    return inputs @ params["kernel"] + params["bias"]
+
+
+def row(stack, number):
+    return jax.tree.map(lambda array: array[number], stack)
+
+
+def bilstm(params, inputs):
+    sides = []
+    for name, step in (("forward", 1), ("reverse", -1)):
+        state = cell = np.zeros(len(params[f"{name}_recurrent"]))
+        states = []
+        for vector in inputs[::step]:
+            logits = vector @ params[f"{name}_input"] + state @ params[f"{name}_recurrent"]
+            i, f, g, o = np.split(logits + params[f"{name}_bias"], 4)
+            cell = expit(f) * cell + expit(i) * np.tanh(g)
+            state = expit(o) * np.tanh(cell)
+            states.append(state)
+        sides.append(states[::step])
+    return np.concatenate(sides, axis=1)
+
+
+def pool(states):
+    return np.concatenate([states.mean(0), states.max(0)])
+
+
+def tower(params, embedded, shared):
+    """p and p̂, each a list over sentences."""
+    private = [bilstm(params["private"], sentence) for sentence in embedded]
+    if "merge" in params:
+        composed = []
+        for own, other in zip(private, private[::-1], strict=True):
+            aligned = softmax(own @ other.T, axis=1) @ other
+            merged = dense(params["merge"], np.hstack([own, aligned, own - aligned, own * aligned]))
+            composed.append(bilstm(params["compose"], np.maximum(merged, 0)))
+        private = composed
+    return private, [bilstm(params["task"], np.hstack([p, *s])) for p, s in zip(private, shared, strict=True)]
+
+
+def parser_loss(params, states, heads, relations):
+    def view(name, inputs):
+        hidden = dense(params[name], inputs)
+        return np.hstack([np.where(hidden > 0, hidden, 0.1 * hidden), np.ones((len(hidden), 1))])
+
+    candidates = np.vstack([params["root"][0], states])
+    arcs = view("arc_dependent", states) @ params["arc_form"] @ view("arc_head", candidates).T
+    dependents, governors = view("relation_dependent", states), view("relation_head", candidates)
+    total = 0
+    for word, (head, relation) in enumerate(zip(heads, relations, strict=True)):
+        arcs[word, word + 1] = -np.inf
+        logits = [
+            dependents[word] @ form @ governors[head] for form in params["relation_form"].swapaxes(0, 1)
+        ]
+        total -= log_softmax(arcs[word])[head] + log_softmax(logits)[relation]
+    return total
+
+
+def example_terms(harness, params, name, number):
+    """The terms of one training example of a task. Word-level losses are sums over the words."""
+    layout, letters = harness.layout, harness.config.sharing.letters
+    task, (group, place), rows = layout.tasks[name], layout.locate(name), harness.setup.training_rows[name]
+    spans = [slice(at, at + n) for at, n in zip(rows.offsets[number], rows.lengths[number], strict=True)]
+    embedded = [params["embedding"][rows.tokens[span]] for span in spans]
+    if task.word_level:
+        embedded[0] = embedded[0] + np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[rows.marks[spans[0]]]
+    label = rows.labels[spans[0] if task.word_level else number]
+    shared = [[] for _ in embedded]
+    for level in range(1, (task.level or harness.network.shared_layers) + 1):
+        for sentence, layers in zip(embedded, shared, strict=True):
+            layers.append(bilstm(params[f"shared_{level}"], np.hstack([sentence, *layers])))
+
+    def tagging_loss(states):
+        logits = dense(row(params[f"head_{group.name}"], place), states)[:, : len(task.labels)]
+        return -log_softmax(logits, axis=1)[np.arange(len(label)), label].sum()
+
+    if task.kind == "parsing":
+        head = row(params[f"head_{group.name}"], 0)
+        return {"task": parser_loss(head, shared[0][-1], rows.heads[spans[0]], label)}
+    if task.auxiliary:
+        return {"task": tagging_loss(shared[0][-1])}
+
+    def tower_of(other):
+        other_group, other_place = layout.locate(other)
+        return tower(row(params[f"tower_{other_group.name}"], other_place), embedded, shared)
+
+    private, words = tower_of(name)
+    terms, borrowed = {}, [0] * len(words)
+    if "B" in letters:
+        terms["gate"] = np.ones(len(layout.main))
+        for n, other in enumerate(layout.main):
+            if other != name:
+                _, theirs = tower_of(other)
+                gates = [expit(dense(row(params["word_gate"], n), states)) for states in theirs]
+                terms["gate"][n] = np.vstack(gates).mean()
+                for s, states in enumerate(theirs):
+                    words[s] = words[s] + gates[s] * states
+                    borrowed[s] += expit(dense(row(params["pooled_gate"], n), pool(states))) * pool(states)
+    if "D" in letters:
+        terms |= orthogonality(shared, private, harness.config.orthogonality.form)
+    if "E" in letters:
+        scores = [log_softmax(dense(params["discriminator"], pool(layers[-1]))) for layers in shared]
+        terms["adversarial"] = -np.mean([score[layout.main.index(name)] for score in scores])
+        terms["discriminator_accuracy"] = np.mean([layout.main[score.argmax()] == name for score in scores])
+    if task.word_level:
+        return terms | {"task": tagging_loss(words[0])}
+
+    vector, *second = (pool(states) + extra for states, extra in zip(words, borrowed, strict=True))
+    if second:
+        compared = np.concatenate([vector, second[0], np.abs(vector - second[0]), vector * second[0]])
+        vector = np.tanh(dense(row(params[f"pair_{group.name}"], place), compared))
+    if "C" in letters:
+        return terms | joint_head(layout, params, task, vector, label)
+    outputs = dense(row(params[f"head_{group.name}"], place), vector)
+    if task.kind == "regression":
+        return terms | {"task": (outputs[0] - label) ** 2, "prediction": outputs[0]}
+    logits = outputs[: len(task.labels)]
+    return terms | {"task": -log_softmax(logits)[label], "prediction": softmax(logits)}
+
+
+def orthogonality(shared, private, form):
+    raw, bounded = [], []
+    for layers, p in zip(shared, private, strict=True):
+        raw.append(sum(np.linalg.norm(s.T @ p) ** 2 for s in layers))
+        unit = [states / np.linalg.norm(states, axis=1, keepdims=True) for states in (p, *layers)]
+        bounded.append(sum(np.linalg.norm(s.T @ unit[0]) ** 2 for s in unit[1:]) / len(p) ** 2)
+    loss = np.mean(raw if form == "raw" else bounded)
+    return {"orthogonality": loss, "overlap": np.mean(bounded) / len(shared[0])}
+
+
+def joint_head(layout, params, task, vector, label):
+    owners = [
+        name
+        for name in layout.main
+        if not layout.tasks[name].word_level
+        for _ in layout.tasks[name].labels or range(6)
+    ]
+    own = log_softmax(dense(params["label_embedding"], vector))[np.array(owners) == task.name]
+    if task.kind == "classification":
+        return {"task": -own[label], "prediction": softmax(own)}
+    anchors = (np.linspace(task.low, task.high, 6) - task.mean) / task.std
+    return {"task": -np.interp(label, anchors, own), "prediction": softmax(own) @ anchors}

@@ -1,0 +1,141 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from mtl_jax.errors import UserError
+from tests.harness import Harness
+from tests.models import reference
+from tests.tiny import tiny_config
+
+MIX = ("books", "agreement", "stars", "brands", "kitchen")
+COMBINATIONS = ["".join(c) for n in range(1, 6) for c in itertools.combinations("ABCDE", n)]
+
+
+def assert_equals_reference(harness, names):
+    """The batch is padded in rows and in length, and the reference sees each example alone."""
+    params, network = harness.random_params, harness.network
+    group, batch = harness.batch(names)
+
+    @jax.jit
+    def compute(params):
+        values = {name: term.value for name, term in harness.terms(params, group, batch).items()}
+        return values, {} if group.word_level else network.predict(params, group, batch)
+
+    terms, outputs = compute(params)
+    for k, name in enumerate(names):
+        examples = [reference.example_terms(harness, params, name, number) for number in range(3)]
+        assert set(terms) == set(examples[0]) - {"prediction"}
+        for term, values in terms.items():
+            count = batch.starts[k].sum() if group.word_level and term == "task" else 3
+            expected = sum(example[term] for example in examples) / count
+            np.testing.assert_allclose(values[k], expected, rtol=2e-4, err_msg=f"{term} of {name}")
+        for predicted in outputs.values():
+            np.testing.assert_allclose(predicted[k, :3], [e["prediction"] for e in examples], atol=1e-4)
+
+
+@pytest.mark.parametrize("names", [["books", "kitchen"], ["agreement"], ["stars"], ["brands"]])
+def test_shared_private_equals_numpy(names):
+    assert_equals_reference(Harness(tiny_config("shared-private", MIX)), names)
+
+
+@pytest.mark.parametrize("name", ["kitchen", "agreement", "stars", "brands", "pos", "chunk", "parse"])
+def test_all_mechanisms_together_equal_numpy(name):
+    assert_equals_reference(Harness(tiny_config("ABCDE", MIX)), [name])
+
+
+def test_gate_with_several_tasks_in_a_batch_and_raw_orthogonality_equal_numpy():
+    assert_equals_reference(Harness(tiny_config("BD", orthogonality__form="raw")), ["books", "kitchen"])
+
+
+def gradients(harness, objective, names=None):
+    def loss(params):
+        batches = (harness.batch(own) for own in ([names] if names else harness.layout.members.values()))
+        return sum(objective(harness.terms(params, group, batch)).sum() for group, batch in batches)
+
+    return jax.jit(jax.value_and_grad(loss))(harness.random_params)
+
+
+def weighted(terms):
+    return sum(term.weight * term.value for term in terms.values() if term.weight)
+
+
+@pytest.mark.parametrize("letters", COMBINATIONS)
+def test_shared_layers_of_each_combination(letters):
+    expected = 3 if "A" in letters else 1 if set(letters) & set("DE") else 0
+    parts = Harness(tiny_config(letters)).network.parts
+    assert [name for name in parts if name.startswith("shared")] == [
+        f"shared_{n + 1}" for n in range(expected)
+    ]
+
+
+@pytest.mark.parametrize(
+    "letters",
+    [
+        c if len(c) == 1 or c in ("ABC", "ABCDE") else pytest.param(c, marks=pytest.mark.slow)
+        for c in COMBINATIONS
+    ],
+)
+def test_finite_loss_with_a_gradient_in_every_parameter(letters):
+    # Three groups hold every kind of task; the gate's cost grows with the square of their number.
+    harness = Harness(tiny_config(letters, ("books", "similarity", "brands")))
+    loss, gradient = gradients(harness, weighted)
+    assert np.isfinite(loss)
+    for path, leaf in jax.tree.leaves_with_path(gradient):
+        stacked = path[0].key != "embedding" and harness.network.parts[path[0].key].copies
+        assert np.isfinite(leaf).all(), path
+        assert all(np.any(copy) for copy in (np.array(leaf) if stacked else [leaf])), path
+
+
+def test_the_pos_loss_sends_no_gradient_above_layer_one():
+    _, gradient = gradients(Harness(tiny_config("A")), weighted, ["pos"])
+    reached = {name for name, part in gradient.items() if any(np.any(leaf) for leaf in jax.tree.leaves(part))}
+    assert reached == {"embedding", "marks", "shared_1", "head_tagging_1"}
+
+
+def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():
+    harness = Harness(tiny_config("E"))
+    _, gradient = gradients(harness, lambda terms: terms["adversarial"].value, ["books"])
+
+    def loss(part, scale):
+        params = jax.tree.map(np.float64, harness.random_params)
+        params[part] = jax.tree.map(lambda p, g: p + scale * np.array(g), params[part], gradient[part])
+        return np.mean(
+            [reference.example_terms(harness, params, "books", n)["adversarial"] for n in range(3)]
+        )
+
+    for part, sign in (("discriminator", 1), ("shared_1", -1)):
+        slope = (loss(part, 1e-4) - loss(part, -1e-4)) / 2e-4
+        squared_norm = sum(float((leaf**2).sum()) for leaf in jax.tree.leaves(gradient[part]))
+        assert slope == pytest.approx(sign * squared_norm, rel=1e-3)
+
+
+def test_any_subset_of_auxiliary_tasks():
+    harness = Harness(tiny_config("A", auxiliary__tasks="parse"))
+    assert [(task.name, task.level) for task in harness.layout.tasks.values() if task.auxiliary] == [
+        ("parse", 3)
+    ]
+    assert harness.network.shared_layers == 3
+
+
+def test_slh_gives_each_task_its_own_hierarchy():
+    members = Harness(tiny_config("slh")).setup.blueprint.members
+    assert [member.layout.names for member in members] == [
+        [n, "pos", "chunk", "parse"] for n in ("books", "kitchen")
+    ]
+    assert members[0].network == members[1].network  # So they share their compiled steps.
+
+
+@pytest.mark.parametrize(
+    ("method", "tasks", "reason"),
+    [
+        ("B", ["books"], "Add a second task"),
+        ("E", ["books"], "Add a second task"),
+        ("C", ["books", "brands"], "sentence-level"),
+        ("A", ["pos"], "auxiliary task named pos"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(method, tasks, reason):
+    with pytest.raises(UserError, match=reason):
+        Harness(tiny_config(method, tasks))

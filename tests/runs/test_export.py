@@ -1,0 +1,171 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import mtl_jax
+from mtl_jax.data.batches import Batch
+from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.layers.transformer import EncoderShape
+from mtl_jax.models import stack
+from mtl_jax.models.blueprint import Blueprint
+from mtl_jax.models.network import EMBEDDING
+from mtl_jax.runs.export import export, task_function
+from mtl_jax.runs.weights import flat_weights
+from mtl_jax.training.checks import with_defaults
+from mtl_jax.training.corpus import Corpus
+from tests.runs.helpers import every_kind, trained
+from tests.tiny import tiny_config
+
+INPUTS = {
+    "agreement": [("a gripping read", "the plot is dull"), ("dull", "not a good book at all")],
+    "stars": ["a gripping read", "the plot is not very dull", "dull"],
+    "brands": [["the", "Acme", "kettle", "is", "dull"], ["good"]],
+}
+
+# What docs/runs.md tells users to do.
+STRANGER = """
+import json, pathlib, sys
+import jax, numpy as np, safetensors.numpy, tokenizers
+
+folder, inputs = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2])
+manifest = json.loads((folder / "functions.json").read_text())
+tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+ids = lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+answers = {}
+for name, task in manifest["tasks"].items():
+    function = jax.export.deserialize(bytearray((folder / task["function"]).read_bytes()))
+    assert function.platforms == ("cpu", "cuda", "tpu")
+    rows = []
+    for item in inputs[name]:
+        if task["pair"]:
+            first, second = ids(item[0]) + manifest["middle"], ids(item[1])
+            rows.append((first + second, [0] * len(first) + [1] * len(second)))
+        elif task["kind"] == "tagging":
+            rows.append(([ids(word)[0] for word in item], [2 * word[0].isupper() for word in item]))
+        else:
+            rows.append((ids(item), [0] * len(ids(item))))
+    # One length within the tables of alpha and beta, and one beyond them.
+    tokens, marks, mask = np.zeros((3, len(rows), 1, 70 if name == "stars" else 11), np.int32)
+    for at, (own, own_marks) in enumerate(rows):
+        tokens[at, 0, : len(own)], marks[at, 0, : len(own)], mask[at, 0, : len(own)] = own, own_marks, 1
+    weights = safetensors.numpy.load_file(folder / task["weights"])
+    outputs = function.call(weights, {"tokens": tokens, "marks": marks, "mask": mask > 0})
+    answers[name] = {key: value.tolist() for key, value in outputs.items()}
+assert not {"mtl_jax", "flax"} & set(sys.modules)
+print(json.dumps(answers))
+"""
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    export(trained(every_kind()), folder)
+    return folder
+
+
+def test_an_export_predicts_what_its_run_does(exported):
+    ours, theirs = mtl_jax.load(exported), mtl_jax.load(trained(every_kind()))
+    for task, inputs in INPUTS.items():
+        assert ours.predict(task, inputs) == theirs.predict(task, inputs)
+
+
+def test_it_holds_tables_and_nothing_of_training(exported):
+    functions = {f"task_{number}.jaxexport" for number in range(3)}
+    described = {"config.json", "model.json", "tokenizer.json", "functions.json"}
+    assert {path.name for path in exported.iterdir()} == {*described, *functions, "weights_0.safetensors"}
+    parts = {name.split("/")[0] for name in safetensors.numpy.load_file(exported / "weights_0.safetensors")}
+    assert {part for part in parts if not part.startswith("head_")} == {
+        "alpha",
+        "beta",
+        "embedding",
+        "encoder",
+        "marks",
+    }
+    stars = json.loads((exported / "functions.json").read_text())["tasks"]["stars"]
+    assert stars["inputs"]["tokens"] == {"dtype": "int32", "shape": ["rows", 1, "length"]}
+    assert stars["outputs"] == {"score": {"dtype": "float32", "shape": ["rows"]}}
+
+
+def test_its_stablehlo_runs_without_mtl_jax(exported):
+    done = subprocess.run([sys.executable, "-c", STRANGER, exported, json.dumps(INPUTS)], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    answers, model = json.loads(done.stdout), mtl_jax.load(trained(every_kind()))
+    wanted = {task: model.predict(task, inputs) for task, inputs in INPUTS.items()}
+    probabilities = [list(row["probabilities"].values()) for row in wanted["agreement"]]
+    np.testing.assert_allclose(answers["agreement"]["probabilities"], probabilities, atol=1e-5)
+    np.testing.assert_allclose(
+        answers["stars"]["score"], [row["score"] for row in wanted["stars"]], atol=1e-5
+    )
+    for tags, row in zip(answers["brands"]["tags"], wanted["brands"], strict=True):
+        assert [model.tasks["brands"].labels[tag] for tag in tags[: len(row["words"])]] == row["tags"]
+
+
+def untrained(config, pretrained=None):
+    """Random parameters, drawn without compiling."""
+    config = with_defaults(config)
+    tokenizer = Tokenizer.from_words(["a", "b"], lowercase=True)
+    blueprint = Blueprint(config, Corpus.load(config).tasks, tokenizer, 6)
+    blueprint = dataclasses.replace(blueprint, pretrained=pretrained)
+    network, random = blueprint.members[0].network, np.random.default_rng(0)
+    given = {EMBEDDING: np.zeros((4, 6), np.float32)}
+    shapes = jax.eval_shape(lambda: network.for_inference(network.init(jax.random.key(0), given)))
+    return blueprint, jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype(leaf.dtype), shapes)
+
+
+def assert_function_is_the_network(blueprint, params, name):
+    task, (layout, network) = blueprint.tasks[name], blueprint.members[0]
+    function = jax.export.deserialize(task_function(blueprint, task, params).serialize())
+    shape = (3, 2 if task.pair and not blueprint.encoder.joined else 1, 7)
+    inputs = {
+        "tokens": np.random.default_rng(1).integers(4, size=shape, dtype=np.int32),
+        "marks": np.zeros(shape, np.int32),
+        "mask": np.broadcast_to(np.arange(7) < np.array([7, 2, 5])[:, None, None], shape),
+    }
+    if task.kind == "parsing":
+        inputs["starts"] = inputs["mask"][:, 0]
+    group, place = layout.locate(name)
+    batch = Batch(np.array([place]), share=np.ones((1, 3)), **{k: v[None] for k, v in inputs.items()})
+    wanted = jax.jit(network.predict, static_argnums=1)(params, group, batch)
+    for key, values in function.call(flat_weights(params), inputs).items():
+        np.testing.assert_allclose(values, np.asarray(wanted[key])[0], atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["agreement", "parse"])
+def test_towers_with_every_mechanism_export_at_any_size(task):
+    blueprint, params = untrained(tiny_config("ABCDE", ("books", "agreement")))
+    assert not any("discriminator" in name for name in params)
+    assert_function_is_the_network(blueprint, params, task)
+
+
+def test_attention_blocks_export_at_any_size():
+    config = tiny_config("htan-spd", model__block="attention", model__causal=True, model__dtype="bfloat16")
+    assert_function_is_the_network(*untrained(config), "kitchen")
+
+
+def test_a_pretrained_encoder_exports_at_any_length_that_it_takes():
+    shape = EncoderShape(
+        vocab_size=4, width=6, layers=1, heads=2, inner_size=8, max_positions=9, segment_types=2, epsilon=1e-6
+    )
+    assert_function_is_the_network(
+        *untrained(tiny_config("htan", ("agreement", "books")), shape), "agreement"
+    )
+
+
+def test_a_users_code_that_needs_a_known_length_gets_one(monkeypatch, caplog):
+    blueprint, params = untrained(tiny_config())
+    blueprint = dataclasses.replace(
+        blueprint, config=blueprint.config.model_copy(update={"modules": ("mine",)})
+    )
+
+    def pool_in_a_loop(states, mask):
+        return jax.numpy.tile(sum(states[..., at, :] for at in range(states.shape[-2])), 2)
+
+    monkeypatch.setattr(stack, "mean_max_pool", pool_in_a_loop)
+    assert str(task_function(blueprint, blueprint.tasks["books"], params).in_avals[-1]) == "int32[rows,1,24]"
+    assert "exactly 24 tokens" in caplog.text

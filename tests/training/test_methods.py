@@ -1,0 +1,159 @@
+"""Whole runs of the methods whose behaviour shows only end to end."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import mtl_jax
+from mtl_jax.config import TaskConfig
+from mtl_jax.config.loading import shipped_configs
+from mtl_jax.data.synthetic import load_synthetic
+from mtl_jax.errors import UserError
+from mtl_jax.runs.scoring import read_outcomes
+from mtl_jax.runs.storage import open_store
+from tests.harness import Harness
+from tests.tiny import TINY, tiny_config
+
+
+def test_single_shares_nothing(tmp_path):
+    """Whatever becomes of the first task, the second one's model is the same to the bit."""
+    predictions = []
+    for weight in (1, 100):
+        run = tmp_path / str(weight)
+        results = mtl_jax.train(tiny_config("single", tasks__books__weight=weight), run, devices=1)
+        assert results["train"]["steps"] == 12
+        predictions.append(read_outcomes(open_store(run))["test"])
+    assert np.array_equal(*(outcomes["kitchen"].confidence for outcomes in predictions))
+    assert not np.array_equal(*(outcomes["books"].confidence for outcomes in predictions))
+
+
+def test_every_example_is_scored_once_in_order_whatever_its_neighbours(tmp_path):
+    mtl_jax.train(tiny_config(), tmp_path)
+    model, test = mtl_jax.load(tmp_path), load_synthetic("books").splits["test"]
+    texts = [text + " good" * (n % 7) for n, text in enumerate([*test.texts, *test.texts[:101]])]
+    together = [row["probabilities"]["positive"] for row in model.predict("books", texts)]
+    alone = [model.predict("books", [text])[0]["probabilities"]["positive"] for text in texts]
+    np.testing.assert_allclose(together, alone, atol=1e-6)
+    assert len(set(together)) > 250
+    outcome = read_outcomes(open_store(tmp_path))["test"]["books"]
+    assert outcome.labels[outcome.gold].tolist() == list(test.labels)
+
+
+def test_each_term_is_logged_and_the_model_tags_and_parses_raw_text(tmp_path):
+    mtl_jax.train(tiny_config("ABCDE", train__schedule="all", train__balancer="famo"), tmp_path, devices=1)
+    line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    terms = {
+        "loss/books",
+        "loss/pos",
+        "loss/chunk",
+        "loss/parse",
+        "orthogonality",
+        "adversarial",
+        "weight/books",
+    }
+    figures = {
+        "gate/books/kitchen",
+        "overlap",
+        "discriminator_accuracy",
+        "dev/parse/uas",
+        "dev/pos/word_accuracy",
+    }
+    assert terms | figures <= set(line)
+
+    model = mtl_jax.load(tmp_path)
+    texts = ["The kettle isn't very good, but the plot is.", "", "good"]
+    assert [len(row["tags"]) for row in model.predict("pos", texts)] == [12, 0, 1]
+    for row in model.predict("parse", texts):
+        heads = row["heads"]
+        assert len(heads) == len(row["relations"]) == len(row["words"])
+        assert heads.count(0) == min(1, len(heads))
+        reached = list(heads)
+        for _ in heads:
+            reached = [heads[word - 1] if word else 0 for word in reached]
+        assert not any(reached)
+
+
+def test_a_mechanism_from_a_users_module(tmp_path):
+    module = tmp_path / "quiet.py"
+    module.write_text("""
+from mtl_jax.models.mechanisms import Mechanism, register_mechanism
+from mtl_jax.models.parts import Term
+
+class Quiet(Mechanism):
+    def terms(self, network, params, group, batch, features):
+        return {"loudness": Term(((features.pooled**2).mean(-1) * batch.share).sum(1), 10.0)}
+
+register_mechanism("Q", Quiet)
+""")
+    config = mtl_jax.config.override(tiny_config(), {"modules": [str(module)], "method": "q"})
+    mtl_jax.train(config, tmp_path / "run", devices=1)
+    lines = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
+    assert lines[-1]["loudness"] < lines[0]["loudness"]
+
+
+@pytest.fixture
+def tiny_bert(tmp_path):
+    transformers = pytest.importorskip("transformers", reason="writes its encoder with Transformers")
+    pytest.importorskip("torch", reason="writes its encoder with PyTorch")
+    folder = tmp_path / "bert"
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    settings = transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=20, **sizes)
+    transformers.BertModel(settings).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    return folder
+
+
+def test_htan_on_a_pretrained_encoder_starts_as_that_encoder(tiny_bert):
+    import torch
+    import transformers
+
+    harness = Harness(tiny_config("htan-spd", ("agreement", "books"), model__pretrained=str(tiny_bert)))
+    ((state, _),) = harness.states(0)
+    group, batch = harness.batch(["agreement"], length=20)
+    words = jax.jit(lambda p: harness.network.features(p, group, batch, None).words)(
+        harness.network.for_inference(state.params)
+    )
+    ids, mask, segments = (torch.tensor(a[0, :3, 0]).long() for a in (batch.tokens, batch.mask, batch.marks))
+    expected = transformers.BertModel.from_pretrained(tiny_bert)(ids, mask, segments).last_hidden_state
+    np.testing.assert_allclose(words[0, :3, 0], expected.detach().numpy(), atol=1e-4)
+
+
+def test_a_run_on_a_pretrained_encoder_loses_no_tag_and_needs_the_encoder_no_more(tiny_bert, tmp_path):
+    config = tiny_config("single", ["brands"], model__pretrained=str(tiny_bert), model__remat=True)
+    mtl_jax.train(config, tmp_path / "run", devices=1)
+    tiny_bert.rename(tmp_path / "gone")
+    (row,) = mtl_jax.load(tmp_path / "run").predict("brands", ["the lovely kettle from Acme " * 30])
+    assert len(row["tags"]) == len(row["words"]) == 150
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_trains_a_step(name):
+    """Shrunk: synthetic tasks of the same number stand in for public ones, and a small stack for an encoder."""
+    config = mtl_jax.load_config(name)
+    tasks = {task: TaskConfig(dataset="synthetic/books") for task in config.tasks}
+    changes = TINY | {"model.pretrained": None, "auxiliary.tasks": config.auxiliary.tasks[:1]}
+    small = mtl_jax.config.override(config.model_copy(update={"tasks": tasks}), changes)
+    (before, _), (after, _) = Harness(small).states(1)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
+    assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
+    for changes in config.variants.values():
+        assert mtl_jax.config.override(config, changes) != config
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name, real_data):
+    config = mtl_jax.load_config(name, {"train.batch_size": 2})
+    if config.model.vectors.endswith("300d"):
+        config = mtl_jax.config.override(config, {"model.vectors": "none", "model.embedding_size": 300})
+    try:
+        harness = Harness(config)
+    except UserError as error:
+        pytest.skip(str(error))
+    (before, _), (after, _) = harness.states(1)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after.params))
+    assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
