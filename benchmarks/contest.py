@@ -1,4 +1,4 @@
-"""Timing contenders in turns, each in a process of its own, so that noise and memory are fairly shared out."""
+"""Timing contenders in turns, so that all meet the same noise. Each has a process of its own."""
 
 import contextlib
 import dataclasses

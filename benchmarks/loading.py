@@ -1,8 +1,8 @@
 """Time and peak memory of loading a large file of sentence pairs, first cold and then from the cache.
 
-    python benchmarks/loading.py --rows 100000 1000000
+    python -m benchmarks.loading --rows 100000 1000000
 
-Each load runs in a process of its own, and its time includes the imports.
+Each load runs in a process of its own, from the imports through tokenising to the first batch.
 """
 
 import argparse
@@ -36,15 +36,19 @@ def write_pairs(path: Path, rows: int) -> None:
             writer.writerows(zip(range(start, start + count), texts[::2], texts[1::2], labels, strict=True))
 
 
-def load(path: str) -> dict[str, float]:
+def load(path: str, vectors: str) -> dict[str, float]:
     started = time.perf_counter()
-    from mtl_jax.config import Config, TaskConfig
-    from mtl_jax.data.sources import load_tasks
+    from mtl_jax.config import load_config
+    from mtl_jax.training.checks import with_defaults
+    from mtl_jax.training.corpus import Corpus
+    from mtl_jax.training.setup import Setup
 
-    tasks = load_tasks(Config(tasks={"pairs": TaskConfig(path=path)}))
+    config = with_defaults(load_config(None, {"tasks.pairs.path": path, "model.vectors": vectors}))
+    corpus = Corpus.load(config)
+    Setup.fresh(config, corpus).feeds(1)[0][0]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
-        "rows": sum(map(len, tasks["pairs"].splits.values())),
+        "rows": sum(map(len, corpus.data["pairs"].splits.values())),
         "seconds": time.perf_counter() - started,
         "cpu_seconds": time.process_time(),
         "gigabytes": peak / 1e9,
@@ -55,10 +59,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time the loading of a large file of sentence pairs.")
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", choices=["csv", "tsv"], default="csv")
+    parser.add_argument("--vectors", default="auto", help="model.vectors, which decides the tokenizer")
     parser.add_argument("--load", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.load:
-        print(json.dumps(load(arguments.load)))
+        print(json.dumps(load(arguments.load, arguments.vectors)))
         return
     print("| Rows | File | Load | Seconds | CPU seconds | Peak GB |\n|---|---|---|---|---|---|")
     for rows in arguments.rows:
@@ -66,7 +71,7 @@ def main() -> None:
             path = Path(folder) / f"pairs.{arguments.format}"
             write_pairs(path, rows)
             for attempt in ("first", "cached"):
-                command = [sys.executable, __file__, "--load", str(path)]
+                command = [sys.executable, __file__, "--load", str(path), "--vectors", arguments.vectors]
                 found = json.loads(
                     subprocess.check_output(command, env=os.environ | {"MTL_JAX_CACHE": folder})
                 )

@@ -34,11 +34,11 @@ class FlaxBiLSTM(BiLSTM):
     def __call__(self, inputs: jax.Array, mask: jax.Array) -> jax.Array:
         if self.is_initializing():
             return super().__call__(inputs, mask)
-        sides = []
+        sides: list[Any] = []
         for name in ("forward", "reverse"):
             kinds = ("input", "recurrent", "bias")
             split = (jnp.split(self.get_variable("params", f"{name}_{kind}"), 4, -1) for kind in kinds)
-            cell = {}
+            cell: dict[str, Any] = {}
             for gate, kernel, recurrent, bias in zip("ifgo", *split, strict=True):
                 cell |= {f"i{gate}": {"kernel": kernel}, f"h{gate}": {"kernel": recurrent, "bias": bias}}
             rnn = nn.RNN(
@@ -78,7 +78,7 @@ class Layer:
 
 
 class Matmul:
-    """The ceiling: large float32 products on every device at once. Its work is in floating-point operations."""
+    """The ceiling: large float32 products on all cores or devices. Its work is in operations."""
 
     def __init__(self) -> None:
         on_cpu = jax.default_backend() == "cpu"

@@ -31,7 +31,7 @@ def wait() -> None:
 
 
 class BiLSTM(nn.Module):
-    """`packed` is the usual form. `tuned` runs two one-way layers on padded rows, flipped by their lengths."""
+    """`packed` is the usual form. `tuned` is two one-way layers on padded rows, flipped by length."""
 
     def __init__(self, weights: dict[str, np.ndarray], form: str) -> None:
         super().__init__()

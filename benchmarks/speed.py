@@ -182,9 +182,8 @@ def main() -> None:
     versions = ", ".join(
         f"{name} {importlib.metadata.version(name)}" for name in ("jax", "torch", "transformers")
     )
-    print(
-        f"{processor()}; computing on {device}; {versions}\n\n| Work | Measured | Ratio (range) |\n|---|---|---|"
-    )
+    print(f"{processor()}; computing on {device}; {versions}\n")
+    print("| Work | Measured | Ratio (range) |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.rows or ROWS:
             for row in ROWS[name](Path(scratch), arguments.rounds):

@@ -38,9 +38,8 @@ def canonical_name(name: str, any_letter: bool = False) -> str:
     allowed = named.isalpha() if any_letter else set(letters) <= set("ABCDE")
     if letters and allowed and len(set(letters)) == len(letters):
         return "".join(letters)
-    raise ValueError(
-        f"{name!r} is not a method. {suggest(named, NAMED_METHODS)} Letters from ABCDE, each once, also serve."
-    )
+    hint = suggest(named, NAMED_METHODS)
+    raise ValueError(f"{name!r} is not a method. {hint} Letters from ABCDE, each once, also serve.")
 
 
 def describe_method(name: str, pretrained: bool) -> Method:

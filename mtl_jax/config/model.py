@@ -18,7 +18,7 @@ class ModelConfig(Section):
     word_dropout: float = Field(0.05, ge=0, lt=1)
     """The share of tokens whose whole vector is dropped in training. Not for pretrained encoders."""
     vectors: str = "auto"
-    """A word-vector file, `glove.6B.50d` and the like, `hub:ID`, or `none`. See the page on data."""
+    """A word-vector file, a name such as `glove.6B.50d`, `hub:ID`, `none`, or `auto` for MiniLM's table."""
     train_vectors: bool = True
     """Whether training changes the embedding table."""
     max_vectors: int = Field(100_000, ge=0)

@@ -49,7 +49,7 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
         weights = share if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
         if task.class_weights:
             weights = weights * np.array(task.class_weights, np.float32)[labels]
-    fields = (np.int32(place), padded(rows.tokens), padded(rows.marks), mask, share)
+    fields = (np.array(place, np.int32), padded(rows.tokens), padded(rows.marks), mask, share)
     return Batch(*(None if f is None else f[None] for f in (*fields, starts, labels, weights, heads)))
 
 

@@ -34,7 +34,7 @@ class Examples:
 
 @dataclasses.dataclass(frozen=True)
 class TaskData:
-    """One task's labelled splits: always `train`, `dev` and `test`, and any more such as `test_mismatched`."""
+    """One task's labelled splits: `train`, `dev`, `test`, and any more such as `test_mismatched`."""
 
     kind: Kind
     splits: dict[str, Examples]

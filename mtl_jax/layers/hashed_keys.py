@@ -28,10 +28,10 @@ def random_bits(seeds: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arr
     return hashed_bits(seeds, counters).astype(f"uint{width}")
 
 
-def _fold_in(seeds: jax.Array, data: jax.Array) -> jax.Array:
+def _fold_in(seeds: jax.Array, data: int | jax.Array) -> jax.Array:
     # Each half takes in both seeds and the data. Swapping the seeds keeps these apart from the draws.
     halves = jax.lax.iota(jnp.uint32, 2) * jnp.uint32(_GOLDEN)
-    return hashed_bits(seeds[::-1], halves + data.astype(jnp.uint32))
+    return hashed_bits(seeds[::-1], halves + jnp.asarray(data, jnp.uint32))
 
 
 def _split(seeds: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -57,7 +57,7 @@ def _open_forget_gate(key: jax.Array, shape: tuple[int]) -> jax.Array:
 
 
 def _activate(logits: jax.Array) -> jax.Array:
-    """All four gates by one tanh, since sigmoid(x) = tanh(x / 2) / 2 + 1 / 2. That is one kernel to compile."""
+    """All four gates in one kernel, since sigmoid(x) = tanh(x / 2) / 2 + 1 / 2."""
     scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], logits.dtype), logits.shape[-1] // 4)[None]
     return jnp.tanh(logits * scale) * scale + (1 - scale)
 

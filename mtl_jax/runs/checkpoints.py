@@ -51,7 +51,12 @@ class Checkpoints:
         """Progress, parameters and flat state, if anything was saved."""
         if not (steps := self.steps()):
             return None
-        return self._first_sound(steps, lambda at: (self._progress(at), *self._arrays(at, "params", "state")))
+
+        def load(step: int) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+            params, state = self._arrays(step, "params", "state")
+            return self._progress(step), params, state
+
+        return self._first_sound(steps, load)
 
     def best(self, *items: str) -> tuple[int, list[Any]]:
         """The best step on dev, or the latest before any evaluation, and its `params` or `state`."""

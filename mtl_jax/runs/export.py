@@ -119,12 +119,12 @@ def _describe(blueprint: Blueprint, task: Task, function: jax.export.Exported) -
             for name, array in arrays.items()
         }
 
-    (_, inputs), _ = function.in_tree.unflatten(function.in_avals)
+    (_, inputs), _ = jax.tree.unflatten(function.in_tree, function.in_avals)
     return {
         "kind": task.kind,
         "pair": task.pair,
         "labels": list(task.labels),
         "length_limit": blueprint.encoder.limit,
         "inputs": shapes(inputs),
-        "outputs": shapes(function.out_tree.unflatten(function.out_avals)),
+        "outputs": shapes(jax.tree.unflatten(function.out_tree, function.out_avals)),
     }

@@ -1,5 +1,7 @@
 """An export's parameters, as safetensors."""
 
+from typing import Any
+
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -21,7 +23,7 @@ def flat_weights(params: Params) -> dict[str, np.ndarray]:
     }
 
 
-def nested_weights(weights: dict[str, np.ndarray]) -> Params:
+def nested_weights(weights: dict[str, Any]) -> Params:
     return traverse_util.unflatten_dict(weights, sep="/")
 
 

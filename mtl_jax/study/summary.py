@@ -120,7 +120,7 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
         for name, sample in samples.items()
     }
     return spread(Sample.mean_of(list(samples.values()))) | {
-        "dev": float(np.mean([task["dev"] for task in by_task.values()])),
+        "dev": sum(task["dev"] for task in by_task.values()) / len(by_task),
         "parameters": round(over_seeds("train", "parameters")),
         "seconds": over_seeds("train", "seconds"),
         "tasks": by_task,

@@ -29,7 +29,7 @@ def check_config(config: Config) -> None:
 
 
 def with_defaults(config: Config) -> Config:
-    """Spells out what depends on other settings, and makes paths absolute, so that a run folder says it all."""
+    """Spells out what depends on other settings, and makes paths absolute, for the run folder."""
     model, train, pretrained = config.model, config.train, config.model.pretrained is not None
     balancer = get_balancer(train.balancer, train.balancer_options)
     rate = train.learning_rate or (5e-5 if pretrained else 2e-3)

@@ -32,7 +32,8 @@ class Display:
         self._bar.update()
 
     def show(self, line: Line, tokens_per_second: float, seconds_left: float) -> None:
-        status = f"loss {line['loss']:.3f}, {tokens_per_second:,.0f} tokens/s, {tqdm.format_interval(seconds_left)} left"
+        left = tqdm.format_interval(seconds_left)
+        status = f"loss {line['loss']:.3f}, {tokens_per_second:,.0f} tokens/s, {left} left"
         if not self._bar.disable:
             self._bar.set_postfix_str(status)
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:

@@ -38,7 +38,7 @@ class Objective:
     def gradient(
         self, trained: Params, batches: Batches, weights: jax.Array
     ) -> tuple[Params, Values, Params]:
-        """Of the sum of the objectives, main task t's times `weights[t]`. Also the values, and what was derived."""
+        """Of the objectives' sum, main task t's times `weights[t]`. Also the values and derived entries."""
 
         def loss(trained: Params, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
             derived = self.network.derive(trained)
@@ -66,7 +66,8 @@ class Objective:
         owned = {name for name, part in self.network.parts.items() if part.own}
         shared = {name: part for name, part in trained.items() if name not in owned}
         ones = jnp.ones(self.network.main_tasks)
-        stacks, own_gradients, values = [], {}, {}
+        own_gradients: Params = {}
+        stacks, values = [], {}
         for group, batch in batches.items():
             own = {
                 name: trained[name]

@@ -50,7 +50,8 @@ def test_rows_fit_a_few_shapes_with_little_padding(kind):
             assert ROWS[name].longest[rows].max() <= length
             real, padded = real + ROWS[name].longest[rows].sum(), padded + 32 * length
     assert 2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= (6 if kind == "all" else 12)
-    assert real / padded > 0.6
+    shuffled = ROWS["large"].longest.reshape(-1, 32)  # Each batch padded to its own longest row.
+    assert real / padded > 2 * shuffled.mean() / shuffled.max(1).mean()
 
 
 def test_temperature_flattens_the_shares_of_the_tasks():

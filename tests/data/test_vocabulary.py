@@ -1,7 +1,6 @@
 import gzip
 import zipfile
 
-import numpy as np
 import pytest
 
 from mtl_jax.config import ModelConfig, TaskConfig

@@ -12,9 +12,9 @@ import types
 from pathlib import Path
 
 import pytest
-from mtl_jax.launch import watch
 
 from mtl_jax.cli import main
+from mtl_jax.launch import watch
 
 HERE = Path(__file__).parent
 _spec = importlib.util.spec_from_file_location("stand_in_gcloud", HERE / "stand_in_gcloud.py")

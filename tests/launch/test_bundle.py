@@ -8,11 +8,11 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from mtl_jax.launch import requirements
-from mtl_jax.launch.inputs import Inputs
 
 from mtl_jax.config import Config, load_config, override
 from mtl_jax.errors import UserError
+from mtl_jax.launch import requirements
+from mtl_jax.launch.inputs import Inputs
 
 ODD = 'it\'s  "a" $(touch ran) `touch ran`; é*'
 ROWS = "text,label\n" + "".join(f"review number {row},{'pos' if row % 2 else 'neg'}\n" for row in range(40))

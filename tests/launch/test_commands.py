@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from mtl_jax.launch.accelerators import parse_accelerator
 
 from mtl_jax.cli import main
+from mtl_jax.launch.accelerators import parse_accelerator
 
 
 @pytest.mark.parametrize(

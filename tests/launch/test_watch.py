@@ -6,6 +6,7 @@ import signal
 from functools import partial
 
 import pytest
+
 from mtl_jax.launch import watch
 
 

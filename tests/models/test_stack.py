@@ -129,5 +129,5 @@ def test_alpha_still_differs_by_task_and_position_at_the_last_position(planted):
 
 
 def test_a_pretrained_encoder_is_refused_for_the_bilstm_methods():
-    with pytest.raises(UserError, match="model.vectors=hub:ID"):
+    with pytest.raises(UserError, match="vectors=hub:ID"):
         tiny_config("ABC", model__pretrained="some/model")

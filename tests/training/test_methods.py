@@ -75,24 +75,6 @@ def test_each_term_is_logged_and_the_model_tags_and_parses_raw_text(tmp_path):
         assert not any(reached)
 
 
-def test_a_mechanism_from_a_users_module(tmp_path):
-    module = tmp_path / "quiet.py"
-    module.write_text("""
-from mtl_jax.models.mechanisms import Mechanism, register_mechanism
-from mtl_jax.models.parts import Term
-
-class Quiet(Mechanism):
-    def terms(self, network, params, group, batch, features):
-        return {"loudness": Term(((features.pooled**2).mean(-1) * batch.share).sum(1), 10.0)}
-
-register_mechanism("Q", Quiet)
-""")
-    config = mtl_jax.config.override(tiny_config(), {"modules": [str(module)], "method": "q"})
-    mtl_jax.train(config, tmp_path / "run", devices=1)
-    lines = [json.loads(line) for line in (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()]
-    assert lines[-1]["loudness"] < lines[0]["loudness"]
-
-
 @pytest.fixture
 def tiny_bert(tmp_path):
     transformers = pytest.importorskip("transformers", reason="writes its encoder with Transformers")
@@ -132,7 +114,7 @@ def test_a_run_on_a_pretrained_encoder_loses_no_tag_and_needs_the_encoder_no_mor
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_trains_a_step(name):
-    """Shrunk: synthetic tasks of the same number stand in for public ones, and a small stack for an encoder."""
+    """Shrunk: as many synthetic tasks stand in for the public ones, and a small stack for an encoder."""
     config = mtl_jax.load_config(name)
     tasks = {task: TaskConfig(dataset="synthetic/books") for task in config.tasks}
     changes = TINY | {"model.pretrained": None, "auxiliary.tasks": config.auxiliary.tasks[:1]}

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import optax
@@ -87,7 +89,7 @@ def test_what_sat_a_step_out_is_not_moved():
     states = list(harness.states(8))
     assert {tasks[0] for _, tasks in states[1:]} == {"books", "kitchen"}
     kettle = harness.setup.blueprint.tokenizer.backend.token_to_id("kettle")
-    for (before, _), (after, (task,)) in zip(states, states[1:], strict=False):
+    for (before, _), (after, (task,)) in itertools.pairwise(states):
         busy = harness.layout.locate(task)[1]
         for part in ("tower_classification", "head_classification"):
             old, new = (

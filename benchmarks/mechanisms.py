@@ -1,0 +1,78 @@
+"""Whether D and E do their jobs on the six Amazon domains: `python -m benchmarks.mechanisms FOLDER`.
+
+Each run differs from the first in one weight. All figures are on dev, at the last step.
+"""
+
+import argparse
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import mtl_jax
+from mtl_jax.data.batches import Batch, task_batch
+from mtl_jax.data.examples import Examples
+from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.models.blueprint import Blueprint
+from mtl_jax.models.mechanisms.orthogonality import overlap
+from mtl_jax.models.network import Network
+from mtl_jax.models.parts import Params
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.model import params_loader
+from mtl_jax.training.corpus import Corpus
+
+SETTINGS = {"method": "DE", "data.max_length": 128, "data.buckets": 3, "train.eval_every": 100_000}
+WEIGHTS = [(0, 0), (0.1, 0), (1, 0), (0, 0.05), (0, 0.5)]  # Of D and of E.
+ROWS = 100
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _look_inside(network: Network, params: Params, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    (group,) = network.groups
+    features = network.features(network.own_rows(params, group, batch.task), group, batch, None)
+    assert features.private is not None
+    shared = features.shared[-1]
+    return mean_max_pool(shared, batch.mask)[0, :, 0], overlap(shared, features.private, batch.mask)[0, :, 0]
+
+
+def look_inside(
+    blueprint: Blueprint, params: Params, split: dict[str, Examples]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each text's pooled shared features [N, 4h], its task [N] and its overlap [N]."""
+    (layout, network), found = blueprint.members[0], []
+    for place, name in enumerate(layout.main):
+        task = layout.tasks[name]
+        rows = blueprint.encoder.encode(task, split[name])
+        for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // ROWS)):
+            batch = task_batch(task, place, rows, chosen, ROWS, blueprint.config.data.max_length)
+            pooled, overlaps = (array[: len(chosen)] for array in _look_inside(network, params, batch))
+            found.append((pooled, np.full(len(chosen), place), overlaps))
+    pooled, tasks, overlaps = map(np.concatenate, zip(*found, strict=True))
+    return pooled, tasks, overlaps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    print("| D's weight | E's weight | Overlap | Task probe | Accuracy |\n|---|---|---|---|---|")
+    for weights in WEIGHTS:
+        changes = dict(zip(("orthogonality.weight", "adversarial.weight"), weights, strict=True))
+        config = mtl_jax.load_config("amazon_small", SETTINGS | changes)
+        run = Folder(folder / "D{}-E{}".format(*weights))
+        scores = [task["accuracy"] for task in mtl_jax.train(config, run.store)["dev"].values()]
+        blueprint, corpus = run.blueprint(), Corpus.load(config)
+        params = params_loader(run, blueprint)(0)
+        features, tasks, _ = look_inside(blueprint, params, corpus.split("train"))
+        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(features, tasks)
+        features, tasks, overlaps = look_inside(blueprint, params, corpus.split("dev"))
+        figures = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
+        print("| {} | {} | {} |".format(*weights, figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()

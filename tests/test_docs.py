@@ -1,0 +1,86 @@
+"""The manual's links, commands and examples."""
+
+import argparse
+import importlib
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mtl_jax.cli import main
+from mtl_jax.cli.options import config_from
+from mtl_jax.config import Config
+from tests import config_table
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def commands(page):
+    text = PAGES[page].read_text().replace("\\\n", " ")
+    lines = re.findall(r"^ *(?:\.venv/bin/)?mtl-jax (.*?)(?: > \S+)?$", text, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_table_of_keys_is_current():
+    assert config_table.PAGE.read_text() == config_table.page(), "Run python -m tests.config_table"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", PAGES[page].read_text(), flags=re.DOTALL)
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_name_real_flags_and_keys(page):
+    """They are parsed, and not run."""
+    for name, *words in commands(page):
+        parser = argparse.ArgumentParser(allow_abbrev=False)
+        importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}").add_arguments(parser)
+        arguments = (parser.parse_args if name == "launch" else parser.parse_intermixed_args)(words)
+        if name in ("train", "compare"):
+            assert config_from(arguments).tasks
+
+
+@pytest.mark.parametrize("page", ["config.md", "data.md"])
+def test_example_configs_are_valid(page):
+    (example,) = examples(page)
+    names = {}
+    exec(example, names)
+    assert isinstance(names["get_config"](), Config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["balancers.md", "htan.md", "python.md", "runs.md", "studies.md"])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page == "runs.md":
+        assert main(["train", "quickstart", "--workdir", "run", "--set", "method=hard"]) == 0
+        assert main(["export", "run", "--out", "exported"]) == 0
+    assert examples(page)
+    for example in examples(page):
+        done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("quiet.py").write_text(*examples("architecture.md"))
+    train, predict = commands("architecture.md")
+    assert main([*train, "--set", "train.epochs=1", "--devices", "1"]) == 0
+    assert "loudness" in Path("runs/quiet/metrics.jsonl").read_text()
+    assert main(predict) == 0
+    assert '"probabilities"' in capsys.readouterr().out
