@@ -21,7 +21,7 @@ test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-all: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""
+	XLA_FLAGS= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""
 
 lint: install
 	$(BIN)/ruff check .

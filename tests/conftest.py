@@ -11,8 +11,12 @@ from hypothesis import settings
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MTL_JAX_OFFLINE"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
-# Tests' models are tiny, so optimising their machine code costs far more than it saves.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tests' models are tiny, so the quickest compiler serves. `make test-all` uses the product's own.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers inherit the cache, and so share what they compile.
     os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
     atexit.register(shutil.rmtree, os.environ["MTL_JAX_CACHE"], ignore_errors=True)

@@ -19,7 +19,7 @@ SECOND_TEXT, CAPITALISED, UPPER_CASE = 1, 2, 3
 MARKS = 4
 
 MAX_PARSED_TOKENS = 1024  # A tree cannot be cut into windows, and its scores grow with the square.
-_WORTH_CACHING = 20_000
+_WORTH_CACHING = 300_000  # Characters of training text.
 _CHUNK = 50_000
 
 
@@ -71,7 +71,7 @@ class Encoder:
         if task.word_level:
             return self._encode_words(task, examples)
         compute = functools.partial(self._encode_texts, examples)
-        if len(examples) < _WORTH_CACHING:
+        if examples.labels is None or sum(map(len, examples.texts)) < _WORTH_CACHING:
             arrays = compute()
         else:
             settings = f"{self.max_length} {self.joined} {self.limit}"

@@ -1,7 +1,10 @@
 """The task-adaptive activation (Yang, Eq. 2)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import optax
 
 
 def identity_coefficients(basis: int) -> tuple[jax.Array, jax.Array]:
@@ -48,18 +51,35 @@ def _forward(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) -> tuple[jax.
 def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
     hidden, alpha, beta = saved
     slope = (hidden >= 0).astype(alpha.dtype)
-    terms = []
     for weight, knot in _basis(alpha, beta):
-        gap = knot - hidden
-        slope -= jnp.where(gap > 0, weight, 0)
-        passed = jnp.where(gap > 0, gradient.astype(gap.dtype), 0)
-        terms += [passed * gap, passed]
-    # One reduction of all terms reads the inputs once. With a sum for each, XLA writes each term to memory.
-    zeros = [jnp.zeros((), term.dtype) for term in terms]
-    sums = jax.lax.reduce(terms, zeros, lambda left, right: jax.tree.map(jnp.add, left, right), (1, 3))
-    to_alpha = jnp.stack(sums[0::2], axis=-1)
-    to_beta = jnp.sum(alpha * jnp.stack(sums[1::2], axis=-1), axis=0)
+        slope -= jnp.where(knot > hidden, weight, 0)
+    sums = jax.lax.platform_dependent(hidden, gradient, beta, cpu=_sum_by_rows, default=_sum_at_once)
+    to_alpha, to_knots = (jnp.moveaxis(total, 0, -1) for total in sums)
+    to_beta = jnp.sum(alpha * to_knots, axis=0)
     return (gradient * slope).astype(hidden.dtype), to_alpha.astype(alpha.dtype), to_beta.astype(beta.dtype)
+
+
+def _terms(hidden: jax.Array, gradient: jax.Array, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """What the gradients of α and β sum over the batch and the width. Both get a leading axis of bases."""
+    gap = beta.T[:, None, None, :, None] - hidden[None]
+    passed = jnp.where(gap > 0, gradient[None].astype(gap.dtype), 0)
+    return passed * gap, passed
+
+
+def _sum_at_once(hidden: jax.Array, gradient: jax.Array, beta: jax.Array) -> list[jax.Array]:
+    return [term.sum((2, 4)) for term in _terms(hidden, gradient, beta)]
+
+
+def _sum_by_rows(hidden: jax.Array, gradient: jax.Array, beta: jax.Array) -> list[jax.Array]:
+    """Accelerators fuse the terms into their sums. A CPU would write them all to memory first."""
+
+    def of_row(row: int | jax.Array) -> tuple[jax.Array, jax.Array]:
+        take = functools.partial(jax.lax.dynamic_index_in_dim, index=row, axis=1)
+        return _terms(take(hidden), take(gradient), beta)
+
+    zeros = optax.tree.zeros_like(jax.eval_shape(of_row, 0))
+    sums = jax.lax.fori_loop(0, hidden.shape[1], lambda row, sums: optax.tree.add(sums, of_row(row)), zeros)
+    return [total.sum((2, 4)) for total in sums]
 
 
 adaptive_activation.defvjp(_forward, _backward)

@@ -17,7 +17,6 @@ from mtl_jax.models.network import Network
 from mtl_jax.models.parts import Params
 
 _SHORTEST = 32
-_TOKENS_PER_DEVICE = 2048
 
 
 class Predictions(NamedTuple):
@@ -67,12 +66,15 @@ class Predictor:
     def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int]]:
         """Rows, batch size and padded length; from the longest rows down, so only the last batch is short."""
         order, devices = np.argsort(-rows.longest, kind="stable"), len(self._devices)
+        # On a CPU a transformer's padding costs more than further shapes and smaller batches do.
+        on_cpu = self._devices.members[0].platform == "cpu"
+        fine = on_cpu and self._limit is not None
+        tokens = 768 if fine else 2048 if on_cpu else 8192  # Per device.
         while len(order):
-            length = max(_SHORTEST, 1 << int(rows.longest[order[0]] - 1).bit_length())
-            length = min(length, self._limit or length)
-            each = (
-                1 if len(rows) <= devices else max(1, _TOKENS_PER_DEVICE // (length * rows.lengths.shape[1]))
-            )
+            needed = max(_SHORTEST, int(rows.longest[order[0]]))
+            rung = (1 << (needed - 1).bit_length()) // (8 if fine and len(rows) > devices else 1)
+            length = min(-(-needed // rung) * rung, self._limit or 2**31)
+            each = 1 if len(rows) <= devices else max(1, tokens // (length * rows.lengths.shape[1]))
             chosen, order = np.split(order, [each * devices])
             yield chosen, each * devices, length
 

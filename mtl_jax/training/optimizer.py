@@ -32,10 +32,19 @@ def learning_rate(train: TrainConfig, step: int, steps: int) -> float:
 
 
 def select(tree: Params, selection: Selection) -> Params:
-    def take(part: Any, rows: jax.Array | None) -> Any:
-        return part if rows is None else jax.tree.map(lambda stack: stack.at[rows].get(mode="clip"), part)
+    return {name: tree[name] if rows is None else _take(tree[name], rows) for name, rows in selection.items()}
 
-    return {name: take(tree[name], rows) for name, rows in selection.items()}
+
+def _take(part: Any, rows: jax.Array) -> Any:
+    def take() -> Any:
+        return jax.tree.map(lambda stack: stack.at[rows].get(mode="clip"), part)
+
+    def take_now() -> Any:
+        return jax.lax.cond(rows[0] >= 0, take, lambda: optax.tree.zeros_like(jax.eval_shape(take)))
+
+    # On a CPU, XLA fuses the read of one row into each of its readers, and must then copy all tasks' rows
+    # before it can write that one. It removes optimisation barriers first, but never fuses through a branch.
+    return jax.lax.platform_dependent(cpu=take_now, default=take) if len(rows) == 1 else take()
 
 
 def put_back(tree: Params, selection: Selection, selected: Params) -> Params:

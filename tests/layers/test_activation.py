@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from mtl_jax.layers import activation
 from mtl_jax.layers.activation import adaptive_activation, at_positions, identity_coefficients
 
 
@@ -56,9 +57,15 @@ def test_eight_knots_start_a_quarter_apart():
 
 
 def test_the_gradient_needs_no_array_with_a_basis_axis():
-    inputs = random_inputs(tasks=1, batch=16, length=32, width=64, basis=8)
+    inputs = random_inputs(tasks=1, batch=64, length=32, width=64, basis=8)
     memory = value_and_gradients.lower(inputs, inputs[0]).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 4 * inputs[0].size
+
+
+def test_the_accelerators_form_of_the_gradient_equals_the_cpus():
+    hidden, _, beta = random_inputs()
+    forms = (activation._sum_at_once, activation._sum_by_rows)
+    np.testing.assert_allclose(*(jax.jit(form)(hidden, np.cos(hidden), beta) for form in forms), atol=1e-5)
 
 
 def test_gradients_under_pmap_and_vmap_equal_the_plain_ones():
