@@ -4,7 +4,7 @@ Inside this file arrays are time-major: L positions, N rows, H units. Gates are 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chex
@@ -62,74 +62,77 @@ def _activate(logits: jax.Array) -> jax.Array:
     return jnp.tanh(logits * scale) * scale + (1 - scale)
 
 
-def _positions(length: int, directions: int) -> list[jax.Array]:
-    """The position that each direction visits at each step of the scan."""
-    steps = jnp.arange(length, dtype=jnp.uint32)
-    return [steps, steps[::-1]][:directions]
-
-
 @jax.custom_vjp
 def recur(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array) -> Arrays:
     """Projections [L, N, 4H], kernels [H, 4H], biases [4H] and real [L, N, 1] give states [L, N, H]."""
     return _recur_forward(projections, kernels, biases, real)[0]
 
 
-def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array) -> Any:
-    def step(carries: Any, positions: Arrays) -> Any:
-        new_carries, saved = [], []
-        for (state, cell), at, projection, kernel, bias in zip(
-            carries, positions, projections, kernels, biases, strict=True
-        ):
-            gates = _activate(projection[at] + bias[None] + state.astype(kernel.dtype) @ kernel)
-            i, f, g, o = jnp.split(gates, 4, axis=-1)
-            new_cell = (f * cell + i * g) * real[at]  # A zero cell also zeroes the state.
-            new_state = o * jnp.tanh(new_cell)
-            new_carries.append((new_state, new_cell))
-            saved.append((new_state, gates, cell))
-        return new_carries, saved
+def _walk(step: Callable[..., Any], carries: list[Any], length: int, backwards: bool = False) -> list[Any]:
+    """One scan for all directions, of `step(direction, position, following position, *carry)`."""
 
-    length, rows, _ = real.shape
-    zeros = jnp.zeros((rows, kernels[0].shape[0]), real.dtype)
-    _, saved = lax.scan(step, [(zeros, zeros)] * len(kernels), _positions(length, len(kernels)))
-    states = [state[::-1] if reverse else state for reverse, (state, _, _) in enumerate(saved)]
-    return states, (states, [history[1:] for history in saved], kernels, real)
+    def body(carries: list[Any], count: jax.Array) -> Any:
+        moves = [(count, count + 1), (length - 1 - count, length - 2 - count)]
+        return [step(way, *moves[way ^ backwards], *carry) for way, carry in enumerate(carries)], None
+
+    return lax.scan(body, carries, jnp.arange(length, dtype=jnp.uint32))[0]
+
+
+def _read(table: jax.Array, at: int | jax.Array) -> jax.Array:
+    return lax.dynamic_index_in_dim(table, at, 0, keepdims=False)
+
+
+def _write(table: jax.Array, at: jax.Array, row: jax.Array) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(table, row, at, 0)
+
+
+def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array) -> Any:
+    """One table [L, N, 4H] holds the projections, then the gates, and at last the logits' gradients."""
+
+    def step(way: int, at: jax.Array, _: jax.Array, *carry: jax.Array) -> Any:
+        state, cell, table, cells, states = carry
+        logits = _read(table, at) + biases[way][None] + state.astype(kernels[way].dtype) @ kernels[way]
+        table = _write(table, at, _activate(logits))
+        # Reading them back leaves the old table one reader, so that XLA updates it in place.
+        i, f, g, o = jnp.split(_read(table, at), 4, axis=-1)
+        new_cell = (f * cell + i * g) * _read(real, at)  # A zero cell also zeroes the state.
+        state = o * jnp.tanh(new_cell)
+        return state, new_cell, table, _write(cells, at, cell), _write(states, at, state)
+
+    zeros = jnp.zeros((*real.shape[:2], len(kernels[0])), real.dtype)
+    start = [(zeros[0], zeros[0], table.astype(real.dtype), zeros, zeros) for table in projections]
+    *_, gates, cells, states = map(list, zip(*_walk(step, start, len(real)), strict=True))
+    return states, (states, gates, cells, kernels, real)
 
 
 def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
-    """The scan carries only what depends on order. Weight gradients are one product each, after it."""
-    states, saved, kernels, real = residuals
-    transposed = [kernel.T for kernel in kernels]
+    """The scan computes only what depends on order. Weight gradients are one product each, after it."""
+    states, tables, cells, kernels, real = residuals
+    transposed, dtype = [kernel.T for kernel in kernels], kernels[0].dtype
 
-    def step(carries: Any, inputs: Any) -> Any:
-        new_carries = []
-        for (d_state, d_cell, d_logits), at, (gates, cell), d_outputs, kernel in zip(
-            carries, *inputs, d_states, transposed, strict=True
-        ):
-            i, f, g, o = jnp.split(gates, 4, axis=-1)
-            squashed = jnp.tanh(f * cell + i * g)
-            d_state = (d_state + d_outputs[at]) * real[at]
-            d_cell = d_cell * real[at] + d_state * o * (1 - squashed**2)
-            d_gates = [
-                d_cell * g * i * (1 - i),
-                d_cell * cell * f * (1 - f),
-                d_cell * i * (1 - g**2),
-                d_state * squashed * o * (1 - o),
-            ]
-            here = jnp.concatenate(d_gates, axis=-1).astype(kernel.dtype)
-            d_logits = lax.dynamic_update_index_in_dim(d_logits, here, at, 0)
-            new_carries.append(((here @ kernel).astype(real.dtype), d_cell * f, d_logits))
-        return new_carries, None
+    def step(way: int, at: jax.Array, following: jax.Array, *carry: jax.Array) -> Any:
+        d_state, d_cell, gates, table = carry
+        (i, f, g, o), cell = jnp.split(gates, 4, axis=-1), _read(cells[way], at)
+        squashed = jnp.tanh(f * cell + i * g)
+        d_state = (d_state + _read(d_states[way], at)) * _read(real, at)
+        d_cell = d_cell * _read(real, at) + d_state * o * (1 - squashed**2)
+        d_gates = [
+            d_cell * g * i * (1 - i),
+            d_cell * cell * f * (1 - f),
+            d_cell * i * (1 - g**2),
+            d_state * squashed * o * (1 - o),
+        ]
+        d_logits = jnp.concatenate(d_gates, axis=-1)
+        table = _write(table, at, d_logits)
+        d_state = (d_logits.astype(dtype) @ transposed[way]).astype(real.dtype)
+        return d_state, d_cell * f, _read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
-    start = [(zeros, zeros, lax.empty(saved[0][0].shape, kernel.dtype)) for kernel in kernels]
-    carries, _ = lax.scan(step, start, (_positions(len(real), len(kernels)), saved), reverse=True)
-    d_projections = [d_logits for _, _, d_logits in carries]
-    d_kernels = [
-        _kernel_gradient(state, d_logits, bool(reverse))
-        for reverse, (state, d_logits) in enumerate(zip(states, d_projections, strict=True))
-    ]
-    d_biases = [d_logits.sum((0, 1), dtype=real.dtype) for d_logits in d_projections]
-    return d_projections, d_kernels, d_biases, jnp.zeros_like(real)
+    start = [(zeros, zeros, table[0 if way else -1], table) for way, table in enumerate(tables)]
+    d_logits = [carry[-1] for carry in _walk(step, start, len(real), backwards=True)]
+    d_projections = [table.astype(dtype) for table in d_logits]
+    d_kernels = [_kernel_gradient(states[way], table, bool(way)) for way, table in enumerate(d_projections)]
+    return d_projections, d_kernels, [table.sum((0, 1)) for table in d_logits], jnp.zeros_like(real)
 
 
 def _kernel_gradient(states: jax.Array, d_logits: jax.Array, reverse: bool) -> jax.Array:
