@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -50,6 +51,9 @@ class StackNetwork(Network):
             parts = {ENCODER: Part(encoder, (vectors, example(1, 1, dtype=jnp.int32), mask), self.groups)}
         else:
             parts = self.mark_parts(tuple(group for group in self.groups if group.pair or group.word_level))
+            if pairs := tuple(group for group in self.groups if group.pair):
+                layer = nn.Dense(self.embedding_size, use_bias=False, kernel_init=nn.initializers.normal(0.3))
+                parts["in_both"] = Part(layer, (example(1, 1),), pairs)
             parts[ENCODER] = Part(Blocks(self.model), (vectors, mask), self.groups)
         if self.adaptive:
             blocks = self.pretrained.layers if self.pretrained else self.model.blocks
@@ -80,9 +84,10 @@ class StackNetwork(Network):
             segments = (batch.marks == SECOND_TEXT).astype(jnp.int32).reshape(mask.shape)
             inputs = (jnp.asarray(params[EMBEDDING])[batch.tokens.reshape(mask.shape)], segments)
         else:
-            inputs = (
-                self.embed(params, group, batch, fold(key, 0)).reshape(*mask.shape, self.embedding_size),
-            )
+            vectors = self.embed(params, group, batch, fold(key, 0))
+            if group.pair:
+                vectors += self.parts["in_both"].apply(params["in_both"], self._in_both(batch)[..., None])
+            inputs = (vectors.reshape(*mask.shape, self.embedding_size),)
 
         def activate(hidden: jax.Array, tables: tuple[jax.Array, jax.Array]) -> jax.Array:
             alpha, beta = (at_positions(table, length) for table in tables)
@@ -117,6 +122,13 @@ class StackNetwork(Network):
             return side, {}
         side = self._adversary.update(side, derived["alpha"], derived["beta"], step)
         return side, {"spd_objective": side["objective"]}
+
+    def _in_both(self, batch: Batch) -> jax.Array:
+        """[K, B, 1, L]: whether a pair's other text has the token too. Few pairs cannot teach a block that."""
+        tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) == SECOND_TEXT
+        same = (tokens[..., None] == tokens[..., None, :]) & (second[..., None] != second[..., None, :])
+        found = (same & batch.mask[..., None, :]).any(-1)
+        return (found & second if self.model.causal else found).astype(jnp.float32)
 
     @property
     def _adversary(self) -> LearnedMetric:

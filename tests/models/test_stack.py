@@ -21,7 +21,10 @@ def test_adaptive_blocks_on_a_joined_pair_equal_numpy():
     for number in range(3):
         real = batch.mask[0, number, 0]
         marks = np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[batch.marks[0, number, 0, real]]
-        hidden = params["embedding"][batch.tokens[0, number, 0, real]] + marks
+        tokens, second = batch.tokens[0, number, 0, real], batch.marks[0, number, 0, real] == 1
+        in_both = np.isin(tokens, np.intersect1d(tokens[second], tokens[~second]))
+        assert 0 < in_both.mean() < 1
+        hidden = params["embedding"][tokens] + marks + in_both[:, None] * params["in_both"]["kernel"]
         for block in range(2):
             hidden = reference.bilstm(params["encoder"][f"block_{block}"], hidden)
             for n, h in enumerate(hidden):
