@@ -25,7 +25,7 @@ from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.model import params_loader
 from mtl_jax.training.corpus import Corpus
 
-SETTINGS = {"method": "DE", "data.max_length": 128, "data.buckets": 3, "train.eval_every": 100_000}
+SETTINGS = {"method": "DE", "data.max_length": 128, "train.epochs": 4, "train.eval_every": 100_000}
 WEIGHTS = [(0, 0), (0.1, 0), (1, 0), (0, 0.05), (0, 0.5)]  # Of D and of E.
 ROWS = 100
 

@@ -1,4 +1,4 @@
-"""The contenders in JAX: mtl_jax, and the same models on Flax's and cuDNN's LSTM."""
+"""The contenders in JAX: mtl_jax, and the same models on Flax's `RNN`."""
 
 import pickle
 from pathlib import Path
@@ -94,6 +94,15 @@ class Matmul:
         return 5 * 2 * len(self.matrices) * self.matrices.shape[1] ** 3
 
 
+def fresh_setup(config: Config) -> Setup:
+    config = with_defaults(config)
+    return Setup.fresh(config, Corpus.load(config))
+
+
+def some_texts(setup: Setup) -> list[str]:
+    return [text for examples in setup.corpus.split("dev").values() for text in examples.texts[:64]]
+
+
 class Training:
     """Steps of the real trainer, from building their batches to the optimiser's update."""
 
@@ -101,11 +110,10 @@ class Training:
         if form == "flax":
             for module in (towers, extractors):
                 setattr(module, "BiLSTM", FlaxBiLSTM)  # noqa: B010
-        config = with_defaults(config)
-        self.setup, self.devices = Setup.fresh(config, Corpus.load(config)), Devices.local()
+        self.setup, self.devices = fresh_setup(config), Devices.local()
         self.layout, self.network = self.setup.blueprint.members[0]
         self.feed = self.setup.feeds(len(self.devices))[0]
-        self.steps = Steps(Trainer.from_config(self.network, config), self.devices)
+        self.steps = Steps(Trainer.from_config(self.network, self.feed.config), self.devices)
         self.state = self.devices.replicate(self.steps.init(self.feed.seed, self.setup.first_params()))
         self.done, self.handover = 0, handover
         epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
@@ -140,13 +148,10 @@ class Training:
                 "rows": self.feed.rows,
                 "params": to_host(params),
                 "tasks": [next(iter(step.rows)) for step in self.planned],
-                "texts": self.texts(),
+                "texts": some_texts(self.setup),
             }
             self.handover.write_bytes(pickle.dumps(shared))
         return losses
-
-    def texts(self) -> list[str]:
-        return [text for examples in self.setup.corpus.split("dev").values() for text in examples.texts[:64]]
 
     def round(self) -> float:
         tokens = 0
@@ -168,17 +173,17 @@ class Shapes(Training):
         return {f"compilations of {len(self.layout.main)} tasks": len(shapes)}
 
 
-class Prediction(Training):
-    """`Model.predict` on raw texts. Its work is in texts."""
+class Prediction:
+    """`Model.predict` on raw texts, with the weights that `Training` handed over. Its work is in texts."""
+
+    def __init__(self, config: Config, handover: Path) -> None:
+        blueprint, shared = fresh_setup(config).blueprint, pickle.loads(handover.read_bytes())
+        self.model = Model(blueprint, lambda member: shared.pop("params"), Devices.local())
+        self.task, self.texts = shared["layout"].main[0], shared["texts"]
 
     def check(self) -> dict[str, float]:
-        params = to_host(self.state.params)
-        del self.state
-        self.model = Model(self.setup.blueprint, lambda member: params, self.devices)
-        short = min(self.texts(), key=len)
-        return {
-            "probability": max(self.model.predict(self.layout.main[0], [short])[0]["probabilities"].values())
-        }
+        (prediction,) = self.model.predict(self.task, [min(self.texts, key=len)])
+        return {"probability": max(prediction["probabilities"].values())}
 
     def round(self) -> float:
-        return len(self.model.predict(self.layout.main[0], self.texts()))
+        return len(self.model.predict(self.task, self.texts))

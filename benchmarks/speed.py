@@ -110,7 +110,10 @@ def minilm(scratch: Path, rounds: int) -> Iterator[Row]:
     results = contest(entries, rounds)
     yield _htan_row("MiniLM", results["ours"], results.pop("htan"))
     yield from against("`hard` on MiniLM, training", results)
-    entries = {"ours": (OURS + "Prediction", (hard,)), "Transformers": (PEERS + "Prediction", (handover,))}
+    entries = {
+        "ours": (OURS + "Prediction", (hard, handover)),
+        "Transformers": (PEERS + "Prediction", (handover,)),
+    }
     yield from against("`hard` on MiniLM, prediction", contest(entries, rounds), "texts/s")
 
 

@@ -34,6 +34,10 @@ class Devices:
         return Mesh(np.array(self.members), (AXIS,))
 
     @property
+    def on_cpu(self) -> bool:
+        return self.members[0].platform == "cpu"
+
+    @property
     def several_hosts(self) -> bool:
         return len({device.process_index for device in self.members}) > 1
 

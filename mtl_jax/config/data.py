@@ -94,5 +94,5 @@ class DataConfig(Section):
     """The share of a file's texts in a carved dev split. By default a tenth, and at most 10,000."""
     test_fraction: float | None = Field(None, gt=0, lt=0.5)
     """The share of a file's texts in a carved test split. By default a tenth, and at most 10,000."""
-    buckets: int = Field(6, ge=1, le=32)
+    buckets: int = Field(12, ge=1, le=32)
     """The most padded lengths per task kind. Each is compiled once."""

@@ -67,7 +67,7 @@ class Predictor:
         """Rows, batch size and padded length; from the longest rows down, so only the last batch is short."""
         order, devices = np.argsort(-rows.longest, kind="stable"), len(self._devices)
         # On a CPU a transformer's padding costs more than further shapes and smaller batches do.
-        on_cpu = self._devices.members[0].platform == "cpu"
+        on_cpu = self._devices.on_cpu
         fine = on_cpu and self._limit is not None
         tokens = 768 if fine else 2048 if on_cpu else 8192  # Per device.
         while len(order):
