@@ -1,6 +1,6 @@
 """Whether D and E do their jobs on the six Amazon domains: `python -m benchmarks.mechanisms FOLDER`.
 
-Each run differs from the first in one weight. All figures are on dev, at the last step.
+Each run turns on one mechanism, and the first none. All figures are on dev, at the last step.
 """
 
 import argparse
@@ -26,7 +26,8 @@ from mtl_jax.runs.model import params_loader
 from mtl_jax.training.corpus import Corpus
 
 SETTINGS = {"method": "DE", "data.max_length": 128, "train.epochs": 4, "train.eval_every": 100_000}
-WEIGHTS = [(0, 0), (0.1, 0), (1, 0), (0, 0.05), (0, 0.5)]  # Of D and of E.
+KEYS = ("orthogonality.weight", "adversarial.weight", "adversarial.form")
+RUNS = [(0, 0, "fitted"), (0.1, 0, "fitted"), (1, 0, "fitted"), (0, 0.01, "fitted"), (0, 0.05, "reversal")]
 ROWS = 100
 
 
@@ -59,11 +60,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    print("| D's weight | E's weight | Overlap | Task probe | Accuracy |\n|---|---|---|---|---|")
-    for weights in WEIGHTS:
-        changes = dict(zip(("orthogonality.weight", "adversarial.weight"), weights, strict=True))
-        config = mtl_jax.load_config("amazon_small", SETTINGS | changes)
-        run = Folder(folder / "D{}-E{}".format(*weights))
+    print(
+        "| D's weight | E's weight | E's form | Overlap | Task probe | Accuracy |\n|---|---|---|---|---|---|"
+    )
+    for values in RUNS:
+        config = mtl_jax.load_config("amazon_small", SETTINGS | dict(zip(KEYS, values, strict=True)))
+        run = Folder(folder / "D{}-E{}-{}".format(*values))
         scores = [task["accuracy"] for task in mtl_jax.train(config, run.store)["dev"].values()]
         blueprint, corpus = run.blueprint(), Corpus.load(config)
         params = params_loader(run, blueprint)(0)
@@ -71,7 +73,7 @@ def main() -> None:
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(features, tasks)
         features, tasks, overlaps = look_inside(blueprint, params, corpus.split("dev"))
         figures = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
-        print("| {} | {} | {} |".format(*weights, figures), flush=True)
+        print("| {} | {} | {} | {} |".format(*values, figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 mtl-jax train amazon_paper --workdir runs/amazon_paper
 """
 
-from mtl_jax.config import Config, ModelConfig, TrainConfig
+from mtl_jax.config import AdversarialConfig, Config, ModelConfig, TrainConfig
 from mtl_jax.configs._shared import HIERARCHY_VARIANTS, amazon_tasks
 
 
@@ -16,5 +16,6 @@ def get_config() -> Config:
         ),
         # The paper gives no optimiser settings.
         train=TrainConfig(schedule="all", epochs=30, patience=6, batch_size=16, learning_rate=1e-3),
+        adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

@@ -3,7 +3,7 @@
 mtl-jax train glue_paper --workdir runs/glue_paper
 """
 
-from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
+from mtl_jax.config import AdversarialConfig, Config, DataConfig, ModelConfig, TrainConfig
 from mtl_jax.configs._shared import HIERARCHY_VARIANTS, glue_tasks
 
 
@@ -17,5 +17,6 @@ def get_config() -> Config:
         ),
         # The paper gives no optimiser settings.
         train=TrainConfig(schedule="all", epochs=10, eval_every=1000, patience=8, learning_rate=5e-4),
+        adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

@@ -15,6 +15,11 @@ from mtl_jax.training.setup import Setup
 from mtl_jax.training.step import Trainer
 
 
+def drawn(shapes):
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda leaf: random.normal(0, 0.4, leaf.shape).astype(np.float32), shapes)
+
+
 @dataclasses.dataclass
 class Harness:
     config: object
@@ -28,9 +33,12 @@ class Harness:
     @functools.cached_property
     def random_params(self):
         """Every array drawn by NumPy, so that no zero hides a mistake and nothing is compiled."""
-        random = np.random.default_rng(0)
-        shapes = jax.eval_shape(self.network.init, jax.random.key(0), self.setup.first_params())
-        return jax.tree.map(lambda leaf: random.normal(0, 0.4, leaf.shape).astype(np.float32), shapes)
+        return drawn(jax.eval_shape(self.network.init, jax.random.key(0), self.setup.first_params()))
+
+    @functools.cached_property
+    def random_side(self):
+        """Of the shared/private framework."""
+        return drawn(jax.eval_shape(self.network.init_side, jax.random.key(0), {}))
 
     def batch(self, names, rows=(0, 1, 2), size=4, length=24):
         """Of tasks of one group."""
@@ -43,7 +51,7 @@ class Harness:
 
     def terms(self, params, group, batch):
         params = self.network.own_rows(params, group, batch.task)
-        return self.network.terms(params, {}, group, batch, None)
+        return self.network.terms(params, self.random_side, group, batch, None)
 
     def states(self, steps, devices=1):
         """The state before training and after each step, on the host, each with its step's tasks."""

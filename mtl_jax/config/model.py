@@ -64,14 +64,16 @@ class OrthogonalityConfig(Section):
     form: Literal["normalised", "raw"] = "normalised"
     """`raw` is the paper's formula; `normalised` lies between 0 and 1."""
     weight: float | None = Field(None, ge=0)
-    """By default 1 for the normalised form and the paper's 0.01 for the raw one."""
+    """By default 0.1 for the normalised form and the paper's 0.01 for the raw one."""
 
 
 class AdversarialConfig(Section):
     """Mechanism E."""
 
-    weight: float = Field(0.05, ge=0)
-    """Multiplies the discriminator's loss."""
+    form: Literal["fitted", "reversal"] = "fitted"
+    """`fitted` refits the discriminator after each step; `reversal` trains it, as the paper does."""
+    weight: float | None = Field(None, ge=0)
+    """By default 0.01 for the fitted form and the paper's 0.05 for the other."""
 
 
 class HtanConfig(Section):

@@ -15,7 +15,7 @@ from mtl_jax.data.encoding import MARKS
 from mtl_jax.data.groups import Group
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.models.heads import HEADS, Head, Outputs
-from mtl_jax.models.parts import Features, Key, Params, Part, Term, Terms, example
+from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Term, Terms, example
 
 EMBEDDING = "embedding"  # The one entry of the parameters that is a bare table, [vocabulary, width].
 TASK_LOSS = "task"
@@ -58,7 +58,9 @@ class Network:
         """State that the network's losses read and its optimiser does not train, such as an adversary."""
         return {}
 
-    def update_side(self, side: Any, derived: Params, step: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
+    def update_side(
+        self, side: Any, derived: Params, statistics: Statistics | None, step: jax.Array
+    ) -> tuple[Any, dict[str, jax.Array]]:
         """The next side state, and figures to log."""
         return side, {}
 

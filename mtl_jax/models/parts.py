@@ -74,6 +74,16 @@ class Term(NamedTuple):
 
 Terms = dict[str, Term]
 
+# A term whose name begins so may be [K, ...] of any shape. It is not logged, and updates the side state.
+STATISTIC = "statistic/"
+
+
+class Statistics(NamedTuple):
+    """Those terms, summed over a whole step."""
+
+    tasks: jax.Array  # [K]: the places of the step's main tasks, of all groups.
+    sums: dict[str, jax.Array]  # [K, ...], by the rest of each name.
+
 
 class Features(NamedTuple):
     """What the heads and the mechanisms' losses read."""

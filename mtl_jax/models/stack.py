@@ -20,7 +20,7 @@ from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.layers.transformer import Encoder, EncoderShape
 from mtl_jax.models.blocks import Blocks, block_width
 from mtl_jax.models.network import EMBEDDING, Network
-from mtl_jax.models.parts import Features, Key, Params, Part, Term, Terms, example
+from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Term, Terms, example
 from mtl_jax.models.regulariser import LearnedMetric
 
 ENCODER = "encoder"
@@ -117,14 +117,16 @@ class StackNetwork(Network):
             return {}
         return self._adversary.init(key, derived["alpha"], derived["beta"])
 
-    def update_side(self, side: Any, derived: Params, step: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
+    def update_side(
+        self, side: Any, derived: Params, statistics: Statistics | None, step: jax.Array
+    ) -> tuple[Any, dict[str, jax.Array]]:
         if self.method.metric != "learned":
             return side, {}
         side = self._adversary.update(side, derived["alpha"], derived["beta"], step)
         return side, {"spd_objective": side["objective"]}
 
     def _in_both(self, batch: Batch) -> jax.Array:
-        """[K, B, 1, L]: whether a pair's other text has the token too. Few pairs cannot teach a block that."""
+        """[K, B, 1, L]: whether a pair's other text has the token too."""
         tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) == SECOND_TEXT
         same = (tokens[..., None] == tokens[..., None, :]) & (second[..., None] != second[..., None, :])
         found = (same & batch.mask[..., None, :]).any(-1)

@@ -17,7 +17,7 @@ from mtl_jax.models.extractors import Tower
 from mtl_jax.models.heads import Head
 from mtl_jax.models.mechanisms.base import Extracted, Mechanism, TowerInputs
 from mtl_jax.models.network import Network
-from mtl_jax.models.parts import Features, Key, Params, Part, Terms, example
+from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Terms, example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,8 +79,19 @@ class TowerNetwork(Network):
     def extra_terms(self, params: Params, side: Any, group: Group, batch: Batch, features: Features) -> Terms:
         terms: Terms = {}
         for mechanism in self.mechanisms if not group.level else ():
-            terms |= mechanism.terms(self, params, group, batch, features)
+            terms |= mechanism.terms(self, params | side, group, batch, features)
         return terms
+
+    def init_side(self, key: jax.Array, derived: Params) -> Any:
+        return {name: state for each in self.mechanisms for name, state in each.init_side(self).items()}
+
+    def update_side(
+        self, side: Any, derived: Params, statistics: Statistics | None, step: jax.Array
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        if statistics is not None:
+            for mechanism in self.mechanisms:
+                side = side | mechanism.update_side(side, statistics)
+        return side, {}
 
     def _depth(self, group: Group) -> int:
         return group.level or self.shared_layers

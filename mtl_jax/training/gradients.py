@@ -18,7 +18,7 @@ from mtl_jax.data.groups import Group
 from mtl_jax.devices import AXIS
 from mtl_jax.layers.dropout import fold
 from mtl_jax.models.network import TASK_LOSS, Network
-from mtl_jax.models.parts import Params
+from mtl_jax.models.parts import STATISTIC, Params, Statistics
 
 Batches = dict[Group, Batch]  # Each with a leading axis of accumulated batches.
 Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
@@ -111,6 +111,17 @@ def _accumulate(function: Callable[[Batches, jax.Array], Any], batches: Batches,
 
     zeros = optax.tree.zeros_like(jax.eval_shape(function, first, key))
     return jax.lax.scan(add, zeros, (batches, jax.random.split(key, count)))[0]
+
+
+def split_statistics(batches: Batches, values: Values) -> tuple[Values, Statistics | None]:
+    """The values to log, and those for the side state, which a step of auxiliary tasks lacks."""
+    logged, found = {}, []
+    for group, own in values.items():
+        logged[group] = {name: value for name, value in own.items() if not name.startswith(STATISTIC)}
+        if not group.level:
+            sums = {name.removeprefix(STATISTIC): own[name] for name in own.keys() - logged[group].keys()}
+            found.append(Statistics(group.first + batches[group].task[0], sums))
+    return logged, jax.tree.map(lambda *parts: jnp.concatenate(parts), *found) if found else None
 
 
 def gram_matrix(stacked: Params) -> jax.Array:

@@ -14,7 +14,7 @@ from mtl_jax.models.network import EMBEDDING, Network
 from mtl_jax.models.parts import Params
 from mtl_jax.training import anchor
 from mtl_jax.training.balancers import Balancer, get_balancer
-from mtl_jax.training.gradients import Batches, Objective, Values, by_task, gram_matrix
+from mtl_jax.training.gradients import Batches, Objective, Values, by_task, gram_matrix, split_statistics
 from mtl_jax.training.optimizer import Optimizer, Selection, put_back, select
 
 
@@ -86,7 +86,8 @@ class Trainer:
             objective, trained, batches, state.balancer, key
         )
 
-        side, figures = self.network.update_side(state.side, derived, common.step)
+        values, statistics = split_statistics(batches, values)
+        side, figures = self.network.update_side(state.side, derived, statistics, common.step)
         if self.staged:
             held = {
                 name: selection[name]

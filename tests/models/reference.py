@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
+from scipy.stats import entropy
 
 
 def dense(params, inputs):
@@ -106,8 +107,16 @@ def example_terms(harness, params, name, number):
     if "D" in letters:
         terms |= orthogonality(shared, private, harness.config.orthogonality.form)
     if "E" in letters:
-        scores = [log_softmax(dense(params["discriminator"], pool(layers[-1]))) for layers in shared]
-        terms["adversarial"] = -np.mean([score[layout.main.index(name)] for score in scores])
+        discriminator, own = (harness.random_side | params)["discriminator"], layout.main.index(name)
+        pooled = [pool(layers[-1]) for layers in shared]
+        scores = [log_softmax(dense(discriminator, vector)) for vector in pooled]
+        if harness.config.adversarial.form == "reversal":
+            terms["adversarial"] = -np.mean([score[own] for score in scores])
+        else:
+            terms["adversarial"] = np.mean([entropy(np.ones(len(score)), np.exp(score)) for score in scores])
+            offsets = [vector - discriminator["means"][own] for vector in pooled]
+            terms["statistic/shift"] = np.mean(offsets, axis=0)
+            terms["statistic/scatter"] = np.mean([np.outer(offset, offset) for offset in offsets], axis=0)
         terms["discriminator_accuracy"] = np.mean([layout.main[score.argmax()] == name for score in scores])
     if task.word_level:
         return terms | {"task": tagging_loss(words[0])}

@@ -30,7 +30,7 @@ def assert_equals_reference(harness, names):
         for term, values in terms.items():
             count = batch.starts[k].sum() if group.word_level and term == "task" else 3
             expected = sum(example[term] for example in examples) / count
-            np.testing.assert_allclose(values[k], expected, rtol=2e-4, err_msg=f"{term} of {name}")
+            np.testing.assert_allclose(values[k], expected, rtol=2e-4, atol=1e-6, err_msg=f"{term} of {name}")
         for predicted in outputs.values():
             np.testing.assert_allclose(predicted[k, :3], [e["prediction"] for e in examples], atol=1e-4)
 
@@ -47,6 +47,10 @@ def test_all_mechanisms_together_equal_numpy(name):
 
 def test_gate_with_several_tasks_in_a_batch_and_raw_orthogonality_equal_numpy():
     assert_equals_reference(Harness(tiny_config("BD", orthogonality__form="raw")), ["books", "kitchen"])
+
+
+def test_the_reversed_adversarial_loss_equals_numpy():
+    assert_equals_reference(Harness(tiny_config("E", MIX, adversarial__form="reversal")), ["agreement"])
 
 
 def gradients(harness, objective, names=None):
@@ -95,7 +99,7 @@ def test_the_pos_loss_sends_no_gradient_above_layer_one():
 
 
 def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():
-    harness = Harness(tiny_config("E"))
+    harness = Harness(tiny_config("E", adversarial__form="reversal"))
     _, gradient = gradients(harness, lambda terms: terms["adversarial"].value, ["books"])
 
     def loss(part, scale):

@@ -138,7 +138,7 @@ def assert_function_is_the_network(blueprint, params, name):
 
 @pytest.mark.parametrize("task", ["agreement", "parse"])
 def test_towers_with_every_mechanism_export_at_any_size(task):
-    blueprint, params = untrained(tiny_config("ABCDE", ("books", "agreement")))
+    blueprint, params = untrained(tiny_config("ABCDE", ("books", "agreement"), adversarial__form="reversal"))
     assert not any("discriminator" in name for name in params)
     assert_function_is_the_network(blueprint, params, task)
 

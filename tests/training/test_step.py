@@ -48,7 +48,8 @@ def test_one_and_four_devices_give_the_same_gradients(method):
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
     assert all(any(np.any(leaf) for leaf in jax.tree.leaves(part)) for part in one.values())
     assert_close(four, one)
-    assert_close(four_state.side.get("metric"), one_state.side.get("metric"))
+    learned = "metric" if method == "htan-spd" else "discriminator"
+    assert_close(four_state.side[learned], one_state.side[learned])
 
 
 @pytest.mark.parametrize("balancer", ["uncertainty", "dwa", "gradnorm", "mgda", "pcgrad", "cagrad", "famo"])
@@ -70,7 +71,7 @@ def test_the_step_is_the_gradient_of_the_weighted_losses_however_it_is_accumulat
         total = 0
         for name, weight in (("books", 1), ("kitchen", 3)):
             terms = harness.terms(params, *harness.batch([name], rows[name], size=14))
-            total += weight * terms["task"].value[0] + terms["orthogonality"].value[0]
+            total += weight * terms["task"].value[0] + 0.1 * terms["orthogonality"].value[0]
         return total
 
     expected = jax.tree.map(lambda gradient: -0.5 * gradient, jax.jit(jax.grad(loss))(before.params))

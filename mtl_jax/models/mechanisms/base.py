@@ -11,7 +11,7 @@ from mtl_jax.data.batches import Batch
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.groups import Group
 from mtl_jax.models.heads import Head
-from mtl_jax.models.parts import Features, Key, Params, Part, Terms
+from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Terms
 from mtl_jax.tasks import Task
 
 if TYPE_CHECKING:
@@ -49,6 +49,14 @@ class Mechanism:
 
     def parts(self, network: "TowerNetwork", existing: Mapping[str, Part]) -> dict[str, Part]:
         """New parameters, or replacements for existing ones."""
+        return {}
+
+    def init_side(self, network: "TowerNetwork") -> Params:
+        """State that no optimiser trains. `terms` finds its entries among the parameters."""
+        return {}
+
+    def update_side(self, side: Params, statistics: Statistics) -> Params:
+        """New values of those entries, after a step of main tasks."""
         return {}
 
     def head(self, network: "TowerNetwork", usual: Head) -> Head:

@@ -27,7 +27,7 @@ class Orthogonality(Mechanism):
     @classmethod
     def build(cls, config: Config, tasks: Sequence[Task]) -> Self:
         raw, weight = config.orthogonality.form == "raw", config.orthogonality.weight
-        return cls((0.01 if raw else 1.0) if weight is None else weight, raw)
+        return cls((0.01 if raw else 0.1) if weight is None else weight, raw)
 
     def terms(
         self, network: "TowerNetwork", params: Params, group: Group, batch: Batch, features: Features
