@@ -25,7 +25,11 @@ def split_pair(text: str, flag: str, form: str) -> tuple[str, str]:
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
-    if arguments.config is None and not arguments.task:
+    if (
+        arguments.config is None
+        and not arguments.task
+        and not any(s.startswith("tasks") for s in arguments.set)
+    ):
         raise UserError("Name a config, such as quickstart, or give your own data with --task NAME=PATH.")
     tree = load_config(arguments.config).model_dump()
     for text in arguments.task:

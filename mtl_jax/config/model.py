@@ -84,7 +84,7 @@ class HtanConfig(Section):
     weight: float = Field(0.1, ge=0)
     """λ, the weight of the distances between tasks."""
     learning_rate: float | None = Field(None, gt=0)
-    """For α, β and their generators. By default `train.learning_rate`, or 1e-3 on a pretrained encoder."""
+    """For α and β. By default `train.learning_rate` up to 2e-3, or 1e-3 on a pretrained encoder."""
     spd_layers: int = Field(1, ge=1)
     """Pairs of BiMap and ReEig in the SPDNet."""
     spd_learning_rate: float = Field(1e-2, gt=0)

@@ -57,6 +57,8 @@ def _gradients(found: Matrix | str | None) -> Iterator[Block]:
         )
         title = "The cosine of the tasks' gradients on the shared parameters"
         yield _matrix(title, found["names"], np.array(found["cosine"], float), GRADIENTS)
+        if any(None in row for row in found["cosine"]):
+            yield "An empty row is a task with no gradient there: its loss is 0, or a layer has saturated."
 
 
 def _gates(run: Run) -> Iterator[Block]:

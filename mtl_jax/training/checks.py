@@ -36,7 +36,8 @@ def with_defaults(config: Config) -> Config:
     changes: dict[str, Any] = {
         "model.dropout": (0.1 if pretrained else 0.4) if model.dropout is None else model.dropout,
         "train.learning_rate": rate,
-        "htan.learning_rate": config.htan.learning_rate or (1e-3 if pretrained else rate),
+        # The generators feed back on themselves, and at 2e-2 their α can grow until the next block saturates.
+        "htan.learning_rate": config.htan.learning_rate or (1e-3 if pretrained else min(rate, 2e-3)),
     }
     if train.schedule == "auto":
         changes["train.schedule"] = (
