@@ -73,7 +73,8 @@ def _serve(target: str, arguments: tuple, pipe: Any) -> None:
     module, name = target.split(":")
     contender: Contender = getattr(importlib.import_module(module), name)(*arguments)
     check = contender.check()
-    contender.round()  # Compiles, and warms up.
+    for _ in range(2):  # The first compiles, and the second lets the heap settle.
+        contender.round()
     pipe.send(check)
     while True:
         pipe.recv()

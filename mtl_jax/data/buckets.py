@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_WORTH_COMPILING = 10_000  # Padded tokens an epoch that one more shape must save.
+_WORTH_COMPILING = 10_000  # Padded tokens an epoch that one more shape must save, and 1% of them.
 _CANDIDATES = 256
 
 
@@ -17,7 +17,7 @@ def choose_shapes(needs: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
     tokens = needs[ends[1:] - 1] @ rows
     # cost[i, j]: the steps from ends[i] to ends[j + 1], all padded like the last of them.
     steps = ends[None, 1:] - ends[:-1, None]
-    penalty = max(_WORTH_COMPILING, 0.005 * (needs @ rows).sum())
+    penalty = max(_WORTH_COMPILING, 0.01 * (needs @ rows).sum())
     cost = np.where(steps > 0, steps * tokens + penalty, np.inf)
 
     best, cuts = cost[0], [[end] for end in range(len(cost))]

@@ -23,10 +23,9 @@ class Steps:
 
     def __call__(self, state: State, inputs: Inputs) -> tuple[State, Report]:
         """Uses up `state`. The shape of `inputs` must have been compiled."""
-        placed = self._place(inputs)
         if self._devices.on_cpu:  # There a step that waits its turn already holds all its scratch memory.
             jax.block_until_ready(state)
-        return self.executables[inputs.shape](state, *placed)
+        return self.executables[inputs.shape](state, *self._place(inputs))
 
     def ready_for(self, inputs: Inputs) -> bool:
         return inputs.shape in self.executables
