@@ -115,4 +115,4 @@ def _unroll(
     # Storing each gate for the backward pass costs more than computing it again.
     lean_step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     beta, alpha = (jnp.zeros_like(bias[..., : bias.shape[-1] // 4]) for bias in (beta_bias, alpha_bias))
-    return jax.lax.scan(lean_step, ((beta, beta), (alpha, alpha)), length=positions)[1]
+    return jax.lax.scan(lean_step, ((beta, beta), (alpha, alpha)), length=positions, unroll=2)[1]
