@@ -101,7 +101,7 @@ def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: j
 
     zeros = jnp.zeros((*real.shape[:2], len(kernels[0])), real.dtype)
     start = [(zeros[0], zeros[0], table.astype(real.dtype), zeros, zeros) for table in projections]
-    *_, gates, cells, states = map(list, zip(*_walk(step, start, len(real)), strict=True))
+    *_, gates, cells, states = map(list, zip(*_walk(step, start, real.shape[0]), strict=True))
     return states, (states, gates, cells, kernels, real)
 
 

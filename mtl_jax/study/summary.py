@@ -111,7 +111,7 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
     def spread(sample: Sample) -> dict[str, Any]:
         return {"mean": sample.mean, "std": sample.std, "scores": sample.scores.tolist()}
 
-    by_task = {
+    by_task: dict[str, dict[str, Any]] = {
         name: spread(sample)
         | {
             "dev": over_seeds("dev", name, tasks[name].metric),

@@ -49,7 +49,10 @@ def test_rows_fit_a_few_shapes_with_little_padding(kind):
             length = step.lengths[layout.locate(name)[0].name]
             assert ROWS[name].longest[rows].max() <= length
             real, padded = real + ROWS[name].longest[rows].sum(), padded + 32 * length
-    assert 2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= (6 if kind == "all" else 12)
+    most = DataConfig().buckets  # For each of the two kinds of task, which share their rungs under `all`.
+    assert (
+        2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= most * (1 if kind == "all" else 2)
+    )
     shuffled = ROWS["large"].longest.reshape(-1, 32)  # Each batch padded to its own longest row.
     assert real / padded > 2 * shuffled.mean() / shuffled.max(1).mean()
 

@@ -85,6 +85,7 @@ def test_it_holds_tables_and_nothing_of_training(exported):
         "beta",
         "embedding",
         "encoder",
+        "in_both",
         "marks",
     }
     stars = json.loads((exported / "functions.json").read_text())["tasks"]["stars"]
