@@ -4,7 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
-from mtl_jax.config import load_config
+from mtl_jax.config import DataConfig, load_config
 from mtl_jax.data.buckets import choose_shapes
 from mtl_jax.data.encoding import Rows
 from mtl_jax.data.groups import Layout
