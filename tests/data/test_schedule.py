@@ -4,7 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
-from mtl_jax.config import DataConfig, load_config
+from mtl_jax.config import load_config
 from mtl_jax.data.buckets import choose_shapes
 from mtl_jax.data.encoding import Rows
 from mtl_jax.data.groups import Layout
@@ -22,7 +22,9 @@ ROWS = {
 
 
 def schedule(**changes):
-    config = load_config(None, {f"train.{key}": value for key, value in changes.items()})
+    config = load_config(
+        None, {"data.buckets": 6} | {f"train.{key}": value for key, value in changes.items()}
+    )
     return Schedule(config, Layout(TASKS.values()), ROWS, choose_ladders(config, TASKS, ROWS))
 
 
@@ -49,10 +51,7 @@ def test_rows_fit_a_few_shapes_with_little_padding(kind):
             length = step.lengths[layout.locate(name)[0].name]
             assert ROWS[name].longest[rows].max() <= length
             real, padded = real + ROWS[name].longest[rows].sum(), padded + 32 * length
-    most = DataConfig().buckets  # For each of the two kinds of task, which share their rungs under `all`.
-    assert (
-        2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= most * (1 if kind == "all" else 2)
-    )
+    assert 2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= (6 if kind == "all" else 12)
     shuffled = ROWS["large"].longest.reshape(-1, 32)  # Each batch padded to its own longest row.
     assert real / padded > 2 * shuffled.mean() / shuffled.max(1).mean()
 

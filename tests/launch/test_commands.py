@@ -115,7 +115,7 @@ def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
     assert len(cloud.calls("create")) == 2
     results = json.loads((run / "results.json").read_text())
     assert 0 < results["train"]["resumed_from"] < results["train"]["steps"]
-    assert set(results["test"]) >= {"books", "kitchen", "stars"}
+    assert set(results["test"]) >= {"books", "kitchen", "stars", "brands" if settings else "parse"}
     assert cloud.command("delete").status == 0
     assert not cloud.names()
 

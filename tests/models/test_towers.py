@@ -30,7 +30,8 @@ def assert_equals_reference(harness, names):
         for term, values in terms.items():
             count = batch.starts[k].sum() if group.word_level and term == "task" else 3
             expected = sum(example[term] for example in examples) / count
-            np.testing.assert_allclose(values[k], expected, rtol=2e-4, atol=1e-6, err_msg=f"{term} of {name}")
+            atol = 1e-6 if term.startswith("statistic/") else 0  # Their entries can cancel to near 0.
+            np.testing.assert_allclose(values[k], expected, rtol=2e-4, atol=atol, err_msg=f"{term} of {name}")
         for predicted in outputs.values():
             np.testing.assert_allclose(predicted[k, :3], [e["prediction"] for e in examples], atol=1e-4)
 
