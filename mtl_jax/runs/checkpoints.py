@@ -4,6 +4,7 @@ Arrays are saved from the host, without a device axis, so any number of devices 
 holds the whole state, so the lead alone saves it.
 """
 
+import asyncio
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -115,8 +116,12 @@ class Checkpoints:
             temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
             save_root_metadata=False,
         )
+        arrays = ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, _ArrayWriter()), (jax.Array, ocp.type_handlers.ArrayHandler())
+        )
         handlers = {
-            item: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone) for item in ("params", "state")
+            item: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, type_handler_registry=arrays)
+            for item in ("params", "state")
         }
         handlers["progress"] = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.store.root, options=options, item_handlers=handlers)
@@ -158,6 +163,17 @@ class Checkpoints:
             if _checksum(tree) != checksums[item]:
                 raise ValueError(f"the checksum of {step}/{item} differs")
         return trees
+
+
+class _ArrayWriter(ocp.type_handlers.NumpyHandler):
+    """Lets every write end before it raises. Orbax abandons the rest, and each then prints a traceback."""
+
+    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
+        write = super()._background_serialize
+        writes = (write([value], [info], [arg]) for value, info, arg in zip(values, infos, args, strict=True))
+        for error in await asyncio.gather(*writes, return_exceptions=True):
+            if error:
+                raise error
 
 
 def _this_process() -> Any:

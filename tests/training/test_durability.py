@@ -4,6 +4,8 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -181,6 +183,30 @@ def test_a_full_disk_is_one_clear_error_and_loses_nothing(tmp_path):
     assert "Traceback" not in full.stderr
     assert train(usual(), folder)["train"]["resumed_from"] == 14
     assert_identical(folder, trained(usual()))
+
+
+def test_writes_that_fail_side_by_side_print_nothing(tmp_path):
+    """Which fails first is a race, so this runs many."""
+    script = """
+import resource, sys, numpy as np
+from mtl_jax.errors import RunError
+from mtl_jax.runs.checkpoints import Checkpoints
+from mtl_jax.runs.storage import open_store
+resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+tree = {f"array{size}": np.random.default_rng(0).normal(size=size) for size in range(100, 2000, 100)}
+for attempt in range(20):
+    checkpoints = Checkpoints(open_store(f"{sys.argv[1]}/{attempt}"))
+    try:
+        checkpoints.save(1, tree, tree, {"best_step": 1})
+        checkpoints.close()
+    except RunError:
+        print("refused")
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["refused"] * 20
+    assert "Traceback" not in done.stderr and "absl" not in done.stderr
 
 
 def test_a_disk_too_full_for_a_new_folder(tmp_path, monkeypatch):
