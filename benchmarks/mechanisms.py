@@ -25,7 +25,14 @@ from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.model import params_loader
 from mtl_jax.training.corpus import Corpus
 
-SETTINGS = {"method": "DE", "data.max_length": 128, "train.epochs": 4, "train.eval_every": 100_000}
+SETTINGS = {
+    "method": "DE",
+    "data.buckets": 4,
+    "model.hidden_size": 50,
+    "train.epochs": 4,
+    "train.learning_rate": 5e-3,
+    "train.eval_every": 100_000,
+}
 KEYS = ("orthogonality.weight", "adversarial.weight", "adversarial.form")
 RUNS = [(0, 0, "fitted"), (0.1, 0, "fitted"), (1, 0, "fitted"), (0, 0.01, "fitted"), (0, 0.05, "reversal")]
 ROWS = 100

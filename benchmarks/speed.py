@@ -20,12 +20,14 @@ from mtl_jax.config import Config, TaskConfig, load_config
 
 Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
 LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
-TRAINED_300 = {"model.vectors": "none", "model.embedding_size": 300, "model.hidden_size": 100}
+PLAIN = {"data.max_length": 256, "train.perturbation": 0}  # The peers have no perturbation.
+ON_MINILM = PLAIN | {"data.max_length": 254}  # 256 with [CLS] and [SEP].
+TRAINED_300 = PLAIN | {"model.vectors": "none", "model.embedding_size": 300, "model.hidden_size": 100}
 OURS, PEERS = "benchmarks.ours:", "benchmarks.peers:"
 
 
 def amazon(**changes: Any) -> Config:
-    return load_config("amazon", TRAINED_300 | {"data.max_length": 256} | changes)
+    return load_config("amazon", TRAINED_300 | changes)
 
 
 def against(work: str, results: dict[str, Result], unit: str = "tokens/s") -> Iterator[Row]:
@@ -101,11 +103,11 @@ def _htan_row(work: str, hard: Result, htan: Result) -> Row:
 
 
 def minilm(scratch: Path, rounds: int) -> Iterator[Row]:
-    hard, handover = load_config("amazon_minilm", {"method": "hard"}), scratch / "minilm"
+    hard, handover = load_config("amazon_minilm", ON_MINILM | {"method": "hard"}), scratch / "minilm"
     entries: dict[str, tuple[str, tuple]] = {
         "ours": (OURS + "Training", (hard, handover)),
         "Transformers": (PEERS + "Transformer", (handover,)),
-        "htan": (OURS + "Training", (load_config("amazon_minilm"),)),
+        "htan": (OURS + "Training", (load_config("amazon_minilm", ON_MINILM),)),
     }
     results = contest(entries, rounds)
     yield _htan_row("MiniLM", results["ours"], results.pop("htan"))

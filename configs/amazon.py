@@ -11,8 +11,5 @@ from mtl_jax.configs._shared import MINILM, amazon_tasks
 
 def get_config() -> Config:
     return Config(
-        method="hard",
-        tasks=amazon_tasks(),
-        model=ModelConfig(vectors=f"hub:{MINILM}", hidden_size=64),
-        train=TrainConfig(epochs=6),
+        tasks=amazon_tasks(), model=ModelConfig(vectors=f"hub:{MINILM}"), train=TrainConfig(epochs=6)
     )

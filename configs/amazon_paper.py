@@ -3,7 +3,7 @@
 mtl-jax train amazon_paper --workdir runs/amazon_paper
 """
 
-from mtl_jax.config import AdversarialConfig, Config, ModelConfig, TrainConfig
+from mtl_jax.config import AdversarialConfig, Config, DataConfig, ModelConfig, TrainConfig
 from mtl_jax.configs._shared import HIERARCHY_VARIANTS, amazon_tasks
 
 
@@ -11,11 +11,14 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks=amazon_tasks(),
+        data=DataConfig(max_length=256),
         model=ModelConfig(
             vectors="glove.6B.300d", hidden_size=100, dropout=0.5, word_dropout=0, embedding_std=1
         ),
         # The paper gives no optimiser settings.
-        train=TrainConfig(schedule="all", epochs=30, patience=6, batch_size=16, learning_rate=1e-3),
+        train=TrainConfig(
+            schedule="all", epochs=30, patience=6, batch_size=16, learning_rate=1e-3, perturbation=0
+        ),
         adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

@@ -3,16 +3,18 @@
 mtl-jax compare amazon_small --methods ABC,hard --workdir runs/amazon_small
 """
 
-from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
-from mtl_jax.configs._shared import HIERARCHY_VARIANTS, amazon_tasks
+from mtl_jax.config import AdversarialConfig, AuxiliaryConfig, Config, DataConfig, TrainConfig
+from mtl_jax.configs._shared import HIERARCHY_VARIANTS, SMALL_MODEL, amazon_tasks
 
 
 def get_config() -> Config:
     return Config(
         method="shared-private",
         tasks=amazon_tasks(),
-        data=DataConfig(buckets=4),
-        model=ModelConfig(vectors="glove.6B.50d.top100k", hidden_size=50, dropout=0.3),
-        train=TrainConfig(epochs=6, learning_rate=5e-3),
+        data=DataConfig(max_length=128, buckets=5),
+        model=SMALL_MODEL,
+        train=TrainConfig(epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=100),
+        auxiliary=AuxiliaryConfig(ratio=0.17, weight=0.1),
+        adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

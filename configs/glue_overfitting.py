@@ -11,6 +11,12 @@ from mtl_jax.config import Config, TrainConfig, load_config
 def get_config() -> Config:
     # Sampling makes an epoch one pass over each task, as it is for the baseline.
     train = TrainConfig(
-        schedule="sampled", epochs=400, patience=None, learning_rate=5e-4, warmup=0, decay="none"
+        schedule="sampled",
+        epochs=400,
+        patience=None,
+        learning_rate=5e-4,
+        warmup=0,
+        decay="none",
+        perturbation=0,
     )
     return load_config("glue_paper").model_copy(update={"train": train})

@@ -14,5 +14,5 @@ def get_config() -> Config:
         auxiliary=AuxiliaryConfig(treebank=syntax, chunks=syntax, ratio=0.2),
         data=DataConfig(max_length=32, buckets=1),
         model=ModelConfig(vectors="none", embedding_size=24, hidden_size=16, dropout=0.1, word_dropout=0.0),
-        train=TrainConfig(epochs=6, learning_rate=1e-2),
+        train=TrainConfig(epochs=6, learning_rate=1e-2, perturbation=0),
     )

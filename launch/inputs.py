@@ -1,21 +1,20 @@
 """The user's files that a config needs, and the config as it must read on the workers."""
 
 import importlib.util
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.overrides import validate
 from mtl_jax.data.files.folders import split_files
 from mtl_jax.data.public.catalogue import find_set
-from mtl_jax.data.public.locate import PublicFile, Recipe
+from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
 from mtl_jax.data.public.vectors import VECTORS
 from mtl_jax.data.sources import local_files, read_source
+from mtl_jax.data.vectors import HUB
 from mtl_jax.errors import UserError
-from mtl_jax.places import data_folder
 
 CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.
-_HUB = "hub:"
 _MODEL_SUFFIXES = (".json", ".txt", ".safetensors")
 
 
@@ -93,7 +92,7 @@ class Inputs:
 
     def _add_public(self, file: PublicFile) -> None:
         """The user's copy, or what it is made from. Workers download the rest."""
-        if own := next(_own_copies(file), None):
+        if own := own_copy(file):
             self.files[f"{PUBLIC}/{Path(file.path).with_name(own.name).as_posix()}"] = own
         elif isinstance(file.origin, Recipe):
             for source in file.origin.inputs:
@@ -104,8 +103,8 @@ class Inputs:
     def _add_vectors(self, name: str) -> str:
         if name in ("auto", "none"):
             return name
-        if name.startswith(_HUB):
-            return _HUB + self._add_model("model.vectors", name.removeprefix(_HUB))
+        if name.startswith(HUB):
+            return HUB + self._add_model("model.vectors", name.removeprefix(HUB))
         if (path := Path(name).expanduser()).is_file():
             return self._add(path)
         if name not in VECTORS:
@@ -139,9 +138,3 @@ class Inputs:
         if spec.submodule_search_locations is None and spec.has_location and spec.origin:
             self.files[f"{CODE}/{Path(spec.origin).name}"] = Path(spec.origin)
         return module
-
-
-def _own_copies(file: PublicFile) -> Iterator[Path]:
-    if root := data_folder():
-        names = [*file.names, *(f"{name}.gz" for name in file.names)]
-        yield from filter(Path.is_file, ((root / file.path).with_name(name) for name in names))

@@ -13,6 +13,7 @@ TINY = {
     "train.max_steps": 12,
     "train.log_every": 4,
     "train.learning_rate": 1e-2,
+    "train.perturbation": 0,
     "auxiliary.treebank.dataset": "synthetic/syntax",
     "auxiliary.chunks.dataset": "synthetic/syntax",
     "htan.generator_size": 4,

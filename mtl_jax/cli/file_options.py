@@ -6,21 +6,9 @@ import typing
 import pydantic
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.config.data import Format
+from mtl_jax.config.data import READING_KEYS, Format
 from mtl_jax.config.overrides import explain
 from mtl_jax.errors import UserError
-
-_PLAIN_KEYS = (
-    "kind",
-    "format",
-    "encoding",
-    "separator",
-    "quoting",
-    "header",
-    "skip_rows",
-    "sheet",
-    "decimal",
-)
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = False) -> None:
@@ -46,7 +34,7 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
 
 
 def settings_from(arguments: argparse.Namespace) -> TaskConfig:
-    given = {key: getattr(arguments, key) for key in _PLAIN_KEYS}
+    given = {key: getattr(arguments, key) for key in ("kind", *READING_KEYS)}
     for key, columns in (("text", arguments.text_column), ("label", arguments.label_column)):
         given[key] = columns[0] if columns and len(columns) == 1 else columns
     try:

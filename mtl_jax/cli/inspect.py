@@ -12,13 +12,13 @@ from typing import Any
 from mtl_jax.cli.file_options import add_file_arguments, settings_from
 from mtl_jax.cli.options import config_from
 from mtl_jax.config import Config, ModelConfig, TaskConfig, override
+from mtl_jax.config.data import READING_KEYS
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.data.inspection import inspect_config, inspect_file
 from mtl_jax.errors import UserError, suggest
 
 logger = logging.getLogger(__name__)
 
-_DECISIONS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
 _SHOWN_LABELS = 12
 
 
@@ -81,7 +81,7 @@ def _field(name: str, value: str) -> str:
 def _file_lines(found: dict[str, Any]) -> Iterator[str]:
     yield found["path"]
     yield _field(
-        "read as", ", ".join(f"{key} {json.dumps(found[key])}" for key in _DECISIONS if key in found)
+        "read as", ", ".join(f"{key} {json.dumps(found[key])}" for key in READING_KEYS if key in found)
     )
     skipped = f", and {found['skipped_rows']:,} skipped (see the warnings)" if found["skipped_rows"] else ""
     yield _field("rows", f"{found['rows']:,}{skipped}")

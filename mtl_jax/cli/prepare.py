@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mtl_jax.data.sources import load_auxiliary, load_tasks
+    from mtl_jax.data.loading import load_auxiliary, load_tasks
 
     config = config_from(arguments)
     loaders = [load_tasks, load_auxiliary] if "A" in config.sharing.letters else [load_tasks]

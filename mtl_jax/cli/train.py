@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 import traceback
-from typing import Any
 
 from mtl_jax.cli.options import add_config_arguments, config_from
 from mtl_jax.cli.tables import score_table
@@ -73,18 +72,10 @@ def _verdict(error: BaseException) -> tuple[int, str]:
     return 1, "".join(traceback.format_exception(error))
 
 
-def _report_unless_straggler(failure: Any) -> None:
-    """When one write of a checkpoint fails, each of the others reports that nothing waits for it any more."""
-    if str(failure.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(failure)
-
-
 def _train(config: Config, arguments: argparse.Namespace) -> None:
     from mtl_jax import hosts
     from mtl_jax.training.run import train
 
-    if sys.unraisablehook is sys.__unraisablehook__:
-        sys.unraisablehook = _report_unless_straggler
     results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
     if not hosts.is_lead():
         return

@@ -7,6 +7,9 @@ from pydantic import Field, PositiveFloat, field_validator
 from mtl_jax.config.section import Section
 
 Format = Literal["csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu"]
+# Of a task's keys, those that name its files, and those that say how a file is read.
+PATH_KEYS = ("path", "train", "dev", "test")
+READING_KEYS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
@@ -86,7 +89,7 @@ class TaskConfig(Section):
 
 
 class DataConfig(Section):
-    max_length: int = Field(256, ge=4)
+    max_length: int = Field(512, ge=4)
     """Tokens kept per text, from its head and tail. Tagging cuts longer texts into windows instead."""
     split_seed: int = Field(0, ge=0)
     """Decides the splits that are carved out of the training rows."""

@@ -9,12 +9,12 @@ from mtl_jax.config.section import Section
 
 
 class ModelConfig(Section):
-    hidden_size: int = Field(100, ge=1)
+    hidden_size: int = Field(64, ge=1)
     """Units of one LSTM direction. Attention blocks are twice as wide."""
     embedding_size: int | None = Field(None, ge=1)
     """Width of the embedding. By default that of the vectors, or 100 without any."""
     dropout: float | None = Field(None, ge=0, lt=1)
-    """By default 0.4, or 0.1 on a pretrained encoder. 0 turns off all randomness in a step."""
+    """By default 0.25, or 0.1 on a pretrained encoder. 0 turns off all randomness in a step."""
     word_dropout: float = Field(0.05, ge=0, lt=1)
     """The share of tokens whose whole vector is dropped in training. Not for pretrained encoders."""
     vectors: str = "auto"

@@ -29,7 +29,7 @@ class TrainConfig(Section):
     optimizer: Literal["adam", "sgd"] = "adam"
     """Adam with decoupled weight decay, or plain gradient descent."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak. By default 2e-3, or 5e-5 on a pretrained encoder."""
+    """The peak. By default 5e-3; 2e-3 on attention blocks, and 5e-5 on a pretrained encoder."""
     warmup: float = Field(0.05, ge=0, le=1)
     """The share of the steps over which the learning rate rises."""
     decay: Literal["none", "linear", "cosine"] = "linear"
@@ -38,6 +38,8 @@ class TrainConfig(Section):
     """Applies to matrices only."""
     clip_norm: float | None = Field(1.0, gt=0)
     """The largest norm of a step's gradient."""
+    perturbation: float | None = Field(None, ge=0)
+    """How far training shifts each text the way that hurts most. By default 0.15, or 0 on a transformer."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between evaluations on dev. By default one epoch."""
     checkpoint_every: int = Field(500, ge=1)

@@ -43,7 +43,8 @@ def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = No
 
 def inspect_config(config: Config) -> dict[str, Any]:
     """Each main task's splits as training would see them."""
-    from mtl_jax.data.sources import read_sources, split_sources
+    from mtl_jax.data.loading import split_sources
+    from mtl_jax.data.sources import read_sources
 
     sources = read_sources(config)
     tasks = split_sources(sources, config.data)

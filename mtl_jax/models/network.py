@@ -14,11 +14,15 @@ from mtl_jax.data.batches import Batch
 from mtl_jax.data.encoding import MARKS
 from mtl_jax.data.groups import Group
 from mtl_jax.layers.dropout import dropout, fold
+from mtl_jax.layers.perturbation import steepest_shift
 from mtl_jax.models.heads import HEADS, Head, Outputs
 from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Term, Terms, example
 
 EMBEDDING = "embedding"  # The one entry of the parameters that is a bare table, [vocabulary, width].
 TASK_LOSS = "task"
+# Two entries that a training step may put beside the parameters.
+PERTURBATION = "perturbation"  # How far to shift each text's vectors.
+_SHIFT = "shift"  # That shift, [K, B, S, L, width].
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,8 +112,9 @@ class Network:
 
     def terms(self, params: Params, side: Any, group: Group, batch: Batch, key: Key) -> Terms:
         """The tasks' own losses, and every other term and figure by name. `params` include derived ones."""
-        features = self.features(params, group, batch, fold(key, 0))
-        loss = self.head(group).loss(params, self._head_inputs(features, fold(key, 1)), batch)
+        if PERTURBATION in params and not group.level:
+            params = params | {_SHIFT: self._worst_shift(jax.lax.stop_gradient(params), group, batch, key)}
+        loss, features = self._task_loss(params, group, batch, key)
         extra = self.extra_terms(params, side, group, batch, features)
         return {TASK_LOSS: Term(loss, 1.0), **extra, **(features.figures or {})}
 
@@ -124,6 +129,20 @@ class Network:
         own = [name for name, part in self.parts.items() if part.own and group in part.readers]
         return params | {name: jax.tree.map(lambda stack: stack[rows], params[name]) for name in own}
 
+    def _task_loss(self, params: Params, group: Group, batch: Batch, key: Key) -> tuple[jax.Array, Features]:
+        features = self.features(params, group, batch, fold(key, 0))
+        return self.head(group).loss(params, self._head_inputs(features, fold(key, 1)), batch), features
+
+    def _worst_shift(self, params: Params, group: Group, batch: Batch, key: Key) -> jax.Array:
+        """Miyato et al.'s adversarial training, under the step's own dropout."""
+
+        def loss(shift: jax.Array) -> jax.Array:
+            return self._task_loss(params | {_SHIFT: shift}, group, batch, key)[0].sum()
+
+        vectors = self.look_up(params, batch)
+        gradient = jax.grad(loss)(jnp.zeros_like(vectors))
+        return steepest_shift(gradient, vectors, batch.mask, params[PERTURBATION])
+
     def _head_inputs(self, features: Features, key: Key) -> jax.Array:
         inputs = features.words[:, :, 0] if features.pooled is None else features.pooled
         return dropout(inputs, self.dropout_rate, key)
@@ -133,9 +152,14 @@ class Network:
         layer = nn.Dense(self.embedding_size, use_bias=False, kernel_init=nn.initializers.normal(0.1))
         return {"marks": Part(layer, (example(1, MARKS - 1),), readers, level=0)} if readers else {}
 
-    def embed(self, params: Params, group: Group, batch: Batch, key: Key) -> jax.Array:
+    def look_up(self, params: Params, batch: Batch) -> jax.Array:
         """[K, B, S, L, embedding size]"""
         vectors = jnp.asarray(params[EMBEDDING])[batch.tokens]
+        return vectors + params[_SHIFT] if _SHIFT in params else vectors
+
+    def embed(self, params: Params, group: Group, batch: Batch, key: Key) -> jax.Array:
+        """The token vectors with their marks and dropout."""
+        vectors = self.look_up(params, batch)
         if self.dropout_rate:
             vectors = dropout(vectors, self.model.word_dropout, fold(key, 0), shared_axes=(-1,))
         if "marks" in self.parts and group in self.parts["marks"].readers:

@@ -19,7 +19,7 @@ from mtl_jax.layers.metric import gaussian_metric, mean_distance, task_distances
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.layers.transformer import Encoder, EncoderShape
 from mtl_jax.models.blocks import Blocks, block_width
-from mtl_jax.models.network import EMBEDDING, Network
+from mtl_jax.models.network import Network
 from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Term, Terms, example
 from mtl_jax.models.regulariser import LearnedMetric
 
@@ -82,7 +82,7 @@ class StackNetwork(Network):
         inputs: tuple[jax.Array, ...]
         if self.pretrained:
             segments = (batch.marks == SECOND_TEXT).astype(jnp.int32).reshape(mask.shape)
-            inputs = (jnp.asarray(params[EMBEDDING])[batch.tokens.reshape(mask.shape)], segments)
+            inputs = (self.look_up(params, batch).reshape(*mask.shape, -1), segments)
         else:
             vectors = self.embed(params, group, batch, fold(key, 0))
             if group.pair:

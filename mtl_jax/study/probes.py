@@ -13,7 +13,7 @@ from mtl_jax.data.batches import Batch, task_batch
 from mtl_jax.data.encoding import Rows
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.groups import Group
-from mtl_jax.data.sources import load_tasks
+from mtl_jax.data.loading import load_tasks
 from mtl_jax.errors import UserError
 from mtl_jax.models.blueprint import Blueprint, Member
 from mtl_jax.models.mechanisms.label_embedding import ANCHORS

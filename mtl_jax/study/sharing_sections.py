@@ -154,7 +154,7 @@ def label_covariances(first: Outcome, second: Outcome) -> np.ndarray | None:
 
 
 def _covariances(run: Run) -> Iterator[Block]:
-    tagging = [name for name, task in run.tasks.items() if task.kind == "tagging"]
+    tagging = [name for name in run.outcomes["test"] if run.tasks[name].kind == "tagging"]
     tables: list[Table] = []
     for one, two in itertools.combinations(tagging, 2):
         first, second = run.outcomes["test"][one], run.outcomes["test"][two]

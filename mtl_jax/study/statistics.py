@@ -71,13 +71,20 @@ class Difference:
 
 
 def difference(first: Sample, second: Sample) -> Difference:
-    """Examples are paired. Seeds are not, since one number starts two networks in unrelated places."""
-    from_examples = float((first.shifts.mean(0) - second.shifts.mean(0)).var())
+    return contrast([(1, first), (-1, second)])
+
+
+def contrast(terms: Sequence[tuple[float, Sample]]) -> Difference:
+    """A weighted sum of different methods' means.
+
+    Examples are paired. Seeds are not, since one number starts two networks in unrelated places.
+    """
+    from_examples = float(np.sum([weight * sample.shifts.mean(0) for weight, sample in terms], axis=0).var())
     spreads, interaction = [], 0.0
-    for sample in (first, second):
+    for weight, sample in terms:
         if (seeds := len(sample.scores)) > 1:
-            spreads.append((float(sample.scores.var(ddof=1)) / seeds, seeds - 1))
-            interaction += float(sample.shifts.var(0, ddof=1).mean()) / seeds
+            spreads.append((weight**2 * float(sample.scores.var(ddof=1)) / seeds, seeds - 1))
+            interaction += weight**2 * float(sample.shifts.var(0, ddof=1).mean()) / seeds
     spread = sum(variance for variance, _ in spreads)
     from_seeds = max(spread - interaction, 0.0)
     variance = from_examples + from_seeds
@@ -85,8 +92,9 @@ def difference(first: Sample, second: Sample) -> Difference:
     # in simulation, and counting only `from_seeds` as little as 91%, so this lies between them.
     uncertain = (2 * spread + from_seeds) / 3 / spread if spread else 0.0
     doubt = sum((uncertain * part) ** 2 / freedom for part, freedom in spreads)
-    doubt += from_examples**2 / max(first.examples - 1, 1)
-    value = round(first.mean - second.mean, 12)  # Equal scores in another order must not differ.
+    doubt += from_examples**2 / max(terms[0][1].examples - 1, 1)
+    # Equal scores in another order must not differ.
+    value = round(sum(weight * sample.mean for weight, sample in terms), 12)
     return Difference(value, math.sqrt(variance), max(variance**2 / doubt, 1.0) if doubt else 1.0)
 
 

@@ -29,16 +29,15 @@ def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
     return summary_of(study)
 
 
+def samples_of(study: Study) -> dict[str, dict[str, Sample]]:
+    """The test scores of each method and linear model, by task, all under the same resamples."""
+    tasks, keys = _main_tasks(study)
+    return resample({name: _scorers(tasks, keys, own) for name, own in _scored(study).items()}, keys)
+
+
 def summary_of(study: Study) -> Summary:
-    runs = {name: list(own.values()) for name, own in study.finished.items()}
-    if not runs:
-        raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
-    first = next(iter(runs.values()))[0]
-    tasks = {name: first.tasks[name] for name in first.main}
-    linear = {name: fit for name in (PER_TASK, POOLED) if (fit := Scores(study.store / name)).finished}
-    keys = {name: first.outcomes["test"][name].text_keys for name in tasks}
-    everyone: dict[str, Sequence[Scores]] = {**runs, **{name: [own] for name, own in linear.items()}}
-    samples = resample({name: _scorers(tasks, keys, own) for name, own in everyone.items()}, keys)
+    tasks, keys = _main_tasks(study)
+    runs, everyone, samples = study.finished, _scored(study), samples_of(study)
     entries = {name: _entry(tasks, own, samples[name]) for name, own in everyone.items()}
 
     # Planned, not finished, so that an interval does not widen as the other runs come in.
@@ -60,7 +59,7 @@ def summary_of(study: Study) -> Summary:
             name: {"metric": task.metric, "test_examples": len(keys[name])} for name, task in tasks.items()
         },
         "methods": {name: entries[name] for name in runs},
-        "linear": {name: entries[name] for name in linear},
+        "linear": {name: entries[name] for name in everyone if name not in runs},
         "comparisons": comparisons,
         "recommended": best,
         "recommended_over": {
@@ -82,6 +81,21 @@ def summary_of(study: Study) -> Summary:
         ),
     }
     return summary | {"conclusion": conclude(summary)}
+
+
+def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
+    """With the checksums of their test texts."""
+    first = next((run for own in study.finished.values() for run in own.values()), None)
+    if first is None:
+        raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
+    tasks = {name: first.tasks[name] for name in first.main}
+    return tasks, {name: first.outcomes["test"][name].text_keys for name in tasks}
+
+
+def _scored(study: Study) -> dict[str, Sequence[Scores]]:
+    """Each method's runs, then the linear models."""
+    linear = {name: [fit] for name in (PER_TASK, POOLED) if (fit := Scores(study.store / name)).finished}
+    return {**{name: list(own.values()) for name, own in study.finished.items()}, **linear}
 
 
 def _scorers(

@@ -7,7 +7,7 @@ from mtl_jax.config import Config
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.sources import load_tasks
+from mtl_jax.data.loading import load_tasks
 from mtl_jax.errors import UserError
 from mtl_jax.models.mechanisms import mechanisms_for
 from mtl_jax.runs.folder import Fingerprints

@@ -16,6 +16,8 @@ from mtl_jax.training.gradients import Batches
 from mtl_jax.training.optimizer import learning_rate
 from mtl_jax.training.step import Common
 
+_PERTURBATION_RISE = 0.5  # A share of the steps.
+
 
 class Inputs(NamedTuple):
     common: Common
@@ -74,6 +76,7 @@ class Feed:
             np.float32(learning_rate(train, step, self.steps)),
             np.array([layout.tasks[name].weight for name in layout.names], np.float32),
             np.float32(self.config.auxiliary.delta / max(tokens, 1)),
+            self._perturbation(step),
             embedding_rows,
         )
         batches = {
@@ -81,6 +84,11 @@ class Feed:
         }
         tasks = [name for name in layout.names if name in planned.rows]
         return Inputs(common, batches, tasks, tokens, planned.new_stage, self.vocabulary_size)
+
+    def _perturbation(self, step: int) -> np.float32 | None:
+        """It rises from 0. Under all of it from the start, a new network learns to ignore its input."""
+        size = self.config.train.perturbation
+        return np.float32(size * min(step / self.steps / _PERTURBATION_RISE, 1)) if size else None
 
     def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.

@@ -10,7 +10,7 @@ import optax
 from mtl_jax.config import Config
 from mtl_jax.devices import AXIS
 from mtl_jax.layers.hashed_keys import hashed_key
-from mtl_jax.models.network import EMBEDDING, Network
+from mtl_jax.models.network import EMBEDDING, PERTURBATION, Network
 from mtl_jax.models.parts import Params
 from mtl_jax.training import anchor
 from mtl_jax.training.balancers import Balancer, get_balancer
@@ -36,6 +36,7 @@ class Common(NamedTuple):
     learning_rate: Any
     task_weights: Any  # Of every task, in the model's order.
     anchor_strength: Any
+    perturbation: Any  # None if there is none in the whole run.
     embedding_rows: Any  # The rows that the step reads, which its token ids then index. None if frozen.
 
 
@@ -117,7 +118,7 @@ class Trainer:
             for group in batches.keys() & set(part.readers):
                 tasks = batches[group].task[0]
                 selection[name] = tasks if part.own and len(tasks) < group.size else None
-        fixed = {}
+        fixed = {} if common.perturbation is None else {PERTURBATION: common.perturbation}
         if common.embedding_rows is None:
             fixed[EMBEDDING] = state.params[EMBEDDING]
         else:

@@ -6,7 +6,8 @@ import pytest
 from mtl_jax.config import AuxiliaryConfig, Config, DataConfig, TaskConfig
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files import cache
-from mtl_jax.data.sources import load_auxiliary, load_tasks, local_files
+from mtl_jax.data.loading import load_auxiliary, load_tasks
+from mtl_jax.data.sources import local_files
 from mtl_jax.errors import UserError
 
 

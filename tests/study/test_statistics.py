@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from mtl_jax.metrics import weighted_scorer
-from mtl_jax.study.statistics import Sample, difference, resample
+from mtl_jax.study.statistics import Sample, contrast, difference, resample
 from mtl_jax.tasks import Task
 
 TASK = Task("task", "classification", labels=("no", "yes"), metrics=("accuracy",))
@@ -88,6 +88,13 @@ def test_one_seed_gives_the_paired_t_interval():
     found = difference(*samples(first, second, resamples=20_000))
     np.testing.assert_allclose(found.interval(), expected.confidence_interval(), atol=1.5e-3)
     np.testing.assert_allclose(found.interval(5), expected.confidence_interval(0.99), atol=2e-3)
+
+
+def test_a_weighted_sum_of_methods_gives_the_t_interval_of_the_examples_own_sums():
+    methods, weights = simulate(np.random.default_rng(5), (1.4, 1.0, 1.2), 1, 150, 0, 0.5), (1, -2, 1)
+    sums = sum(weight * right[0].astype(float) for weight, right in zip(weights, methods, strict=True))
+    found = contrast(list(zip(weights, samples(*methods, resamples=20_000), strict=True)))
+    np.testing.assert_allclose(found.interval(), stats.ttest_1samp(sums, 0).confidence_interval(), atol=3e-3)
 
 
 def test_without_noise_from_examples_it_is_welchs_test():

@@ -9,7 +9,7 @@ import pytest
 
 from mtl_jax import train
 from mtl_jax.config import Config, TaskConfig, override
-from mtl_jax.data.sources import load_tasks
+from mtl_jax.data.loading import load_tasks
 from mtl_jax.devices import Devices
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.folder import Folder

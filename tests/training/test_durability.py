@@ -206,7 +206,8 @@ for attempt in range(20):
         [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True
     )
     assert done.stdout.split() == ["refused"] * 20
-    assert "Traceback" not in done.stderr and "absl" not in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "absl" not in done.stderr
 
 
 def test_a_disk_too_full_for_a_new_folder(tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def assert_close(got, expected):
 
 @pytest.mark.parametrize("method", ["ABCDE", "htan-spd"])
 def test_one_and_four_devices_give_the_same_gradients(method):
-    config = tiny_config(method, **PLAIN)
+    config = tiny_config(method, train__perturbation=0.3, **PLAIN)
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
     assert all(any(np.any(leaf) for leaf in jax.tree.leaves(part)) for part in one.values())
     assert_close(four, one)

@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
+from mtl_jax.config.data import PATH_KEYS
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.formats import check_file
 from mtl_jax.data.files.notes import Notes
@@ -20,7 +21,7 @@ from mtl_jax.places import cache_folder
 logger = logging.getLogger(__name__)
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
-_NOT_ABOUT_READING = {"path", "train", "dev", "test", "metric", "positive", "weight", "class_weights"}
+_NOT_ABOUT_READING = {*PATH_KEYS, "metric", "positive", "weight", "class_weights"}
 
 
 def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:

@@ -4,8 +4,9 @@ import logging
 
 from mtl_jax import __version__
 from mtl_jax.config import TaskConfig
+from mtl_jax.config.data import READING_KEYS
 from mtl_jax.data.examples import TaskData
-from mtl_jax.data.public.cache import fingerprint
+from mtl_jax.data.public.cache import stamp
 from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.data.public.vectors import find_vectors
@@ -16,8 +17,6 @@ __all__ = ["find_vectors", "load_public"]
 
 logger = logging.getLogger(__name__)
 
-_FILE_KEYS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
-
 
 def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
     """The labelled splits that `settings.dataset` has. `view` picks one of a word-level set's tasks."""
@@ -27,14 +26,14 @@ def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
     if name.startswith("tfds:"):
         from mtl_jax.data.public.tfds_folders import load_tfds
 
-        _refuse(settings, _FILE_KEYS)
+        _refuse(settings, READING_KEYS)
         if view == "parse":
             raise UserError(f"Trees cannot be read from {name}. Use ud_english_ewt, or CoNLL-U files.")
         return load_tfds(name.removeprefix("tfds:"), settings)
     public = find_set(name)
     chosen = _choose_view(public, settings, view)
     paths = public.locate(settings.path)
-    key = fingerprint(paths.values(), FORMAT, __version__)
+    key = stamp(paths.values(), FORMAT, __version__)
     folder = cache_folder() / "prepared" / f"{public.name.replace('/', '-')}-{chosen}-{key}"
 
     def prepare() -> TaskData:
@@ -48,7 +47,7 @@ def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
 
 def _choose_view(public: PublicSet, settings: TaskConfig, view: str | None) -> str:
     several = len(public.views) > 1
-    _refuse(settings, (*_FILE_KEYS, "text", *(() if several else ("label",))))
+    _refuse(settings, (*READING_KEYS, "text", *(() if several else ("label",))))
     chosen = view or str(settings.label or next(iter(public.views)))
     if chosen not in public.views:
         cure = suggest(chosen, public.views) if several else "Choose another `dataset`."

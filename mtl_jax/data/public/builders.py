@@ -15,9 +15,8 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.public.catalogue import SETS
 from mtl_jax.data.public.sets import PublicSet
 
-_FILE_FORMAT = (
-    "parquet" if sys.platform == "win32" else "array_record"
-)  # There is no ArrayRecord for Windows.
+# There is no ArrayRecord for Windows.
+_FILE_FORMAT = "parquet" if sys.platform == "win32" else "array_record"
 _FEATURE_NAMES = {"texts": "text", "seconds": "second", "labels": "label", "heads": "heads"}
 
 

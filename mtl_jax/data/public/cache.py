@@ -41,7 +41,7 @@ def make_once(target: Path, make: Callable[[Path], None]) -> Path:
     return target
 
 
-def fingerprint(paths: Iterable[Path], *more: object) -> str:
+def stamp(paths: Iterable[Path], *more: object) -> str:
     """A short name that changes whenever one of the files does."""
     stats = [(str(path.resolve()), path.stat()) for path in paths]
     facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]

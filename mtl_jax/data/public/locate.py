@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from mtl_jax.data.files.limits import check_unpacked
-from mtl_jax.data.public.cache import fingerprint, make_once
+from mtl_jax.data.public.cache import make_once, stamp
 from mtl_jax.data.public.download import DownloadError, Remote, download
 from mtl_jax.errors import UserError
 from mtl_jax.places import cache_folder, data_folder
@@ -50,11 +50,11 @@ def locate(file: PublicFile, folder: str | None = None) -> Path:
         raise UserError(
             f"{folder} has no {' or '.join(file.names)}. A public set's `path` is the folder of its files."
         )
-    if found := _own_copy(file):
+    if found := own_copy(file):
         return found
     target, origin = cache_folder() / "public" / file.path, file.origin
     if own := _own_inputs(file):
-        target = cache_folder() / "public" / "made" / fingerprint(own) / file.path
+        target = cache_folder() / "public" / "made" / stamp(own) / file.path
     if found := _find_in(target.parent, file):
         return found
     if origin is None:
@@ -92,7 +92,7 @@ def _place(file: PublicFile) -> str:
     return str(root / folder) if root else f"$MTL_JAX_DATA/{folder} (set that variable to any folder)"
 
 
-def _own_copy(file: PublicFile) -> Path | None:
+def own_copy(file: PublicFile) -> Path | None:
     root = data_folder()
     return _find_in((root / file.path).parent, file) if root else None
 
@@ -101,7 +101,7 @@ def _own_inputs(file: PublicFile) -> list[Path]:
     """The user's files that this one is made from. It must be made again when they change."""
     found = []
     for source in file.origin.inputs if isinstance(file.origin, Recipe) else ():
-        found += [own] if (own := _own_copy(source)) else _own_inputs(source)
+        found += [own] if (own := own_copy(source)) else _own_inputs(source)
     return found
 
 

@@ -9,7 +9,7 @@ from etils import epath
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.examples import TaskData
-from mtl_jax.data.public.cache import fingerprint
+from mtl_jax.data.public.cache import stamp
 from mtl_jax.data.public.stored import FORMAT, load_or_make
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.places import cache_folder
@@ -34,7 +34,7 @@ def load_tfds(name: str, settings: TaskConfig) -> TaskData:
         raise
     except Exception as error:  # Each bucket's client has errors of its own.
         raise UserError(f"Cannot read {root}: {error}. Check the path, and your access to it.") from None
-    key = fingerprint([], FORMAT, str(folder), written, shards, settings.text, settings.label, settings.kind)
+    key = stamp([], FORMAT, str(folder), written, shards, settings.text, settings.label, settings.kind)
 
     def read() -> TaskData:
         from mtl_jax.data.public.tfds_rows import read_prepared

@@ -17,7 +17,7 @@ class Hierarchy(Mechanism):
 
     @classmethod
     def auxiliary_data(cls, config: Config, main: dict[str, TaskData]) -> dict[str, tuple[Task, TaskData]]:
-        from mtl_jax.data.sources import load_auxiliary
+        from mtl_jax.data.loading import load_auxiliary
 
         tasks = {}
         for name, data in load_auxiliary(config, main).items():

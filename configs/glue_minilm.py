@@ -1,0 +1,17 @@
+"""The four small tasks of Yang's Table 2, on all-MiniLM-L6-v2.
+
+mtl-jax compare glue_minilm --methods hard,htan-spd --seeds 1 --workdir runs/glue_minilm
+"""
+
+from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
+from mtl_jax.configs._shared import MINILM, glue_tasks
+
+
+def get_config() -> Config:
+    return Config(
+        method="htan-spd",
+        tasks=glue_tasks("cola", "mrpc", "stsb", "rte"),
+        data=DataConfig(max_length=64, buckets=4),
+        model=ModelConfig(pretrained=MINILM),
+        train=TrainConfig(epochs=3, learning_rate=1e-4, warmup=0.1, weight_decay=0.01, log_every=50),
+    )

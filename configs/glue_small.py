@@ -1,0 +1,20 @@
+"""Li et al.'s six GLUE tasks at a size that suits a laptop.
+
+mtl-jax compare glue_small --methods A,ABC --seeds 1 --workdir runs/glue_small
+"""
+
+from mtl_jax.config import AdversarialConfig, AuxiliaryConfig, Config, DataConfig, TrainConfig
+from mtl_jax.configs._shared import HIERARCHY_VARIANTS, LI_GLUE_TASKS, SMALL_MODEL, glue_tasks
+
+
+def get_config() -> Config:
+    return Config(
+        method="ABC",
+        tasks=glue_tasks(*LI_GLUE_TASKS),
+        data=DataConfig(max_length=48, buckets=3),
+        model=SMALL_MODEL,
+        train=TrainConfig(epochs=4, patience=None, learning_rate=5e-3, perturbation=0, log_every=250),
+        auxiliary=AuxiliaryConfig(ratio=0.1, weight=0.1),
+        adversarial=AdversarialConfig(form="reversal"),
+        variants=HIERARCHY_VARIANTS,
+    )
