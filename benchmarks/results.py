@@ -1,0 +1,93 @@
+"""Writes docs/results.md from the scores in `results/`: `python -m benchmarks.results`."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from benchmarks import published
+from benchmarks.claims import AMAZON, CLAIMS, FAILS, GLUE, HOLDS, MINILM, OVERFITTING
+from benchmarks.keep import KEPT
+from benchmarks.sizes import sizes
+from mtl_jax.runs.folder import MODEL, RESULTS
+from mtl_jax.study.folder import STUDY, SUMMARY, Run, Study
+from mtl_jax.study.statistics import Sample
+from mtl_jax.study.summary import samples_of
+
+PAGE = KEPT.parent / "docs" / "results.md"
+_SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
+_PUBLISHED = {
+    AMAZON: published.LI_AMAZON,
+    GLUE: published.means(published.LI_GLUE),
+    MINILM: published.means(published.YANG),
+    OVERFITTING: published.LI_FALL,
+}
+
+
+def lone_runs(name: str) -> dict[str, Any]:
+    """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
+    runs = [json.loads(path.read_text()) for path in sorted((KEPT / name).glob(f"*/{RESULTS}"))]
+
+    def scores(split: str) -> list[float]:
+        return [statistics.mean(next(iter(task.values())) for task in run[split].values()) for run in runs]
+
+    return {
+        "scores": scores("test"),
+        "mean": statistics.mean(scores("test")),
+        "dev": statistics.mean(scores("dev")),
+        "minutes": max(run["train"]["seconds"] for run in runs) / 60,
+    }
+
+
+def fall(run: Run) -> float:
+    """How far STS-B's smoothed dev score ends below its peak, as a share of the peak."""
+    curve = [line["dev/stsb/pearson"] for line in run.lines if "dev/stsb/pearson" in line]
+    smooth = np.convolve(curve, np.ones(_SMOOTHING) / _SMOOTHING, "valid")
+    return float(1 - smooth[-1] / smooth.max())
+
+
+def _samples(name: str, study: Study) -> dict[str, Sample]:
+    if name != OVERFITTING:
+        return {method: Sample.mean_of(list(own.values())) for method, own in samples_of(study).items()}
+    # Predictions are kept of the best epoch only, so these intervals cover seeds and not examples.
+    falls = {method: np.array([*map(fall, runs.values())]) for method, runs in study.finished.items()}
+    return {method: Sample(own, np.zeros((len(own), 2)), 2) for method, own in falls.items() if len(own) > 1}
+
+
+def _sizes(study: Study) -> dict[int, dict[str, int]]:
+    run = next(iter(study.finished["single"].values()))
+    width = run.store.read_json(MODEL)["embedding_size"]
+    return {tasks: sizes(run.config, tasks, width) for tasks in (2, 5, 20)}
+
+
+def page() -> str:
+    folders = [path.parent for path in sorted(KEPT.glob(f"*/{STUDY}"))]
+    studies = {folder.name: study for folder in folders if (study := Study.find(folder))}
+    samples = {name: _samples(name, study) for name, study in studies.items() if name in _PUBLISHED}
+    claims = [(claim, claim.measure(samples, _PUBLISHED)) for claim in CLAIMS]
+    counts = _sizes(studies[AMAZON])
+    smaller = all(own["htan-spd"] < own["soft sharing"] for tasks, own in counts.items() if tasks > 4)
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {
+        "score": lambda value: "" if value is None else f"{value:.3f}",
+        "gain": lambda value: "" if value is None else f"{value:+z.3f}",
+        "fraction": lambda percent: None if percent is None else percent / 100,
+        "count": "{:,}".format,
+    }
+    template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text())
+    return template.render(
+        summaries={folder.name: json.loads((folder / SUMMARY).read_text()) for folder in folders},
+        lone_runs=lone_runs,
+        published=published,
+        claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
+        falls=samples.get(OVERFITTING, {}),
+        sizes=counts,
+        size_verdict=HOLDS if smaller else FAILS,
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
