@@ -88,7 +88,8 @@ def _towers(work: str, config: Config, scratch: Path, rounds: int) -> Iterator[R
 
 
 def abc(scratch: Path, rounds: int) -> Iterator[Row]:
-    return _towers("ABC", amazon(method="ABC"), scratch, rounds)
+    config = amazon(method="ABC", **{"auxiliary.weight": 1, "auxiliary.ratio": 1})
+    return _towers("ABC", config, scratch, rounds)
 
 
 def pairs(scratch: Path, rounds: int) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 mtl-jax train amazon_paper --workdir runs/amazon_paper
 """
 
-from mtl_jax.config import AdversarialConfig, Config, DataConfig, ModelConfig, TrainConfig
+from mtl_jax.config import AdversarialConfig, AuxiliaryConfig, Config, DataConfig, ModelConfig, TrainConfig
 from mtl_jax.configs._shared import HIERARCHY_VARIANTS, amazon_tasks
 
 
@@ -19,6 +19,7 @@ def get_config() -> Config:
         train=TrainConfig(
             schedule="all", epochs=30, patience=6, batch_size=16, learning_rate=1e-3, perturbation=0
         ),
+        auxiliary=AuxiliaryConfig(weight=1, ratio=1),
         adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

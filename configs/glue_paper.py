@@ -3,7 +3,7 @@
 mtl-jax train glue_paper --workdir runs/glue_paper
 """
 
-from mtl_jax.config import AdversarialConfig, Config, DataConfig, ModelConfig, TrainConfig
+from mtl_jax.config import AdversarialConfig, AuxiliaryConfig, Config, DataConfig, ModelConfig, TrainConfig
 from mtl_jax.configs._shared import HIERARCHY_VARIANTS, LI_GLUE_TASKS, glue_tasks
 
 
@@ -19,6 +19,7 @@ def get_config() -> Config:
         train=TrainConfig(
             schedule="all", epochs=10, eval_every=1000, patience=8, learning_rate=5e-4, perturbation=0
         ),
+        auxiliary=AuxiliaryConfig(weight=1, ratio=1),
         adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,
     )

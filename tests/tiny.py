@@ -16,6 +16,8 @@ TINY = {
     "train.perturbation": 0,
     "auxiliary.treebank.dataset": "synthetic/syntax",
     "auxiliary.chunks.dataset": "synthetic/syntax",
+    "auxiliary.weight": 1,
+    "auxiliary.ratio": 1,
     "htan.generator_size": 4,
     "htan.basis": 4,
     "htan.spd_every": 2,

@@ -50,9 +50,9 @@ class AuxiliaryConfig(Section):
     """The data of `pos` and `parse`."""
     chunks: TaskConfig = TaskConfig(dataset="conll2000")
     """The data of `chunk`."""
-    weight: float = Field(1.0, ge=0)
+    weight: float = Field(0.1, ge=0)
     """Multiplies each auxiliary loss."""
-    ratio: float = Field(1.0, gt=0)
+    ratio: float = Field(0.2, gt=0)
     """Under the sampled schedule, the batches of each auxiliary task per main batch."""
     delta: float = Field(1e-3, ge=0)
     """Under the JMT schedule, how firmly the lower levels are held in place."""
