@@ -1,6 +1,8 @@
 """Writes docs/results.md from the scores in `results/`: `python -m benchmarks.results`."""
 
+import collections
 import json
+import re
 import statistics
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from benchmarks.sizes import sizes
 from mtl_jax.runs.folder import MODEL, RESULTS
 from mtl_jax.study.folder import STUDY, SUMMARY, Run, Study
 from mtl_jax.study.statistics import Sample
-from mtl_jax.study.summary import samples_of
+from mtl_jax.study.summary import Summary, samples_of
 
 PAGE = KEPT.parent / "docs" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
@@ -27,19 +29,23 @@ _PUBLISHED = {
 }
 
 
-def lone_runs(name: str) -> dict[str, Any]:
+def lone_runs(name: str) -> dict[str, Any] | None:
     """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
     runs = [json.loads(path.read_text()) for path in sorted((KEPT / name).glob(f"*/{RESULTS}"))]
+    scores = [statistics.mean(next(iter(task.values())) for task in run["test"].values()) for run in runs]
+    return {"scores": scores, "mean": statistics.mean(scores)} if runs else None
 
-    def scores(split: str) -> list[float]:
-        return [statistics.mean(next(iter(task.values())) for task in run[split].values()) for run in runs]
 
-    return {
-        "scores": scores("test"),
-        "mean": statistics.mean(scores("test")),
-        "dev": statistics.mean(scores("dev")),
-        "minutes": max(run["train"]["seconds"] for run in runs) / 60,
-    }
+def commands(name: str, summaries: dict[str, Summary]) -> list[str]:
+    """Those that give the finished runs of a shipped config's study."""
+    by_seeds = collections.defaultdict(list)
+    for method, own in summaries.get(name, {}).get("methods", {}).items():
+        if own["baseline"] != method:
+            by_seeds[len(own["seeds"])].append(method)
+    return [
+        f"mtl-jax compare {name} --workdir runs/{name} --seeds {seeds} --methods {','.join(sorted(methods))}"
+        for seeds, methods in sorted(by_seeds.items(), reverse=True)
+    ]
 
 
 def fall(run: Run) -> float:
@@ -78,8 +84,11 @@ def page() -> str:
         "count": "{:,}".format,
     }
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text())
-    return template.render(
-        summaries={folder.name: json.loads((folder / SUMMARY).read_text()) for folder in folders},
+    summaries = {folder.name: json.loads((folder / SUMMARY).read_text()) for folder in folders}
+    text = template.render(
+        summaries=summaries,
+        commands=lambda name: commands(name, summaries),
+        stack_methods=("single-stack", "hard", "taan", "htan", "htan-gauss", "htan-spd"),
         lone_runs=lone_runs,
         published=published,
         claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
@@ -87,6 +96,7 @@ def page() -> str:
         sizes=counts,
         size_verdict=HOLDS if smaller else FAILS,
     )
+    return re.sub(r"\n{3,}", "\n\n", text) + "\n"
 
 
 if __name__ == "__main__":

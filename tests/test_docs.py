@@ -79,7 +79,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("quiet.py").write_text(*examples("architecture.md"))
-    train, predict = commands("architecture.md")
+    train, predict = commands("architecture.md")[:2]
     assert main([*train, "--set", "train.epochs=1", "--devices", "1"]) == 0
     assert "loudness" in Path("runs/quiet/metrics.jsonl").read_text()
     assert main(predict) == 0

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.keep import keep
 from mtl_jax import train
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.loading import load_tasks
@@ -58,9 +59,9 @@ def test_tasks_built_to_conflict_are_reported_as_hurt(conflict):
 
 def test_compact_scores_alone_resume_and_give_the_same_summary(conflict, tmp_path, monkeypatch):
     config, study, summary = conflict
-    shutil.copy(study / "study.json", tmp_path)
-    for run in [*study.glob("*-seed*"), *study.glob("tfidf*")]:
-        shutil.copytree(run, tmp_path / run.name, ignore=lambda _, names: set(names) - COMPACT)
+    keep(study, tmp_path)
+    assert {path.name for path in tmp_path.glob("*/*")} == COMPACT
+    assert not any(str(study.parent) in path.read_text() for path in tmp_path.rglob("*.json"))
     monkeypatch.setattr(
         "mtl_jax.study.running.train", lambda *arguments, **options: pytest.fail("It trained.")
     )
