@@ -7,6 +7,7 @@ import pytest
 from mtl_jax.cli import COMMANDS, main
 from mtl_jax.config import load_config
 from mtl_jax.errors import UserError
+from mtl_jax.training.checks import with_defaults
 
 
 def test_overrides_are_read_by_the_type_of_their_key():
@@ -93,3 +94,24 @@ sys.exit("jax" in sys.modules)
 """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert finished.stdout.count("usage: mtl-jax") == len(COMMANDS) + 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "rate", "generators", "perturbation"),
+    [
+        ({}, 5e-3, 2e-3, 0.15),
+        ({"train.learning_rate": 1e-3, "train.perturbation": 0}, 1e-3, 1e-3, 0),
+        ({"model.block": "attention"}, 2e-3, 2e-3, 0),
+        ({"model.pretrained": "some/encoder"}, 5e-5, 1e-3, 0),
+    ],
+)
+def test_defaults_follow_the_kind_of_network(changes, rate, generators, perturbation):
+    config = with_defaults(load_config(None, changes))
+    assert (config.train.learning_rate, config.htan.learning_rate) == (rate, generators)
+    assert config.train.perturbation == perturbation
+
+
+def test_tasks_must_come_from_somewhere(capsys):
+    assert main(["prepare", "--set", "seed=1"]) == 2
+    assert "--task NAME=PATH" in capsys.readouterr().err
+    assert main(["prepare", "--set", "tasks.books.dataset=synthetic/books"]) == 0
