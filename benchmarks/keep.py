@@ -12,16 +12,18 @@ from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
 from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.scoring import write_outcomes
 from mtl_jax.runs.storage import open_store
-from mtl_jax.study.folder import STUDY, SUMMARY, Scores
+from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
 from mtl_jax.study.summary import summarise
 
 KEPT = Path(__file__).parents[1] / "results"
 
 
 def keep(source: Path, target: Path) -> None:
+    if (study := Study.find(source)) and not study.finished:
+        return
     for results in source.glob(f"*/{RESULTS}"):
         _keep_scores(results.parent, target / results.parent.name)
-    if (source / STUDY).exists():
+    if study:
         _copy_without_paths(source, target, STUDY)
         open_store(target).write_json(SUMMARY, summarise(target))
     elif (source / RESULTS).exists():
