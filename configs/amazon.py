@@ -1,8 +1,8 @@
 """Six Amazon review domains, with two shared BiLSTM layers on MiniLM's token vectors.
 
-mtl-jax train amazon --workdir runs/amazon
+Mean test accuracy 0.900 over three seeds. A run takes 9 minutes on one core of an AMD EPYC (Zen 3).
 
-On two cores of an AMD EPYC: 3.7 minutes, 1.8 GB, and a mean test accuracy of 0.889 with seed 0.
+mtl-jax train amazon --workdir runs/amazon
 """
 
 from mtl_jax.config import Config, ModelConfig, TrainConfig

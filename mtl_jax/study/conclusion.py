@@ -30,6 +30,8 @@ def _advice(summary: Entry) -> Iterator[str]:
     yield f"{opening} ({entry['dev']:.4f}), and scores {entry['mean']:.4f} on test."
     if entry["verdict"] == "baseline" and compared(summary):
         yield "It trains each task alone."
+        if len(summary["tasks"]) > 1:
+            yield "Each picks its own best checkpoint, which flatters that dev score a little."
 
 
 def _gains(summary: Entry) -> Iterator[str]:
