@@ -11,7 +11,9 @@ from benchmarks.claims import FAILS, HOLDS, UNKNOWN, Claim, Gap
 from benchmarks.keep import KEPT
 from benchmarks.sizes import count, sizes
 from mtl_jax.config.loading import shipped_configs
+from mtl_jax.configs import amazon
 from mtl_jax.study import summarise
+from mtl_jax.study.conclusion import conclude
 from mtl_jax.study.folder import Study
 from mtl_jax.study.plan import common_config
 from mtl_jax.study.statistics import Sample
@@ -72,3 +74,16 @@ def test_soft_sharing_is_counted_as_by_hand():
     head = 2 * (16 + 1)
     assert count(tiny_config(), "hard", 3, 6) == lstm + 3 * head
     assert sizes(tiny_config(), 3, 6)["soft sharing"] == 4 * lstm + 3 * head
+
+
+def test_the_conclusion_of_many_methods_lists_them_in_one_sentence():
+    summary = json.loads((KEPT / "amazon_small" / "summary.json").read_text())
+    (sentence,) = [part for part in " ".join(conclude(summary)).split(". ") if part.startswith("On average")]
+    for name, own in summary["methods"].items():
+        assert (f" {name} ({own['gain']:+.4f})" in sentence) == (own["verdict"] == "better")
+
+
+def test_the_amazon_config_and_the_readme_state_the_measured_score():
+    score = f"{results.lone_runs('amazon')['mean']:.3f}"
+    assert f"accuracy {score}" in amazon.__doc__
+    assert f"{score} mean test accuracy" in (KEPT.parent / "README.md").read_text()

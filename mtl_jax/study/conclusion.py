@@ -7,6 +7,7 @@ from mtl_jax.study.statistics import RISK
 
 Entry = Mapping[str, Any]
 _FEW_EXAMPLES = 30
+_MOST_SPELT_OUT = 3  # Of methods with one verdict. More are listed in one sentence.
 
 
 def conclude(summary: Entry) -> list[str]:
@@ -40,12 +41,17 @@ def _gains(summary: Entry) -> Iterator[str]:
         "worse": "{} is worse than {} on average",
         "noise": "The mean gap between {} and {} is within the noise",
     }
-    for name, entry in compared(summary).items():
-        if entry["verdict"] != "noise" or len(compared(summary)) == 1:
-            yield f"{phrases[entry['verdict']].format(name, entry['baseline'])} {_figures(entry)}."
-    noise = [name for name, entry in compared(summary).items() if entry["verdict"] == "noise"]
-    if noise and len(compared(summary)) > 1:
-        yield f"The mean gain over the unshared baseline is within the noise for {_listed(noise)}."
+    methods = compared(summary)
+    for verdict, phrase in phrases.items():
+        own = {name: entry for name, entry in methods.items() if entry["verdict"] == verdict}
+        if verdict == "noise" and own and len(methods) > 1:
+            yield f"The mean gain over the unshared baseline is within the noise for {_listed(own)}."
+        elif len(own) > _MOST_SPELT_OUT:
+            gains = (f"{name} ({entry['gain']:+.4f})" for name, entry in own.items())
+            yield f"On average {_listed(gains)} are {verdict} than their unshared baselines."
+        else:
+            for name, entry in own.items():
+                yield f"{phrase.format(name, entry['baseline'])} {_figures(entry)}."
 
 
 def _harm(summary: Entry) -> Iterator[str]:
