@@ -128,7 +128,7 @@ def test_every_shipped_config_trains_a_step(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name, real_data):
+def test_every_shipped_config_trains_three_steps_on_its_own_data_at_its_own_size(name, real_data):
     config = mtl_jax.load_config(name, {"train.batch_size": 2})
     if config.model.vectors.endswith("300d"):
         config = mtl_jax.config.override(config, {"model.vectors": "none", "model.embedding_size": 300})
@@ -136,6 +136,6 @@ def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name
         harness = Harness(config)
     except UserError as error:
         pytest.skip(str(error))
-    (before, _), (after, _) = harness.states(1)
+    (before, _), *_, (after, _) = harness.states(3)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after.params))
     assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
