@@ -14,10 +14,10 @@ from torch.nn import functional
 
 from benchmarks.inputs import evenly, layer_inputs
 from mtl_jax.data.batches import task_batch
-from mtl_jax.runtime import keep_freed_memory
+from mtl_jax.heap import HEAP
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-keep_freed_memory()  # The allocator settings help PyTorch too.
+HEAP.keep_freed_memory()  # The allocator settings help PyTorch too.
 torch.set_flush_denormal(True)  # As XLA does.
 
 

@@ -1,15 +1,14 @@
 """Settings of the process that make JAX faster. Whatever the user has set is left alone."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import platform
 
+from mtl_jax.heap import HEAP
 from mtl_jax.places import cache_folder
 
 _MOST_CPU_DEVICES = 4  # Beyond this, a batch of 32 leaves each too few rows.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def cores() -> int:
@@ -31,12 +30,4 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    keep_freed_memory()
-
-
-def keep_freed_memory() -> None:
-    """XLA allocates a step's scratch memory anew each step. Keeping it saves faulting in every page."""
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        libc = ctypes.CDLL(None)
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            libc.mallopt(option, value)
+    HEAP.keep_freed_memory()

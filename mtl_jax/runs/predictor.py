@@ -11,6 +11,7 @@ from mtl_jax.data.batches import Batch, split_rows, task_batch
 from mtl_jax.data.encoding import Rows
 from mtl_jax.data.groups import Group
 from mtl_jax.devices import AXIS, Devices, to_host
+from mtl_jax.heap import HEAP
 from mtl_jax.layers.trees import best_tree
 from mtl_jax.models.blueprint import Member
 from mtl_jax.models.network import Network
@@ -48,6 +49,7 @@ class Predictor:
 
         running = None  # One batch stays in flight while the one before it is decoded.
         for chosen, size, length in self._batches(rows):
+            HEAP.between_steps()
             batch = task_batch(task, place, rows, chosen, size, length)
             outputs = function(self._params, (), devices.split(split_rows(batch, (len(devices),))))
             if running:

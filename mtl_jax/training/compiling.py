@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from mtl_jax.devices import Devices
+from mtl_jax.heap import HEAP
 from mtl_jax.runtime import cores
 from mtl_jax.training.feed import Feed, Inputs
 from mtl_jax.training.step import Report, State, Trainer
@@ -25,6 +26,7 @@ class Steps:
         """Uses up `state`. The shape of `inputs` must have been compiled."""
         if self._devices.on_cpu:  # There a step that waits its turn already holds all its scratch memory.
             jax.block_until_ready(state)
+        HEAP.between_steps()
         return self.executables[inputs.shape](state, *self._place(inputs))
 
     def ready_for(self, inputs: Inputs) -> bool:
