@@ -1,0 +1,43 @@
+"""Runs, studies and exports of every format version still open."""
+
+import json
+import tarfile
+
+import jax
+import pytest
+
+import mtl_jax
+from mtl_jax.config import override
+from mtl_jax.runs.folder import FORMAT_VERSION, Folder
+from mtl_jax.study import report, summarise
+from tests.formats.samples import HERE
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def sample(request, tmp_path):
+    with tarfile.open(HERE / f"version{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["ABCDE", "htan-spd", "export", "study/single-stack-seed0"])
+def test_a_model_predicts_what_it_did(sample, name):
+    model = mtl_jax.load(sample / name)
+    for task, then in json.loads((sample / "answers.json").read_text())[name].items():
+        now = model.predict(task, then["inputs"])
+        assert jax.tree.structure(now) == jax.tree.structure(then["outputs"])
+        assert jax.tree.leaves(now) == pytest.approx(jax.tree.leaves(then["outputs"]), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])
+def test_a_run_trains_on(sample, name):
+    config = override(Folder(sample / name).config(), {"train.max_steps": 5})
+    training = mtl_jax.train(config, sample / name, devices=1)["train"]
+    assert (training["resumed_from"], training["steps"]) == (4, 5)
+
+
+def test_a_study_gives_the_summary_that_it_did(sample):
+    then, now = json.loads((sample / "study" / "summary.json").read_text()), summarise(sample / "study")
+    for name, method in then["methods"].items():
+        assert now["methods"][name]["scores"] == pytest.approx(method["scores"])
+    assert report(sample / "study", gradients=False).endswith("report.html")
