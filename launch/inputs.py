@@ -75,12 +75,12 @@ class Inputs:
             except UserError as error:  # The readers know no task's name.
                 raise UserError(f"{key}: {error}") from None
             return self._add(path, [file for file in splits if file.parent == path])
-        if task.dataset.startswith(("tfds:", "synthetic/")):
+        if task.synthetic or task.dataset.startswith("tfds:"):
             return self._add(path, files_under(path))
         return self._add(path, find_set(task.dataset).locate(task.path).values())
 
     def _add_data_set(self, key: str, task: TaskConfig) -> None:
-        if not task.dataset or task.path or task.train or task.dataset.startswith("synthetic/"):
+        if not task.dataset or task.path or task.train or task.synthetic:
             return
         if task.dataset.startswith("tfds:"):
             raise UserError(

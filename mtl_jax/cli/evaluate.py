@@ -64,7 +64,7 @@ def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dic
         raise UserError(
             f"{error}\nTo score the run without its own data, give --task NAME --file FILE."
         ) from None
-    for difference in data_differences(Folder(arguments.run), corpus.fingerprints):
+    for difference in data_differences(Folder(arguments.run).fingerprints(), corpus.fingerprints):
         logger.warning(f"Since training, {difference}. Rows that were trained on may now be scored.")
     names = [arguments.task] if arguments.task else model.tasks
     splits = {

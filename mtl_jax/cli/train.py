@@ -81,7 +81,7 @@ def _train(config: Config, arguments: argparse.Namespace) -> None:
         return
     training = results.pop("train")
     print(score_table(results))
-    if any((task.dataset or "").startswith("synthetic/") for task in config.tasks.values()):
+    if config.synthetic:
         print("These scores are on synthetic data.")
     logger.info(
         f"{training['steps']:,} steps in {training['seconds']:.0f} s, at "

@@ -10,6 +10,7 @@ Format = Literal["csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "con
 # Of a task's keys, those that name its files, and those that say how a file is read.
 PATH_KEYS = ("path", "train", "dev", "test")
 READING_KEYS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
+SYNTHETIC = "synthetic/"
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
@@ -54,6 +55,10 @@ class TaskConfig(Section):
     """The sheet of a workbook, by name or by number from 1."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark of scores."""
+
+    @property
+    def synthetic(self) -> bool:
+        return (self.dataset or "").startswith(SYNTHETIC)
 
     @field_validator("text", "label", "sheet", mode="before")
     @classmethod

@@ -42,6 +42,11 @@ class Config(Section):
     def sharing(self) -> Method:
         return describe_method(self.method, self.model.pretrained is not None)
 
+    @property
+    def synthetic(self) -> bool:
+        """Whether any scores are on made-up data, which must be said wherever they are shown."""
+        return any(task.synthetic for task in self.tasks.values())
+
     @pydantic.field_validator("method")
     @classmethod
     def _known_method(cls, name: str, info: pydantic.ValidationInfo) -> str:

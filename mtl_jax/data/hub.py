@@ -29,7 +29,7 @@ def model_folder(source: str) -> Path:
     return _folder(source, lambda folder: _has_tokenizer(folder) and _has_weights(folder), _model_files)
 
 
-def load_config(source: str) -> dict[str, Any]:
+def load_model_config(source: str) -> dict[str, Any]:
     """A model's config.json. Nothing else is downloaded, so that an unfit model is refused quickly."""
     folder = _folder(source, lambda folder: True, lambda source, offered: [])
     if not (folder / _CONFIG).is_file():

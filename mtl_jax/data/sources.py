@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mtl_jax.config import Config, TaskConfig
-from mtl_jax.config.data import PATH_KEYS
+from mtl_jax.config.data import PATH_KEYS, SYNTHETIC
 from mtl_jax.data.files.cache import read_cached
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.folders import split_files
@@ -113,10 +113,10 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
     dataset = settings.dataset or ""
     if given := [field for field in PATH_KEYS[1:] if getattr(settings, field)]:
         raise UserError(f"{key} has both a dataset and a {given[0]} file. Keep one.")
-    if dataset.startswith("synthetic/"):
+    if settings.synthetic:
         from mtl_jax.data.synthetic import load_synthetic
 
-        data = load_synthetic(dataset.removeprefix("synthetic/"), view)
+        data = load_synthetic(dataset.removeprefix(SYNTHETIC), view)
     else:
         from mtl_jax.data.public import load_public
 

@@ -37,7 +37,7 @@ _ENCODER_TENSOR = re.compile(r"(?:^|\.)((?:embeddings|(?:encoder|transformer)\.l
 
 def encoder_shape(source: str) -> EncoderShape:
     """The shape of the encoder in a folder or on the hub, from its config.json alone."""
-    config = hub.load_config(source)
+    config = hub.load_model_config(source)
     family = config.get("model_type")
     if family not in _FAMILIES:
         raise UserError(f"{source} has the model_type {family!r}, which is not supported. {_SUPPORTED}")

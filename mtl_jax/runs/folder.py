@@ -17,7 +17,7 @@ from mtl_jax.tasks import Task
 
 FORMAT_VERSION = 1
 CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
-CHECKPOINTS = "checkpoints"
+RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
 
@@ -42,11 +42,7 @@ class Folder:
             return None
         if not isinstance(header, dict) or not all(key in header for key in _HEADER):
             return None
-        if header["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{self.store} has format version {header['format_version']}, and this mtl_jax reads up to "
-                f"{FORMAT_VERSION}. Upgrade mtl_jax."
-            )
+        refuse_newer(self.store, header["format_version"], FORMAT_VERSION)
         return header["holds"]
 
     def refuse_unless_free_for(self, holding: str, flag: str) -> None:
@@ -104,6 +100,13 @@ class Folder:
         """Independent models are numbered, since a task's name need not suit a path."""
         store = self.store / CHECKPOINTS
         return store / f"task_{member}" if config.sharing.independent else store
+
+
+def refuse_newer(store: Store, version: int, known: int) -> None:
+    if version > known:
+        raise UserError(
+            f"{store} has format version {version}, and this mtl_jax reads up to {known}. Upgrade mtl_jax."
+        )
 
 
 def _frozen(value: Any) -> Any:

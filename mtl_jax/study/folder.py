@@ -8,13 +8,13 @@ from typing import Any
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import validate
 from mtl_jax.errors import UserError
-from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder
+from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
 from mtl_jax.runs.scoring import PREDICTIONS, Outcomes, read_outcomes
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.plan import Arm
 from mtl_jax.tasks import Task
-from mtl_jax.training.resuming import config_differences
+from mtl_jax.training.resuming import config_differences, data_differences
 
 FORMAT_VERSION = 1
 STUDY, SUMMARY, FAILURES = "study.json", "summary.json", "failures"
@@ -83,11 +83,7 @@ class Study:
         saved = store.read_json(STUDY)
         if not isinstance(saved, dict) or saved.get("holds") != "study":
             return None
-        if saved["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{store} has format version {saved['format_version']}, and this mtl_jax reads up to "
-                f"{FORMAT_VERSION}. Upgrade mtl_jax."
-            )
+        refuse_newer(store, saved["format_version"], FORMAT_VERSION)
         arms = {
             name: Arm(name, validate(arm["config"]), arm["baseline"], tuple(arm["seeds"]))
             for name, arm in saved["methods"].items()
@@ -108,7 +104,7 @@ class Study:
     def extended(self, new: "Study") -> "Study":
         """With the arms and seeds of both. Raises unless they agree on all else."""
         self._refuse("config", config_differences(self.config, new.config))
-        self._refuse("data", _data_differences(self.data, new.data))
+        self._refuse("data", data_differences(self.data, new.data))
         arms = dict(self.arms)
         for name, arm in new.arms.items():
             old = arms.get(name, arm)
@@ -127,7 +123,8 @@ class Study:
             for seed in arm.seeds:
                 if (run := self.run(arm, seed)).finished:
                     differences = config_differences(override(arm.config, {"seed": seed}), run.config)
-                    differences += _data_differences(self.data, Folder(run.store).fingerprints())
+                    read = Folder(run.store).fingerprints()  # Of its auxiliary tasks too.
+                    differences += data_differences(self.data, {n: read.get(n, {}) for n in self.data})
                     if differences:
                         raise UserError(
                             f"{run.store} is not this study's run: {'; '.join(differences[:5])}. "
@@ -162,15 +159,6 @@ def _any_seed(config: Config) -> Config:
 
 def _failure_file(arm: Arm, seed: int) -> str:
     return f"{FAILURES}/{arm.folder(seed)}.txt"
-
-
-def _data_differences(before: Fingerprints, now: Fingerprints) -> list[str]:
-    return [
-        f"the {split} rows of {task} have changed"
-        for task, splits in before.items()
-        for split, fingerprint in splits.items()
-        if now.get(task, {}).get(split) != fingerprint
-    ]
 
 
 def _damaged(place: Store, error: Exception) -> UserError:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study.charts import COLOURS, Curve, chart, colours, logged
 from mtl_jax.study.folder import Run
 from mtl_jax.study.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
 from mtl_jax.tasks import Task
-from mtl_jax.training.results import MISTAKES
 
 _MOST_LABELS, _MOST_DOTS = 15, 500
 _TERMS = {
@@ -35,7 +35,7 @@ def scores_section(run: Run) -> Section:
         f"{training['steps']:,} steps in {training['seconds']:,.0f} s. Each task's first metric picked the "
         f"checkpoint. One run cannot tell whether sharing helps; `mtl-jax compare` can."
     )
-    if any((task.dataset or "").startswith("synthetic/") for task in run.config.tasks.values()):
+    if run.config.synthetic:
         about += " These scores are on synthetic data."
     return Section(
         "Scores", [about, Table("At the best checkpoint", ["task", "metric", *splits], rows, "scores")]

@@ -76,9 +76,7 @@ def summary_of(study: Study) -> Summary:
             for seed in arm.seeds
             if seed not in study.finished.get(name, {})
         ],
-        "synthetic": any(
-            (task.dataset or "").startswith("synthetic/") for task in study.config.tasks.values()
-        ),
+        "synthetic": study.config.synthetic,
     }
     return summary | {"conclusion": conclude(summary)}
 

@@ -34,12 +34,11 @@ def with_defaults(config: Config) -> Config:
     balancer = get_balancer(train.balancer, train.balancer_options)
     attention = pretrained or (model.block == "attention" and config.sharing.family == "stack")
     rate = train.learning_rate or (5e-5 if pretrained else 2e-3 if attention else 5e-3)
+    perturbation = 0.0 if attention else 0.15
     changes: dict[str, Any] = {
         "model.dropout": (0.1 if pretrained else 0.25) if model.dropout is None else model.dropout,
         "train.learning_rate": rate,
-        "train.perturbation": (0.0 if attention else 0.15)
-        if train.perturbation is None
-        else train.perturbation,
+        "train.perturbation": perturbation if train.perturbation is None else train.perturbation,
         # The generators feed back on themselves, and at 2e-2 their α can grow until the next block saturates.
         "htan.learning_rate": config.htan.learning_rate or (1e-3 if pretrained else min(rate, 2e-3)),
     }

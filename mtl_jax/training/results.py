@@ -13,14 +13,13 @@ from mtl_jax.models.network import EMBEDDING
 from mtl_jax.models.parts import Params
 from mtl_jax.models.stack import StackNetwork
 from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import RESULTS, Folder
+from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
 from mtl_jax.tasks import Task
 from mtl_jax.training.progress import Progress
 from mtl_jax.training.setup import Setup
 
-RELATIONS, MISTAKES = "relations.json", "mistakes.json"
 _MISTAKES_KEPT, _CHARACTERS_KEPT = 10, 600
 
 

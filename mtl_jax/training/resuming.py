@@ -59,12 +59,11 @@ def results_alone(folder: Folder, config: Config, fingerprints: Fingerprints) ->
 
 
 def check_same_data(folder: Folder, fingerprints: Fingerprints) -> None:
-    if differences := data_differences(folder, fingerprints):
+    if differences := data_differences(folder.fingerprints(), fingerprints):
         raise _refusal(folder, "data", differences)
 
 
-def data_differences(folder: Folder, fingerprints: Fingerprints) -> list[str]:
-    before = folder.fingerprints()
+def data_differences(before: Fingerprints, fingerprints: Fingerprints) -> list[str]:
     return [
         f"the {split} rows of {task} have changed"
         for task in {**before, **fingerprints}

@@ -18,7 +18,7 @@ from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.models.blueprint import Member, layouts
 from mtl_jax.models.parts import Params
 from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import CHECKPOINTS, MODEL, RESULTS, Folder
+from mtl_jax.runs.folder import CHECKPOINTS, MISTAKES, MODEL, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import PREDICTIONS, Outcome
@@ -28,7 +28,7 @@ from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.loop import Loop, Scores
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
-from mtl_jax.training.results import MISTAKES, RELATIONS, finish
+from mtl_jax.training.results import finish
 from mtl_jax.training.resuming import check_same_data, continued_config, results_alone, training_limits
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.signals import stop_requests

@@ -78,7 +78,7 @@ def local_hub(tmp_path, monkeypatch):
 
 
 def test_a_model_is_downloaded_as_far_as_needed_and_then_read_from_the_cache(local_hub):
-    assert hub.load_config(NAME) == {"model_type": "bert"}
+    assert hub.load_model_config(NAME) == {"model_type": "bert"}
     assert hub.load_tokenizer(NAME).encode("read").ids == [2, 5, 3]
     assert not any("safetensors" in path for path in local_hub.requests)
     folder = hub.model_folder("all-tiny")
@@ -86,7 +86,7 @@ def test_a_model_is_downloaded_as_far_as_needed_and_then_read_from_the_cache(loc
 
     local_hub.requests.clear()
     assert hub.model_folder(NAME) == folder
-    hub.load_config(NAME), hub.load_tokenizer(NAME), hub.load_token_table(NAME)
+    hub.load_model_config(NAME), hub.load_tokenizer(NAME), hub.load_token_table(NAME)
     assert not local_hub.requests
 
 
@@ -150,7 +150,7 @@ def test_saved_padding_and_truncation_are_cleared(folder):
 @pytest.mark.parametrize(
     ("name", "load"),
     [
-        ("config.json", hub.load_config),
+        ("config.json", hub.load_model_config),
         ("tokenizer.json", hub.load_tokenizer),
         ("model.safetensors", hub.load_token_table),
     ],

@@ -116,13 +116,7 @@ def choose_texts(
             chosen = chosen if len(chosen) == len(free) == 1 + expected.pair else []
     chosen = chosen or [column.index for column in _guess_texts(free, notes)]
     if len(chosen) > 2 or (expected and len(chosen) != 1 + expected.pair):
-        needs = (
-            "a pair of texts"
-            if expected and expected.pair
-            else "one text"
-            if expected
-            else "one or two texts"
-        )
+        needs = ("one text", "a pair of texts")[expected.pair] if expected else "one or two texts"
         raise UserError(
             f"{notes.path}: the task takes {needs}, but the text seems to be in "
             f"{listing([all_names[index] for index in chosen])}. Of the columns {listing(all_names)}, "

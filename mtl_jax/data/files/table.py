@@ -12,7 +12,7 @@ from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.formats import suffix_of
 from mtl_jax.data.files.names import name_key
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.text import HEAD_BYTES, TextFile, first_lines
+from mtl_jax.data.files.text import TextFile, bounded_sample, first_lines
 from mtl_jax.errors import UserError
 
 
@@ -58,15 +58,8 @@ def open_table(
     return dataclasses.replace(_under_header(rows, settings, expected, notes), separator=separator)
 
 
-def first_rows(rows: Iterator[Row], count: int = 1000) -> list[Row]:
-    """A sample to guess from, bounded in rows and in characters."""
-    sample, size = [], 0
-    for row in rows:
-        sample.append(row)
-        size += sum(map(len, row[1])) + len(row[1])
-        if len(sample) >= count or (size > HEAD_BYTES and len(sample) >= 5):
-            break
-    return sample
+def first_rows(rows: Iterator[Row]) -> list[Row]:
+    return bounded_sample(rows, 1000, lambda row: sum(map(len, row[1])) + len(row[1]))
 
 
 def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:

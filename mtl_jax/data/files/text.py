@@ -6,15 +6,16 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from mtl_jax.data.files import limits
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.errors import UserError
 
 Line = tuple[int, str]
+Item = TypeVar("Item")
 
 HEAD_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
@@ -139,12 +140,16 @@ def decode_lines(
             reader.detach()  # The caller owns the file, which may be standard input.
 
 
-def first_lines(lines: Iterator[Line], count: int = 2000) -> list[Line]:
-    """A sample to guess from, bounded in lines and in characters."""
+def first_lines(lines: Iterator[Line]) -> list[Line]:
+    return bounded_sample(lines, 2000, lambda line: len(line[1]))
+
+
+def bounded_sample(items: Iterator[Item], count: int, characters: Callable[[Item], int]) -> list[Item]:
+    """The first items, to guess from: at most `count`, and fewer if they are long."""
     sample, size = [], 0
-    for line in lines:
-        sample.append(line)
-        size += len(line[1])
+    for item in items:
+        sample.append(item)
+        size += characters(item)
         if len(sample) >= count or (size > HEAD_BYTES and len(sample) >= 5):
             break
     return sample

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _CHUNK = 20_000  # Rows predicted at a time. QQP has 390,965.
 
 
-class Predictor(Protocol):
+class Answerer(Protocol):
     @property
     def config(self) -> Config: ...
 
@@ -32,7 +32,7 @@ class Submission(NamedTuple):
     missing: dict[str, str]  # Why each other file could not be made.
 
 
-def write_submission(model: Predictor, out: Path) -> Submission:
+def write_submission(model: Answerer, out: Path) -> Submission:
     """Writes every file that the model and the test rows at hand allow. None is ever filled with guesses."""
     tasks: dict[str, str] = {}
     for name, settings in model.config.tasks.items():
@@ -68,7 +68,7 @@ def write_submission(model: Predictor, out: Path) -> Submission:
     return result
 
 
-def _answers(model: Predictor, task: str | None, test: HiddenTest, name: str) -> list[str]:
+def _answers(model: Answerer, task: str | None, test: HiddenTest, name: str) -> list[str]:
     if task is None:
         raise UserError(f"The run has no task with dataset={test.dataset}.")
     path = locate(test.file, model.config.tasks[task].path)
