@@ -13,12 +13,13 @@ from mtl_jax.config import Config, TaskConfig
 from mtl_jax.errors import UserError
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.runs.scoring import Outcome
-from mtl_jax.study import compare, report
+from mtl_jax.study import compare, report, summarise
 from mtl_jax.study.charts import logged
 from mtl_jax.study.page import Number, Table
 from mtl_jax.study.probes import sketch
 from mtl_jax.study.run_sections import confusion
 from mtl_jax.study.sharing_sections import activation, label_covariances
+from mtl_jax.study.study_sections import methods_table
 from mtl_jax.study.tables import as_csv, as_latex, as_markdown
 from tests.study.fabricated import Fabricator
 from tests.tiny import tiny_config
@@ -75,6 +76,15 @@ def test_users_text_stays_text_in_a_self_contained_page(odd_study):
     ]
     assert "<" not in (odd_study / "tables/gains.md").read_text()
     assert r"\input" not in (odd_study / "tables/gains.tex").read_text()
+
+
+def test_a_method_added_later_is_listed_under_its_own_baseline(tmp_path, monkeypatch):
+    monkeypatch.setattr("mtl_jax.study.running.train", Fabricator())
+    monkeypatch.setattr("mtl_jax.study.running.report_study", lambda *arguments: None)
+    compare(tiny_config(), tmp_path, ["D", "hard"], 1)
+    compare(tiny_config(), tmp_path, ["E"], 1)
+    table = methods_table(summarise(tmp_path))
+    assert [row[0] for row in table.rows[:5]] == ["single", "D", "E", "single-stack", "hard"]
 
 
 def test_gates_are_those_at_the_best_step(odd_study):
