@@ -51,7 +51,8 @@ def test_the_vocabulary_is_the_training_words_and_the_files_first(form, tmp_path
         (b"a 1 2\nb 1 x\n", "line 2: a word must be followed by finite numbers"),
         (b"a 1 2\nb 1 inf\n", "line 2: a word must be followed by finite numbers"),
         (b"1 2\nword \x00\x01\x02\x03", "binary word2vec"),
-        (gzip.compress(GLOVE.encode())[:-12], "Fetch the file again"),
+        # A timestamp would give the test another id in each worker.
+        (gzip.compress(GLOVE.encode(), mtime=0)[:-12], "Fetch the file again"),
         (b"", "none of the training words"),
     ],
 )
