@@ -55,12 +55,16 @@ def fall(run: Run) -> float:
     return float(1 - smooth[-1] / smooth.max())
 
 
+def _falls(study: Study) -> dict[str, Sample]:
+    """Predictions are kept of the best epoch only, so these samples cover seeds and not examples."""
+    falls = {method: np.array([*map(fall, runs.values())]) for method, runs in study.finished.items()}
+    return {method: Sample(own, np.zeros((len(own), 2)), 2) for method, own in falls.items()}
+
+
 def _samples(name: str, study: Study) -> dict[str, Sample]:
     if name != OVERFITTING:
         return {method: Sample.mean_of(list(own.values())) for method, own in samples_of(study).items()}
-    # Predictions are kept of the best epoch only, so these intervals cover seeds and not examples.
-    falls = {method: np.array([*map(fall, runs.values())]) for method, runs in study.finished.items()}
-    return {method: Sample(own, np.zeros((len(own), 2)), 2) for method, own in falls.items() if len(own) > 1}
+    return {method: own for method, own in _falls(study).items() if len(own.scores) > 1}
 
 
 def _sizes(study: Study) -> dict[int, dict[str, int]]:
@@ -92,7 +96,7 @@ def page() -> str:
         lone_runs=lone_runs,
         published=published,
         claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
-        falls=samples.get(OVERFITTING, {}),
+        falls=_falls(studies[OVERFITTING]),
         sizes=counts,
         size_verdict=HOLDS if smaller else FAILS,
     )
