@@ -61,10 +61,8 @@ def _falls(study: Study) -> dict[str, Sample]:
     return {method: Sample(own, np.zeros((len(own), 2)), 2) for method, own in falls.items()}
 
 
-def _samples(name: str, study: Study) -> dict[str, Sample]:
-    if name != OVERFITTING:
-        return {method: Sample.mean_of(list(own.values())) for method, own in samples_of(study).items()}
-    return {method: own for method, own in _falls(study).items() if len(own.scores) > 1}
+def _means(study: Study) -> dict[str, Sample]:
+    return {method: Sample.mean_of(list(own.values())) for method, own in samples_of(study).items()}
 
 
 def _sizes(study: Study) -> dict[int, dict[str, int]]:
@@ -76,7 +74,9 @@ def _sizes(study: Study) -> dict[int, dict[str, int]]:
 def page() -> str:
     folders = [path.parent for path in sorted(KEPT.glob(f"*/{STUDY}"))]
     studies = {folder.name: study for folder in folders if (study := Study.find(folder))}
-    samples = {name: _samples(name, study) for name, study in studies.items() if name in _PUBLISHED}
+    falls = _falls(studies[OVERFITTING])
+    samples = {name: _means(studies[name]) for name in (AMAZON, GLUE, MINILM)}
+    samples[OVERFITTING] = {method: own for method, own in falls.items() if len(own.scores) > 1}
     claims = [(claim, claim.measure(samples, _PUBLISHED)) for claim in CLAIMS]
     counts = _sizes(studies[AMAZON])
     smaller = all(own["htan-spd"] < own["soft sharing"] for tasks, own in counts.items() if tasks > 4)
@@ -96,7 +96,7 @@ def page() -> str:
         lone_runs=lone_runs,
         published=published,
         claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
-        falls=_falls(studies[OVERFITTING]),
+        falls=falls,
         sizes=counts,
         size_verdict=HOLDS if smaller else FAILS,
     )

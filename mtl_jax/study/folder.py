@@ -119,7 +119,9 @@ class Study:
     def finished(self) -> dict[str, dict[int, Run]]:
         """By arm and seed, as they stood when first asked for. Folders are copied in, so each is checked."""
         found: dict[str, dict[int, Run]] = {}
-        for arm in self.arms.values():
+        baselines = [arm.baseline for arm in self.arms.values()]
+        # Each baseline has its methods after it, however late they joined the study.
+        for arm in sorted(self.arms.values(), key=lambda arm: baselines.index(arm.baseline)):
             for seed in arm.seeds:
                 if (run := self.run(arm, seed)).finished:
                     differences = config_differences(override(arm.config, {"seed": seed}), run.config)

@@ -37,7 +37,7 @@ def methods_table(summary: Summary) -> Table:
         costs = [Number(entry["parameters"], ",d"), Number(entry["seconds"], ",.0f")]
         return [name, Number(len(entry["scores"]), "d"), *costs, *scores, *_gain_cells(entry)]
 
-    entries = _by_baseline(summary)
+    entries = summary["methods"] | summary["linear"]
     header = ["method", "seeds", "parameters", "seconds", "dev", "test", "std", *_GAIN]
     rows = [row(name, entry) for name, entry in entries.items()]
     return Table("The mean over tasks", header, rows, "methods", _bars(list(entries.values())))
@@ -57,7 +57,7 @@ def gains_table(summary: Summary) -> Table:
 
 
 def _scores_table(summary: Summary) -> Table:
-    entries = _by_baseline(summary)
+    entries = summary["methods"] | summary["linear"]
     rows: list[list[Cell]] = []
     for task, about in summary["tasks"].items():
         scores = [entry["tasks"].get(task, {}).get("mean") for entry in entries.values()]
@@ -67,14 +67,6 @@ def _scores_table(summary: Summary) -> Table:
     return Table(
         "Test scores, with each task's best shaded", ["task", "metric", "examples", *entries], rows, "scores"
     )
-
-
-def _by_baseline(summary: Summary) -> dict[str, Entry]:
-    """Each baseline with its methods after it, however late they joined the study; then the linear models."""
-    methods = summary["methods"]
-    baselines = [entry["baseline"] for entry in methods.values()]
-    names = sorted(methods, key=lambda name: baselines.index(methods[name]["baseline"]))
-    return {name: methods[name] for name in names} | summary["linear"]
 
 
 def _has_gain(entry: Entry) -> bool:

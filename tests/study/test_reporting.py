@@ -83,8 +83,9 @@ def test_a_method_added_later_is_listed_under_its_own_baseline(tmp_path, monkeyp
     monkeypatch.setattr("mtl_jax.study.running.report_study", lambda *arguments: None)
     compare(tiny_config(), tmp_path, ["D", "hard"], 1)
     compare(tiny_config(), tmp_path, ["E"], 1)
-    table = methods_table(summarise(tmp_path))
-    assert [row[0] for row in table.rows[:5]] == ["single", "D", "E", "single-stack", "hard"]
+    summary = summarise(tmp_path)
+    assert list(summary["methods"]) == ["single", "D", "E", "single-stack", "hard"]
+    assert [row[0] for row in methods_table(summary).rows[:5]] == list(summary["methods"])
 
 
 def test_gates_are_those_at_the_best_step(odd_study):
