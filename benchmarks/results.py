@@ -75,8 +75,7 @@ def page() -> str:
     folders = [path.parent for path in sorted(KEPT.glob(f"*/{STUDY}"))]
     studies = {folder.name: study for folder in folders if (study := Study.find(folder))}
     falls = _falls(studies[OVERFITTING])
-    samples = {name: _means(studies[name]) for name in (AMAZON, GLUE, MINILM)}
-    samples[OVERFITTING] = {method: own for method, own in falls.items() if len(own.scores) > 1}
+    samples = {name: _means(studies[name]) for name in (AMAZON, GLUE, MINILM)} | {OVERFITTING: falls}
     claims = [(claim, claim.measure(samples, _PUBLISHED)) for claim in CLAIMS]
     counts = _sizes(studies[AMAZON])
     smaller = all(own["htan-spd"] < own["soft sharing"] for tasks, own in counts.items() if tasks > 4)

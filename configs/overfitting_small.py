@@ -1,9 +1,9 @@
 """Li et al.'s Figure 8 at a size that suits a laptop: STS-B, trained far past its peak beside MRPC.
 
-Mean test score with one seed: 0.760 for `single`, 0.764 for C and 0.780 for E. They take 8, 8 and 11 minutes
-on one core of a server.
+Mean test score over two seeds: 0.770 for `single`, 0.763 for C and 0.782 for E. A run takes 7, 7 and 9
+minutes on one core of a server.
 
-mtl-jax compare overfitting_small --methods C,E --workdir runs/overfitting_small
+mtl-jax compare overfitting_small --methods C,E --seeds 2 --workdir runs/overfitting_small
 """
 
 from mtl_jax.config import Config, load_config, override

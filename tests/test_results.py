@@ -11,7 +11,7 @@ from benchmarks.claims import FAILS, HOLDS, UNKNOWN, Claim, Gap
 from benchmarks.keep import KEPT
 from benchmarks.sizes import count, sizes
 from mtl_jax.config.loading import shipped_configs
-from mtl_jax.configs import amazon
+from mtl_jax.configs import amazon, amazon_minilm
 from mtl_jax.study import summarise
 from mtl_jax.study.conclusion import conclude
 from mtl_jax.study.folder import Study
@@ -83,7 +83,8 @@ def test_the_conclusion_of_many_methods_lists_them_in_one_sentence():
         assert (f" {name} ({own['gain']:+.4f})" in sentence) == (own["verdict"] == "better")
 
 
-def test_the_amazon_config_and_the_readme_state_the_measured_score():
-    score = f"{results.lone_runs('amazon')['mean']:.3f}"
-    assert f"accuracy {score}" in amazon.__doc__
+@pytest.mark.parametrize("config", [amazon, amazon_minilm])
+def test_a_config_and_the_readme_state_the_measured_score(config):
+    score = f"{results.lone_runs(config.__name__.rpartition('.')[2])['mean']:.3f}"
+    assert f"accuracy {score}" in config.__doc__
     assert f"{score} mean test accuracy" in (KEPT.parent / "README.md").read_text()
