@@ -29,17 +29,17 @@ _PUBLISHED = {
 }
 
 
-def lone_runs(name: str) -> dict[str, Any] | None:
+def lone_runs(name: str) -> dict[str, Any]:
     """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
     runs = [json.loads(path.read_text()) for path in sorted((KEPT / name).glob(f"*/{RESULTS}"))]
     scores = [statistics.mean(next(iter(task.values())) for task in run["test"].values()) for run in runs]
-    return {"scores": scores, "mean": statistics.mean(scores)} if runs else None
+    return {"scores": scores, "mean": statistics.mean(scores)}
 
 
 def commands(name: str, summaries: dict[str, Summary]) -> list[str]:
     """Those that give the finished runs of a shipped config's study."""
     by_seeds = collections.defaultdict(list)
-    for method, own in summaries.get(name, {}).get("methods", {}).items():
+    for method, own in summaries[name]["methods"].items():
         if own["baseline"] != method:
             by_seeds[len(own["seeds"])].append(method)
     return [
