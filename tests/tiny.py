@@ -26,5 +26,20 @@ TINY = {
 
 def tiny_config(method="hard", tasks=("books", "kitchen"), **overrides):
     """Tasks are synthetic sets by name. Write `train__epochs=1` for the key `train.epochs`."""
-    config = Config(method=method, tasks={name: TaskConfig(dataset=f"synthetic/{name}") for name in tasks})
-    return override(config, TINY | {key.replace("__", "."): value for key, value in overrides.items()})
+    config = Config(tasks={name: TaskConfig(dataset=f"synthetic/{name}") for name in tasks})
+    changes = {key.replace("__", "."): value for key, value in overrides.items()}
+    return override(config, {"method": method} | TINY | changes)
+
+
+def write_tiny_bert(folder):
+    """Two layers of 8 units that read letters. Needs Transformers and PyTorch."""
+    import transformers
+
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
+    settings = transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=20, **sizes)
+    transformers.set_seed(0)
+    transformers.BertModel(settings).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    return folder

@@ -2,8 +2,12 @@
 
 import json
 import shutil
+import tarfile
 import tempfile
 from pathlib import Path
+
+import jax
+import pytest
 
 import mtl_jax
 from mtl_jax.runs.export import export
@@ -37,17 +41,31 @@ def write_sample(folder):
             if task in model.tasks
         }
     (folder / "answers.json").write_text(json.dumps(answers))
-    # Reports are made anew, and StableHLO names the source files that it was traced from.
-    shutil.rmtree(folder / "study" / "tables")
-    for path in [folder / "study" / "report.html", *folder.glob("export/*.jaxexport")]:
+    shutil.rmtree(folder / "study" / "tables")  # Reports are made anew.
+    (folder / "study" / "report.html").unlink()
+
+
+def pack(folder, name):
+    for path in folder.glob("*/*.jaxexport"):  # StableHLO names the source files that it was traced from.
         path.unlink()
     for path in folder.rglob("commit_success.txt"):  # Orbax notes the folder's path here, and never reads it.
         path.write_text("")
+    shutil.make_archive(str(HERE / name), "xztar", folder, owner="root", group="root")
+
+
+def unpack(name, folder):
+    with tarfile.open(HERE / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+def assert_same_answers(model, answers):
+    for task, then in answers.items():
+        now = model.predict(task, then["inputs"])
+        assert jax.tree.structure(now) == jax.tree.structure(then["outputs"])
+        assert jax.tree.leaves(now) == pytest.approx(jax.tree.leaves(then["outputs"]), abs=1e-5)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_sample(Path(scratch))
-        shutil.make_archive(
-            str(HERE / f"version{FORMAT_VERSION}"), "xztar", scratch, owner="root", group="root"
-        )
+        pack(Path(scratch), f"version{FORMAT_VERSION}")

@@ -1,32 +1,25 @@
 """Runs, studies and exports of every format version still open."""
 
 import json
-import tarfile
 
-import jax
 import pytest
 
 import mtl_jax
 from mtl_jax.config import override
 from mtl_jax.runs.folder import FORMAT_VERSION, Folder
 from mtl_jax.study import report, summarise
-from tests.formats.samples import HERE
+from tests.formats.samples import assert_same_answers, unpack
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def sample(request, tmp_path):
-    with tarfile.open(HERE / f"version{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(f"version{request.param}", tmp_path)
     return tmp_path
 
 
 @pytest.mark.parametrize("name", ["ABCDE", "htan-spd", "export", "study/single-stack-seed0"])
 def test_a_model_predicts_what_it_did(sample, name):
-    model = mtl_jax.load(sample / name)
-    for task, then in json.loads((sample / "answers.json").read_text())[name].items():
-        now = model.predict(task, then["inputs"])
-        assert jax.tree.structure(now) == jax.tree.structure(then["outputs"])
-        assert jax.tree.leaves(now) == pytest.approx(jax.tree.leaves(then["outputs"]), abs=1e-5)
+    assert_same_answers(mtl_jax.load(sample / name), json.loads((sample / "answers.json").read_text())[name])
 
 
 @pytest.mark.parametrize("name", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])

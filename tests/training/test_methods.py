@@ -14,7 +14,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.runs.scoring import read_outcomes
 from mtl_jax.runs.storage import open_store
 from tests.harness import Harness
-from tests.tiny import TINY, tiny_config
+from tests.tiny import TINY, tiny_config, write_tiny_bert
 
 
 def test_single_shares_nothing(tmp_path):
@@ -77,16 +77,9 @@ def test_each_term_is_logged_and_the_model_tags_and_parses_raw_text(tmp_path):
 
 @pytest.fixture
 def tiny_bert(tmp_path):
-    transformers = pytest.importorskip("transformers", reason="writes its encoder with Transformers")
+    pytest.importorskip("transformers", reason="writes its encoder with Transformers")
     pytest.importorskip("torch", reason="writes its encoder with PyTorch")
-    folder = tmp_path / "bert"
-    letters = "abcdefghijklmnopqrstuvwxyz"
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
-    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
-    settings = transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=20, **sizes)
-    transformers.BertModel(settings).save_pretrained(folder)
-    (folder / "vocab.txt").write_text("\n".join(tokens))
-    return folder
+    return write_tiny_bert(tmp_path / "bert")
 
 
 def test_htan_on_a_pretrained_encoder_starts_as_that_encoder(tiny_bert):
