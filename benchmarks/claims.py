@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mtl_jax.study.statistics import Sample, contrast
+from mtl_jax.study.analysis.statistics import Sample, contrast
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 AMAZON, GLUE, MINILM, OVERFITTING = "amazon_small", "glue_small", "glue_minilm", "overfitting_small"

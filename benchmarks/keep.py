@@ -12,8 +12,8 @@ from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
 from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.scoring import write_outcomes
 from mtl_jax.runs.storage import open_store
+from mtl_jax.study.analysis.summary import summarise
 from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
-from mtl_jax.study.summary import summarise
 
 KEPT = Path(__file__).parents[1] / "results"
 

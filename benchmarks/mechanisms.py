@@ -54,7 +54,7 @@ def look_inside(
     (layout, network), found = blueprint.members[0], []
     for place, name in enumerate(layout.main):
         task = layout.tasks[name]
-        rows = blueprint.encoder.encode(task, split[name])
+        rows = blueprint.preprocessor.encode(task, split[name])
         for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // ROWS)):
             batch = task_batch(task, place, rows, chosen, ROWS, blueprint.config.data.max_length)
             pooled, overlaps = (array[: len(chosen)] for array in _look_inside(network, params, batch))

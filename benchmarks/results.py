@@ -15,9 +15,9 @@ from benchmarks.claims import AMAZON, CLAIMS, FAILS, GLUE, HOLDS, MINILM, OVERFI
 from benchmarks.keep import KEPT
 from benchmarks.sizes import sizes
 from mtl_jax.runs.folder import MODEL, RESULTS
+from mtl_jax.study.analysis.statistics import Sample
+from mtl_jax.study.analysis.summary import Summary, samples_of
 from mtl_jax.study.folder import STUDY, SUMMARY, Run, Study
-from mtl_jax.study.statistics import Sample
-from mtl_jax.study.summary import Summary, samples_of
 
 PAGE = KEPT.parent / "docs" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from mtl_jax.config import Config, override
-from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.models.blueprint import Blueprint
 from mtl_jax.models.network import EMBEDDING
 from mtl_jax.tasks import Task

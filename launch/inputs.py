@@ -11,7 +11,7 @@ from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
 from mtl_jax.data.public.vectors import VECTORS
 from mtl_jax.data.sources import local_files, read_source
-from mtl_jax.data.vectors import HUB
+from mtl_jax.data.tokens.vectors import HUB
 from mtl_jax.errors import UserError
 
 CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.

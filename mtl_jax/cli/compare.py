@@ -38,10 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError(f"--shard takes I/N, such as 0/4, not {arguments.shard!r}.")
 
     from mtl_jax.runs.storage import open_store
-    from mtl_jax.study.reporting import REPORT
+    from mtl_jax.study.pages.reporting import REPORT
+    from mtl_jax.study.pages.study_sections import gains_table, methods_table
+    from mtl_jax.study.pages.tables import as_text
     from mtl_jax.study.running import compare
-    from mtl_jax.study.study_sections import gains_table, methods_table
-    from mtl_jax.study.tables import as_text
 
     _describe_data_once()
     summary = compare(

@@ -25,8 +25,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _fetch_model(model: ModelConfig) -> str:
     """Fetches the pretrained encoder or the vectors, and says where they are."""
     from mtl_jax.data.hub import model_folder
-    from mtl_jax.data.vectors import HUB, find_vector_file
-    from mtl_jax.data.vocabulary import resolve_vectors
+    from mtl_jax.data.tokens.vectors import HUB, find_vector_file
+    from mtl_jax.data.tokens.vocabulary import resolve_vectors
 
     if model.pretrained:
         return f"encoder: {model_folder(model.pretrained)}"

@@ -135,7 +135,7 @@ def _lengths(examples: Examples) -> dict[str, int]:
 def _coverage(model: ModelConfig | None, examples: Examples) -> float | None:
     if model is None or model.pretrained or model.vectors in ("auto", "none"):
         return None  # Looking at data should not start a download that nobody asked for.
-    from mtl_jax.data.vectors import coverage
+    from mtl_jax.data.tokens.vectors import coverage
 
     return coverage(model, _texts(examples))
 

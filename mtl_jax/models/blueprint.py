@@ -5,9 +5,9 @@ import functools
 from typing import NamedTuple
 
 from mtl_jax.config import Config
-from mtl_jax.data.encoding import Encoder
-from mtl_jax.data.groups import Layout
-from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models.mechanisms import Mechanism, mechanisms_for
 from mtl_jax.models.network import Network
@@ -34,9 +34,9 @@ class Blueprint:
     pretrained: EncoderShape | None = None
 
     @functools.cached_property
-    def encoder(self) -> Encoder:
+    def preprocessor(self) -> Preprocessor:
         limit = self.pretrained.max_positions if self.pretrained else None
-        return Encoder(
+        return Preprocessor(
             self.tokenizer, self.config.data.max_length, self.config.sharing.family == "stack", limit
         )
 
@@ -55,7 +55,7 @@ class Blueprint:
             mechanisms = build_mechanisms(config, layout)
             layers = max([method.shared_layers, *(mechanism.shared_layers for mechanism in mechanisms)])
             return TowerNetwork(*common, layers, mechanisms)
-        positions = self.encoder.longest_row(pair=any(group.pair for group in layout.groups))
+        positions = self.preprocessor.longest_row(pair=any(group.pair for group in layout.groups))
         rate_scale = (config.htan.learning_rate or 1.0) / (config.train.learning_rate or 1.0)
         return StackNetwork(*common, method, config.htan, positions, self.pretrained, rate_scale)
 

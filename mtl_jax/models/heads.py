@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.layers.biaffine import Biaffine
 from mtl_jax.layers.pooling import EXCLUDED
 from mtl_jax.models.parts import Params, Part, example

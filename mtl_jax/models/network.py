@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from mtl_jax.config import ModelConfig
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.encoding import MARKS
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.tokens.rows import MARKS
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.perturbation import steepest_shift
 from mtl_jax.models.heads import HEADS, Head, Outputs

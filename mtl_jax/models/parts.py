@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 
 Params = dict[str, Any]  # By part.
 Key = jax.Array | None  # None turns dropout off.

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from mtl_jax.config import HtanConfig
 from mtl_jax.config.method import Method
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.encoding import SECOND_TEXT
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.tokens.rows import SECOND_TEXT
 from mtl_jax.layers.activation import adaptive_activation, at_positions
 from mtl_jax.layers.dropout import fold
 from mtl_jax.layers.generators import ActivationGenerator, ConstantActivations

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.layers.alignment import compare
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.lstm import BiLSTM

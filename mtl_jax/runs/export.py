@@ -55,7 +55,7 @@ def export(
     manifest = {
         "platforms": list(PLATFORMS),
         "max_length": blueprint.config.data.max_length,
-        **blueprint.encoder.frame._asdict(),
+        **blueprint.preprocessor.frame._asdict(),
         "tasks": {name: entries[name] for name in blueprint.tasks},
     }
     target.store.write_json(FUNCTIONS, manifest)  # Last: it marks the export as complete.
@@ -66,7 +66,7 @@ def task_function(blueprint: Blueprint, task: Task, params: Params) -> jax.expor
     """`function(weights, inputs)`. The weights are an argument, so that tasks share one copy of them."""
     layout, network = blueprint.members[blueprint.member_of(task.name)]
     group, place = layout.locate(task.name)
-    sentences = 2 if task.pair and not blueprint.encoder.joined else 1
+    sentences = 2 if task.pair and not blueprint.preprocessor.joined else 1
 
     def predict(weights: dict[str, jax.Array], inputs: dict[str, jax.Array]) -> dict[str, jax.Array]:
         rows, _, length = inputs["tokens"].shape
@@ -87,14 +87,14 @@ def task_function(blueprint: Blueprint, task: Task, params: Params) -> jax.expor
             inputs["starts"] = jax.ShapeDtypeStruct((rows, length), bool)
         return jax.export.export(jax.jit(predict), platforms=PLATFORMS)(flat_weights(params), inputs)
 
-    limit = blueprint.encoder.limit
+    limit = blueprint.preprocessor.limit
     rows, length = jax.export.symbolic_shape("rows, length", constraints=[f"length <= {limit}"] * bool(limit))
     try:
         return trace(rows, length)
     except (jax.errors.InconclusiveDimensionOperation, TypeError, IndexError):
         if not blueprint.config.modules:
             raise
-        fixed = blueprint.encoder.longest_row(task.pair)
+        fixed = blueprint.preprocessor.longest_row(task.pair)
         logger.warning(
             f"Your modules need a known length, so {task.name}'s function takes exactly {fixed} tokens."
         )
@@ -124,7 +124,7 @@ def _describe(blueprint: Blueprint, task: Task, function: jax.export.Exported) -
         "kind": task.kind,
         "pair": task.pair,
         "labels": list(task.labels),
-        "length_limit": blueprint.encoder.limit,
+        "length_limit": blueprint.preprocessor.limit,
         "inputs": shapes(inputs),
         "outputs": shapes(jax.tree.unflatten(function.out_tree, function.out_avals)),
     }

@@ -8,7 +8,7 @@ from typing import Any
 from mtl_jax import __version__
 from mtl_jax.config import Config
 from mtl_jax.config.overrides import validate
-from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models.blueprint import Blueprint

@@ -13,7 +13,7 @@ from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokenizer import split_words
+from mtl_jax.data.tokens.tokenizer import split_words
 from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.models.blueprint import Blueprint
@@ -67,16 +67,16 @@ class Model:
         return Outcome.of(self.task(task), examples, self._predictions(self.task(task), examples))
 
     def _predictions(self, task: Task, examples: Examples) -> Predictions:
-        number, encoder = self.blueprint.member_of(task.name), self.blueprint.encoder
+        number, preprocessor = self.blueprint.member_of(task.name), self.blueprint.preprocessor
         if number not in self._loaded:
             if self.blueprint.pretrained:
                 self._loaded.clear()  # Whole encoders, one per task, may not fit together.
             params = self._devices.replicate(self._load_params(number))
             self._loaded[number] = Predictor(
-                self.blueprint.members[number], params, self._devices, encoder.limit
+                self.blueprint.members[number], params, self._devices, preprocessor.limit
             )
         unlabelled = dataclasses.replace(examples, labels=None, heads=None)
-        return self._loaded[number](task.name, encoder.encode(task, unlabelled))
+        return self._loaded[number](task.name, preprocessor.encode(task, unlabelled))
 
 
 def load(location: str | os.PathLike[str] | Store, modules: Sequence[str] = ()) -> Model:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from mtl_jax.data.batches import Batch, split_rows, task_batch
-from mtl_jax.data.encoding import Rows
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import AXIS, Devices, to_host
 from mtl_jax.heap import HEAP
 from mtl_jax.layers.trees import best_tree
@@ -74,8 +74,8 @@ class Predictor:
         tokens = 768 if fine else 2048 if on_cpu else 8192  # Per device.
         while len(order):
             needed = max(_SHORTEST, int(rows.longest[order[0]]))
-            rung = (1 << (needed - 1).bit_length()) // (8 if fine and len(rows) > devices else 1)
-            length = min(-(-needed // rung) * rung, self._limit or 2**31)
+            multiple = (1 << (needed - 1).bit_length()) // (8 if fine and len(rows) > devices else 1)
+            length = min(-(-needed // multiple) * multiple, self._limit or 2**31)
             each = 1 if len(rows) <= devices else max(1, tokens // (length * rows.lengths.shape[1]))
             chosen, order = np.split(order, [each * devices])
             yield chosen, each * devices, length

@@ -6,8 +6,8 @@ from typing import Any
 # Imported on first use, like the names of the package itself.
 _HOMES = {
     "compare": "mtl_jax.study.running",
-    "report": "mtl_jax.study.reporting",
-    "summarise": "mtl_jax.study.summary",
+    "report": "mtl_jax.study.pages.reporting",
+    "summarise": "mtl_jax.study.analysis.summary",
 }
 __all__ = list(_HOMES)
 

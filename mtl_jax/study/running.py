@@ -13,15 +13,15 @@ from tqdm import tqdm
 
 from mtl_jax import runtime
 from mtl_jax.config import Config, override
-from mtl_jax.data.vocabulary import resolve_vectors
+from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.models.blueprint import build_mechanisms, layouts
 from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
 from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
+from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
-from mtl_jax.study.reporting import report_study
-from mtl_jax.study.summary import Summary
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.run import train
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.models.network import EMBEDDING, Network
 from mtl_jax.models.parts import Params
 

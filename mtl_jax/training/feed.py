@@ -9,9 +9,9 @@ import numpy as np
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import join_tasks, split_rows, task_batch
-from mtl_jax.data.encoding import Rows
-from mtl_jax.data.groups import Layout
-from mtl_jax.data.schedule import PlannedStep, Schedule
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.batches.schedule import PlannedStep, Schedule
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.optimizer import learning_rate
 from mtl_jax.training.step import Common

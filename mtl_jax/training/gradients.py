@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.devices import AXIS
 from mtl_jax.layers.dropout import fold
 from mtl_jax.models.network import TASK_LOSS, Network

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mtl_jax.data.groups import Layout
+from mtl_jax.data.batches.groups import Layout
 from mtl_jax.errors import RunError
 from mtl_jax.models.network import TASK_LOSS
 from mtl_jax.runs.logs import Line

@@ -171,7 +171,7 @@ def _train_members(
 
 def _score_dev(setup: Setup, member: Member, devices: Devices, params: Params, step: int) -> Scores:
     predictor = Predictor(
-        member, member.network.for_inference(params), devices, setup.blueprint.encoder.limit
+        member, member.network.for_inference(params), devices, setup.blueprint.preprocessor.limit
     )
     dev, scores = setup.corpus.split("dev"), {}
     for name, task in member.layout.tasks.items():

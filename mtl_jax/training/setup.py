@@ -7,9 +7,9 @@ import logging
 import numpy as np
 
 from mtl_jax.config import Config, override
-from mtl_jax.data.encoding import Rows
-from mtl_jax.data.schedule import Schedule, apportion, choose_ladders
-from mtl_jax.data.vocabulary import build_vocabulary, resolve_vectors
+from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
+from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.models.blueprint import Blueprint, build_mechanisms, layouts
 from mtl_jax.models.network import EMBEDDING
 from mtl_jax.models.parts import Params
@@ -53,7 +53,7 @@ class Setup:
         rows = {}
         for name, examples in self.corpus.split("train").items():
             task, limit = self.corpus.tasks[name], self.blueprint.config.data.max_length
-            rows[name] = self.blueprint.encoder.encode(task, examples)
+            rows[name] = self.blueprint.preprocessor.encode(task, examples)
             note = ""
             if count := rows[name].shortened:
                 fate = "are cut into windows" if task.word_level else "keep only their head and tail"
@@ -66,7 +66,7 @@ class Setup:
     @functools.cached_property
     def dev_rows(self) -> dict[str, Rows]:
         return {
-            name: self.blueprint.encoder.encode(
+            name: self.blueprint.preprocessor.encode(
                 self.corpus.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
             )
             for name, examples in self.corpus.split("dev").items()
@@ -75,8 +75,8 @@ class Setup:
     def feeds(self, devices: int) -> list[Feed]:
         """One per member. Independent members divide `train.max_steps` in proportion to their sizes."""
         config, rows, members = self.blueprint.config, self.training_rows, self.blueprint.members
-        ladders = choose_ladders(config, self.corpus.tasks, rows)
-        schedules = [Schedule(config, member.layout, rows, ladders) for member in members]
+        buckets = choose_buckets(config, self.corpus.tasks, rows)
+        schedules = [Schedule(config, member.layout, rows, buckets) for member in members]
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import load_config
-from mtl_jax.data.buckets import choose_shapes
-from mtl_jax.data.encoding import Rows
-from mtl_jax.data.groups import Layout
-from mtl_jax.data.schedule import Schedule, apportion, choose_ladders
+from mtl_jax.data.batches.buckets import choose_shapes
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
 SIZES = {"large": 6400, "small": 390, "scores": 1600}
@@ -25,7 +25,7 @@ def schedule(**changes):
     config = load_config(
         None, {"data.buckets": 6} | {f"train.{key}": value for key, value in changes.items()}
     )
-    return Schedule(config, Layout(TASKS.values()), ROWS, choose_ladders(config, TASKS, ROWS))
+    return Schedule(config, Layout(TASKS.values()), ROWS, choose_buckets(config, TASKS, ROWS))
 
 
 def epoch(planned, number=0):

@@ -7,8 +7,8 @@ from mtl_jax.config import ModelConfig, TaskConfig
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.synthetic import GENERATORS, load_synthetic
-from mtl_jax.data.vectors import coverage, read_vectors
-from mtl_jax.data.vocabulary import build_vocabulary, resolve_vectors
+from mtl_jax.data.tokens.vectors import coverage, read_vectors
+from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.errors import UserError
 from tests.harness import Harness
 from tests.tiny import tiny_config
@@ -80,7 +80,7 @@ def test_auto_vectors_fall_back_with_a_warning(monkeypatch, caplog):
     def unreachable(source):
         raise UserError("offline")
 
-    monkeypatch.setattr("mtl_jax.data.vocabulary.load_tokenizer", unreachable)
+    monkeypatch.setattr("mtl_jax.data.tokens.vocabulary.load_tokenizer", unreachable)
     assert resolve_vectors(ModelConfig()) == "none"
     assert "start at random" in caplog.text
 

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import mtl_jax
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.tokenizer import Tokenizer
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models import stack
 from mtl_jax.models.blueprint import Blueprint
@@ -122,7 +122,7 @@ def untrained(config, pretrained=None):
 def assert_function_is_the_network(blueprint, params, name):
     task, (layout, network) = blueprint.tasks[name], blueprint.members[0]
     function = jax.export.deserialize(task_function(blueprint, task, params).serialize())
-    shape = (3, 2 if task.pair and not blueprint.encoder.joined else 1, 7)
+    shape = (3, 2 if task.pair and not blueprint.preprocessor.joined else 1, 7)
     inputs = {
         "tokens": np.random.default_rng(1).integers(4, size=shape, dtype=np.int32),
         "marks": np.zeros(shape, np.int32),

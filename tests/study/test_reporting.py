@@ -14,13 +14,13 @@ from mtl_jax.errors import UserError
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study import compare, report, summarise
-from mtl_jax.study.charts import logged
-from mtl_jax.study.page import Number, Table
-from mtl_jax.study.probes import sketch
-from mtl_jax.study.run_sections import confusion
-from mtl_jax.study.sharing_sections import activation, label_covariances
-from mtl_jax.study.study_sections import methods_table
-from mtl_jax.study.tables import as_csv, as_latex, as_markdown
+from mtl_jax.study.pages.charts import logged
+from mtl_jax.study.pages.page import Number, Table
+from mtl_jax.study.pages.probes import sketch
+from mtl_jax.study.pages.run_sections import confusion
+from mtl_jax.study.pages.sharing_sections import activation, label_covariances
+from mtl_jax.study.pages.study_sections import methods_table
+from mtl_jax.study.pages.tables import as_csv, as_latex, as_markdown
 from tests.study.fabricated import Fabricator
 from tests.tiny import tiny_config
 

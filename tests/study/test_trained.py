@@ -16,7 +16,7 @@ from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.study import compare, report
-from mtl_jax.study.probes import task_gradients
+from mtl_jax.study.pages.probes import task_gradients
 from tests.tiny import TINY, tiny_config
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -94,7 +94,7 @@ def test_a_step_along_a_tasks_gradient_changes_each_loss_by_the_inner_product(co
     folder = Folder(study / "hard-seed0")
     blueprint, (_, (params,)) = folder.blueprint(), Checkpoints(folder.store / "checkpoints").best("params")
     examples = {name: data.splits["train"].take(range(40)) for name, data in load_tasks(config).items()}
-    rows = {name: blueprint.encoder.encode(blueprint.tasks[name], own) for name, own in examples.items()}
+    rows = {name: blueprint.preprocessor.encode(blueprint.tasks[name], own) for name, own in examples.items()}
     gradients = task_gradients(blueprint, params, rows)
     flat, unravel = jax.flatten_util.ravel_pytree({name: params[name] for name in ("embedding", "encoder")})
     direction = gradients["second"] / np.linalg.norm(gradients["second"])

@@ -12,7 +12,7 @@ import optax
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.errors import UserError
 from mtl_jax.layers import discriminant
 from mtl_jax.layers.pooling import mean_max_pool

@@ -8,8 +8,8 @@ import jax
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.examples import TaskData
-from mtl_jax.data.groups import Group
 from mtl_jax.models.heads import Head
 from mtl_jax.models.parts import Features, Key, Params, Part, Statistics, Terms
 from mtl_jax.tasks import Task

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.errors import UserError
 from mtl_jax.layers.dropout import fold
 from mtl_jax.layers.pooling import mean_max_pool

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.groups import Group
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.models.mechanisms.base import Mechanism
 from mtl_jax.models.parts import Features, Params, Term, Terms
 from mtl_jax.tasks import Task

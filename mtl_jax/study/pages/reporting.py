@@ -8,14 +8,14 @@ from mtl_jax import runtime
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.study.analysis.summary import Summary, summary_of
 from mtl_jax.study.folder import SUMMARY, Run, Study
-from mtl_jax.study.page import Section, render, tables_in
-from mtl_jax.study.probes import probe
-from mtl_jax.study.run_sections import errors_section, scores_section, training_section
-from mtl_jax.study.sharing_sections import TABLE_FILES, sharing_sections
-from mtl_jax.study.study_sections import study_sections
-from mtl_jax.study.summary import Summary, summary_of
-from mtl_jax.study.tables import FORMATS
+from mtl_jax.study.pages.page import Section, render, tables_in
+from mtl_jax.study.pages.probes import probe
+from mtl_jax.study.pages.run_sections import errors_section, scores_section, training_section
+from mtl_jax.study.pages.sharing_sections import TABLE_FILES, sharing_sections
+from mtl_jax.study.pages.study_sections import study_sections
+from mtl_jax.study.pages.tables import FORMATS
 
 REPORT, TABLES = "report.html", "tables"
 

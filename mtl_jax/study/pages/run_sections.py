@@ -6,9 +6,9 @@ import numpy as np
 
 from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.runs.scoring import Outcome
-from mtl_jax.study.charts import COLOURS, Curve, chart, colours, logged
 from mtl_jax.study.folder import Run
-from mtl_jax.study.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
+from mtl_jax.study.pages.charts import COLOURS, Curve, chart, colours, logged
+from mtl_jax.study.pages.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
 from mtl_jax.tasks import Task
 
 _MOST_LABELS, _MOST_DOTS = 15, 500

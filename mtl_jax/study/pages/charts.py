@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mtl_jax.runs.logs import Line
-from mtl_jax.study.page import Chart
+from mtl_jax.study.pages.page import Chart
 
 _TAB20 = [matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](at)) for at in range(20)]
 COLOURS = _TAB20[::2] + _TAB20[1::2]  # The strong ones first.

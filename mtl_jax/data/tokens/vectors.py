@@ -13,7 +13,7 @@ import numpy as np
 
 from mtl_jax.config import ModelConfig
 from mtl_jax.data.cache import cached_arrays, digest, pack_words, unpack_words
-from mtl_jax.data.tokenizer import SEPARATOR, UNKNOWN, Tokenizer, words_by_frequency
+from mtl_jax.data.tokens.tokenizer import SEPARATOR, UNKNOWN, Tokenizer, words_by_frequency
 from mtl_jax.errors import UserError
 
 HUB = "hub:"

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from mtl_jax.study.charts import chart, colours, logged
-from mtl_jax.study.conclusion import Entry, compared
+from mtl_jax.study.analysis.conclusion import Entry, compared
+from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
-from mtl_jax.study.page import Bar, Block, Cell, Gallery, Number, Section, Table
-from mtl_jax.study.summary import Summary
+from mtl_jax.study.pages.charts import chart, colours, logged
+from mtl_jax.study.pages.page import Bar, Block, Cell, Gallery, Number, Section, Table
 
 _GAIN = ("gain", "low", "high", "verdict")
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mtl_jax.config import Config
-from mtl_jax.data.buckets import choose_shapes
-from mtl_jax.data.encoding import Rows
-from mtl_jax.data.groups import Layout
+from mtl_jax.data.batches.buckets import choose_shapes
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
-Ladders = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
+Buckets = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
 
 
 class PlannedStep(NamedTuple):
@@ -26,18 +26,18 @@ def _step_size(config: Config) -> int:
     return config.train.batch_size * config.train.accumulate
 
 
-def choose_ladders(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Ladders:
-    """When every task is in each step, all ladders have the same rungs and a step takes one rung of each."""
+def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
+    """When every task is in each step, all groups have as many buckets, and a step takes the same one of each."""
     size, most = _step_size(config), config.data.buckets
     members = Layout(tasks.values()).members
     needs = {name: np.sort(rows[name].longest)[::-size][::-1] for name in tasks}  # Of each sorted batch.
     widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
     if config.train.schedule != "all":
-        ladders = {}
+        buckets = {}
         for group, names in members.items():
             pooled = np.sort(np.concatenate([needs[name] for name in names]))
-            ladders[group.name] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
-        return ladders
+            buckets[group.name] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
+        return buckets
     steps = round(np.mean([len(needs[name]) for name, task in tasks.items() if not task.auxiliary]))
     ranks = np.arange(1, steps + 1) / steps
     columns = [
@@ -46,20 +46,20 @@ def choose_ladders(config: Config, tasks: Mapping[str, Task], rows: Mapping[str,
     ]
     step_rows = np.array([widths[group] * group.size for group in members])
     shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most)
-    return {group.name: ladder for group, ladder in zip(members, shapes.T, strict=True)}
+    return {group.name: lengths for group, lengths in zip(members, shapes.T, strict=True)}
 
 
 @dataclasses.dataclass
 class _Stream:
     """One task's endless batches. Each pass holds every row once, in batches of similar length."""
 
-    rungs: np.ndarray  # [N]: the first rung of its ladder that each row fits.
+    buckets: np.ndarray  # [N]: the first bucket that each row fits.
     size: int
     seed: tuple[int, ...]
 
     @property
     def per_pass(self) -> int:
-        return -(-len(self.rungs) // self.size)
+        return -(-len(self.buckets) // self.size)
 
     def take(self, start: int, count: int) -> list[np.ndarray]:
         first, skipped = divmod(start, self.per_pass)
@@ -68,19 +68,19 @@ class _Stream:
 
     def _one_pass(self, number: int) -> list[np.ndarray]:
         random = np.random.default_rng([*self.seed, number])
-        order = random.permutation(len(self.rungs))
-        batches = np.array_split(order[np.argsort(self.rungs[order], kind="stable")], self.per_pass)
+        order = random.permutation(len(self.buckets))
+        batches = np.array_split(order[np.argsort(self.buckets[order], kind="stable")], self.per_pass)
         return [batches[at] for at in random.permutation(len(batches))]
 
 
 class Schedule:
-    def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], ladders: Ladders) -> None:
+    def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> None:
         self._config, self._layout = config, layout
         self._group = {name: layout.locate(name)[0].name for name in layout.names}
-        self._ladders = {group.name: ladders[group.name] for group in layout.groups}
+        self._buckets = {group.name: buckets[group.name] for group in layout.groups}
         self._streams = {
             name: _Stream(
-                np.searchsorted(ladders[self._group[name]], rows[name].longest),
+                np.searchsorted(buckets[self._group[name]], rows[name].longest),
                 _step_size(config),
                 (config.seed, 1, number),
             )
@@ -118,7 +118,7 @@ class Schedule:
         batches = {name: self._streams[name].take(epoch * n, n) for name, n in self._counts.items()}
         if self._config.train.schedule == "all":
             for name, own in batches.items():  # Short batches meet short ones.
-                own.sort(key=lambda rows, name=name: self._rung(name, rows))  # type: ignore[misc]
+                own.sort(key=lambda rows, name=name: self._bucket(name, rows))  # type: ignore[misc]
             order = random.permutation(self.steps_per_epoch)
             return [self._step({name: own[at] for name, own in batches.items()}) for at in order]
 
@@ -133,13 +133,13 @@ class Schedule:
             steps += [first._replace(new_stage=len(stages) > 1), *rest]
         return steps
 
-    def _rung(self, name: str, rows: np.ndarray) -> int:
-        return int(self._streams[name].rungs[rows].max())
+    def _bucket(self, name: str, rows: np.ndarray) -> int:
+        return int(self._streams[name].buckets[rows].max())
 
     def _step(self, rows: dict[str, np.ndarray]) -> PlannedStep:
-        rung = max(self._rung(name, chosen) for name, chosen in rows.items())
+        bucket = max(self._bucket(name, chosen) for name, chosen in rows.items())
         groups = {self._group[name] for name in rows}
-        return PlannedStep(rows, {group: int(self._ladders[group][rung]) for group in groups})
+        return PlannedStep(rows, {group: int(self._buckets[group][bucket]) for group in groups})
 
 
 def apportion(total: int, odds: np.ndarray) -> list[int]:

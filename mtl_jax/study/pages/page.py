@@ -90,7 +90,7 @@ def tables_in(sections: Sequence[Section]) -> Iterator[Table]:
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
-    files = importlib.resources.files("mtl_jax.study")
+    files = importlib.resources.files("mtl_jax.study.pages")
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

@@ -10,10 +10,10 @@ from mtl_jax.errors import UserError
 from mtl_jax.metrics import Scorer, weighted_scorer
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
-from mtl_jax.study.conclusion import conclude
+from mtl_jax.study.analysis.conclusion import conclude
+from mtl_jax.study.analysis.statistics import Sample, difference, resample
 from mtl_jax.study.folder import FORMAT_VERSION, Scores, Study
 from mtl_jax.study.linear import PER_TASK, POOLED
-from mtl_jax.study.statistics import Sample, difference, resample
 from mtl_jax.tasks import Task
 
 Summary = dict[str, Any]

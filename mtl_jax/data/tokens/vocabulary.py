@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mtl_jax.config import ModelConfig
-from mtl_jax.data import vectors
 from mtl_jax.data.cache import cached_arrays, pack_words, unpack_words
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.hub import load_token_table, load_tokenizer
-from mtl_jax.data.tokenizer import Tokenizer, words_by_frequency
+from mtl_jax.data.tokens import vectors
+from mtl_jax.data.tokens.tokenizer import Tokenizer, words_by_frequency
 from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import numpy as np
 from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.tokenizer import Frame, Tokenizer
+from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
 
@@ -50,7 +50,7 @@ class Rows:
 
 
 @dataclasses.dataclass(frozen=True)
-class Encoder:
+class Preprocessor:
     tokenizer: Tokenizer
     max_length: int  # Per text, without special tokens.
     joined: bool  # Whether a pair is one sequence.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtl_jax.data.encoding import Rows
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
 

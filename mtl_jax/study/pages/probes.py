@@ -10,10 +10,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from mtl_jax.data.batches import Batch, task_batch
-from mtl_jax.data.encoding import Rows
+from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.groups import Group
 from mtl_jax.data.loading import load_tasks
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.errors import UserError
 from mtl_jax.models.blueprint import Blueprint, Member
 from mtl_jax.models.mechanisms.label_embedding import ANCHORS
@@ -89,7 +89,7 @@ def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
             raise UserError(f"The training rows of {name} have changed since the run.")
         examples = data[name].splits["train"]
         chosen = np.random.default_rng(0).permutation(len(examples))[:EXAMPLES]
-        rows[name] = blueprint.encoder.encode(blueprint.tasks[name], examples.take(chosen.tolist()))
+        rows[name] = blueprint.preprocessor.encode(blueprint.tasks[name], examples.take(chosen.tolist()))
     return rows
 
 

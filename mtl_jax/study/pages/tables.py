@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
-from mtl_jax.study.page import Cell, Number, Table
+from mtl_jax.study.pages.page import Cell, Number, Table
 
 _LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},

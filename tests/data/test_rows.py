@@ -6,9 +6,9 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import models, pre_tokenizers, processors
 
 from mtl_jax.data.batches import split_rows, task_batch
-from mtl_jax.data.encoding import CAPITALISED, UPPER_CASE, Encoder
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokenizer import Tokenizer, split_words
+from mtl_jax.data.tokens.rows import CAPITALISED, UPPER_CASE, Preprocessor
+from mtl_jax.data.tokens.tokenizer import Tokenizer, split_words
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
 
@@ -27,21 +27,21 @@ def word_pieces():
     return Tokenizer(backend)
 
 
-def shown(encoder, rows):
+def shown(preprocessor, rows):
     sentences = np.split(rows.tokens, rows.offsets.ravel()[1:])
-    return [" ".join(map(encoder.tokenizer.backend.id_to_token, ids)) for ids in sentences]
+    return [" ".join(map(preprocessor.tokenizer.backend.id_to_token, ids)) for ids in sentences]
 
 
 def test_long_texts_keep_head_and_tail_and_are_counted():
-    encoder = Encoder(WORDS, 5, joined=False)
-    rows = encoder.encode(TEXTS, Examples(["a b c d e f g h", "A zebra", ""]))
-    assert shown(encoder, rows) == ["a b c g h", "a [UNK]", ""]
+    preprocessor = Preprocessor(WORDS, 5, joined=False)
+    rows = preprocessor.encode(TEXTS, Examples(["a b c d e f g h", "A zebra", ""]))
+    assert shown(preprocessor, rows) == ["a b c g h", "a [UNK]", ""]
     assert rows.shortened == 1
 
 
 def test_a_pair_is_two_sentences_or_one_with_a_separator():
     pair = Examples(["a b"], seconds=["c d e f g"])
-    apart, joined = Encoder(WORDS, 4, joined=False), Encoder(WORDS, 4, joined=True)
+    apart, joined = Preprocessor(WORDS, 4, joined=False), Preprocessor(WORDS, 4, joined=True)
     assert shown(apart, apart.encode(TEXTS, pair)) == ["a b", "c d f g"]
     rows = joined.encode(TEXTS, pair)
     assert shown(joined, rows) == ["a b [SEP] c d f g"]
@@ -49,16 +49,16 @@ def test_a_pair_is_two_sentences_or_one_with_a_separator():
 
 
 def test_a_pair_fits_a_pretrained_encoder_and_the_longer_text_gives_way():
-    encoder = Encoder(word_pieces(), 100, joined=True, limit=9)
-    rows = encoder.encode(TEXTS, Examples(["a b", "a b c d e"], seconds=["c d e f g h"] * 2))
-    assert shown(encoder, rows) == ["[CLS] a b [SEP] c d g h [SEP]", "[CLS] a b e [SEP] c d h [SEP]"]
-    assert rows.marks[:9].tolist() == encoder.tokenizer.backend.encode("a b", "c d g h").type_ids
+    preprocessor = Preprocessor(word_pieces(), 100, joined=True, limit=9)
+    rows = preprocessor.encode(TEXTS, Examples(["a b", "a b c d e"], seconds=["c d e f g h"] * 2))
+    assert shown(preprocessor, rows) == ["[CLS] a b [SEP] c d g h [SEP]", "[CLS] a b e [SEP] c d h [SEP]"]
+    assert rows.marks[:9].tolist() == preprocessor.tokenizer.backend.encode("a b", "c d g h").type_ids
 
 
 @given(st.lists(st.lists(st.text(LETTERS + "\u200b", max_size=9), max_size=12), min_size=1, max_size=4))
 def test_tagging_never_drops_a_word(sentences):
     tags = [["xy"[len(word) % 2] for word in sentence] for sentence in sentences]
-    rows = Encoder(word_pieces(), 100, joined=True, limit=8).encode(TAGS, Examples(sentences, tags))
+    rows = Preprocessor(word_pieces(), 100, joined=True, limit=8).encode(TAGS, Examples(sentences, tags))
     assert rows.longest.max() <= 8
     assert rows.labels[rows.starts].tolist() == [len(word) % 2 for words in sentences for word in words]
     assert set(rows.tokens[rows.offsets[:, 0]]) == {1}
@@ -68,17 +68,17 @@ def test_tagging_never_drops_a_word(sentences):
 def test_heads_point_at_first_pieces_and_case_is_marked():
     task = Task("parse", "parsing", labels=("x",))
     sentence = Examples([["abc", "De", "FG"]], [["x"] * 3], heads=[[3, 0, 2]])
-    rows = Encoder(word_pieces(), 4, joined=False).encode(task, sentence)
+    rows = Preprocessor(word_pieces(), 4, joined=False).encode(task, sentence)
     assert np.flatnonzero(rows.starts).tolist() == [0, 3, 4]
     assert rows.heads[rows.starts].tolist() == [5, 0, 4]
     assert rows.marks[rows.starts].tolist() == [0, CAPITALISED, UPPER_CASE]
     with pytest.raises(UserError, match="Split it into sentences"):
-        Encoder(WORDS, 4, joined=False).encode(task, Examples([["a"] * 2000]))
+        Preprocessor(WORDS, 4, joined=False).encode(task, Examples([["a"] * 2000]))
 
 
 @given(st.text(st.characters(), max_size=30) | st.just("half \ud83d emoji [SEP]"))
 def test_any_text_encodes_and_never_to_the_separator(text):
-    assert 1 not in Encoder(WORDS, 8, joined=False).encode(TEXTS, Examples([text])).tokens
+    assert 1 not in Preprocessor(WORDS, 8, joined=False).encode(TEXTS, Examples([text])).tokens
 
 
 def test_raw_text_is_split_as_treebanks_are():
@@ -87,7 +87,7 @@ def test_raw_text_is_split_as_treebanks_are():
 
 def test_batch_weights_sum_to_one_over_devices_and_take_class_weights():
     task = Task("texts", "classification", labels=("x", "y"), class_weights=(1.0, 4.0))
-    rows = Encoder(WORDS, 8, joined=False).encode(task, Examples(["a", "b c", "d e f"], ["x", "x", "y"]))
+    rows = Preprocessor(WORDS, 8, joined=False).encode(task, Examples(["a", "b c", "d e f"], ["x", "x", "y"]))
     batch = split_rows(task_batch(task, 0, rows, np.array([2, 0, 1]), 4, 5), (2,))
     assert batch.mask.sum((1, 3, 4)).tolist() == [[3, 2], [1, 0]]
     np.testing.assert_allclose(batch.share[:, 0] * 3, [[1, 1], [1, 0]])

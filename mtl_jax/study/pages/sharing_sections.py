@@ -8,10 +8,10 @@ import numpy as np
 
 from mtl_jax.runs.folder import RELATIONS
 from mtl_jax.runs.scoring import Outcome
-from mtl_jax.study.charts import Curve, chart, colours
 from mtl_jax.study.folder import Run
-from mtl_jax.study.page import Block, Cell, Gallery, Number, Section, Table
-from mtl_jax.study.probes import EXAMPLES, GRADIENTS, LABELS, Matrix
+from mtl_jax.study.pages.charts import Curve, chart, colours
+from mtl_jax.study.pages.page import Block, Cell, Gallery, Number, Section, Table
+from mtl_jax.study.pages.probes import EXAMPLES, GRADIENTS, LABELS, Matrix
 
 TABLE_FILES = re.compile(rf"{GRADIENTS}|{LABELS}|gates|distances_block\d+|covariances\d+")
 _LARGEST_MATRIX, _PAIRS_LISTED = 40, 20

@@ -1,0 +1,1 @@
+"""What a study found: its statistics, its summary and its conclusion in words."""
