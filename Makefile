@@ -1,7 +1,8 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all test-newest lint
 
 install: .venv/.installed
 
@@ -10,8 +11,8 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet -r requirements.txt -r requirements-dev.txt --editable .
 	touch $@
 
-# So small a model takes longer to compile than to train, and XLA's older code generator is quicker.
-demo: export XLA_FLAGS ?= --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1
+# So small a model takes longer to compile than to train.
+demo: export XLA_FLAGS ?= --xla_backend_optimization_level=1
 demo: install
 	$(BIN)/mtl-jax train quickstart --workdir runs/quickstart
 	@printf '%s\n' "the old novel is very charming" "the plot was great but the ending is not good" \
@@ -24,6 +25,15 @@ test: install
 
 test-all: install
 	XLA_FLAGS= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""
+
+# With no pins, so with the newest JAX and Flax. Compiling is what takes time, so these are the tests of the core.
+CORE := tests/layers tests/extensions tests/models/test_modules.py tests/models/test_stack.py \
+	tests/training/test_step.py tests/training/test_optimizer.py tests/runs/test_export.py tests/formats/test_samples.py
+
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable . hypothesis pytest pytest-xdist
+	.venv-newest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE)
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ Each run turns on one mechanism, and the first none. All figures are on dev, at 
 import argparse
 import functools
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,12 +18,10 @@ import mtl_jax
 from mtl_jax.data.batches import Batch, task_batch
 from mtl_jax.data.examples import Examples
 from mtl_jax.layers.pooling import mean_max_pool
-from mtl_jax.models.blueprint import Blueprint
-from mtl_jax.models.mechanisms.orthogonality import overlap
-from mtl_jax.models.network import Network
-from mtl_jax.models.parts import Params
+from mtl_jax.losses.orthogonality import overlap
+from mtl_jax.models import MultiTaskModel
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.model import params_loader
 from mtl_jax.training.corpus import Corpus
 
 SETTINGS = {
@@ -38,26 +37,26 @@ RUNS = [(0, 0, "fitted"), (0.1, 0, "fitted"), (1, 0, "fitted"), (0, 0.01, "fitte
 ROWS = 100
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _look_inside(network: Network, params: Params, batch: Batch) -> tuple[jax.Array, jax.Array]:
-    (group,) = network.groups
-    features = network.features(network.own_rows(params, group, batch.task), group, batch, None)
-    assert features.private is not None
-    shared = features.shared[-1]
-    return mean_max_pool(shared, batch.mask)[0, :, 0], overlap(shared, features.private, batch.mask)[0, :, 0]
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _look_inside(
+    model: MultiTaskModel, task: str, variables: Any, batch: Batch
+) -> tuple[jax.Array, jax.Array]:
+    output: Any = model.apply(variables, batch, task, method="forward")
+    shared = output.activations["shared"][-1]
+    return mean_max_pool(shared, batch.mask), overlap(shared, output.activations["private"], batch.mask)
 
 
 def look_inside(
-    blueprint: Blueprint, params: Params, split: dict[str, Examples]
+    blueprint: Blueprint, variables: Any, split: dict[str, Examples]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each text's pooled shared features [N, 4h], its task [N] and its overlap [N]."""
-    (layout, network), found = blueprint.members[0], []
+    layout, model, found = blueprint.members[0].layout, blueprint.members[0].model, []
     for place, name in enumerate(layout.main):
         task = layout.tasks[name]
         rows = blueprint.preprocessor.encode(task, split[name])
         for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // ROWS)):
             batch = task_batch(task, place, rows, chosen, ROWS, blueprint.config.data.max_length)
-            pooled, overlaps = (array[: len(chosen)] for array in _look_inside(network, params, batch))
+            pooled, overlaps = (array[: len(chosen)] for array in _look_inside(model, name, variables, batch))
             found.append((pooled, np.full(len(chosen), place), overlaps))
     pooled, tasks, overlaps = map(np.concatenate, zip(*found, strict=True))
     return pooled, tasks, overlaps
@@ -67,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    mtl_jax.configure()
     print(
         "| D's weight | E's weight | E's form | Overlap | Task probe | Accuracy |\n|---|---|---|---|---|---|"
     )
@@ -75,12 +75,12 @@ def main() -> None:
         run = Folder(folder / "D{}-E{}-{}".format(*values))
         scores = [task["accuracy"] for task in mtl_jax.train(config, run.store)["dev"].values()]
         blueprint, corpus = run.blueprint(), Corpus.load(config)
-        params = params_loader(run, blueprint)(0)
-        features, tasks, _ = look_inside(blueprint, params, corpus.split("train"))
+        variables = run.variables(blueprint, 0)
+        features, tasks, _ = look_inside(blueprint, variables, corpus.split("train"))
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(features, tasks)
-        features, tasks, overlaps = look_inside(blueprint, params, corpus.split("dev"))
-        figures = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
-        print("| {} | {} | {} | {} |".format(*values, figures), flush=True)
+        features, tasks, overlaps = look_inside(blueprint, variables, corpus.split("dev"))
+        scores_found = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
+        print("| {} | {} | {} | {} |".format(*values, scores_found), flush=True)
 
 
 if __name__ == "__main__":

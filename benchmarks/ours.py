@@ -1,5 +1,6 @@
 """The contenders in JAX: mtl_jax, and the same models on Flax's `RNN`."""
 
+import functools
 import pickle
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,9 @@ from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs
 from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
-from mtl_jax.devices import Devices, local_copy, to_host
+from mtl_jax.devices import Devices, to_host
 from mtl_jax.layers.lstm import BiLSTM
-from mtl_jax.models import extractors, towers
-from mtl_jax.models.network import TASK_LOSS
+from mtl_jax.models import shared_private
 from mtl_jax.runs.model import Model
 from mtl_jax.training.checks import with_defaults
 from mtl_jax.training.compiling import Steps
@@ -108,18 +108,18 @@ class Training:
 
     def __init__(self, config: Config, handover: Path | None = None, form: str = "ours") -> None:
         if form == "flax":
-            for module in (towers, extractors):
-                setattr(module, "BiLSTM", FlaxBiLSTM)  # noqa: B010
+            setattr(shared_private, "BiLSTM", FlaxBiLSTM)  # noqa: B010
         self.setup, self.devices = fresh_setup(config), Devices.local()
-        self.layout, self.network = self.setup.blueprint.members[0]
+        self.member = self.setup.blueprint.members[0]
+        self.layout = self.member.layout
         self.feed = self.setup.feeds(len(self.devices))[0]
-        self.steps = Steps(Trainer.from_config(self.network, self.feed.config), self.devices)
+        self.steps = Steps(Trainer.from_config(self.member, self.feed.config), self.devices)
         self.state = self.devices.replicate(self.steps.init(self.feed.seed, self.setup.first_params()))
         self.done, self.handover = 0, handover
         epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
         self.planned = []
         for names in self.layout.members.values():  # A round takes a group's steps in their true proportion.
-            own = [step for step in epoch if set(step.rows) <= set(names)]
+            own = [step for step in epoch if next(iter(step.rows)) in names]
             main = sum(not self.layout.tasks[next(iter(step.rows))].auxiliary for step in epoch)
             sizes = [
                 sum(self.feed.rows[name].lengths[rows].sum() for name, rows in step.rows.items())
@@ -131,22 +131,20 @@ class Training:
         """The loss of the first four examples of each group's last task. Also hands all over to the peers."""
         if self.handover is None:
             return {}
-        losses, params = {}, local_copy(self.state.params)
-        for group, names in self.layout.members.items():
-            task, rows = self.layout.tasks[names[-1]], self.feed.rows[names[-1]]
-            batch = task_batch(task, group.size - 1, rows, np.arange(4), 4, int(rows.longest[:4].max()))
-
-            def loss(params: Any, group: Any = group, batch: Any = batch) -> jax.Array:
-                own = self.network.own_rows(params, group, batch.task)
-                return self.network.terms(own, {}, group, batch, None)[TASK_LOSS].value[0]
-
-            losses[task.name] = float(jax.jit(loss)(params))
+        losses, params = {}, self.member.stack.unstack(to_host(self.state.params), self.layout.names)
+        for *_, name in self.layout.members.values():
+            task, rows = self.layout.tasks[name], self.feed.rows[name]
+            batch = task_batch(
+                task, self.layout.places[name], rows, np.arange(4), 4, int(rows.longest[:4].max())
+            )
+            forward = functools.partial(self.member.model.apply, task=name, method="forward")
+            losses[name] = float(jax.jit(forward)({"params": params}, batch).loss)
         if not self.handover.exists():
             shared = {
                 "config": self.feed.config,
                 "layout": self.layout,
                 "rows": self.feed.rows,
-                "params": to_host(params),
+                "params": params,
                 "tasks": [next(iter(step.rows)) for step in self.planned],
                 "texts": some_texts(self.setup),
             }
@@ -156,7 +154,7 @@ class Training:
     def round(self) -> float:
         tokens = 0
         for planned in self.planned:
-            inputs = self.feed.assemble(planned, self.done)
+            inputs = self.feed.assemble(planned, self.done % self.feed.steps)
             if not self.steps.ready_for(inputs):
                 self.steps.compile(self.state, [inputs])
             self.state, _ = self.steps(self.state, inputs)
@@ -178,7 +176,7 @@ class Prediction:
 
     def __init__(self, config: Config, handover: Path) -> None:
         blueprint, shared = fresh_setup(config).blueprint, pickle.loads(handover.read_bytes())
-        self.model = Model(blueprint, lambda member: shared.pop("params"), Devices.local())
+        self.model = Model(blueprint, lambda member: {"params": shared.pop("params")}, Devices.local())
         self.task, self.texts = shared["layout"].main[0], shared["texts"]
 
     def check(self) -> dict[str, float]:

@@ -119,43 +119,42 @@ class Training(nn.Module):
             self.batches += evenly(batches, sizes, sum(name in names for name in shared["tasks"]))
         self.optimizer: Any = None
 
-    def part(self, path: str, copy: int | None = None, form: str = "") -> Any:
+    def part(self, path: str, form: str = "") -> Any:
         """The module for the parameters at `path`, made on first use."""
-        if (key := f"{path} {copy}") not in self.made:
+        if (key := path.replace(".", " ")) not in self.made:
             weights = self.weights
             for name in path.split("/"):
                 weights = weights[name]
-            arrays = {
-                n: a if copy is None else a[copy] for n, a in weights.items() if not isinstance(a, dict)
-            }
+            arrays = {name: array for name, array in weights.items() if not isinstance(array, dict)}
             if "forward_input" in arrays:
                 self.made[key] = BiLSTM(arrays, form)
             else:
                 self.made[key] = nn.ParameterDict({name: tensor(array) for name, array in arrays.items()})
         return self.made[key]
 
-    def dense(self, path: str, inputs: torch.Tensor, copy: int | None = None) -> torch.Tensor:
-        part = self.part(path, copy)
+    def dense(self, path: str, inputs: torch.Tensor) -> torch.Tensor:
+        part = self.part(path)
         return functional.linear(inputs, part["kernel"].T, part.get("bias"))
 
     def drop(self, values: torch.Tensor) -> torch.Tensor:
         return functional.dropout(values, self.config.model.dropout, self.training)
 
     def head_loss(self, name: str, inputs: torch.Tensor, batch: Any) -> torch.Tensor:
-        group, place = self.layout.locate(name)
-        if "label_embedding" in self.weights and not group.level:
-            logits, labels = self.dense("label_embedding", inputs), batch.labels + sum(group.classes[:place])
+        task, before = self.layout.tasks[name], self.layout.names[: self.layout.places[name]]
+        if "label_embedding" in self.weights and not task.level:
+            start = sum(len(self.layout.tasks[other].labels) for other in before)
+            logits, labels = self.dense("label_embedding", inputs), batch.labels + start
         else:
-            logits, labels = self.dense(f"head_{group.name}", inputs, place), batch.labels
-        if group.kind == "regression":
+            logits, labels = self.dense(f"tasks/{name}/head", inputs), batch.labels
+        if not task.labels:
             return functional.mse_loss(logits[:, 0], labels)
         losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten().long(), reduction="none")
-        return losses @ batch.weights.flatten()
+        return losses @ batch.label_weights.flatten()
 
     def loss(self, name: str, rows: np.ndarray) -> torch.Tensor:
         length = int(self.rows[name].longest[rows].max())
         batch = task_batch(self.layout.tasks[name], 0, self.rows[name], rows, len(rows), length)
-        return self(name, type(batch)(*(None if array is None else tensor(array[0]) for array in batch)))
+        return self(name, type(batch)(*(None if array is None else tensor(array) for array in batch)))
 
     def check(self) -> dict[str, float]:
         self.eval()
@@ -184,61 +183,59 @@ class Towers(Training):
         self.form, self.table = form, nn.Parameter(tensor(self.weights["embedding"]))
 
     def forward(self, name: str, batch: Any) -> torch.Tensor:
-        group, place = self.layout.locate(name)
-        tokens, mask = batch.tokens.flatten(0, 1), batch.mask.flatten(0, 1)
+        task = self.layout.tasks[name]
+        tokens, mask = batch.tokens.flatten(0, -2), batch.mask.flatten(0, -2)
         kept = functional.dropout(mask[..., None].float(), self.config.model.word_dropout, self.training)
         embedded = functional.embedding(tokens, self.table) * kept
-        if group.word_level:
+        if task.word_level:
             embedded = embedded + self.dense(
-                "marks", functional.one_hot(batch.marks[:, 0].long(), 4)[..., 1:].float()
+                "marks", functional.one_hot(batch.marks.long(), 4)[..., 1:].float()
             )
         layers = [self.drop(embedded)]
-        for level in range(1, (group.level or 3) + 1):
+        for level in range(1, (task.level or 3) + 1):
             layers.append(
                 self.drop(self.part(f"shared_{level}", form=self.form)(torch.cat(layers, -1), mask))
             )
-        if group.level:
+        if task.level:
             return (
                 self.parser_loss(layers[-1], batch)
-                if group.level == 3
+                if task.level == 3
                 else self.head_loss(name, layers[-1], batch)
             )
 
-        words, borrowed = self.tower(group, place, layers, mask), 0
-        for other in range(group.size) if "word_gate" in self.weights else ():
-            if other != place:
-                theirs = self.tower(group, other, layers, mask)
-                words = words + self.dense("word_gate", theirs, other).sigmoid() * theirs
+        words, borrowed = self.tower(task, layers, mask), 0
+        for other in self.layout.main if "word_gate" in self.weights["tasks"][name] else ():
+            if other != name:
+                theirs = self.tower(self.layout.tasks[other], layers, mask)
+                words = words + self.dense(f"tasks/{other}/word_gate", theirs).sigmoid() * theirs
                 pooled = pool(theirs, mask)
-                borrowed = borrowed + self.dense("pooled_gate", pooled, other).sigmoid() * pooled
+                borrowed = borrowed + self.dense(f"tasks/{other}/pooled_gate", pooled).sigmoid() * pooled
         pooled = pool(words, mask) + borrowed
-        if group.pair:
+        if task.pair:
             first, second = pooled[0::2], pooled[1::2]
             compared = torch.cat([first, second, (first - second).abs(), first * second], -1)
-            pooled = self.dense(f"pair_{group.name}", compared, place).tanh()
+            pooled = self.dense(f"tasks/{name}/pair", compared).tanh()
         return self.head_loss(name, self.drop(pooled), batch)
 
-    def tower(self, group: Any, copy: int, layers: list[torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
-        path = f"tower_{group.name}"
-        private = self.part(f"{path}/private", copy, self.form)(layers[0], mask)
-        if group.pair:
+    def tower(self, task: Any, layers: list[torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
+        path = f"tasks/{task.name}/tower"
+        private = self.part(f"{path}/private", self.form)(layers[0], mask)
+        if task.pair:
             partners = torch.arange(len(mask), device=DEVICE) ^ 1
             others = private[partners]
             aligned = (private @ others.mT).masked_fill(~mask[partners][:, None], -1e9).softmax(-1) @ others
             merged = self.dense(
-                f"{path}/merge", torch.cat([private, aligned, private - aligned, private * aligned], -1), copy
+                f"{path}/merge", torch.cat([private, aligned, private - aligned, private * aligned], -1)
             )
-            private = self.part(f"{path}/compose", copy, self.form)(self.drop(merged.relu()), mask)
-        return self.part(f"{path}/task", copy, self.form)(
-            torch.cat([self.drop(private), *layers[1:]], -1), mask
-        )
+            private = self.part(f"{path}/compose", self.form)(self.drop(merged.relu()), mask)
+        return self.part(f"{path}/task", self.form)(torch.cat([self.drop(private), *layers[1:]], -1), mask)
 
     def parser_loss(self, states: torch.Tensor, batch: Any) -> torch.Tensor:
-        forms, heads = self.part("head_parsing_3", 0), batch.heads.long()
+        forms, heads = self.part("tasks/parse/head"), batch.heads.long()
         candidates = torch.cat([forms["root"].expand(len(states), -1, -1), states], 1)
 
         def view(name: str, inputs: torch.Tensor) -> torch.Tensor:
-            hidden = functional.leaky_relu(self.dense(f"head_parsing_3/{name}", inputs, 0), 0.1)
+            hidden = functional.leaky_relu(self.dense(f"tasks/parse/head/{name}", inputs), 0.1)
             return functional.pad(hidden, (0, 1), value=1.0)
 
         arcs = view("arc_dependent", states) @ forms["arc_form"] @ view("arc_head", candidates).mT
@@ -249,7 +246,7 @@ class Towers(Training):
         relations = (dependents * governors[:, :, None]).sum(-1)
         losses = functional.cross_entropy(arcs.mT, heads, reduction="none")
         losses = losses + functional.cross_entropy(relations.mT, batch.labels.long(), reduction="none")
-        return (losses * batch.weights).sum()
+        return (losses * batch.label_weights).sum()
 
 
 class Transformer(Training):
@@ -270,7 +267,7 @@ class Transformer(Training):
         return pool(self.encoder(tokens, mask).last_hidden_state, mask)
 
     def forward(self, name: str, batch: Any) -> torch.Tensor:
-        return self.head_loss(name, self.drop(self.pooled(batch.tokens[:, 0], batch.mask[:, 0])), batch)
+        return self.head_loss(name, self.drop(self.pooled(batch.tokens, batch.mask)), batch)
 
 
 class Prediction(Transformer):
@@ -286,7 +283,7 @@ class Prediction(Transformer):
                     DEVICE
                 )
                 pooled = self.pooled(padded.input_ids, padded.attention_mask.bool())
-                outputs.append(self.dense("head_classification", pooled, 0).softmax(-1).cpu())
+                outputs.append(self.dense(f"tasks/{self.layout.main[0]}/head", pooled).softmax(-1).cpu())
         return torch.cat(outputs)
 
     def check(self) -> dict[str, float]:

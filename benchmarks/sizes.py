@@ -1,12 +1,11 @@
 """How many parameters HTAN and soft sharing have, by the number of tasks."""
 
 import jax
-import jax.numpy as jnp
 
 from mtl_jax.config import Config, override
 from mtl_jax.data.tokens.tokenizer import Tokenizer
-from mtl_jax.models.blueprint import Blueprint
-from mtl_jax.models.network import EMBEDDING
+from mtl_jax.models.base import EMBEDDING
+from mtl_jax.runs.blueprint import Blueprint, build_regularisers
 from mtl_jax.tasks import Task
 
 
@@ -14,11 +13,13 @@ def count(config: Config, method: str, tasks: int, embedding_size: int) -> int:
     """For binary tasks. Without the embedding, which all have, and with the SPDNet."""
     named = {f"task{n}": Task(f"task{n}", "classification", labels=("no", "yes")) for n in range(tasks)}
     config = override(config, {"method": method})
-    ((_, network),) = Blueprint(config, named, Tokenizer.from_words(["a"], True), embedding_size).members
+    (member,) = Blueprint(config, named, Tokenizer.from_words(["a"], True), embedding_size).members
 
     def arrays(key: jax.Array) -> object:
-        params = network.init(key, {EMBEDDING: jnp.zeros((0, embedding_size))})
-        return params, network.init_side(key, network.derive(params)).get("params")
+        params = member.stack.init(key, {})
+        regularisers, tables = build_regularisers(config, member.model).values(), member.stack.tables(params)
+        del params[EMBEDDING]
+        return params, [each.init_state(key, member.model, tables).get("params") for each in regularisers]
 
     return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(arrays, jax.random.key(0))))
 

@@ -47,7 +47,7 @@ class Inputs:
             entry, _, field = key.rpartition(".")
             entries[entry][field] = self._add_task_path(key, path, settings[entry])
         for key, task in settings.items():
-            if key.startswith("tasks.") or "A" in config.sharing.letters:
+            if key.startswith("tasks.") or config.sharing.has_hierarchy:
                 self._add_data_set(key, task)
         tree["modules"] = [self._add_module(module) for module in config.modules]
         tree["model"]["vectors"] = self._add_vectors(config.model.vectors)

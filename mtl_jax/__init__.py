@@ -9,7 +9,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "Config": "mtl_jax.config",
     "TaskConfig": "mtl_jax.config",
+    "Task": "mtl_jax.tasks",
     "UserError": "mtl_jax.errors",
+    "configure": "mtl_jax.runtime",
     "load": "mtl_jax.runs.model",
     "load_config": "mtl_jax.config",
     "train": "mtl_jax.training.run",

@@ -11,19 +11,20 @@ Each metric is written once, as a function of how often each example counts. The
 once; a bootstrap passes all its resamples in one call.
 """
 
-import re
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.tasks import Kind, Task
+from mtl_jax.kinds import KINDS, kind_of
+from mtl_jax.kinds.tagging import SPAN_TAG
+from mtl_jax.registry import origin
+from mtl_jax.tasks import Task
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # counts [R, N] -> scores [R]
-
-# Begin, inside, middle, end, last, single and unit: the letters of IOB1, IOB2, BIOES, BMES and BILOU.
-_SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.IGNORECASE)
+Metric = Callable[..., float]
 
 
 def score(
@@ -50,10 +51,12 @@ def weighted_scorer(
     labels: Sequence[str] | None = None,
 ) -> Scorer:
     """A function from resampling counts [R, N] over examples, or sentences, to the R resamples' scores."""
-    known = _METRICS[task.kind]
-    if metric not in known:
+    known = [*kind_of(task).metrics(task.labels), *task.metrics, *_REGISTERED]
+    if metric not in known or metric not in _METRICS | _REGISTERED:
         raise UserError(
-            f"The {task.kind} task {task.name!r} has no metric {metric!r}. {suggest(metric, known)}"
+            f"The {task.kind} task {task.name!r} has no metric {metric!r}. "
+            f"{suggest(metric, dict.fromkeys(known))} If it is your own, give its module in `modules` or "
+            "with --module."
         )
     gold, predicted = np.asarray(gold), np.asarray(predicted)
     if gold.shape != predicted.shape:
@@ -65,14 +68,28 @@ def weighted_scorer(
     if not len(gold):
         return lambda counts: np.zeros(len(counts))
     names = task.labels if labels is None else labels
-    scorer = known[metric](_Outcome(task, gold, predicted, np.asarray(offsets), names))
+    outcome = _Outcome(task, gold, predicted, np.asarray(offsets), names)
+    scorer = _METRICS[metric](outcome) if metric in _METRICS else functools.partial(_call, metric, outcome)
     return lambda counts: scorer(np.asarray(counts, np.float64))
 
 
-def default_metrics(kind: Kind, labels: Sequence[str]) -> tuple[str, ...]:
-    """All the metrics that apply, the deciding one first."""
-    left_out = {"f1": len(labels) != 2, "span_f1": not _are_spans(labels)}
-    return tuple(metric for metric in _METRICS[kind] if not left_out.get(metric))
+def default_metrics(kind: str, labels: Sequence[str]) -> tuple[str, ...]:
+    """Those that every task of the kind reports, the deciding one first."""
+    return KINDS[kind]().metrics(labels)
+
+
+def register_metric(name: str, function: Metric) -> None:
+    """Lets `tasks.NAME.metric`, or a kind's `metrics`, name `function(gold, predicted, sample_weight=...)`.
+
+    That is the form of scikit-learn's metrics. Higher must be better.
+    """
+    if name in _METRICS or origin(_REGISTERED.get(name, function)) != origin(function):
+        raise UserError(f"There is already a metric named {name!r}. Give yours another name.")
+    _REGISTERED[name] = function
+
+
+def is_registered(name: str) -> bool:
+    return name in _REGISTERED
 
 
 class _Outcome(NamedTuple):
@@ -85,6 +102,13 @@ class _Outcome(NamedTuple):
     def per_example(self, flags: np.ndarray) -> np.ndarray:
         """[words] -> [N]: how many flags each example holds."""
         return np.diff(np.concatenate([[0.0], np.cumsum(flags)])[self.offsets])
+
+
+def _call(metric: str, outcome: _Outcome, counts: np.ndarray) -> np.ndarray:
+    """A user's metric on each resample. A word counts as often as its sentence."""
+    sizes, function = np.diff(outcome.offsets), _REGISTERED[metric]
+    scores = [function(outcome.gold, outcome.predicted, sample_weight=row.repeat(sizes)) for row in counts]
+    return np.nan_to_num(np.array(scores, float))
 
 
 def _divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -184,13 +208,8 @@ def _split_tag(label: str) -> tuple[str, str]:
     """A tag's letter and its span's type. A run of a tag without a letter counts as one span."""
     if label.upper() == "O":
         return "O", ""
-    match = _SPAN_TAG.fullmatch(label)
+    match = SPAN_TAG.fullmatch(label)
     return (match[1].upper(), match[2] or "") if match else ("I", label)
-
-
-def _are_spans(labels: Sequence[str]) -> bool:
-    inside = [label for label in labels if label.upper() != "O"]
-    return all(map(_SPAN_TAG.fullmatch, inside)) and any(label[0] in "BIbi" for label in inside)
 
 
 def _spans(outcome: _Outcome, tags: np.ndarray) -> np.ndarray:
@@ -222,10 +241,16 @@ def _unlabelled_attachment(outcome: _Outcome) -> Scorer:
     return _share(outcome, outcome.gold[:, 0] == outcome.predicted[:, 0])
 
 
-# In order of preference.
-_METRICS: dict[str, dict[str, Callable[[_Outcome], Scorer]]] = {
-    "classification": {"accuracy": _accuracy, "f1": _binary_f1, "macro_f1": _macro_f1, "matthews": _matthews},
-    "regression": {"pearson": _pearson, "spearman": _spearman},
-    "tagging": {"span_f1": _span_f1, "word_accuracy": _accuracy},
-    "parsing": {"las": _labelled_attachment, "uas": _unlabelled_attachment},
+_METRICS: dict[str, Callable[[_Outcome], Scorer]] = {
+    "accuracy": _accuracy,
+    "f1": _binary_f1,
+    "macro_f1": _macro_f1,
+    "matthews": _matthews,
+    "pearson": _pearson,
+    "spearman": _spearman,
+    "span_f1": _span_f1,
+    "word_accuracy": _accuracy,
+    "las": _labelled_attachment,
+    "uas": _unlabelled_attachment,
 }
+_REGISTERED: dict[str, Metric] = {}

@@ -1,7 +1,8 @@
-"""Settings of the process that make JAX faster. Whatever the user has set is left alone."""
+"""Settings of the whole process that make JAX faster. The command line makes them; the library never does."""
 
 import contextlib
 import functools
+import importlib.util
 import os
 import platform
 
@@ -17,9 +18,17 @@ def cores() -> int:
 
 @functools.cache
 def configure() -> None:
-    """Call before JAX first computes. Later, only the compilation cache and the allocator can change."""
+    """Turns on the compilation cache and, on a CPU, tunes XLA and the allocator. What you have set stays.
+
+    Call it before JAX first computes. Later, only the cache and the allocator can change.
+    """
     import jax
 
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if not _cpu_only(jax.config.values["jax_platforms"]):
+        return
     flags = os.environ.get("XLA_FLAGS", "")
     if platform.machine() == "x86_64" and "prefer_vector_width" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
@@ -27,7 +36,11 @@ def configure() -> None:
         # An LSTM's small products do not spread over cores, but the rows of a batch do.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     HEAP.keep_freed_memory()
+
+
+def _cpu_only(platforms: str | None) -> bool:
+    """Asking JAX would start it, and then it is too late. Without a plugin it can have no accelerator."""
+    if platforms:
+        return platforms.startswith("cpu")
+    return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))

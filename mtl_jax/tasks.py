@@ -1,16 +1,17 @@
 """What a trained model knows of each task."""
 
 import dataclasses
-from typing import Literal
+from typing import Any
 
-Kind = Literal["classification", "regression", "tagging", "parsing"]
-WORD_KINDS = ("tagging", "parsing")
+from mtl_jax.kinds import kind_of
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """A model needs only the first four fields, as in `Task("slots", "tagging", labels=("O", "B", "I"))`."""
+
     name: str
-    kind: Kind
+    kind: str  # A name in `mtl_jax.kinds`.
     pair: bool = False
     labels: tuple[str, ...] = ()  # Classes, tags or relations of the training rows, in output order.
     metrics: tuple[str, ...] = ()  # All that are reported. The first picks the best checkpoint.
@@ -25,6 +26,7 @@ class Task:
     level: int = 0  # An auxiliary task's shared layer, from 1. Main tasks have 0.
     text_columns: tuple[str, ...] = ()  # As in the training file, to find them in files to predict.
     label_column: str | None = None
+    options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, with their values.
 
     @property
     def metric(self) -> str:
@@ -32,7 +34,7 @@ class Task:
 
     @property
     def word_level(self) -> bool:
-        return self.kind in WORD_KINDS
+        return kind_of(self).word_level
 
     @property
     def auxiliary(self) -> bool:

@@ -3,19 +3,23 @@ import logging
 import os
 import shutil
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import mtl_jax
+
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MTL_JAX_OFFLINE"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 # Tests' models are tiny, so the quickest compiler serves. `make test-all` uses the product's own.
+# JAX has the second flag only before 0.11.
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * metadata.version("jax").startswith("0.10."),
 )
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers inherit the cache, and so share what they compile.
     os.environ["MTL_JAX_CACHE"] = tempfile.mkdtemp(prefix="mtl_jax_tests_")
@@ -25,6 +29,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers inherit the cache, and so
 REAL_DATA = os.environ.pop("MTL_JAX_DATA", None) or os.environ.get("MTL_JAX_TEST_DATA")
 if REAL_DATA:
     REAL_DATA = os.environ["MTL_JAX_TEST_DATA"] = os.path.abspath(REAL_DATA)  # For pytest-xdist's workers.
+
+mtl_jax.configure()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -1,4 +1,4 @@
-"""Networks, states and batches without a run folder."""
+"""Models, states and batches without a run folder."""
 
 import dataclasses
 import functools
@@ -8,9 +8,11 @@ import numpy as np
 
 from mtl_jax.data.batches import join_tasks, task_batch
 from mtl_jax.devices import Devices, to_host
+from mtl_jax.losses import Clock
 from mtl_jax.training.checks import with_defaults
 from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.objective import Objective
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.step import Trainer
 
@@ -22,36 +24,55 @@ def drawn(shapes):
 
 @dataclasses.dataclass
 class Harness:
+    """Its parameters are by name, as the model has them, with any regulariser's beside them."""
+
     config: object
 
     def __post_init__(self):
         self.config = with_defaults(self.config)
         self.setup = Setup.fresh(self.config, Corpus.load(self.config))
-        self.layout, self.network = self.setup.blueprint.members[0]
-        self.trainer = Trainer.from_config(self.network, self.config)
+        member = self.setup.blueprint.members[0]
+        self.layout, self.model, self.stack = member.layout, member.model, member.stack
+        self.trainer = Trainer.from_config(member, self.config)
+
+    @functools.cached_property
+    def random_state(self):
+        """Every array drawn by NumPy, so that no zero hides a mistake and nothing is compiled."""
+        return drawn(jax.eval_shape(self.trainer.init, np.zeros(2, np.uint32), self.setup.first_params()))
 
     @functools.cached_property
     def random_params(self):
-        """Every array drawn by NumPy, so that no zero hides a mistake and nothing is compiled."""
-        return drawn(jax.eval_shape(self.network.init, jax.random.key(0), self.setup.first_params()))
+        return self.by_name(self.random_state.params)
 
-    @functools.cached_property
-    def random_side(self):
-        """Of the shared/private framework."""
-        return drawn(jax.eval_shape(self.network.init_side, jax.random.key(0), {}))
+    def by_name(self, units):
+        return self.stack.unstack(units, self.layout.names)
 
-    def batch(self, names, rows=(0, 1, 2), size=4, length=24):
+    def one_batch(self, name, rows=(0, 1, 2), size=4, length=24):
+        task, encoded = self.layout.tasks[name], self.setup.training_rows[name]
+        return task_batch(task, self.layout.places[name], encoded, np.array(rows), size, length)
+
+    def batch(self, names, *arguments, **options):
         """Of tasks of one group."""
-        parts = []
-        for name in names:
-            group, place = self.layout.locate(name)
-            encoded = self.setup.training_rows[name]
-            parts.append(task_batch(self.layout.tasks[name], place, encoded, np.array(rows), size, length))
-        return group, join_tasks(parts)
+        batches = [self.one_batch(name, *arguments, **options) for name in names]
+        return self.layout.group_of[names[0]], join_tasks(batches)
 
-    def terms(self, params, group, batch):
-        params = self.network.own_rows(params, group, batch.task)
-        return self.network.terms(params, self.random_side, group, batch, None)
+    def values(self, params, group, batch, progress=1.0):
+        """Each term [K, ...] as a training step finds it, without dropout."""
+        units = self.stack.stack(params, self.layout.names)
+        weights = jax.numpy.array([self.layout.tasks[name].weight for name in self.layout.names])
+        regularisers, states = dict(self.trainer.regularisers), self.random_state.regularisers
+        objective = Objective(self.stack, regularisers, states, weights, Clock(0, progress, 1))
+        own = self.stack.own_rows(units, group, batch.task)
+        return objective.values(own, self.stack.tables(units), group, batch, None)
+
+    def predict(self, params, group, batch):
+        units = self.stack.stack(params, self.layout.names)
+        own, tables = self.stack.own_rows(units, group, batch.task), self.stack.tables(units)
+        return self.stack.map_tasks(lambda apply, batch: apply("predict", batch), own, tables, group, batch)
+
+    def forward(self, params, name, batch):
+        """The module itself, on one task's batch."""
+        return jax.jit(lambda p, b: self.model.apply({"params": p}, b, name, method="forward"))(params, batch)
 
     def states(self, steps, devices=1):
         """The state before training and after each step, on the host, each with its step's tasks."""

@@ -1,18 +1,23 @@
 """The manual's links, commands and examples."""
 
 import argparse
+import csv
 import importlib
+import json
+import operator
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 from mtl_jax.cli import main
 from mtl_jax.cli.options import config_from
 from mtl_jax.config import Config
+from mtl_jax.data.synthetic import load_synthetic
 from tests import config_table
 
 ROOT = Path(__file__).parents[1]
@@ -78,9 +83,43 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("quiet.py").write_text(*examples("architecture.md"))
-    train, predict = commands("architecture.md")[:2]
+    Path("quiet.py").write_text(*examples("mechanisms.md"))
+    train, predict = commands("mechanisms.md")[-2:]
     assert main([*train, "--set", "train.epochs=1", "--devices", "1"]) == 0
     assert "loudness" in Path("runs/quiet/metrics.jsonl").read_text()
     assert main(predict) == 0
     assert '"probabilities"' in capsys.readouterr().out
+
+
+def test_the_five_additions_train_together_and_predict(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("\n".join(examples("architecture.md")))
+    for file, name in (("ratings.csv", "books"), ("topics.csv", "kitchen")):
+        rows = load_synthetic(name).splits["train"]
+        with open(file, "w") as table:
+            csv.writer(table).writerows([("text", "label"), *zip(rows.texts, rows.labels, strict=True)])
+    train, predict = commands("architecture.md")[:2]
+    small = ["model.vectors=none", "model.hidden_size=16", "data.buckets=1", "train.perturbation=0"]
+    assert main([*train, "--devices", "1", *(word for key in small for word in ("--set", key))]) == 0
+    assert json.loads(Path("runs/mine/results.json").read_text())["test"]["topic"]["balanced_accuracy"] > 0.8
+    assert main(predict) == 0
+    assert '"probabilities"' in capsys.readouterr().out
+
+
+def test_each_equation_is_where_the_page_says():
+    places = re.findall(r"`([\w/]+)\.py`: `([\w.]+)`", PAGES["architecture.md"].read_text())
+    assert len(places) == 18
+    for file, name in places:
+        assert callable(
+            operator.attrgetter(name)(importlib.import_module(f"mtl_jax.{file.replace('/', '.')}"))
+        )
+
+
+def test_both_models_learn_in_a_plain_loop_and_a_runs_module_applies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, _, loop, module, _ = examples("python.md")
+    names = {}
+    with jax.numpy_rank_promotion("allow"):
+        exec(first + loop + module, names)
+    assert min(names["accuracies"]) > 0.9
+    assert names["logits"].shape == (2, 2)

@@ -25,6 +25,7 @@ COMMANDS = {
     "glue-submit": "write the zip that the GLUE server takes",
     "launch": "train on a TPU VM",
 }
+_COMPUTING = ("train", "evaluate", "predict", "compare", "report", "export", "glue-submit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,6 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(words[1:])
     _log_to_stderr()
     try:
+        if name in _COMPUTING:
+            from mtl_jax.runtime import configure
+
+            configure()
         return module.run(arguments) or 0
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -4,6 +4,7 @@ import argparse
 
 from mtl_jax.cli.options import add_config_arguments, config_from
 from mtl_jax.config import ModelConfig
+from mtl_jax.config.loading import import_modules
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +15,8 @@ def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.data.loading import load_auxiliary, load_tasks
 
     config = config_from(arguments)
-    loaders = [load_tasks, load_auxiliary] if "A" in config.sharing.letters else [load_tasks]
+    import_modules(config.modules)
+    loaders = [load_tasks, load_auxiliary] if config.sharing.has_hierarchy else [load_tasks]
     for load in loaders:
         for name, data in load(config).items():
             sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())

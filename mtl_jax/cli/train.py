@@ -41,9 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     elif not arguments.distributed:
         return _train(config, arguments)
 
-    from mtl_jax import hosts, runtime
+    from mtl_jax import hosts
 
-    runtime.configure()
     hosts.connect(*by_hand)
     if not hosts.is_lead():
         logging.getLogger("mtl_jax").setLevel(logging.WARNING)

@@ -29,8 +29,8 @@ class TaskConfig(Section):
     """The text column, or the two of a pair, by name or by number from 1."""
     label: str | tuple[str, ...] | None = None
     """The label column. Several give one task each."""
-    kind: Literal["classification", "regression", "tagging"] | None = None
-    """Worked out from the labels if not given."""
+    kind: str | None = None
+    """`classification`, `regression`, `tagging` or one of your own. By default it follows from the labels."""
     metric: str | None = None
     """The metric that picks the best checkpoint."""
     positive: str | None = None
@@ -66,6 +66,13 @@ class TaskConfig(Section):
         if isinstance(value, list | tuple):
             return tuple(str(part) if type(part) is int else part for part in value)
         return str(value) if type(value) is int else value
+
+    @field_validator("kind")
+    @classmethod
+    def _not_auxiliary(cls, kind: str | None) -> str | None:
+        if kind == "parsing":
+            raise ValueError("parsing is an auxiliary task of mechanism A. Set auxiliary.treebank.path.")
+        return kind
 
     @field_validator("text")
     @classmethod

@@ -7,7 +7,6 @@ import pydantic
 from pydantic import Field
 
 from mtl_jax.config.data import DataConfig, TaskConfig
-from mtl_jax.config.method import Method, canonical_name, describe_method
 from mtl_jax.config.model import (
     AdversarialConfig,
     AuxiliaryConfig,
@@ -17,13 +16,18 @@ from mtl_jax.config.model import (
 )
 from mtl_jax.config.section import Section
 from mtl_jax.config.train import TrainConfig
+from mtl_jax.methods import DEFAULT, Method, canonical_name, method_of
 
 
 class Config(Section):
     modules: tuple[str, ...] = ()
-    """Modules of your own, by import name or file, that register a mechanism or a balancer."""
-    method: str = "hard"
+    """Modules of your own, by import name or file, that register what the config names."""
+    method: str = DEFAULT
     """A named method, or letters from ABCDE."""
+    regularisers: tuple[str, ...] = ()
+    """Loss terms to add to the method's own, such as `adversarial`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The keys of a method, encoder, task kind, regulariser or algorithm, as `options.NAME.KEY`."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Decides initialisation, dropout and the order of the data."""
     tasks: dict[str, TaskConfig] = Field(default_factory=dict)
@@ -40,7 +44,7 @@ class Config(Section):
 
     @property
     def sharing(self) -> Method:
-        return describe_method(self.method, self.model.pretrained is not None)
+        return method_of(self)
 
     @property
     def synthetic(self) -> bool:
@@ -50,7 +54,7 @@ class Config(Section):
     @pydantic.field_validator("method")
     @classmethod
     def _known_method(cls, name: str, info: pydantic.ValidationInfo) -> str:
-        return canonical_name(name, any_letter=bool(info.data.get("modules")))
+        return canonical_name(name, modules_to_come=bool(info.data.get("modules")))
 
     @pydantic.field_validator("tasks")
     @classmethod
@@ -62,16 +66,17 @@ class Config(Section):
 
     @pydantic.model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        model, sharing = self.model, self.sharing
-        if model.pretrained and sharing.family != "stack":
+        model = self.model
+        if model.pretrained and not self.sharing.takes_pretrained:
             raise ValueError(
-                f"method {self.method} is built of BiLSTMs and cannot use model.pretrained. Choose single, "
-                f"hard, taan or an htan method, or take its token table with model.vectors=hub:ID."
+                f"method {self.method} cannot use model.pretrained. Choose single, hard, mmoe, taan or an "
+                f"htan method, to which regularisers=adversarial adds E; or take its token table with "
+                f"model.vectors=hub:ID."
             )
         if model.pretrained and model.causal:
             raise ValueError("a pretrained encoder reads in both directions. Set model.causal=false.")
         if model.block == "attention" and 2 * model.hidden_size % model.attention_heads:
             raise ValueError("model.attention_heads must divide twice model.hidden_size.")
-        if self.train.schedule == "jmt" and "A" not in sharing.letters:
+        if self.train.schedule == "jmt" and not self.sharing.has_hierarchy:
             raise ValueError("train.schedule=jmt stages the auxiliary tasks. Choose a method with A, or slh.")
         return self

@@ -29,10 +29,10 @@ class ModelConfig(Section):
     """A hub id or folder of a pretrained encoder."""
     remat: bool = False
     """Recompute each transformer layer in the backward pass, to save memory."""
-    block: Literal["lstm", "attention"] = "lstm"
-    """The hidden layer of `hard`, `single-stack` and the adaptive methods."""
+    block: str = "lstm"
+    """The encoder of every method but Li et al.'s: `lstm`, `attention`, or one of your own."""
     blocks: int = Field(2, ge=1)
-    """How many of them are stacked."""
+    """Its number of layers."""
     attention_heads: int = Field(4, ge=1)
     """Heads of an attention block."""
     causal: bool = False

@@ -26,8 +26,10 @@ class TrainConfig(Section):
     """How the tasks' losses or gradients are combined."""
     balancer_options: dict[str, float] = Field(default_factory=dict)
     """The balancer's own settings."""
-    optimizer: Literal["adam", "sgd"] = "adam"
-    """Adam with decoupled weight decay, or plain gradient descent."""
+    algorithm: str = "joint"
+    """How a step's gradient is found: `joint`, or an algorithm of your own."""
+    optimizer: Literal["adam", "sgd", "custom"] = "adam"
+    """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
     learning_rate: float | None = Field(None, gt=0)
     """The peak. By default 5e-3; 2e-3 on attention blocks, and 5e-5 on a pretrained encoder."""
     layer_decay: float = Field(1.0, gt=0, le=1)
@@ -37,7 +39,7 @@ class TrainConfig(Section):
     decay: Literal["none", "linear", "cosine"] = "linear"
     """How it falls afterwards, to a twentieth of the peak."""
     weight_decay: float = Field(0.0, ge=0)
-    """Applies to matrices only."""
+    """Applies to weight matrices, and not to biases, norms, embeddings or HTAN's α and β."""
     clip_norm: float | None = Field(1.0, gt=0)
     """The largest norm of a step's gradient."""
     perturbation: float | None = Field(None, ge=0)

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mtl_jax.tasks import Kind
-
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
@@ -36,7 +34,7 @@ class Examples:
 class TaskData:
     """One task's labelled splits: `train`, `dev`, `test`, and any more such as `test_mismatched`."""
 
-    kind: Kind
+    kind: str
     splits: dict[str, Examples]
     metrics: tuple[str, ...] = ()  # A public set's official metrics, the deciding one first.
     text_columns: tuple[str, ...] = ()

@@ -1,17 +1,15 @@
 """What `inspect` finds in a file or in a config's data, as plain data."""
 
-import collections
-import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mtl_jax.config import Config, ModelConfig, TaskConfig
+from mtl_jax.config.loading import import_modules
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.cache import read_cached
-from mtl_jax.data.files.labelled import label_set
+from mtl_jax.data.files.labelled import describe_labels, label_set
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.reading import Reading, text_keys
-from mtl_jax.tasks import WORD_KINDS, Kind
 
 FIRST_EXAMPLES = 3
 
@@ -19,7 +17,9 @@ FIRST_EXAMPLES = 3
 def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = None) -> dict[str, Any]:
     """`kind` and `labels` are the first label column's; `tasks` has each column's."""
     reading = read_cached(path, settings)
-    tasks = {target.column: _labels(target.kind, reading.examples(target)) for target in reading.targets}
+    tasks = {
+        target.column: describe_labels(target.kind, reading.examples(target)) for target in reading.targets
+    }
     rows = [
         row
         for row in range(len(reading.texts))
@@ -46,6 +46,7 @@ def inspect_config(config: Config) -> dict[str, Any]:
     from mtl_jax.data.loading import split_sources
     from mtl_jax.data.sources import read_sources
 
+    import_modules(config.modules)
     sources = read_sources(config)
     tasks = split_sources(sources, config.data)
     missing = {source.name: source.missing for source in sources}
@@ -72,7 +73,7 @@ def _task(
     known = label_set(train.labels or (), data.kind)
     splits = {}
     for split, examples in data.splits.items():
-        about = splits[split] = _labels(data.kind, examples) | {"lengths": _lengths(examples)}
+        about = splits[split] = describe_labels(data.kind, examples) | {"lengths": _lengths(examples)}
         if split != "train":
             keys = text_keys(examples).tolist()
             overlaps = {other: sum(key in seen for key in keys) for other, seen in trained.items()}
@@ -104,20 +105,6 @@ def _file(notes: Notes) -> dict[str, Any]:
         "skipped": sorted(skipped, key=lambda row: row["line"]),
         "warnings": notes.warnings(),
     }
-
-
-def _labels(kind: Kind, examples: Examples) -> dict[str, Any]:
-    labels = examples.labels or ()
-    about: dict[str, Any] = {"rows": len(examples), "kind": kind, "labels": None}
-    if kind == "regression":
-        mean = statistics.mean(labels) if max(map(abs, labels)) > 1e300 else statistics.fmean(labels)
-        about["scores"] = {"min": min(labels), "mean": mean, "max": max(labels)}
-    else:
-        counts = collections.Counter(
-            (tag for tags in labels for tag in tags) if kind in WORD_KINDS else labels
-        )
-        about["labels"] = dict(sorted(counts.items()))
-    return about
 
 
 def _texts(examples: Examples) -> Iterable[Any]:

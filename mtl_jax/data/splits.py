@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.config import DataConfig
-from mtl_jax.tasks import Kind
+from mtl_jax.kinds import KINDS
 
 FREE, TRAIN, DEV, TEST = -1, 0, 1, 2
 ROLES = {"train": TRAIN, "dev": DEV, "test": TEST}
 USUAL_FRACTION, USUAL_MOST = 0.1, 10_000
-SCORE_BANDS = 10
 
 
 @dataclasses.dataclass
@@ -24,7 +23,9 @@ class Pool:
     """The training rows of one file, with every label column that is a task."""
 
     keys: np.ndarray  # uint64 [rows], equal for equal texts.
-    columns: dict[tuple[str, Kind], Sequence[Any]]  # Labels by column name, with None where a row has none.
+    columns: dict[
+        tuple[str, str], Sequence[Any]
+    ]  # Labels by column and kind, with None where a row has none.
     missing: tuple[str, ...]  # The splits to carve.
     held_out: dict[str, np.ndarray]  # The keys of the `dev` and `test` splits that it came with.
 
@@ -42,7 +43,7 @@ def carve(pools: list[Pool], settings: DataConfig) -> list[dict[str, np.ndarray]
         others = [other for other in pools if other is not pool]
         official = [(o.held_out[s], ROLES[s]) for s in ("test", "dev") for o in others if s in o.held_out]
         rank = _shuffled(pool.keys, settings.split_seed)
-        codes = [_codes(kind, pool.columns[name, kind]) for name, kind in sorted(pool.columns)]
+        codes = [KINDS[kind]().strata(pool.columns[name, kind]) for name, kind in sorted(pool.columns)]
         strata = _joint(codes)
         rows = np.lexsort((strata, rank))  # From here on, equal texts are neighbours.
         starts = np.r_[True, rank[rows][1:] != rank[rows][:-1]]
@@ -61,20 +62,6 @@ def _shuffled(keys: np.ndarray, seed: int) -> np.ndarray:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))
-
-
-def _codes(kind: Kind, labels: Sequence[Any]) -> np.ndarray:
-    """int [rows]: each row's class or band of scores, and -1 where it has no label."""
-    if kind == "classification":
-        classes = sorted(set(labels) - {None}, key=lambda label: (label.casefold(), label))
-        numbers = {None: -1} | {label: number for number, label in enumerate(classes)}
-        return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
-    if kind == "regression":
-        scores = np.array(labels, float)
-        present = ~np.isnan(scores)
-        edges = np.quantile(scores[present], np.linspace(0, 1, SCORE_BANDS + 1)[1:-1], method="lower")
-        return np.where(present, np.searchsorted(edges, scores), -1)
-    return np.array([-1 if tags is None else 0 for tags in labels])
 
 
 def _joint(codes: list[np.ndarray]) -> np.ndarray:
@@ -109,8 +96,7 @@ def _assign(
 ) -> None:
     """Fill in the free `roles` [texts]. `codes` and `group` are [rows]."""
     for (_, kind), code in zip(sorted(pool.columns), codes, strict=True):
-        # Every class keeps a training row, or the model could never predict it.
-        classes = code if kind == "classification" else np.minimum(code, 0)
+        classes = KINDS[kind]().essential(code)
         trained = np.unique(classes[roles[group] == TRAIN])
         rows = np.flatnonzero((roles[group] == FREE) & (classes >= 0) & ~np.isin(classes, trained))
         roles[group[rows[np.unique(classes[rows], return_index=True)[1]]]] = TRAIN

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.tasks import Kind
 
 THINGS = {
     "books": ["novel", "story", "plot", "author", "ending", "chapter"],
@@ -129,7 +128,7 @@ def _tags(field: str) -> Callable[[random.Random], Row]:
     return row
 
 
-GENERATORS: dict[str, tuple[Kind, Callable[[random.Random], Row]]] = {
+GENERATORS: dict[str, tuple[str, Callable[[random.Random], Row]]] = {
     "books": ("classification", _sentiment("books")),
     "kitchen": ("classification", _sentiment("kitchen")),
     "stars": ("regression", _stars),

@@ -15,6 +15,8 @@ def identity_coefficients(basis: int) -> tuple[jax.Array, jax.Array]:
 
 def at_positions(table: jax.Array, length: int) -> jax.Array:
     """[positions, ...] -> [length, ...]. Positions past the table's end reuse its last row."""
+    if jax.export.is_symbolic_dim(length):
+        return table[jnp.minimum(jnp.arange(length), table.shape[0] - 1)]
     missing = length - table.shape[0]
     if missing <= 0:
         return table[:length]

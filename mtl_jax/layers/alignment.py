@@ -9,12 +9,12 @@ from mtl_jax.layers.pooling import EXCLUDED
 def align(states: jax.Array, mask: jax.Array) -> jax.Array:
     """Soft alignment, as in ESIM (Chen et al. 2017): `[a; ã; a - ã; a * ã]` for each word a.
 
-    States [B, S, L, W] and mask [B, S, L] give [B, S, L, 4W]. With S = 1 a sentence aligns with itself.
+    A pair's states [B, 2, L, W] and mask [B, 2, L] give [B, 2, L, 4W]. A single text aligns with itself.
     """
-    others, real = states[:, ::-1], mask[:, ::-1, None, :]
-    logits = jnp.einsum("bsiw,bsjw->bsij", states, others)
-    attention = jax.nn.softmax(jnp.where(real, logits, EXCLUDED)) * real
-    aligned = jnp.einsum("bsij,bsjw->bsiw", attention, others)
+    others, real = (states[:, ::-1], mask[:, ::-1]) if mask.ndim == 3 else (states, mask)
+    logits = jnp.einsum("...iw,...jw->...ij", states, others)
+    attention = jax.nn.softmax(jnp.where(real[..., None, :], logits, EXCLUDED)) * real[..., None, :]
+    aligned = jnp.einsum("...ij,...jw->...iw", attention, others)
     return jnp.concatenate([states, aligned, states - aligned, states * aligned], axis=-1)
 
 

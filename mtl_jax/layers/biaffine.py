@@ -4,6 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mtl_jax.layers.pooling import EXCLUDED
+
 
 class Biaffine(nn.Module):
     """Scores heads and relations. Head 0 is the root, and head n is position n - 1."""
@@ -43,3 +45,11 @@ class Biaffine(nn.Module):
         # A row at a time, since the logits of all arcs take L * L * R numbers.
         best = jax.lax.map(lambda row: jnp.einsum("irc,jc->ijr", *row).argmax(-1), (dependents, governors))
         return arcs, best
+
+
+def possible_arcs(arcs: jax.Array, starts: jax.Array) -> jax.Array:
+    """Arc logits [B, L, L + 1] without those to a word itself, or to a token where no word starts."""
+    length = arcs.shape[1]
+    candidates = jnp.pad(starts, ((0, 0), (1, 0)), constant_values=True)  # [B, L + 1]
+    itself = jnp.arange(length)[:, None] + 1 == jnp.arange(length + 1)[None]
+    return jnp.where(candidates[:, None] & ~itself[None], arcs, EXCLUDED)

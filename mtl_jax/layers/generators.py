@@ -19,10 +19,14 @@ class ConstantActivations(nn.Module):
     basis: int = 8
 
     @nn.compact
-    def __call__(self) -> tuple[jax.Array, jax.Array]:
-        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis]."""
+    def __call__(self, alpha: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
+
+        A caller that keeps the tasks' parameters itself gives `alpha` [blocks, tasks, basis].
+        """
         first_alpha, first_beta = identity_coefficients(self.basis)
-        alpha = self.param("alpha", lambda key: jnp.tile(first_alpha, (self.blocks, self.tasks, 1)))
+        if alpha is None:
+            alpha = self.param("alpha", lambda key: jnp.tile(first_alpha, (self.blocks, self.tasks, 1)))
         beta = self.param("beta", lambda key: jnp.tile(first_beta, (self.blocks, 1)))
         return jnp.repeat(alpha[:, None], self.positions, 1), jnp.repeat(beta[:, None], self.positions, 1)
 
@@ -43,10 +47,14 @@ class ActivationGenerator(nn.Module):
     size: int = 16
 
     @nn.compact
-    def __call__(self) -> tuple[jax.Array, jax.Array]:
-        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis]."""
+    def __call__(self, embedding: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
+
+        A caller that keeps the tasks' parameters itself gives e as `embedding` [blocks, tasks, size].
+        """
         first_alpha, first_beta = identity_coefficients(self.basis)
-        embedding = self.param("tasks", nn.initializers.normal(1.0), (self.blocks, self.tasks, self.size))
+        if embedding is None:
+            embedding = self.param("tasks", nn.initializers.normal(1.0), (self.blocks, self.tasks, self.size))
         alpha = self._lstm("alpha", 2 * self.basis + self.size, first_alpha)
         beta = self._lstm("beta", self.basis, first_beta)
         from_alpha, from_beta, from_task = jnp.split(alpha["input"], [self.basis, 2 * self.basis], axis=1)

@@ -1,4 +1,4 @@
-"""Orbax checkpoints of one network: the latest two, and those that they name as the best on dev.
+"""Orbax checkpoints of one model: the latest two, and those that they name as the best on dev.
 
 Arrays are saved from the host, without a device axis, so any number of devices can restore them. Every host
 holds the whole state, so the lead alone saves it.
@@ -15,10 +15,12 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mtl_jax.errors import UserError
+from mtl_jax.runs.escaping import escape_keys, unescape_keys
 from mtl_jax.runs.storage import Store, is_full_disk, writing
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
+_FORMAT_VERSION = 2  # Of a checkpoint. The first did not say.
 _COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
 
 # Orbax logs a failed save's traceback several times over, and then raises it.
@@ -80,9 +82,10 @@ class Checkpoints:
     def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
         """Takes arrays on the host, and returns while they are being written."""
         trees = {"params": params, "state": flatten(state)}
-        progress = progress | {"checksums": {item: _checksum(tree) for item, tree in trees.items()}}
+        checksums = {item: _checksum(tree) for item, tree in trees.items()}
+        progress = progress | {"format_version": _FORMAT_VERSION, "checksums": checksums}
         self._best_of[step] = progress["best_step"]
-        items = {item: ocp.args.PyTreeSave(tree) for item, tree in trees.items()}
+        items = {item: ocp.args.PyTreeSave(escape_keys(tree)) for item, tree in trees.items()}
         with writing(self.store):
             self._manager = self._manager or self._open()
             self._manager.save(
@@ -158,7 +161,7 @@ class Checkpoints:
     def _arrays(self, step: int, *items: str) -> list[Any]:
         checksums = self._progress(step)["checksums"]
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process())
-        trees = [handler.restore(self.store.root / str(step) / item) for item in items]
+        trees = [unescape_keys(handler.restore(self.store.root / str(step) / item)) for item in items]
         for item, tree in zip(items, trees, strict=True):
             if _checksum(tree) != checksums[item]:
                 raise ValueError(f"the checksum of {step}/{item} differs")

@@ -3,19 +3,21 @@
 import dataclasses
 import importlib.metadata
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mtl_jax import __version__
 from mtl_jax.config import Config
 from mtl_jax.config.overrides import validate
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
-from mtl_jax.layers.transformer import EncoderShape
-from mtl_jax.models.blueprint import Blueprint
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.tasks import Task
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from mtl_jax.runs.checkpoints import Checkpoints
+
+FORMAT_VERSION = 2
 CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
 RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
@@ -76,7 +78,9 @@ class Folder:
             raise UserError(
                 f"{self.store / TOKENIZER} is damaged ({error}). Restore it from a copy."
             ) from None
-        pretrained = model["pretrained"] and EncoderShape(**model["pretrained"])
+        pretrained = (
+            model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
+        )  # Format 1 had no other.
         return Blueprint(config, self.tasks(), tokenizer, model["embedding_size"], pretrained)
 
     def write(self, blueprint: Blueprint, fingerprints: Fingerprints, holding: str = "run") -> None:
@@ -86,7 +90,7 @@ class Folder:
         model = {
             "tasks": [dataclasses.asdict(task) for task in blueprint.tasks.values()],
             "embedding_size": blueprint.embedding_size,
-            "pretrained": blueprint.pretrained and dataclasses.asdict(blueprint.pretrained),
+            "pretrained": blueprint.pretrained,
             "data": fingerprints,
         }
         self.store.write_json(MODEL, model)
@@ -95,6 +99,26 @@ class Folder:
         versions = {"mtl_jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
         header = dict(zip(_HEADER, (FORMAT_VERSION, holding, versions), strict=True))
         self.store.write_json(CONFIG, header | config.model_dump(mode="json"))
+
+    def variables(self, blueprint: Blueprint, member: int) -> dict[str, Any]:
+        """The Flax variables of one model: a run's best checkpoint, or an export's weights."""
+        if self.holds() == "run":
+            return {"params": self.checkpoints(blueprint, member).best("params")[1][0]}
+        from mtl_jax.runs.weights import read_weights
+
+        weights = read_weights(self.store, member)
+        if self.store.read_json(CONFIG)["format_version"] > 1:
+            return weights
+        from mtl_jax.runs.migration import upgrade_export
+
+        return upgrade_export(blueprint.members[member], weights)
+
+    def checkpoints(self, blueprint: Blueprint, member: int) -> "Checkpoints":
+        from mtl_jax.runs.migration import MigratingCheckpoints  # An export does not wait for Orbax.
+
+        return MigratingCheckpoints(
+            self.checkpoint_store(blueprint.config, member), blueprint.members[member]
+        )
 
     def checkpoint_store(self, config: Config, member: int) -> Store:
         """Independent models are numbered, since a task's name need not suit a path."""
@@ -110,4 +134,4 @@ def refuse_newer(store: Store, version: int, known: int) -> None:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

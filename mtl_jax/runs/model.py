@@ -1,7 +1,7 @@
 """A trained model, from a run's best checkpoint or from an export."""
 
 import dataclasses
-import itertools
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.config.loading import import_modules
+from mtl_jax.data.batches import task_batch
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.tokenizer import split_words
 from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.models.blueprint import Blueprint
-from mtl_jax.models.parts import Params
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
+from mtl_jax.models.base import TABLES
+from mtl_jax.models.independent import Independent
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.predictor import Predictions, Predictor
+from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
@@ -29,9 +32,9 @@ _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
 
 
 class Model:
-    def __init__(self, blueprint: Blueprint, load_params: Callable[[int], Params], devices: Devices) -> None:
-        """Use `load`. `load_params` gives one member's parameters for inference."""
-        self.blueprint, self._load_params, self._devices = blueprint, load_params, devices
+    def __init__(self, blueprint: Blueprint, load: Callable[[int], dict[str, Any]], devices: Devices) -> None:
+        """Use `mtl_jax.load`. `load` gives one member's Flax variables."""
+        self.blueprint, self._load, self._devices = blueprint, load, devices
         self._loaded: dict[int, Predictor] = {}
 
     @property
@@ -41,6 +44,32 @@ class Model:
     @property
     def tasks(self) -> dict[str, Task]:
         return self.blueprint.tasks
+
+    @property
+    def module(self) -> Any:
+        """The Flax module that was trained. If each task has its own, one that holds them all."""
+        models = tuple(member.model for member in self.blueprint.members)
+        return Independent(models) if self.config.sharing.independent else models[0]
+
+    @functools.cached_property
+    def variables(self) -> dict[str, Any]:
+        """For `module.apply`."""
+        if not self.config.sharing.independent:
+            return self._load(0)
+        variables: dict[str, Any] = {}
+        for number in range(len(self.blueprint.members)):
+            for collection, own in self._load(number).items():
+                variables.setdefault(collection, {})[f"models_{number}"] = own
+        return variables
+
+    def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
+        """`tokens`, `mask` and `marks` for `module.apply`, padded to the longest input."""
+        described = self.task(task)
+        if not (items := [item for chunk in _chunks(inputs) for item in chunk]):
+            raise UserError("tokenize takes a list of one input or more.")
+        rows = self.blueprint.preprocessor.encode(described, _as_examples(described, items))
+        batch = task_batch(described, 0, rows, np.arange(len(rows)), len(rows), max(1, rows.longest.max()))
+        return {"tokens": batch.tokens, "mask": batch.mask, "marks": batch.marks}
 
     def task(self, name: str) -> Task:
         if name not in self.tasks:
@@ -53,12 +82,10 @@ class Model:
 
     def stream(self, task: str, inputs: Iterable[Input]) -> Iterator[dict[str, Any]]:
         """`predict` in bounded memory."""
-        if isinstance(inputs, str):
-            raise UserError("predict takes a list of inputs. Put a single text in a list.")
         described = self.task(task)
         for chunk in _chunks(inputs):
             examples = _as_examples(described, chunk)
-            yield from _as_dicts(described, examples, self._predictions(described, examples))
+            yield from kind_of(described).answers(described, examples, self._predictions(described, examples))
 
     def evaluate(self, task: str, examples: Examples) -> dict[str, float]:
         return self.outcome(task, examples).scores(self.task(task))
@@ -71,23 +98,24 @@ class Model:
         if number not in self._loaded:
             if self.blueprint.pretrained:
                 self._loaded.clear()  # Whole encoders, one per task, may not fit together.
-            params = self._devices.replicate(self._load_params(number))
-            self._loaded[number] = Predictor(
-                self.blueprint.members[number], params, self._devices, preprocessor.limit
-            )
+            member = self.blueprint.members[number]
+            variables = member.model.for_inference(self._load(number))
+            params = member.stack.stack(variables["params"], member.layout.names)
+            params, tables = self._devices.replicate((params, variables.get(TABLES, {})))
+            self._loaded[number] = Predictor(member, params, tables, self._devices, preprocessor.limit)
         unlabelled = dataclasses.replace(examples, labels=None, heads=None)
         return self._loaded[number](task.name, preprocessor.encode(task, unlabelled))
 
 
 def load(location: str | os.PathLike[str] | Store, modules: Sequence[str] = ()) -> Model:
     """The model in a run folder or an export. `modules` are the user's own, if the config named any."""
-    runtime.configure()
     folder = Folder(location)
     blueprint = open_blueprint(folder, modules)
-    return Model(blueprint, params_loader(folder, blueprint), Devices.local())
+    return Model(blueprint, functools.partial(folder.variables, blueprint), Devices.local())
 
 
 def open_blueprint(folder: Folder, modules: Sequence[str]) -> Blueprint:
+    import_modules(modules)
     blueprint = folder.blueprint()
     if blueprint.config.modules and not modules:
         names = ", ".join(Path(module).name for module in blueprint.config.modules)
@@ -95,26 +123,12 @@ def open_blueprint(folder: Folder, modules: Sequence[str]) -> Blueprint:
             f"{folder.store} was trained with modules of your own ({names}), and a run folder never imports "
             f"code by itself. Pass each again with --module, or with load(..., modules=[...])."
         )
-    import_modules(modules)
     return blueprint
 
 
-def params_loader(folder: Folder, blueprint: Blueprint) -> Callable[[int], Params]:
-    def from_export(member: int) -> Params:
-        from mtl_jax.runs.weights import read_weights
-
-        return read_weights(folder.store, member)
-
-    def from_run(member: int) -> Params:
-        from mtl_jax.runs.checkpoints import Checkpoints
-
-        _, (params,) = Checkpoints(folder.checkpoint_store(blueprint.config, member)).best("params")
-        return blueprint.members[member].network.for_inference(params)
-
-    return from_export if folder.holds() == "export" else from_run
-
-
 def _chunks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
+    if isinstance(inputs, str):
+        raise UserError("Inputs come as a list. Put a single text in a list.")
     chunk: list[Input] = []
     characters = 0
     for item in inputs:
@@ -137,22 +151,3 @@ def _as_examples(task: Task, inputs: list[Input]) -> Examples:
     if any(len(row) != 1 + task.pair for row in rows):
         raise UserError(f"Task {task.name} takes {'two texts' if task.pair else 'one text'} per input.")
     return Examples([row[0] for row in rows], seconds=[row[1] for row in rows] if task.pair else None)
-
-
-def _as_dicts(task: Task, examples: Examples, predictions: Predictions) -> Iterator[dict[str, Any]]:
-    predicted = predictions.predicted.tolist()
-    if predictions.probabilities is not None:
-        for label, row in zip(predicted, predictions.probabilities.tolist(), strict=True):
-            probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
-            yield {"label": task.labels[label], "probabilities": probabilities}
-    elif not task.word_level:
-        yield from ({"score": float(f"{score:.7g}")} for score in predicted)
-    else:
-        remaining = iter(predicted)
-        for words in examples.texts:
-            own = list(itertools.islice(remaining, len(words)))
-            if task.kind == "tagging":
-                yield {"words": words, "tags": [task.labels[tag] for tag in own]}
-            else:
-                relations = [task.labels[relation] for _, relation in own]
-                yield {"words": words, "heads": [head for head, _ in own], "relations": relations}

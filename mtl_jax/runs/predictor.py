@@ -1,42 +1,37 @@
-"""A network's predictions for encoded rows, in batches of a few fixed shapes."""
+"""A model's predictions for encoded rows, in batches of a few fixed shapes."""
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from mtl_jax.data.batches import Batch, split_rows, task_batch
+from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import AXIS, Devices, to_host
 from mtl_jax.heap import HEAP
-from mtl_jax.layers.trees import best_tree
-from mtl_jax.models.blueprint import Member
-from mtl_jax.models.network import Network
-from mtl_jax.models.parts import Params
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
+from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.runs.blueprint import Member
 
 _SHORTEST = 32
 
 
-class Predictions(NamedTuple):
-    """`predicted` is class indices [N], scores [N], tags [words], or heads and relations [words, 2]."""
-
-    predicted: np.ndarray
-    probabilities: np.ndarray | None = None  # [N, classes]
-
-
 class Predictor:
-    def __init__(self, member: Member, params: Params, devices: Devices, limit: int | None) -> None:
-        """`params` come from `for_inference` and are replicated. No row is padded beyond `limit`."""
-        self._member, self._params, self._devices, self._limit = member, params, devices, limit
+    def __init__(
+        self, member: Member, params: Units, tables: dict[str, Any], devices: Devices, limit: int | None
+    ) -> None:
+        """`params` are stacked, and like `tables` on the devices. No row is padded beyond `limit`."""
+        self._member, self._variables, self._devices, self._limit = member, (params, tables), devices, limit
 
     def __call__(self, name: str, rows: Rows) -> Predictions:
-        task, devices = self._member.layout.tasks[name], self._devices
-        group, place = self._member.layout.locate(name)
-        function = _compiled(self._member.network, group, devices)
-        results: list[Any] = [None] * len(rows)
+        layout, devices = self._member.layout, self._devices
+        task, kind = layout.tasks[name], kind_of(layout.tasks[name])
+        function = _compiled(self._member.stack, layout.group_of[name], devices)
+        results: list[Any] = [None] * len(rows)  # Each row's arrays, [1, ...] or [words, ...].
 
         def collect(chosen: np.ndarray, batch: Batch, outputs: Any) -> None:
             # [devices, 1, rows, ...] back into the order in which `split_rows` dealt them.
@@ -44,26 +39,25 @@ class Predictor:
                 k: v[:, 0].swapaxes(0, 1).reshape(-1, *v.shape[3:]) for k, v in to_host(outputs).items()
             }
             for at, row in enumerate(chosen):
-                starts = None if batch.starts is None else np.flatnonzero(batch.starts[0, at])
-                results[row] = _decode({kind: values[at] for kind, values in outputs.items()}, starts)
+                if batch.starts is None:
+                    results[row] = {key: values[at : at + 1] for key, values in outputs.items()}
+                else:
+                    own = {key: values[at] for key, values in outputs.items()}
+                    results[row] = kind.at_words(own, np.flatnonzero(batch.starts[at]))
 
         running = None  # One batch stays in flight while the one before it is decoded.
         for chosen, size, length in self._batches(rows):
             HEAP.between_steps()
-            batch = task_batch(task, place, rows, chosen, size, length)
-            outputs = function(self._params, (), devices.split(split_rows(batch, (len(devices),))))
+            batch = task_batch(task, layout.places[name], rows, chosen, size, length)
+            outputs = function(
+                self._variables, (), devices.split(split_rows(join_tasks([batch]), (len(devices),)))
+            )
             if running:
                 collect(*running)
             running = (chosen, batch, outputs)
         if running:
             collect(*running)
-
-        if task.word_level:
-            return Predictions(np.concatenate(results))
-        if task.kind == "regression":
-            return Predictions(np.array(results, float) * task.std + task.mean)
-        probabilities = np.stack(results)[:, : len(task.labels)]
-        return Predictions(probabilities.argmax(1), probabilities)
+        return kind.decode(task, {key: np.concatenate([own[key] for own in results]) for key in results[0]})
 
     def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int]]:
         """Rows, batch size and padded length; from the longest rows down, so only the last batch is short."""
@@ -81,22 +75,12 @@ class Predictor:
             yield chosen, each * devices, length
 
 
-def _decode(outputs: dict[str, np.ndarray], starts: np.ndarray | None) -> np.ndarray:
-    """One row's outputs. `starts` are the positions of its words."""
-    if starts is None:
-        return outputs["score"] if "score" in outputs else outputs["probabilities"]
-    if "tags" in outputs:
-        return outputs["tags"][starts]
-    if not len(starts):
-        return np.zeros((0, 2), int)
-    candidates = np.concatenate([[0], starts + 1])
-    heads = best_tree(outputs["arcs"][np.ix_(starts, candidates)])
-    return np.stack([heads, outputs["relations"][starts, candidates[heads]]], axis=1)
-
-
 @functools.lru_cache(maxsize=32)
-def _compiled(network: Network, group: Group, devices: Devices) -> Any:
-    def predict(params: Params, _: tuple, batch: Batch) -> Any:
-        return jax.lax.all_gather(network.predict(params, group, batch), AXIS)
+def _compiled(stack: TaskStack, group: Group, devices: Devices) -> Any:
+    def predict(variables: tuple[Units, dict[str, Any]], _: tuple, batch: Batch) -> Any:
+        params, tables = variables
+        own = stack.own_rows(params, group, batch.task)
+        outputs = stack.map_tasks(lambda apply, batch: apply("predict", batch), own, tables, group, batch)
+        return jax.lax.all_gather(outputs, AXIS)
 
     return devices.spread(predict)

@@ -7,9 +7,10 @@ import zlib
 import numpy as np
 
 from mtl_jax import metrics
-from mtl_jax.data.describe import all_labels, unseen_labels
+from mtl_jax.data.describe import unseen_labels
 from mtl_jax.data.examples import Examples
-from mtl_jax.runs.predictor import Predictions
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
 
@@ -30,10 +31,7 @@ class Outcome:
     @classmethod
     def of(cls, task: Task, examples: Examples, predictions: Predictions) -> "Outcome":
         labels = [*task.labels, *unseen_labels(task, examples)]
-        index = {label: place for place, label in enumerate(labels)}
-        gold = np.array([index[label] for label in all_labels(task, examples)] if labels else examples.labels)
-        if examples.heads is not None:
-            gold = np.stack([np.concatenate([*examples.heads]), gold], axis=1)
+        gold = kind_of(task).gold(labels, examples)
         offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
         texts = (" ".join(text) if task.word_level else text for text in examples.texts)
         keys = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.uint32)

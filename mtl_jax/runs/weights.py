@@ -1,4 +1,4 @@
-"""An export's parameters, as safetensors."""
+"""An export's variables, as safetensors."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 from mtl_jax.errors import UserError
-from mtl_jax.models.parts import Params
+from mtl_jax.runs.escaping import escape_keys, unescape_keys
 from mtl_jax.runs.storage import Store
 
 
@@ -16,22 +16,20 @@ def weights_file(member: int) -> str:
     return f"weights_{member}.safetensors"
 
 
-def flat_weights(params: Params) -> dict[str, np.ndarray]:
-    return {
-        name: np.ascontiguousarray(array)
-        for name, array in traverse_util.flatten_dict(params, sep="/").items()
-    }
+def flat_weights(variables: dict[str, Any]) -> dict[str, np.ndarray]:
+    flat = traverse_util.flatten_dict(escape_keys(variables), sep="/")
+    return {name: np.ascontiguousarray(array) for name, array in flat.items()}
 
 
-def nested_weights(weights: dict[str, Any]) -> Params:
-    return traverse_util.unflatten_dict(weights, sep="/")
+def nested_weights(weights: dict[str, Any]) -> dict[str, Any]:
+    return unescape_keys(traverse_util.unflatten_dict(weights, sep="/"))
 
 
-def write_weights(store: Store, member: int, params: Params) -> None:
-    store.write(weights_file(member), safetensors.numpy.save(flat_weights(params)))
+def write_weights(store: Store, member: int, variables: dict[str, Any]) -> None:
+    store.write(weights_file(member), safetensors.numpy.save(flat_weights(variables)))
 
 
-def read_weights(store: Store, member: int) -> Params:
+def read_weights(store: Store, member: int) -> dict[str, Any]:
     try:
         return nested_weights(safetensors.numpy.load(store.read(weights_file(member))))
     except safetensors.SafetensorError as error:

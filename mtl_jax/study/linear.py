@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.data.examples import Examples
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.folder import RESULTS
-from mtl_jax.runs.predictor import Predictions
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.folder import Scores
@@ -28,11 +29,15 @@ _TERM = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[\w\u0900-\u0dff]+|\S"
 
 def fit_baselines(store: Store, corpus: Corpus) -> None:
     """Writes those that apply and are missing, each as a folder with results and predictions."""
-    tasks = [task for task in corpus.tasks.values() if not task.word_level and not task.auxiliary]
+    tasks = [
+        task
+        for task in corpus.tasks.values()
+        if not task.auxiliary and kind_of(task).linear_model(1) is not None
+    ]
     alike: dict[Any, list[Task]] = {}
     for task in tasks:
-        if task.kind == "classification":
-            alike.setdefault((task.labels, task.pair), []).append(task)
+        if task.labels:
+            alike.setdefault((task.kind, task.labels, task.pair), []).append(task)
     pools = {PER_TASK: [[task] for task in tasks], POOLED: [pool for pool in alike.values() if len(pool) > 1]}
     for name, own in pools.items():
         if own and not Scores(store / name).finished:
@@ -62,12 +67,11 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
     """One model for the tasks of `pool`. Gives its outcomes on dev and test, and its size."""
     from scipy import sparse
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression, Ridge
 
     training = [corpus.data[task.name].splits["train"] for task in pool]
     features = _featuriser(training, min(_MOST_TERMS, _MOST_WEIGHTS // max(len(pool[0].labels), 1)))
     inputs = sparse.vstack([features(examples) for examples in training], format="csr")
-    targets, weights = np.concatenate(list(map(_targets, pool, training)), axis=1)
+    targets, weights = map(np.concatenate, zip(*map(_targets, pool, training), strict=True))
     held_out = {
         (split, task.name): features(corpus.data[task.name].splits[split])
         for split in ("dev", "test")
@@ -75,10 +79,8 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
     }
 
     def fitted(strength: float) -> Any:
-        regression = pool[0].kind == "regression"
-        model = Ridge(10 / strength) if regression else LogisticRegression(C=strength, max_iter=200)
         with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-            return model.fit(inputs, targets if regression else targets.astype(int), weights)
+            return kind_of(pool[0]).linear_model(strength).fit(inputs, targets, weights)
 
     def outcome(model: Any, split: str, task: Task) -> Outcome:
         predictions = Predictions(model.predict(held_out[split, task.name]))
@@ -92,14 +94,10 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
     return outcomes, best.coef_.size + np.size(best.intercept_)
 
 
-def _targets(task: Task, examples: Examples) -> np.ndarray:
-    """[2, N]: each example's class or score, and its weight."""
-    labels = examples.labels or ()
-    if task.kind == "regression":
-        return np.array([labels, np.ones(len(labels))])
-    index = {label: place for place, label in enumerate(task.labels)}
-    classes = np.array([index[label] for label in labels])
-    return np.array([classes, np.array(task.class_weights or [1.0] * len(index))[classes]])
+def _targets(task: Task, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's class or score, and its weight."""
+    gold = kind_of(task).gold(task.labels, examples)
+    return gold, np.array(task.class_weights)[gold] if task.class_weights else np.ones(len(gold))
 
 
 def _featuriser(training: Sequence[Examples], most_terms: int) -> Callable[[Examples], Any]:

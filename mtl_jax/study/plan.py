@@ -8,16 +8,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.method import NAMED_METHODS, canonical_name
+from mtl_jax.config.loading import import_modules
+from mtl_jax.encoders import ENCODERS
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.kinds import KINDS
+from mtl_jax.methods import DEFAULT, METHODS, baseline_of, canonical_name, stand_in
 from mtl_jax.training.checks import check_config, with_defaults
 
 Changes = dict[str, Any]  # By dotted key.
 
 # Keys that mean nothing to a task that is trained alone. A weight of 0 would even leave it untrained.
 _ABOUT_SHARING = re.compile(
-    r"method|(auxiliary|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
-    r"|train\.(schedule|temperature|balancer|balancer_options(\..+)?)"
+    r"method|regularisers|(auxiliary|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
+    r"|train\.(algorithm|schedule|temperature|balancer|balancer_options(\..+)?)"
 )
 # Keys that would give methods different examples or different scores, so that they could not be paired.
 _THE_SAME_FOR_ALL = re.compile(
@@ -50,8 +53,9 @@ def plan_arms(
     """Each baseline comes before the first arm that it serves."""
     if seeds < 1:
         raise UserError(f"--seeds takes how many seeds to train, 1 or more, not {seeds}.")
+    import_modules(config.modules)
     if methods is None:
-        methods = ["hard" if _is_baseline(config.method) else config.method]
+        methods = [DEFAULT if config.sharing.is_baseline else config.method]
     if not methods:
         raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
     numbers = tuple(range(config.seed, config.seed + seeds))
@@ -61,35 +65,34 @@ def plan_arms(
         _refuse_unpaired(f"Variant {name}", changes)
         try:
             own = _configure(config, changes | point)
-            method = "single" if own.sharing.family == "towers" or own.model.pretrained else "single-stack"
-            kept = {
-                key: value for key, value in (changes | point).items() if not _ABOUT_SHARING.fullmatch(key)
-            }
+            method = baseline_of(own)
+            kept = {key: value for key, value in (changes | point).items() if not _is_about_sharing(key)}
             alone = _configure(config, kept | {"method": method})
         except UserError as error:
             raise UserError(f"{_with_point(name, point)}: {error}") from None
         name, baseline = _with_point(name, point), _with_point(method, kept)
-        if _is_baseline(own.method) and asked in config.variants:
+        if own.sharing.is_baseline and asked in config.variants:
             name = baseline = _with_point(asked, {key: point[key] for key in point if key in kept})
         arms.setdefault(baseline, Arm(baseline, alone, baseline, numbers))
-        if not _is_baseline(own.method):
+        if not own.sharing.is_baseline:
             arms.setdefault(name, Arm(name, own, baseline, numbers))
     return arms
 
 
 def common_config(config: Config) -> Config:
     """What must stay the same for a study to go on. Methods, variants and seeds may be added."""
-    any_method = "A" if config.train.schedule == "jmt" else "hard"
-    return with_defaults(override(config, {"method": any_method, "seed": 0, "variants": {}}))
+    return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
 
 
-def _is_baseline(method: str) -> bool:
-    return method in ("single", "single-stack")
+def _is_about_sharing(key: str) -> bool:
+    if key.startswith("options."):
+        return key.split(".")[1] not in (*ENCODERS, *KINDS)
+    return bool(_ABOUT_SHARING.fullmatch(key))
 
 
 def _look_up(config: Config, name: str) -> tuple[str, Changes]:
     try:
-        method = canonical_name(name, any_letter=bool(config.modules))
+        method = canonical_name(name)
     except ValueError:
         method = None
     if name in config.variants:
@@ -97,7 +100,7 @@ def _look_up(config: Config, name: str) -> tuple[str, Changes]:
             raise UserError(f"The variant {name} has the name of a method. Rename it.")
         return name, dict(config.variants[name])
     if method is None:
-        hint = suggest(name, [*NAMED_METHODS, *config.variants])
+        hint = suggest(name, [*METHODS, *config.variants])
         raise UserError(
             f"{name!r} is neither a method nor one of the config's variants. {hint} "
             f"Letters from ABCDE, each once, also serve."
@@ -126,9 +129,14 @@ def _refuse_unpaired(what: str, changes: Mapping[str, Any]) -> None:
 def _configure(config: Config, changes: Changes) -> Config:
     """An independent method sheds the settings that it would refuse, or that would weaken it."""
     method = override(Config(modules=config.modules), {"method": changes.get("method", config.method)})
-    if _is_baseline(method.method):
-        changes = {key: value for key, value in changes.items() if not _ABOUT_SHARING.fullmatch(key)}
-        changes |= {"method": method.method, "train.schedule": "auto"}
+    if method.sharing.is_baseline:
+        changes = {key: value for key, value in changes.items() if not _is_about_sharing(key)}
+        changes |= {
+            "method": method.method,
+            "regularisers": (),
+            "train.algorithm": "joint",
+            "train.schedule": "auto",
+        }
         changes |= {f"tasks.{name}.weight": 1.0 for name in config.tasks}
     if method.sharing.independent:
         changes = changes | _NO_BALANCER

@@ -11,11 +11,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mtl_jax import runtime
 from mtl_jax.config import Config, override
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.errors import RunError, UserError
-from mtl_jax.models.blueprint import build_mechanisms, layouts
+from mtl_jax.runs.blueprint import check_tasks
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
@@ -46,7 +45,6 @@ def compare(
     `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
     only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
     """
-    runtime.configure()
     index, shards = shard
     if not 0 <= index < shards:
         raise UserError(f"--shard takes I/N with I from 0 to N - 1, not {index}/{shards}.")
@@ -85,8 +83,7 @@ def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Co
     auto_vectors = before.auto_vectors if before else None
     for name, arm in arms.items():
         try:
-            for layout in layouts(arm.config, corpus.tasks):
-                build_mechanisms(arm.config, layout)
+            check_tasks(arm.config, corpus.tasks)
         except UserError as error:
             raise UserError(f"{name}: {error}") from None
         model = arm.config.model

@@ -6,9 +6,17 @@ from typing import Any
 from mtl_jax.config import Config, override
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.sources import local_files
-from mtl_jax.errors import UserError
-from mtl_jax.models.mechanisms import mechanisms_for
+from mtl_jax.encoders import ENCODERS, Encoder, PretrainedEncoder
+from mtl_jax.errors import UserError, suggest
+from mtl_jax.kinds import KINDS
+from mtl_jax.losses import REGULARISERS
+from mtl_jax.methods import METHODS, canonical_name
+from mtl_jax.registry import Registry
+from mtl_jax.runs.blueprint import untrained_encoder
+from mtl_jax.training.algorithms import ALGORITHMS
 from mtl_jax.training.balancers import get_balancer
+
+_REGISTRIES: tuple[Registry[Any], ...] = (METHODS, ENCODERS, KINDS, REGULARISERS, ALGORITHMS)
 
 
 def check_config(config: Config) -> None:
@@ -16,7 +24,9 @@ def check_config(config: Config) -> None:
     import_modules(config.modules)
     if not config.tasks:
         raise UserError("The config has no tasks. Add one with --task NAME=PATH.")
-    mechanisms_for(config.sharing.letters)
+    override(config, {"method": _method_name(config)})  # Now that the modules have registered theirs.
+    _check_options(config)
+    _options_in_use(config)
     train = config.train
     balancer = get_balancer(train.balancer, train.balancer_options)
     if (balancer.needs_all_tasks or balancer.needs_gradients) and train.schedule not in ("auto", "all"):
@@ -32,13 +42,16 @@ def with_defaults(config: Config) -> Config:
     """Spells out what depends on other settings, and makes paths absolute, for the run folder."""
     model, train, pretrained = config.model, config.train, config.model.pretrained is not None
     balancer = get_balancer(train.balancer, train.balancer_options)
-    attention = pretrained or (model.block == "attention" and config.sharing.family == "stack")
-    rate = train.learning_rate or (5e-5 if pretrained else 2e-3 if attention else 5e-3)
-    perturbation = 0.0 if attention else 0.15
+    encoder: Any = PretrainedEncoder if pretrained else Encoder
+    if config.sharing.uses_encoder and not pretrained:
+        encoder = untrained_encoder(config)
+    rate = train.learning_rate or encoder.learning_rate
     changes: dict[str, Any] = {
+        "method": _method_name(config),
+        "options": config.options | _options_in_use(config),
         "model.dropout": (0.1 if pretrained else 0.25) if model.dropout is None else model.dropout,
         "train.learning_rate": rate,
-        "train.perturbation": perturbation if train.perturbation is None else train.perturbation,
+        "train.perturbation": encoder.perturbation if train.perturbation is None else train.perturbation,
         # The generators feed back on themselves, and at 2e-2 their α can grow until the next block saturates.
         "htan.learning_rate": config.htan.learning_rate or (1e-3 if pretrained else min(rate, 2e-3)),
     }
@@ -51,3 +64,36 @@ def with_defaults(config: Config) -> Config:
         if source and source not in ("auto", "none") and Path(source).expanduser().exists():
             changes[key] = str(Path(source).expanduser().absolute())
     return override(config, changes)
+
+
+def _method_name(config: Config) -> str:
+    try:
+        return canonical_name(config.method)
+    except ValueError as error:
+        raise UserError(f"method: {error}") from None
+
+
+def _options_in_use(config: Config) -> dict[str, Any]:
+    """With their defaults, so that a later change of one cannot change the run."""
+    method = _method_name(config)
+    names = (
+        [method] if method in METHODS else [],
+        [config.model.block],
+        [task.kind for task in config.tasks.values() if task.kind],
+        [*config.sharing.regularisers, *config.regularisers],
+        [config.train.algorithm],
+    )
+    return {
+        f"{name}.{key}": value
+        for registry, own in zip(_REGISTRIES, names, strict=True)
+        for name in own
+        for key, value in registry.options(name, config.options).items()
+    }
+
+
+def _check_options(config: Config) -> None:
+    """Those of something that this run does not use are allowed, since a study's other methods may."""
+    if config.options:
+        known = [f"{name}.{key}" for own in _REGISTRIES for name in own for key in own.keys(name)]
+        for key in config.options.keys() - known:
+            raise UserError(f"options.{key} is not a config key. {suggest(key, known)}")

@@ -9,7 +9,6 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.errors import UserError
-from mtl_jax.models.mechanisms import mechanisms_for
 from mtl_jax.runs.folder import Fingerprints
 from mtl_jax.tasks import Task
 
@@ -23,16 +22,15 @@ class Corpus:
     def load(cls, config: Config) -> "Corpus":
         data = load_tasks(config)
         tasks = {
-            name: describe_task(name, own, config.tasks.get(name) or config.tasks[own.source or name])
+            name: describe_task(
+                name, own, config.tasks.get(name) or config.tasks[own.source or name], config.options
+            )
             for name, own in data.items()
         }
-        for mechanism in mechanisms_for(config.sharing.letters):
-            for name, (task, own) in mechanism.auxiliary_data(config, data).items():
-                if name in tasks:
-                    raise UserError(
-                        f"Method {config.method} has an auxiliary task named {name}. Rename yours."
-                    )
-                tasks[name], data[name] = task, own
+        for name, (task, own) in config.sharing.auxiliary_data(config, data).items():
+            if name in tasks:
+                raise UserError(f"Method {config.method} has an auxiliary task named {name}. Rename yours.")
+            tasks[name], data[name] = task, own
         return cls(tasks, data)
 
     def split(self, split: str) -> dict[str, Examples]:

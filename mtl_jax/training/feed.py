@@ -12,11 +12,10 @@ from mtl_jax.data.batches import join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.schedule import PlannedStep, Schedule
 from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.losses import Clock
 from mtl_jax.training.gradients import Batches
-from mtl_jax.training.optimizer import learning_rate
+from mtl_jax.training.optimizer import learning_rates
 from mtl_jax.training.step import Common
-
-_PERTURBATION_RISE = 0.5  # A share of the steps.
 
 
 class Inputs(NamedTuple):
@@ -25,13 +24,12 @@ class Inputs(NamedTuple):
     tasks: list[str]  # Those in the step, in the model's order.
     tokens: int  # Real ones.
     new_stage: bool
-    vocabulary_size: int  # The one size of the state that the network does not fix.
 
     @property
     def shape(self) -> tuple:
         """Steps of one shape share their compiled code."""
         arrays = jax.tree.leaves((self.common, self.batches))
-        return (*self.batches, self.vocabulary_size, *(array.shape for array in arrays))
+        return (*self.batches, *(array.shape for array in arrays))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +47,10 @@ class Feed:
     def seed(self) -> np.ndarray:
         return np.array([self.config.seed, self.member], np.uint32)
 
+    @functools.cached_property
+    def rates(self) -> np.ndarray:
+        return learning_rates(self.config.train, self.steps)
+
     def __getitem__(self, step: int) -> Inputs:
         return self.assemble(self.schedule[step], step)
 
@@ -58,13 +60,19 @@ class Feed:
         batches = {
             group: join_tasks(
                 [
-                    task_batch(layout.tasks[name], place, self.rows[name], planned.rows[name], size, length)
-                    for place, name in enumerate(names)
-                    if name in planned.rows
+                    task_batch(
+                        layout.tasks[n],
+                        layout.places[n],
+                        self.rows[n],
+                        planned.rows[n],
+                        size,
+                        planned.lengths[group.name],
+                    )
+                    for n in present
                 ]
             )
             for group, names in layout.members.items()
-            if (length := planned.lengths.get(group.name))
+            if (present := [name for name in names if name in planned.rows])
         }
         tokens = sum(int(batch.mask.sum()) for batch in batches.values())
         embedding_rows = None
@@ -72,23 +80,16 @@ class Feed:
             embedding_rows, batches = self._renumber(batches)
         common = Common(
             self.seed,
-            np.int32(step),
-            np.float32(learning_rate(train, step, self.steps)),
+            Clock(np.int32(step), np.float32(step / self.steps), np.int32(tokens)),
+            self.rates[step],
             np.array([layout.tasks[name].weight for name in layout.names], np.float32),
-            np.float32(self.config.auxiliary.delta / max(tokens, 1)),
-            self._perturbation(step),
             embedding_rows,
         )
         batches = {
             group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
         }
         tasks = [name for name in layout.names if name in planned.rows]
-        return Inputs(common, batches, tasks, tokens, planned.new_stage, self.vocabulary_size)
-
-    def _perturbation(self, step: int) -> np.float32 | None:
-        """It rises from 0. Under all of it from the start, a new network learns to ignore its input."""
-        size = self.config.train.perturbation
-        return np.float32(size * min(step / self.steps / _PERTURBATION_RISE, 1)) if size else None
+        return Inputs(common, batches, tasks, tokens, planned.new_stage)
 
     def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.

@@ -1,102 +1,149 @@
-"""A step's gradient, summed over accumulated batches and devices, and combined over tasks.
+"""A step's gradient, summed over accumulated batches and devices, and combined over tasks by the balancer.
 
-`trained` holds the selected parts and rows that get a gradient; `fixed` holds the rest that is read.
-T is the number of main tasks.
+T is the number of main tasks, and K the number of a group's tasks in the step.
 """
 
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.devices import AXIS
-from mtl_jax.layers.dropout import fold
-from mtl_jax.models.network import TASK_LOSS, Network
-from mtl_jax.models.parts import STATISTIC, Params, Statistics
+from mtl_jax.losses import STATISTIC, Clock, Statistics
+from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.training.balancers import Balancer
+from mtl_jax.training.objective import OBJECTIVE, Objective
+from mtl_jax.training.rows import Selection
 
-Batches = dict[Group, Batch]  # Each with a leading axis of accumulated batches.
+Batches = dict[Group, Batch]  # Each [accumulated batches, K, ...].
 Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
-OBJECTIVE = "objective"  # Among the values: each task's weighted sum of terms.
+
+
+class Evaluation(NamedTuple):
+    """What comes with a gradient."""
+
+    values: Values
+    tables: dict[str, jax.Array]  # The model's.
+    weights: jax.Array  # [T]: the balancer's.
+    balancer: Any  # Its next state.
+    metrics: dict[str, jax.Array]  # Of the step as a whole, to be logged.
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
-    """One step's losses on one device."""
+class Problem:
+    """One step on one device, as an algorithm sees it."""
 
-    network: Network
-    fixed: Params
-    side: Any
-    task_weights: jax.Array  # Of every task, auxiliary ones too.
-    key: jax.Array
+    objective: Objective
+    batches: Batches
+    selection: Selection  # Which units and rows `params` are.
+    frozen: Units  # What else the model reads.
+    balancer: Balancer
+    balancer_state: Any
+    key: jax.Array  # The same on every device.
 
-    def gradient(
-        self, trained: Params, batches: Batches, weights: jax.Array
-    ) -> tuple[Params, Values, Params]:
-        """Of the objectives' sum, main task t's times `weights[t]`. Also the values and derived entries."""
+    @property
+    def stack(self) -> TaskStack:
+        return self.objective.stack
 
-        def loss(trained: Params, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
-            derived = self.network.derive(trained)
-            total, values = jnp.zeros(()), {}
+    @property
+    def clock(self) -> Clock:
+        return self.objective.clock
+
+    def gradient(self, params: Units) -> tuple[Units, Evaluation]:
+        """Of the step's balanced losses. It is the same on every device."""
+        if self.balancer.needs_gradients:
+            return self._combine_gradients(params)
+        assert self.balancer.weights is not None
+        weights = self.balancer.weights(self.balancer_state)
+        gradients, values, tables = self._weighted_gradient(params, self.batches, weights)
+        _, state = self.balancer.update(self.balancer_state, *self._by_task(values), None, self.key)
+        return gradients, Evaluation(values, tables, weights, state, {})
+
+    def _weighted_gradient(
+        self, params: Units, batches: Batches, weights: jax.Array
+    ) -> tuple[Units, Values, dict[str, jax.Array]]:
+        """Of the objectives' sum, main task t's times `weights[t]`."""
+
+        def loss(params: Units, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
+            params = self.frozen | params
+            tables, total, values = self.stack.tables(params), jnp.zeros(()), {}
             for group, batch in batches.items():
-                values[group] = self._values(trained | derived, group, batch, fold(key, group.first))
-                total += (
-                    values[group][OBJECTIVE] * (1 if group.level else weights[group.first + batch.task])
-                ).sum()
-            return total, (values, derived)
+                values[group] = self.objective.values(params, tables, group, batch, key)
+                total += (values[group][OBJECTIVE] * (1 if group.level else weights[batch.task])).sum()
+            return total, (values, tables)
 
         def one(batches: Batches, key: jax.Array) -> Any:
-            return jax.grad(loss, has_aux=True)(trained, batches, key)
+            return jax.grad(loss, has_aux=True)(params, batches, key)
 
-        gradients, (values, derived) = _accumulate(one, batches, self.key)
+        own_key = jax.random.fold_in(self.key, 1 + jax.lax.axis_index(AXIS))
+        gradients, (values, tables) = _accumulate(one, batches, own_key)
         gradients, values = jax.lax.psum((gradients, values), AXIS)
         count = len(next(iter(batches.values())).task)
-        return gradients, values, jax.tree.map(lambda total: total / count, derived)
+        return gradients, values, jax.tree.map(lambda total: total / count, tables)
 
-    def task_gradients(self, trained: Params, batches: Batches) -> tuple[Params, Params, Values]:
-        """Each main task's own gradient: shared parts [T, ...], and own parts with their K rows.
+    def _combine_gradients(self, params: Units) -> tuple[Units, Evaluation]:
+        """Auxiliary tasks are not balanced: their gradient is added as it is."""
+        shared, own, values = self._task_gradients(params)
+        weights, state = self.balancer.update(
+            self.balancer_state, *self._by_task(values), gram_matrix(shared), self.key
+        )
+        gradients = jax.tree.map(
+            lambda rows: jnp.tensordot(weights.shared, rows, 1, precision="highest"), shared
+        )
+        for group, units in own.items():
+            gradients |= jax.vmap(optax.tree.scale)(weights.own[np.array(group.places)], units)
+        if auxiliary := {group: batch for group, batch in self.batches.items() if group.level}:
+            extra, more_values, _ = self._weighted_gradient(params, auxiliary, weights.own)
+            gradients = extra | optax.tree.add(gradients, {name: extra[name] for name in gradients})
+            values |= more_values
+        return gradients, Evaluation(
+            values, self.stack.tables(self.frozen | params), weights.shared, state, {}
+        )
+
+    def _task_gradients(self, params: Units) -> tuple[Units, dict[Group, Units], Values]:
+        """Each main task's own gradient: the shared units [T, ...], and each group's own with their K rows.
 
         The tasks take turns, which costs little more than one pass over all of them together.
         """
-        owned = {name for name, part in self.network.parts.items() if part.own}
-        shared = {name: part for name, part in trained.items() if name not in owned}
-        ones = jnp.ones(self.network.main_tasks)
-        own_gradients: Params = {}
-        stacks, values = [], {}
-        for group, batch in batches.items():
-            own = {
-                name: trained[name]
-                for name in trained
-                if name in owned and group in self.network.parts[name].readers
-            }
+        stack, ones = self.stack, jnp.ones(self.stack.main_tasks)
+        shared = {name: unit for name, unit in params.items() if not stack.is_own(name)}
+        stacks, own_gradients, values = [], {}, {}
+        for group in stack.main_groups:
+            own = {name: params[name] for name in stack.reach(group) if stack.is_own(name)}
 
-            def one(inputs: tuple[Params, Batch], group: Group = group) -> Any:
+            def one(inputs: tuple[Units, Batch], group: Group = group) -> Any:
                 own, batch = inputs
                 own = jax.tree.map(lambda row: row[None], own)
                 batch = jax.tree.map(lambda rows: rows[:, None], batch)
-                alone = dataclasses.replace(self, key=jax.random.fold_in(self.key, batch.task[0, 0]))
-                gradients, values, _ = alone.gradient(shared | own, {group: batch}, ones)
+                gradients, values, _ = self._weighted_gradient(shared | own, {group: batch}, ones)
                 rows = jax.tree.map(operator.itemgetter(0), ({n: gradients[n] for n in own}, values[group]))
                 return {name: gradients[name] for name in shared}, *rows
 
-            by_task = jax.tree.map(lambda rows: rows.swapaxes(0, 1), batch)
-            stack, rows, values[group] = jax.lax.map(one, (own, by_task))
-            stacks.append(stack)
-            own_gradients |= rows
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), *stacks), own_gradients, values
+            by_task = jax.tree.map(lambda rows: rows.swapaxes(0, 1), self.batches[group])
+            of_shared, own_gradients[group], values[group] = jax.lax.map(one, (own, by_task))
+            stacks.append(of_shared)
+        places = np.concatenate([group.places for group in stack.main_groups])
+        order = slice(None) if np.all(np.diff(places) > 0) else np.argsort(places)
+        return jax.tree.map(lambda *rows: jnp.concatenate(rows)[order], *stacks), own_gradients, values
 
-    def _values(self, params: Params, group: Group, batch: Batch, key: Any) -> dict[str, jax.Array]:
-        terms = self.network.terms(self.fixed | params, self.side, group, batch, key)
-        objective = terms[TASK_LOSS].value * self.task_weights[group.first + batch.task]
-        for name, term in terms.items():
-            if term.weight and name != TASK_LOSS:
-                objective += term.weight * term.value
-        return {OBJECTIVE: objective} | {name: term.value for name, term in terms.items()}
+    def _by_task(self, values: Values) -> tuple[jax.Array, jax.Array]:
+        """Each main task's objective [T], and whether it is in the step."""
+        losses, present = jnp.zeros(self.stack.main_tasks), jnp.zeros(self.stack.main_tasks, bool)
+        for group, batch in self.batches.items():
+            if not group.level:
+                places = batch.task[0]
+                losses, present = (
+                    losses.at[places].set(values[group][OBJECTIVE]),
+                    present.at[places].set(True),
+                )
+        return losses, present
 
 
 def _accumulate(function: Callable[[Batches, jax.Array], Any], batches: Batches, key: jax.Array) -> Any:
@@ -114,27 +161,17 @@ def _accumulate(function: Callable[[Batches, jax.Array], Any], batches: Batches,
 
 
 def split_statistics(batches: Batches, values: Values) -> tuple[Values, Statistics | None]:
-    """The values to log, and those for the side state, which a step of auxiliary tasks lacks."""
+    """The values to log, and those for the regularisers' states, which a step of auxiliary tasks lacks."""
     logged, found = {}, []
     for group, own in values.items():
         logged[group] = {name: value for name, value in own.items() if not name.startswith(STATISTIC)}
         if not group.level:
             sums = {name.removeprefix(STATISTIC): own[name] for name in own.keys() - logged[group].keys()}
-            found.append(Statistics(group.first + batches[group].task[0], sums))
+            found.append(Statistics(batches[group].task[0], sums))
     return logged, jax.tree.map(lambda *parts: jnp.concatenate(parts), *found) if found else None
 
 
-def gram_matrix(stacked: Params) -> jax.Array:
+def gram_matrix(stacked: Units) -> jax.Array:
     """The inner products [T, T] of gradients stacked by task."""
     rows = [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(stacked)]
     return jnp.stack([jnp.matmul(row, row.T, precision="highest") for row in rows]).sum(0)
-
-
-def by_task(network: Network, batches: Batches, values: Values) -> tuple[jax.Array, jax.Array]:
-    """Each main task's objective [T], and whether it is in the step."""
-    losses, present = jnp.zeros(network.main_tasks), jnp.zeros(network.main_tasks, bool)
-    for group, batch in batches.items():
-        if not group.level:
-            places = group.first + batch.task[0]
-            losses, present = losses.at[places].set(values[group][OBJECTIVE]), present.at[places].set(True)
-    return losses, present

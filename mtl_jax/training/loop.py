@@ -1,4 +1,4 @@
-"""The loop that trains one network: steps, logs, evaluations and checkpoints."""
+"""The loop that trains one model: steps, logs, evaluations and checkpoints."""
 
 import contextlib
 import dataclasses
@@ -13,15 +13,15 @@ import numpy as np
 from mtl_jax import hosts
 from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import Interrupted, RunError, UserError
-from mtl_jax.models.parts import Params
-from mtl_jax.runs.checkpoints import Checkpoints, unflatten
+from mtl_jax.models.stacking import Units
+from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.logs import Line
-from mtl_jax.training import anchor
 from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.display import Display
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
+from mtl_jax.training.saving import from_checkpoint, to_checkpoint
 from mtl_jax.training.signals import StopRequest
 from mtl_jax.training.step import Report, State, Trainer
 
@@ -37,9 +37,9 @@ class Loop:
     feed: Feed
     devices: Devices
     checkpoints: Checkpoints
-    first_params: Callable[[], Params]  # The embedding table and any pretrained parts.
+    first_params: Callable[[], Units]  # The embedding table, and any pretrained encoder.
     begin: Callable[[], None]  # Called before the first step, if there is one to take.
-    score_dev: Callable[[Params, int], Scores]
+    score_dev: Callable[[Units, int], Scores]
     write_logs: Callable[[list[Line], bool], None]
     stop: StopRequest
     profiler: Profiler
@@ -58,10 +58,13 @@ class Loop:
         if not self._finished():
             if saved:
                 logger.info(f"{self.title}: resuming from step {progress.step}.")
-            self.begin()
             self._began = time.perf_counter() - progress.seconds
-            self.state = self.devices.replicate(self._restored(*saved[1:]) if saved else self._fresh())
+            self._steps = steps_of(self.trainer, self.devices)
+            self.state = self.devices.replicate(
+                self._restored(saved[1], saved[2]) if saved else self._fresh()
+            )
             del saved
+            self.begin()
             self.display = Display(self.title, progress.step, self.feed.steps)
             try:
                 self._train()
@@ -84,11 +87,10 @@ class Loop:
         return progress, resumed_from
 
     def _fresh(self) -> State:
-        return steps_of(self.trainer, self.devices).init(self.feed.seed, self.first_params())
+        return self._steps.init(self.feed.seed, self.first_params())
 
-    def _restored(self, params: Params, rest: dict[str, Any]) -> State:
-        like = jax.eval_shape(self.trainer.init, self.feed.seed, params)
-        return unflatten(like._replace(params={}), rest)._replace(params=params)
+    def _restored(self, params: dict[str, Any], rest: dict[str, Any]) -> State:
+        return from_checkpoint(self.trainer, params, rest, self.feed.layout.names)
 
     def _finished(self) -> bool:
         patience = self.feed.config.train.patience
@@ -100,6 +102,7 @@ class Loop:
         train, progress = self.feed.config.train, self.progress
         eval_every = train.eval_every or self.feed.schedule.steps_per_epoch
         self._pending: list[tuple[int, list[str], Report]] = []  # Still on the devices.
+        self.feed.rates  # noqa: B018  (worked out on a device, which no step should wait for)
         self._clock = time.perf_counter()
         while not self._finished():
             self.profiler.before_step(self.state)
@@ -124,10 +127,9 @@ class Loop:
             self._clock = time.perf_counter()
 
     def _step(self) -> None:
-        inputs, progress = self.feed[self.progress.step], self.progress
+        inputs, progress, steps = self.feed[self.progress.step], self.progress, self._steps
         if inputs.new_stage:
-            self.state = self.state._replace(anchor=anchor.snapshot(self.trainer.network, self.state.params))
-        steps = steps_of(self.trainer, self.devices)
+            self.state = self.trainer.begin_stage(self.state)
         if not steps.ready_for(inputs):
             self._read_clock()
             steps.compile_from(self.state, self.feed, progress.step)
@@ -178,6 +180,7 @@ class Loop:
                 raise not_finite("update", self._last_tasks, self.progress.step)
             self.progress.seconds = time.perf_counter() - self._began
             progress = dataclasses.asdict(self.progress)
-            self.checkpoints.save(self.progress.step, state.params, state._replace(params={}), progress)
+            params, rest = to_checkpoint(self.trainer, state, self.feed.layout.names)
+            self.checkpoints.save(self.progress.step, params, rest, progress)
 
         hosts.on_lead(save)

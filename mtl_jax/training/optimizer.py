@@ -1,118 +1,128 @@
-"""Updates that touch only what a step used: some parts, some tasks' rows, some rows of the embedding."""
+"""The config's optimiser as a chain of Optax transformations, and a user's own."""
 
 import dataclasses
-import math
-from collections.abc import Mapping
+import re
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
 
 from mtl_jax.config import TrainConfig
-from mtl_jax.models.network import EMBEDDING, Network
-from mtl_jax.models.parts import Params
+from mtl_jax.models.base import EMBEDDING
+from mtl_jax.models.stacking import TaskStack, Units, entry_of
+from mtl_jax.training.rows import Selection, by_rows, put_back, select
 
-# The parts that a step uses, each with its rows in use, or None for all of it. Rows are ascending
-# and distinct; those past the end are padding.
-Selection = Mapping[str, jax.Array | None]
-
-_FINAL_RATE = 0.05
+_FINAL_RATE = 0.05  # Of the peak.
+# What weight decay shrinks: Flax's kernels, the matrices of LSTMs and generators, and the parser's forms.
+_WEIGHT_MATRIX = re.compile(r"kernel|.+_(input|recurrent|readout|form)")
 
 
-def learning_rate(train: TrainConfig, step: int, steps: int) -> float:
-    """For the step that follows `step` finished ones. Computed on the host, so no step holds `steps`."""
+def learning_rates(train: TrainConfig, steps: int) -> np.ndarray:
+    """The rate of each step. A step takes its own as an argument, so that none depends on `steps`."""
     assert train.learning_rate is not None
-    warmup = round(train.warmup * steps)
-    if step < warmup:
-        return train.learning_rate * (step + 1) / (warmup + 1)
-    done = (step - warmup) / max(1, steps - warmup)
-    left = {"none": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[train.decay]
-    return train.learning_rate * (_FINAL_RATE + (1 - _FINAL_RATE) * left)
+    peak, warmup = train.learning_rate, round(train.warmup * steps)
+    falling = max(1, steps - warmup)
+    decay = {
+        "none": optax.constant_schedule(peak),
+        "linear": optax.linear_schedule(peak, _FINAL_RATE * peak, falling),
+        "cosine": optax.cosine_decay_schedule(peak, falling, _FINAL_RATE),
+    }[train.decay]
+    schedule = optax.join_schedules(
+        [optax.linear_schedule(peak / (warmup + 1), peak, warmup), decay], [warmup]
+    )
+    return np.asarray(jax.jit(schedule)(np.arange(steps)), np.float32)
 
 
-def select(tree: Params, selection: Selection) -> Params:
-    return {name: tree[name] if rows is None else _take(tree[name], rows) for name, rows in selection.items()}
-
-
-def _take(part: Any, rows: jax.Array) -> Any:
-    def take() -> Any:
-        return jax.tree.map(lambda stack: stack.at[rows].get(mode="clip"), part)
-
-    def take_now() -> Any:
-        return jax.lax.cond(rows[0] >= 0, take, lambda: optax.tree.zeros_like(jax.eval_shape(take)))
-
-    # On a CPU, XLA fuses the read of one row into each of its readers, and must then copy all tasks' rows
-    # before it can write that one. It removes optimisation barriers first, but never fuses through a branch.
-    return jax.lax.platform_dependent(cpu=take_now, default=take) if len(rows) == 1 else take()
-
-
-def put_back(tree: Params, selection: Selection, selected: Params) -> Params:
-    def put(part: Any, rows: jax.Array | None, new: Any) -> Any:
-        if rows is None:
-            return new
-        return jax.tree.map(lambda stack, values: stack.at[rows].set(values, mode="drop"), part, new)
-
-    return tree | {name: put(tree[name], rows, selected[name]) for name, rows in selection.items()}
+def is_weight_matrix(path: jax.tree_util.KeyPath) -> bool:
+    return bool(_WEIGHT_MATRIX.fullmatch(_names(path)[-1]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Every part, and every row that can sit a step out, has a state and a step count of its own.
+    """Moves only the units and rows that a step used. Its state is Adam's, by unit."""
 
-    A part's gradient and moments are one flat vector per row, which takes a few kernels where each of its
-    arrays would take as many.
-    """
-
-    network: Network
+    stack: TaskStack
     adam: bool
     weight_decay: float
     clip_norm: float | None
     layer_decay: float = 1.0
+    rate_scales: tuple[tuple[str, float], ...] = ()
 
-    @classmethod
-    def from_config(cls, network: Network, train: TrainConfig) -> "Optimizer":
-        return cls(network, train.optimizer == "adam", train.weight_decay, train.clip_norm, train.layer_decay)
+    def chain(self, rate: Any) -> optax.GradientTransformation:
+        def has_rows(unit: str) -> bool:
+            return unit == EMBEDDING or self.stack.group_of(unit) is not None
 
-    def init(self, params: Params) -> Params:
-        frozen = () if self.network.model.train_vectors else (EMBEDDING,)
-        trained = {name: part for name, part in params.items() if name not in frozen}
-        return {name: jax.vmap(self._rule.init)(self._flatten(name, part)) for name, part in trained.items()}
+        def own_rates(updates: Any, params: Any) -> Any:
+            return jax.tree.map_with_path(lambda path, update: self._rate_scale(path) * update, updates)
+
+        def matrices(params: Any) -> Any:
+            return jax.tree.map_with_path(
+                lambda path, _: bool(self.weight_decay) and is_weight_matrix(path), params
+            )
+
+        return optax.named_chain(
+            ("clip", optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()),
+            ("moments", by_rows(optax.scale_by_adam() if self.adam else optax.identity(), has_rows)),
+            ("decay", optax.add_decayed_weights(self.weight_decay, matrices)),
+            ("own rates", optax.stateless(own_rates)),
+            ("rate", optax.scale_by_learning_rate(rate)),
+        )
+
+    def init(self, params: Units) -> Any:
+        return self.chain(1.0).init(params)["moments"]
 
     def update(
-        self, params: Params, state: Params, gradients: Params, rate: jax.Array
-    ) -> tuple[Params, Params, jax.Array]:
-        """All three hold the selected parts and rows only. Also gives the gradient's norm before clipping."""
-        flat = {name: self._flatten(name, gradient) for name, gradient in gradients.items()}
-        norm = jnp.sqrt(sum(jnp.vdot(gradient, gradient) for gradient in flat.values()))
-        clipping = 1.0 if self.clip_norm is None else self.clip_norm / jnp.maximum(norm, self.clip_norm)
-        new_params, new_state = {}, {}
-        for name, gradient in flat.items():
-            direction, new_state[name] = jax.vmap(self._rule.update)(gradient * clipping, state[name])
-            scale = 1.0 if name == EMBEDDING else self.network.parts[name].learning_rate_scale
-            new_params[name] = self._move(name, params[name], direction, rate * scale)
-        return new_params, new_state, norm
+        self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
+    ) -> tuple[Units, Any]:
+        """`gradients` are those of the selection."""
+        chain, used = self.chain(rate), select(params, selection)
+        before: Any = chain.init(used)  # All but the moments hold nothing.
+        updates, after = chain.update(gradients, before | {"moments": select(state, selection)}, used)
+        moved: Any = optax.apply_updates(used, updates)
+        return put_back(params, selection, moved), put_back(state, selection, after["moments"])
 
-    @property
-    def _rule(self) -> Any:
-        return optax.scale_by_adam() if self.adam else optax.identity()
+    def by_name(self, state: Any, names: list[str]) -> Any:
+        """The state as a checkpoint holds it."""
+        return self.stack.unstack(state, names)
 
-    def _has_rows(self, name: str) -> bool:
-        return name == EMBEDDING or self.network.parts[name].copies > 0
+    def from_names(self, saved: Any, names: list[str]) -> Any:
+        return self.stack.stack(saved, names)
 
-    def _flatten(self, name: str, part: Any) -> jax.Array:
-        """[rows, numbers]. A part that is not stacked is one row."""
-        leaves = jax.tree.leaves(part)
-        rows = len(leaves[0]) if self._has_rows(name) else 1
-        return jnp.concatenate([leaf.reshape(rows, -1) for leaf in leaves], axis=1)
+    def _rate_scale(self, path: jax.tree_util.KeyPath) -> float:
+        names = _names(path)
+        scale = dict(self.rate_scales).get(entry_of(names[0]), 1.0)
+        return scale * self.layer_decay ** self.stack.model.layers_above(names)
 
-    def _move(self, name: str, part: Any, direction: jax.Array, rate: jax.Array) -> Any:
-        leaves, structure = jax.tree.flatten_with_path(part)
-        sizes = [leaf.size // len(direction) for _, leaf in leaves]
-        moved = []
-        for (path, leaf), piece in zip(leaves, jax.lax.split(direction, sizes, axis=1), strict=True):
-            own = rate * self.layer_decay ** self.network.layers_above(name, path)
-            is_matrix = leaf.ndim - self._has_rows(name) == 2
-            decayed = leaf * (1 - own * self.weight_decay) if self.weight_decay and is_matrix else leaf
-            moved.append(decayed - own * piece.reshape(leaf.shape))
-        return jax.tree.unflatten(structure, moved)
+
+@dataclasses.dataclass(frozen=True)
+class CustomOptimizer:
+    """A user's transformation. As in a loop of their own, it sees all parameters by name at every step."""
+
+    stack: TaskStack
+    transformation: optax.GradientTransformation
+    names: tuple[str, ...]
+    frozen: tuple[str, ...]
+
+    def init(self, params: Units) -> Any:
+        return self.transformation.init(self.stack.unstack(params, self.names))
+
+    def update(
+        self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
+    ) -> tuple[Units, Any]:
+        trained = {name: unit for name, unit in params.items() if name not in self.frozen}
+        whole = put_back(optax.tree.zeros_like(trained), selection, gradients)
+        named = self.stack.unstack(trained, self.names)
+        updates, state = self.transformation.update(self.stack.unstack(whole, self.names), state, named)
+        moved: Any = optax.apply_updates(named, updates)
+        return params | self.stack.stack(moved, self.names), state
+
+    def by_name(self, state: Any, names: list[str]) -> Any:
+        return state
+
+    def from_names(self, saved: Any, names: list[str]) -> Any:
+        return saved
+
+
+def _names(path: jax.tree_util.KeyPath) -> list[str]:
+    return [jax.tree_util.keystr((key,), simple=True) for key in path]

@@ -7,9 +7,8 @@ from typing import Any
 
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.errors import RunError
-from mtl_jax.models.network import TASK_LOSS
 from mtl_jax.runs.logs import Line
-from mtl_jax.training.gradients import OBJECTIVE
+from mtl_jax.training.objective import OBJECTIVE, TASK_LOSS
 from mtl_jax.training.step import Report
 
 
@@ -32,16 +31,16 @@ class Progress:
 
     def add(self, layout: Layout, step: int, tasks: list[str], report: Report, balanced: bool) -> None:
         """Takes in one step's report, which must be on the host. Raises if it is not finite."""
-        figures = list(_figures(layout, tasks, report, balanced))
-        for name, value in figures:
+        metrics = list(_metrics(layout, tasks, report, balanced))
+        for name, value in metrics:
             if not math.isfinite(value):
-                raise _blame(step, tasks, figures)
+                raise _blame(step, tasks, metrics)
             total = self.window.setdefault(name, [0.0, 0])
             total[0] += value
             total[1] += 1
 
     def close_window(self, heading: Line) -> Line:
-        """Adds a line with the mean of each figure since the line before."""
+        """Adds a line with the mean of each metric since the line before."""
         means = {name: float(f"{total / count:.6g}") for name, (total, count) in sorted(self.window.items())}
         self.lines.append({"step": self.step, **heading, **means})
         self.window = {}
@@ -54,7 +53,7 @@ class Progress:
             self.stale += 1
 
 
-def _figures(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
+def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
     yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())
     for group, values in report.values.items():
         names = [name for name in layout.members[group] if name in tasks]
@@ -67,14 +66,14 @@ def _figures(layout: Layout, tasks: list[str], report: Report, balanced: bool) -
                     yield from ((f"{term}/{name}/{other}", each) for other, each in others if other != name)
                 elif term != OBJECTIVE:
                     yield term, value
-    yield from ((name, float(value)) for name, value in report.figures.items())
+    yield from ((name, float(value)) for name, value in report.metrics.items())
     if balanced:
         yield from ((f"weight/{name}", float(w)) for name, w in zip(layout.main, report.weights, strict=True))
 
 
-def _blame(step: int, tasks: list[str], figures: list[tuple[str, float]]) -> RunError:
-    """The first figure is the sum of the losses, so any other says more."""
-    names = [name for name, value in [*figures[1:], figures[0]] if not math.isfinite(value)]
+def _blame(step: int, tasks: list[str], metrics: list[tuple[str, float]]) -> RunError:
+    """The first metric is the sum of the losses, so any other says more."""
+    names = [name for name, value in [*metrics[1:], metrics[0]] if not math.isfinite(value)]
     blamed = [task for task in tasks if f"loss/{task}" in names]
     return not_finite("loss" if blamed else names[0], blamed or tasks, step)
 

@@ -8,11 +8,9 @@ import numpy as np
 from mtl_jax import hosts
 from mtl_jax.data.examples import Examples
 from mtl_jax.devices import Devices
-from mtl_jax.models.blueprint import Blueprint
-from mtl_jax.models.network import EMBEDDING
-from mtl_jax.models.parts import Params
-from mtl_jax.models.stack import StackNetwork
-from mtl_jax.runs.checkpoints import Checkpoints
+from mtl_jax.kinds import kind_of
+from mtl_jax.models.base import EMBEDDING, TABLES
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
@@ -30,14 +28,12 @@ def finish(
     sizes: dict[int, tuple[int, int]] = {}
     steps: dict[int, int] = {}  # Those loaded, which are the best unless one is damaged.
 
-    def best_params(member: int) -> Params:
-        steps[member], (params,) = Checkpoints(folder.checkpoint_store(blueprint.config, member)).best(
-            "params"
-        )
+    def best_variables(member: int) -> dict[str, Any]:
+        steps[member], (params,) = folder.checkpoints(blueprint, member).best("params")
         sizes[member] = (sum(leaf.size for leaf in jax.tree.leaves(params)), params[EMBEDDING].size)
-        return blueprint.members[member].network.for_inference(params)
+        return {"params": params}
 
-    model = Model(blueprint, best_params, devices)
+    model = Model(blueprint, best_variables, devices)
     outcomes: Outcomes = {split: {} for split in corpus.scored_splits}
     for name, data in corpus.data.items():
         for split in filter(data.splits.__contains__, outcomes):
@@ -74,14 +70,11 @@ def finish(
 
 def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str, Any]]:
     """The most confident wrong classes, or the largest errors of a score."""
-    if task.word_level:
+    badness = kind_of(task).badness(outcome.gold, outcome.predicted, outcome.confidence)
+    if badness is None:
         return []
-    wrong = outcome.gold != outcome.predicted
-    badness = (
-        np.abs(outcome.gold - outcome.predicted) if outcome.confidence is None else outcome.confidence * wrong
-    )
     mistakes = []
-    for row in np.argsort(-badness, kind="stable")[: min(_MISTAKES_KEPT, wrong.sum())]:
+    for row in np.argsort(-badness, kind="stable")[: min(_MISTAKES_KEPT, np.count_nonzero(badness))]:
         texts = [examples.texts[row], *([examples.seconds[row]] if examples.seconds else [])]
         answers = [outcome.gold[row], outcome.predicted[row]]
         gold, predicted = (outcome.labels[answers] if task.labels else np.array(answers)).tolist()
@@ -97,20 +90,21 @@ def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str
 
 
 def _relations(folder: Folder, blueprint: Blueprint) -> dict[str, Any] | None:
-    layout, network = blueprint.members[0]
-    if not isinstance(network, StackNetwork) or not network.adaptive:
+    if not (method := blueprint.config.sharing).adaptive:
         return None
-    _, (params, state) = Checkpoints(folder.checkpoint_store(blueprint.config, 0)).best("params", "state")
-    derived = network.for_inference(params)
-    order = [layout.names.index(name) for name in blueprint.tasks]
-    distances = np.asarray(jax.jit(network.distances)(derived, {"metric": state.get("side-metric")}))
+    member, (_, (params, state)) = (
+        blueprint.members[0],
+        folder.checkpoints(blueprint, 0).best("params", "state"),
+    )
+    found = method.relations(member.model.for_inference({"params": params})[TABLES], state)
+    order = [member.layout.places[name] for name in blueprint.tasks]
 
     def rounded(array: np.ndarray) -> Any:
         return np.asarray(array, float).round(8).tolist()
 
     return {
         "tasks": list(blueprint.tasks),
-        "distance": rounded(distances[:, :, order][:, :, :, order]),
-        "alpha": rounded(np.asarray(derived["alpha"])[:, :, order]),
-        "beta": rounded(derived["beta"]),
+        "distance": rounded(found["distance"][:, :, order][:, :, :, order]),
+        "alpha": rounded(found["alpha"][:, :, order]),
+        "beta": rounded(found["beta"]),
     }

@@ -10,13 +10,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
-from mtl_jax import hosts, runtime
-from mtl_jax.config import Config
+from mtl_jax import hosts
+from mtl_jax.config import Config, override
 from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted, RunError, UserError
-from mtl_jax.models.blueprint import Member, layouts
-from mtl_jax.models.parts import Params
+from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.runs.blueprint import Member, layouts
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.folder import CHECKPOINTS, MISTAKES, MODEL, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
@@ -43,12 +44,21 @@ def train(
     *,
     devices: int | None = None,
     profile: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
 ) -> dict[str, Any]:
     """Trains, or resumes what `workdir` holds, and returns the contents of its `results.json`.
 
     `devices` limits the number of local devices used. `profile` records a few steps in `workdir/profile`.
+    `optimizer` takes the place of the config's, with its learning rate, clipping and weight decay.
     """
-    runtime.configure()
+    if optimizer is not None:
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise UserError(
+                f"optimizer takes an Optax transformation such as optax.lion(1e-4), not {optimizer!r}."
+            )
+        config = override(config, {"train.optimizer": "custom"})
+    elif config.train.optimizer == "custom":
+        raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
     check_config(config)
     config, folder = with_defaults(config), Folder(workdir)
     if devices is not None and (devices < 1 or jax.process_count() > 1):
@@ -62,12 +72,12 @@ def train(
         if not (saved and all(saved)) and hosts.on_lead(lambda: folder.store.exists(RESULTS)):
             return hosts.on_lead(lambda: results_alone(folder, config, corpus.fingerprints))
         setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
-        progress, resumed_from = _train_members(folder, setup, placement, profile)
+        progress, resumed_from = _train_members(folder, setup, placement, profile, optimizer)
         return finish(folder, setup, placement, progress, resumed_from)
 
 
 def _members_saved(folder: Folder) -> list[bool]:
-    """Whether each network of the run in the folder has a checkpoint."""
+    """Whether each model of the run in the folder has a checkpoint."""
     if not folder.store.exists(MODEL):
         if any(name.isdecimal() or name.startswith("task_") for name in (folder.store / CHECKPOINTS).names()):
             raise UserError(f"{folder.store} has lost its {MODEL}. Restore it, or choose another --workdir.")
@@ -119,7 +129,11 @@ def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
 
 
 def _train_members(
-    folder: Folder, setup: Setup, devices: Devices, profile: bool
+    folder: Folder,
+    setup: Setup,
+    devices: Devices,
+    profile: bool,
+    optimizer: optax.GradientTransformation | None,
 ) -> tuple[list[Progress], int]:
     config = setup.blueprint.config
     writer, earlier = LogWriter(folder.store), list[Line]()
@@ -145,10 +159,10 @@ def _train_members(
     with stop_requests() as stop:
         for member, feed in zip(setup.blueprint.members, feeds, strict=True):
             progress, step = Loop(
-                Trainer.from_config(member.network, config),
+                Trainer.from_config(member, config, optimizer),
                 feed,
                 devices,
-                Checkpoints(folder.checkpoint_store(config, feed.member)),
+                folder.checkpoints(setup.blueprint, feed.member),
                 setup.first_params,
                 begin,
                 functools.partial(_score_dev, setup, member, devices),
@@ -169,10 +183,9 @@ def _train_members(
     return done, resumed_from
 
 
-def _score_dev(setup: Setup, member: Member, devices: Devices, params: Params, step: int) -> Scores:
-    predictor = Predictor(
-        member, member.network.for_inference(params), devices, setup.blueprint.preprocessor.limit
-    )
+def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, step: int) -> Scores:
+    tables = _tables(member.stack, params)
+    predictor = Predictor(member, params, tables, devices, setup.blueprint.preprocessor.limit)
     dev, scores = setup.corpus.split("dev"), {}
     for name, task in member.layout.tasks.items():
         predictions = predictor(name, setup.dev_rows[name])
@@ -180,6 +193,9 @@ def _score_dev(setup: Setup, member: Member, devices: Devices, params: Params, s
             raise not_finite("prediction on dev", [name], step)
         scores[name] = Outcome.of(task, dev[name], predictions).scores(task)
     return scores
+
+
+_tables = jax.jit(TaskStack.tables, static_argnums=0)
 
 
 @contextlib.contextmanager

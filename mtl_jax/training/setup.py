@@ -10,11 +10,11 @@ from mtl_jax.config import Config, override
 from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
-from mtl_jax.models.blueprint import Blueprint, build_mechanisms, layouts
-from mtl_jax.models.network import EMBEDDING
-from mtl_jax.models.parts import Params
-from mtl_jax.models.pretrained import encoder_shape, load_encoder
-from mtl_jax.models.stack import ENCODER
+from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
+from mtl_jax.models.base import EMBEDDING
+from mtl_jax.models.hard_sharing import ENCODER
+from mtl_jax.models.stacking import Units
+from mtl_jax.runs.blueprint import Blueprint, check_tasks
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.feed import Feed
 
@@ -30,18 +30,17 @@ class Setup:
     @classmethod
     def fresh(cls, config: Config, corpus: Corpus) -> "Setup":
         """`config` has been through `with_defaults`."""
-        for layout in layouts(config, corpus.tasks):
-            build_mechanisms(config, layout)  # Refuses what cannot work, before anything is downloaded.
+        check_tasks(config, corpus.tasks)
         config = override(config, {"model.vectors": resolve_vectors(config.model)})
-        pretrained = encoder_shape(config.model.pretrained) if config.model.pretrained else None
+        pretrained = describe_pretrained(config.model.pretrained) if config.model.pretrained else None
         tokenizer, table = build_vocabulary(config.model, list(corpus.split("train").values()), config.seed)
         return cls(corpus, Blueprint(config, corpus.tasks, tokenizer, table.shape[1], pretrained), table)
 
-    def first_params(self) -> Params:
+    def first_params(self) -> Units:
         config = self.blueprint.config
-        if config.model.pretrained:
-            _, encoder, table = load_encoder(config.model.pretrained)
-            return {EMBEDDING: table, ENCODER: encoder}
+        if isinstance(encoder := self.blueprint.encoder, PretrainedEncoder):
+            weights, table = encoder.load(config.model.pretrained or "")
+            return {EMBEDDING: table, ENCODER: weights}
         if self.table is None:
             _, self.table = build_vocabulary(
                 config.model, list(self.corpus.split("train").values()), config.seed
@@ -80,10 +79,7 @@ class Setup:
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
-        pretrained = self.blueprint.pretrained
-        vocabulary = (
-            pretrained.vocab_size if pretrained else self.blueprint.tokenizer.backend.get_vocab_size()
-        )
+        vocabulary = self.blueprint.vocabulary_size
         return [
             Feed(config, member.layout, rows, schedule, int(steps[number]), number, vocabulary, devices)
             for number, (member, schedule) in enumerate(zip(members, schedules, strict=True))

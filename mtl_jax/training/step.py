@@ -4,159 +4,137 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from mtl_jax.config import Config
-from mtl_jax.devices import AXIS
 from mtl_jax.layers.hashed_keys import hashed_key
-from mtl_jax.models.network import EMBEDDING, PERTURBATION, Network
-from mtl_jax.models.parts import Params
-from mtl_jax.training import anchor
+from mtl_jax.losses import Clock, Regulariser
+from mtl_jax.models.base import EMBEDDING
+from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.runs.blueprint import Member, build_regularisers
+from mtl_jax.training.algorithms import ALGORITHMS, Algorithm
+from mtl_jax.training.algorithms.jmt import JMT
 from mtl_jax.training.balancers import Balancer, get_balancer
-from mtl_jax.training.gradients import Batches, Objective, Values, by_task, gram_matrix, split_statistics
-from mtl_jax.training.optimizer import Optimizer, Selection, put_back, select
+from mtl_jax.training.gradients import Batches, Problem, Values, split_statistics
+from mtl_jax.training.objective import REGULARISERS, Objective
+from mtl_jax.training.optimizer import CustomOptimizer, Optimizer
+from mtl_jax.training.rows import Selection, select
 
 
 class State(NamedTuple):
     """All arrays that training changes."""
 
-    params: Params
-    optimizer: Params
+    params: Units  # All that the optimiser trains: the model's parameters, stacked, and any regulariser's.
+    optimizer: Any
     balancer: Any
-    side: Any  # See `Network.init_side`.
-    anchor: Params  # Under JMT.
+    regularisers: dict[str, Any]
+    algorithm: Any
 
 
 class Common(NamedTuple):
     """A step's inputs that are the same on every device."""
 
     seed: Any  # [2]: of the run, and of the member.
-    step: Any
+    clock: Clock
     learning_rate: Any
     task_weights: Any  # Of every task, in the model's order.
-    anchor_strength: Any
-    perturbation: Any  # None if there is none in the whole run.
     embedding_rows: Any  # The rows that the step reads, which its token ids then index. None if frozen.
 
 
 class Report(NamedTuple):
     values: Values
-    figures: dict[str, jax.Array]  # Of the step as a whole.
+    metrics: dict[str, jax.Array]  # Of the step as a whole.
     weights: jax.Array  # [T]: the balancer's.
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    network: Network
-    optimizer: Optimizer
+    stack: TaskStack
+    regularisers: tuple[tuple[str, Regulariser], ...]
+    algorithm: Algorithm
+    optimizer: Optimizer | CustomOptimizer
     balancer_name: str
     balancer_options: tuple[tuple[str, float], ...]
-    staged: bool
+    frozen: tuple[str, ...]
 
     @classmethod
-    def from_config(cls, network: Network, config: Config) -> "Trainer":
-        train = config.train
-        options = tuple(sorted(train.balancer_options.items()))
-        return cls(
-            network, Optimizer.from_config(network, train), train.balancer, options, train.schedule == "jmt"
-        )
+    def from_config(
+        cls, member: Member, config: Config, transformation: optax.GradientTransformation | None = None
+    ) -> "Trainer":
+        train, stack, frozen = config.train, member.stack, () if config.model.train_vectors else (EMBEDDING,)
+        algorithm = ALGORITHMS.create(train.algorithm, config.options, config=config)
+        if train.schedule == "jmt":
+            algorithm = JMT(algorithm, config.auxiliary.delta, config.model.train_vectors)
+        optimizer: Optimizer | CustomOptimizer
+        if transformation:
+            optimizer = CustomOptimizer(stack, transformation, tuple(member.layout.names), frozen)
+        else:
+            scales = tuple(config.sharing.rate_scales(config, member.model).items())
+            settings = (train.weight_decay, train.clip_norm, train.layer_decay, scales)
+            optimizer = Optimizer(stack, train.optimizer == "adam", *settings)
+        regularisers = tuple(build_regularisers(config, member.model).items())
+        balancer = (train.balancer, tuple(sorted(train.balancer_options.items())))
+        return cls(stack, regularisers, algorithm, optimizer, *balancer, frozen)
 
     @property
     def balancer(self) -> Balancer:
         return get_balancer(self.balancer_name, dict(self.balancer_options))
 
-    def init(self, seed: jax.Array, given: Params) -> State:
-        """`given` holds the embedding table and any pretrained parts."""
-        network, (params_key, side_key) = self.network, jax.random.split(_key(seed, 0))
-        params = network.init(params_key, given)
+    def init(self, seed: jax.Array, given: Units) -> State:
+        """`given` holds the embedding table, and any pretrained encoder."""
+        stack, (params_key, others_key) = self.stack, jax.random.split(_key(seed, 0))
+        params, states = stack.init(params_key, given), {}
+        tables = stack.tables(params)
+        for number, (name, regulariser) in enumerate(self.regularisers):
+            keys = jax.random.split(jax.random.fold_in(others_key, number))
+            states[name] = regulariser.init_state(keys[0], stack.model, tables)
+            if jax.tree.leaves(own := regulariser.init_params(keys[1], stack.model)):
+                params[f"{REGULARISERS}/{name}"] = own
+        trained = {name: unit for name, unit in params.items() if name not in self.frozen}
+        balancer = self.balancer.init(stack.main_tasks)
         return State(
-            params,
-            self.optimizer.init(params),
-            self.balancer.init(network.main_tasks),
-            network.init_side(side_key, network.derive(params)),
-            anchor.snapshot(network, params) if self.staged else {},
+            params, self.optimizer.init(trained), balancer, states, self.algorithm.init(stack, params)
         )
+
+    def begin_stage(self, state: State) -> State:
+        return state._replace(algorithm=self.algorithm.begin_stage(self.stack, state.params, state.algorithm))
 
     def step(self, state: State, common: Common, batches: Batches) -> tuple[State, Report]:
-        key = jax.random.fold_in(_key(common.seed, 1), common.step)
-        selection, objective = self.prepare(state, common, batches, key)
-        trained = select(state.params, selection)
-        combine = self._combine_gradients if self.balancer.needs_gradients else self._combine_losses
-        gradients, values, derived, weights, balancer = combine(
-            objective, trained, batches, state.balancer, key
+        selection, states = self._selection(state, common, batches), dict(state.regularisers)
+        objective = Objective(
+            self.stack, dict(self.regularisers), state.regularisers, common.task_weights, common.clock
+        )
+        frozen = {name: state.params[name] for name in self.frozen}
+        key = jax.random.fold_in(_key(common.seed, 1), common.clock.step)
+        problem = Problem(objective, batches, selection, frozen, self.balancer, state.balancer, key)
+
+        used = select(state.params, selection)
+        gradients, found, algorithm = self.algorithm.gradient(problem, used, state.algorithm)
+        params, moments = self.optimizer.update(
+            state.params, state.optimizer, selection, gradients, common.learning_rate
         )
 
-        values, statistics = split_statistics(batches, values)
-        side, figures = self.network.update_side(state.side, derived, statistics, common.step)
-        if self.staged:
-            held = {
-                name: selection[name]
-                for name in anchor.held_parts(self.network, batches)
-                if name in selection
-            }
-            penalty = jax.value_and_grad(anchor.anchor_penalty)
-            figures["anchor"], pull = penalty(trained, select(state.anchor, held), common.anchor_strength)
-            gradients = optax.tree.add(gradients, pull)
-
-        moments = select(state.optimizer, selection)
-        trained, moments, figures["gradient_norm"] = self.optimizer.update(
-            trained, moments, gradients, common.learning_rate
+        values, statistics = split_statistics(batches, found.values)
+        metrics = found.metrics | {"gradient_norm": optax.tree.norm(gradients)}
+        if statistics:
+            for name, regulariser in self.regularisers:
+                states[name], own = regulariser.update(states[name], statistics, found.tables, common.clock)
+                metrics |= own
+        return State(params, moments, found.balancer, states, algorithm), Report(
+            values, metrics, found.weights
         )
-        params, moments = (
-            put_back(state.params, selection, trained),
-            put_back(state.optimizer, selection, moments),
-        )
-        return State(params, moments, balancer, side, state.anchor), Report(values, figures, weights)
 
-    def prepare(
-        self, state: State, common: Common, batches: Batches, key: jax.Array
-    ) -> tuple[Selection, Objective]:
-        """What the batches reach, and their losses as a function of that."""
+    def _selection(self, state: State, common: Common, batches: Batches) -> Selection:
+        """What the batches reach."""
         selection: dict[str, jax.Array | None] = {}
-        for name, part in self.network.parts.items():
-            for group in batches.keys() & set(part.readers):
-                tasks = batches[group].task[0]
-                selection[name] = tasks if part.own and len(tasks) < group.size else None
-        fixed = {} if common.perturbation is None else {PERTURBATION: common.perturbation}
-        if common.embedding_rows is None:
-            fixed[EMBEDDING] = state.params[EMBEDDING]
-        else:
-            selection[EMBEDDING] = common.embedding_rows
-        own_key = jax.random.fold_in(key, 1 + jax.lax.axis_index(AXIS))
-        return selection, Objective(self.network, fixed, state.side, common.task_weights, own_key)
-
-    def _combine_losses(
-        self, objective: Objective, trained: Params, batches: Batches, state: Any, key: Any
-    ) -> Any:
-        balancer = self.balancer
-        assert balancer.weights is not None
-        weights = balancer.weights(state)
-        gradients, values, derived = objective.gradient(trained, batches, weights)
-        _, state = balancer.update(state, *by_task(self.network, batches, values), None, key)
-        return gradients, values, derived, weights, state
-
-    def _combine_gradients(
-        self, objective: Objective, trained: Params, batches: Batches, state: Any, key: Any
-    ) -> Any:
-        """Auxiliary tasks are not balanced: their gradient is added as it is."""
-        main = {group: batch for group, batch in batches.items() if not group.level}
-        shared, own, values = objective.task_gradients(trained, main)
-        weights, state = self.balancer.update(
-            state, *by_task(self.network, main, values), gram_matrix(shared), key
-        )
-        gradients = jax.tree.map(
-            lambda stack: jnp.tensordot(weights.shared, stack, 1, precision="highest"), shared
-        )
-        for name, rows in own.items():
-            (group,) = self.network.parts[name].readers
-            scales = weights.own[group.first : group.first + group.size]
-            gradients[name] = jax.vmap(optax.tree.scale)(scales, rows)
-        if auxiliary := {group: batch for group, batch in batches.items() if group.level}:
-            extra, more_values, _ = objective.gradient(trained, auxiliary, weights.own)
-            gradients = extra | optax.tree.add(gradients, {name: extra[name] for name in gradients})
-            values |= more_values
-        return gradients, values, self.network.derive(trained), weights.shared, state
+        for group, batch in batches.items():
+            places = batch.task[0]
+            for name, own in self.stack.reach(group).items():
+                selection[name] = self.stack.rows(group, places) if own and len(places) < group.size else None
+            if not group.level:
+                selection |= {name: None for name in state.params if name.startswith(f"{REGULARISERS}/")}
+        selection[EMBEDDING] = common.embedding_rows
+        return {name: rows for name, rows in selection.items() if name not in self.frozen}
 
 
 def _key(seed: jax.Array, purpose: int) -> jax.Array:

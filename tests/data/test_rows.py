@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer as Backend
 from tokenizers import models, pre_tokenizers, processors
 
-from mtl_jax.data.batches import split_rows, task_batch
+from mtl_jax.data.batches import join_tasks, split_rows, task_batch
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.rows import CAPITALISED, UPPER_CASE, Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer, split_words
@@ -88,7 +88,7 @@ def test_raw_text_is_split_as_treebanks_are():
 def test_batch_weights_sum_to_one_over_devices_and_take_class_weights():
     task = Task("texts", "classification", labels=("x", "y"), class_weights=(1.0, 4.0))
     rows = Preprocessor(WORDS, 8, joined=False).encode(task, Examples(["a", "b c", "d e f"], ["x", "x", "y"]))
-    batch = split_rows(task_batch(task, 0, rows, np.array([2, 0, 1]), 4, 5), (2,))
-    assert batch.mask.sum((1, 3, 4)).tolist() == [[3, 2], [1, 0]]
-    np.testing.assert_allclose(batch.share[:, 0] * 3, [[1, 1], [1, 0]])
-    np.testing.assert_allclose(batch.weights[:, 0] * 3, [[4, 1], [1, 0]])
+    batch = split_rows(join_tasks([task_batch(task, 0, rows, np.array([2, 0, 1]), 4, 5)]), (2,))
+    assert batch.mask.sum((1, 3)).tolist() == [[3, 2], [1, 0]]
+    np.testing.assert_allclose(batch.example_weights[:, 0] * 3, [[1, 1], [1, 0]])
+    np.testing.assert_allclose(batch.label_weights[:, 0] * 3, [[4, 1], [1, 0]])

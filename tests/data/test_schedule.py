@@ -48,7 +48,7 @@ def test_rows_fit_a_few_shapes_with_little_padding(kind):
     for step in steps:
         assert len(step.rows) == (3 if kind == "all" else 1)
         for name, rows in step.rows.items():
-            length = step.lengths[layout.locate(name)[0].name]
+            length = step.lengths[layout.group_of[name].name]
             assert ROWS[name].longest[rows].max() <= length
             real, padded = real + ROWS[name].longest[rows].sum(), padded + 32 * length
     assert 2 < len({tuple(sorted(step.lengths.items())) for step in steps}) <= (6 if kind == "all" else 12)

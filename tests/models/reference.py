@@ -1,6 +1,5 @@
 """Li et al.'s equations in plain NumPy, for one example at a time and without padding."""
 
-import jax
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
 from scipy.stats import entropy
@@ -8,10 +7,6 @@ from scipy.stats import entropy
 
 def dense(params, inputs):
     return inputs @ params["kernel"] + params["bias"]
-
-
-def row(stack, number):
-    return jax.tree.map(lambda array: array[number], stack)
 
 
 def bilstm(params, inputs):
@@ -67,30 +62,28 @@ def parser_loss(params, states, heads, relations):
 def example_terms(harness, params, name, number):
     """The terms of one training example of a task. Word-level losses are sums over the words."""
     layout, letters = harness.layout, harness.config.sharing.letters
-    task, (group, place), rows = layout.tasks[name], layout.locate(name), harness.setup.training_rows[name]
+    task, own, rows = layout.tasks[name], params["tasks"][name], harness.setup.training_rows[name]
     spans = [slice(at, at + n) for at, n in zip(rows.offsets[number], rows.lengths[number], strict=True)]
     embedded = [params["embedding"][rows.tokens[span]] for span in spans]
     if task.word_level:
         embedded[0] = embedded[0] + np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[rows.marks[spans[0]]]
     label = rows.labels[spans[0] if task.word_level else number]
     shared = [[] for _ in embedded]
-    for level in range(1, (task.level or harness.network.shared_layers) + 1):
+    for level in range(1, (task.level or harness.model.shared_layers) + 1):
         for sentence, layers in zip(embedded, shared, strict=True):
             layers.append(bilstm(params[f"shared_{level}"], np.hstack([sentence, *layers])))
 
     def tagging_loss(states):
-        logits = dense(row(params[f"head_{group.name}"], place), states)[:, : len(task.labels)]
+        logits = dense(own["head"], states)
         return -log_softmax(logits, axis=1)[np.arange(len(label)), label].sum()
 
     if task.kind == "parsing":
-        head = row(params[f"head_{group.name}"], 0)
-        return {"task": parser_loss(head, shared[0][-1], rows.heads[spans[0]], label)}
+        return {"task": parser_loss(own["head"], shared[0][-1], rows.heads[spans[0]], label)}
     if task.auxiliary:
         return {"task": tagging_loss(shared[0][-1])}
 
     def tower_of(other):
-        other_group, other_place = layout.locate(other)
-        return tower(row(params[f"tower_{other_group.name}"], other_place), embedded, shared)
+        return tower(params["tasks"][other]["tower"], embedded, shared)
 
     private, words = tower_of(name)
     terms, borrowed = {}, [0] * len(words)
@@ -99,22 +92,27 @@ def example_terms(harness, params, name, number):
         for n, other in enumerate(layout.main):
             if other != name:
                 _, theirs = tower_of(other)
-                gates = [expit(dense(row(params["word_gate"], n), states)) for states in theirs]
+                gates = [expit(dense(params["tasks"][other]["word_gate"], states)) for states in theirs]
                 terms["gate"][n] = np.vstack(gates).mean()
                 for s, states in enumerate(theirs):
                     words[s] = words[s] + gates[s] * states
-                    borrowed[s] += expit(dense(row(params["pooled_gate"], n), pool(states))) * pool(states)
+                    borrowed[s] += expit(dense(params["tasks"][other]["pooled_gate"], pool(states))) * pool(
+                        states
+                    )
     if "D" in letters:
         terms |= orthogonality(shared, private, harness.config.orthogonality.form)
     if "E" in letters:
-        discriminator, own = (harness.random_side | params)["discriminator"], layout.main.index(name)
+        discriminator = params.get(
+            "regularisers/adversarial", harness.random_state.regularisers["adversarial"]
+        )
+        place = layout.main.index(name)
         pooled = [pool(layers[-1]) for layers in shared]
         scores = [log_softmax(dense(discriminator, vector)) for vector in pooled]
         if harness.config.adversarial.form == "reversal":
-            terms["adversarial"] = -np.mean([score[own] for score in scores])
+            terms["adversarial"] = -np.mean([score[place] for score in scores])
         else:
             terms["adversarial"] = np.mean([entropy(np.ones(len(score)), np.exp(score)) for score in scores])
-            offsets = [vector - discriminator["means"][own] for vector in pooled]
+            offsets = [vector - discriminator["means"][place] for vector in pooled]
             terms["statistic/shift"] = np.mean(offsets, axis=0)
             terms["statistic/scatter"] = np.mean([np.outer(offset, offset) for offset in offsets], axis=0)
         terms["discriminator_accuracy"] = np.mean([layout.main[score.argmax()] == name for score in scores])
@@ -124,14 +122,13 @@ def example_terms(harness, params, name, number):
     vector, *second = (pool(states) + extra for states, extra in zip(words, borrowed, strict=True))
     if second:
         compared = np.concatenate([vector, second[0], np.abs(vector - second[0]), vector * second[0]])
-        vector = np.tanh(dense(row(params[f"pair_{group.name}"], place), compared))
+        vector = np.tanh(dense(own["pair"], compared))
     if "C" in letters:
         return terms | joint_head(layout, params, task, vector, label)
-    outputs = dense(row(params[f"head_{group.name}"], place), vector)
+    outputs = dense(own["head"], vector)
     if task.kind == "regression":
         return terms | {"task": (outputs[0] - label) ** 2, "prediction": outputs[0]}
-    logits = outputs[: len(task.labels)]
-    return terms | {"task": -log_softmax(logits)[label], "prediction": softmax(logits)}
+    return terms | {"task": -log_softmax(outputs)[label], "prediction": softmax(outputs)}
 
 
 def orthogonality(shared, private, form):

@@ -2,8 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from mtl_jax.layers.perturbation import steepest_shift
-from mtl_jax.models.network import PERTURBATION, TASK_LOSS
+from mtl_jax.losses.perturbation import steepest_shift
 from tests.harness import Harness
 from tests.models import reference
 from tests.tiny import tiny_config
@@ -22,13 +21,13 @@ def test_each_row_is_shifted_along_its_own_gradient_by_its_own_length(scale):
 
 
 def test_the_training_loss_is_that_of_the_text_shifted_by_finite_differences():
-    harness = Harness(tiny_config(model__dropout=0))
-    params, network = harness.random_params, harness.network
+    harness = Harness(tiny_config(model__dropout=0, train__perturbation=0.5))
+    params = harness.random_params
     group, batch = harness.batch(["books"], rows=(0,), size=1)
 
     def loss(vectors):
         pooled = reference.pool(reference.bilstm(params["encoder"]["block_0"], vectors))
-        logits = reference.dense(reference.row(params["head_classification"], 0), pooled)
+        logits = reference.dense(params["tasks"]["books"]["head"], pooled)
         return -np.log(reference.softmax(logits)[batch.labels[0, 0]])
 
     vectors = params["embedding"][batch.tokens[batch.mask]].astype(float)
@@ -36,17 +35,19 @@ def test_the_training_loss_is_that_of_the_text_shifted_by_finite_differences():
     slope = np.reshape([loss(vectors + step) - loss(vectors - step) for step in steps], vectors.shape)
     shifted = vectors + 0.5 * np.sqrt((vectors**2).sum(1).mean()) * slope / np.linalg.norm(slope)
 
-    own = network.own_rows(params, group, batch.task)
-    ours = jax.jit(lambda extra: network.terms(own | extra, {}, group, batch, None)[TASK_LOSS].value[0])
+    ours = jax.jit(lambda progress: harness.values(params, group, batch, progress)["task"][0])
     assert loss(shifted) > loss(vectors) + 1e-3
-    assert ours({PERTURBATION: 0.5}) == pytest.approx(loss(shifted), abs=1e-5)
-    assert ours({}) == pytest.approx(loss(vectors), abs=1e-5)
+    assert ours(1.0) == pytest.approx(loss(shifted), abs=1e-5)
+    assert ours(0.0) == pytest.approx(loss(vectors), abs=1e-5)
 
 
 def test_the_shift_rises_over_half_of_the_steps_and_reaches_the_step():
     shifted, plain = (Harness(tiny_config(train__perturbation=size)) for size in (0.3, 0))
     (feed,) = shifted.setup.feeds(1)
-    assert [feed[step].common.perturbation for step in (0, 2, 6, 11)] == pytest.approx([0, 0.1, 0.3, 0.3])
+    size_at = dict(shifted.trainer.regularisers)["perturbation"].size_at
+    assert [size_at(feed[step].common.clock.progress) for step in (0, 2, 6, 11)] == pytest.approx(
+        [0, 0.1, 0.3, 0.3]
+    )
     ours, usual = ([state.params["embedding"] for state, _ in each.states(2)] for each in (shifted, plain))
     np.testing.assert_allclose(ours[1], usual[1], atol=1e-5)
     assert np.abs(ours[2] - usual[2]).max() > 1e-4

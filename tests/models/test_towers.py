@@ -15,20 +15,21 @@ COMBINATIONS = ["".join(c) for n in range(1, 6) for c in itertools.combinations(
 
 def assert_equals_reference(harness, names):
     """The batch is padded in rows and in length, and the reference sees each example alone."""
-    params, network = harness.random_params, harness.network
+    params, word_level = harness.random_params, harness.layout.tasks[names[0]].word_level
     group, batch = harness.batch(names)
 
     @jax.jit
     def compute(params):
-        values = {name: term.value for name, term in harness.terms(params, group, batch).items()}
-        return values, {} if group.word_level else network.predict(params, group, batch)
+        values = harness.values(params, group, batch)
+        del values["objective"]
+        return values, {} if word_level else harness.predict(params, group, batch)
 
     terms, outputs = compute(params)
     for k, name in enumerate(names):
         examples = [reference.example_terms(harness, params, name, number) for number in range(3)]
         assert set(terms) == set(examples[0]) - {"prediction"}
         for term, values in terms.items():
-            count = batch.starts[k].sum() if group.word_level and term == "task" else 3
+            count = batch.starts[k].sum() if word_level and term == "task" else 3
             expected = sum(example[term] for example in examples) / count
             atol = 1e-6 if term.startswith("statistic/") else 0  # Their entries can cancel to near 0.
             np.testing.assert_allclose(values[k], expected, rtol=2e-4, atol=atol, err_msg=f"{term} of {name}")
@@ -57,20 +58,20 @@ def test_the_reversed_adversarial_loss_equals_numpy():
 def gradients(harness, objective, names=None):
     def loss(params):
         batches = (harness.batch(own) for own in ([names] if names else harness.layout.members.values()))
-        return sum(objective(harness.terms(params, group, batch)).sum() for group, batch in batches)
+        return sum(objective(harness.values(params, group, batch)).sum() for group, batch in batches)
 
     return jax.jit(jax.value_and_grad(loss))(harness.random_params)
 
 
 def weighted(terms):
-    return sum(term.weight * term.value for term in terms.values() if term.weight)
+    return terms["objective"]
 
 
 @pytest.mark.parametrize("letters", COMBINATIONS)
 def test_shared_layers_of_each_combination(letters):
     expected = 3 if "A" in letters else 1 if set(letters) & set("DE") else 0
-    parts = Harness(tiny_config(letters)).network.parts
-    assert [name for name in parts if name.startswith("shared")] == [
+    parts = Harness(tiny_config(letters)).random_params
+    assert [name for name in parts if name.startswith("shared_")] == [
         f"shared_{n + 1}" for n in range(expected)
     ]
 
@@ -88,20 +89,24 @@ def test_finite_loss_with_a_gradient_in_every_parameter(letters):
     loss, gradient = gradients(harness, weighted)
     assert np.isfinite(loss)
     for path, leaf in jax.tree.leaves_with_path(gradient):
-        stacked = path[0].key != "embedding" and harness.network.parts[path[0].key].copies
         assert np.isfinite(leaf).all(), path
-        assert all(np.any(copy) for copy in (np.array(leaf) if stacked else [leaf])), path
+        assert np.any(leaf), path
 
 
 def test_the_pos_loss_sends_no_gradient_above_layer_one():
     _, gradient = gradients(Harness(tiny_config("A")), weighted, ["pos"])
-    reached = {name for name, part in gradient.items() if any(np.any(leaf) for leaf in jax.tree.leaves(part))}
-    assert reached - {"marks"} == {"embedding", "shared_1", "head_tagging_1"}
+    tasks = gradient.pop("tasks")
+    reached = {
+        name
+        for name, part in (gradient | tasks).items()
+        if any(np.any(leaf) for leaf in jax.tree.leaves(part))
+    }
+    assert reached - {"marks"} == {"embedding", "shared_1", "pos"}
 
 
 def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():
     harness = Harness(tiny_config("E", adversarial__form="reversal"))
-    _, gradient = gradients(harness, lambda terms: terms["adversarial"].value, ["books"])
+    _, gradient = gradients(harness, lambda terms: terms["adversarial"], ["books"])
 
     def loss(part, scale):
         params = jax.tree.map(np.float64, harness.random_params)
@@ -110,7 +115,7 @@ def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():
             [reference.example_terms(harness, params, "books", n)["adversarial"] for n in range(3)]
         )
 
-    for part, sign in (("discriminator", 1), ("shared_1", -1)):
+    for part, sign in (("regularisers/adversarial", 1), ("shared_1", -1)):
         slope = (loss(part, 1e-4) - loss(part, -1e-4)) / 2e-4
         squared_norm = sum(float((leaf**2).sum()) for leaf in jax.tree.leaves(gradient[part]))
         assert slope == pytest.approx(sign * squared_norm, rel=1e-3)
@@ -121,7 +126,7 @@ def test_any_subset_of_auxiliary_tasks():
     assert [(task.name, task.level) for task in harness.layout.tasks.values() if task.auxiliary] == [
         ("parse", 3)
     ]
-    assert harness.network.shared_layers == 3
+    assert harness.model.shared_layers == 3
 
 
 def test_slh_gives_each_task_its_own_hierarchy():
@@ -129,7 +134,7 @@ def test_slh_gives_each_task_its_own_hierarchy():
     assert [member.layout.names for member in members] == [
         [n, "pos", "chunk", "parse"] for n in ("books", "kitchen")
     ]
-    assert members[0].network == members[1].network  # So they share their compiled steps.
+    assert members[0].stack == members[1].stack  # So they share their compiled steps.
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,11 @@ import pytest
 import safetensors.numpy
 
 import mtl_jax
-from mtl_jax.data.batches import Batch
+from mtl_jax.data.batches import Batch, join_tasks
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.layers.transformer import EncoderShape
-from mtl_jax.models import stack
-from mtl_jax.models.blueprint import Blueprint
-from mtl_jax.models.network import EMBEDDING
+from mtl_jax.models import hard_sharing
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.export import export, task_function
 from mtl_jax.runs.weights import flat_weights
 from mtl_jax.training.checks import with_defaults
@@ -79,15 +78,17 @@ def test_it_holds_tables_and_nothing_of_training(exported):
     functions = {f"task_{number}.jaxexport" for number in range(3)}
     described = {"config.json", "model.json", "tokenizer.json", "functions.json"}
     assert {path.name for path in exported.iterdir()} == {*described, *functions, "weights_0.safetensors"}
-    parts = {name.split("/")[0] for name in safetensors.numpy.load_file(exported / "weights_0.safetensors")}
-    assert {part for part in parts if not part.startswith("head_")} == {
+    names = [name.split("/") for name in safetensors.numpy.load_file(exported / "weights_0.safetensors")]
+    assert {name[1] for name in names} == {
         "alpha",
         "beta",
         "embedding",
         "encoder",
         "in_both",
         "marks",
+        "tasks",
     }
+    assert {name[3] for name in names if name[1] == "tasks"} == {"head"}
     stars = json.loads((exported / "functions.json").read_text())["tasks"]["stars"]
     assert stars["inputs"]["tokens"] == {"dtype": "int32", "shape": ["rows", 1, "length"]}
     assert stars["outputs"] == {"score": {"dtype": "float32", "shape": ["rows"]}}
@@ -112,15 +113,17 @@ def untrained(config, pretrained=None):
     config = with_defaults(config)
     tokenizer = Tokenizer.from_words(["a", "b"], lowercase=True)
     blueprint = Blueprint(config, Corpus.load(config).tasks, tokenizer, 6)
-    blueprint = dataclasses.replace(blueprint, pretrained=pretrained)
-    network, random = blueprint.members[0].network, np.random.default_rng(0)
-    given = {EMBEDDING: np.zeros((4, 6), np.float32)}
-    shapes = jax.eval_shape(lambda: network.for_inference(network.init(jax.random.key(0), given)))
+    blueprint = dataclasses.replace(
+        blueprint, pretrained=pretrained and {"model_type": "bert", **vars(pretrained)}
+    )
+    model, random = blueprint.members[0].model, np.random.default_rng(0)
+    tokens = np.zeros((1, 1), int)
+    shapes = jax.eval_shape(lambda: model.for_inference(model.init(jax.random.key(0), tokens, tokens)))
     return blueprint, jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype(leaf.dtype), shapes)
 
 
 def assert_function_is_the_network(blueprint, params, name):
-    task, (layout, network) = blueprint.tasks[name], blueprint.members[0]
+    task, member = blueprint.tasks[name], blueprint.members[0]
     function = jax.export.deserialize(task_function(blueprint, task, params).serialize())
     shape = (3, 2 if task.pair and not blueprint.preprocessor.joined else 1, 7)
     inputs = {
@@ -130,9 +133,17 @@ def assert_function_is_the_network(blueprint, params, name):
     }
     if task.kind == "parsing":
         inputs["starts"] = inputs["mask"][:, 0]
-    group, place = layout.locate(name)
-    batch = Batch(np.array([place]), share=np.ones((1, 3)), **{k: v[None] for k, v in inputs.items()})
-    wanted = jax.jit(network.predict, static_argnums=1)(params, group, batch)
+    fields = {key: own[:, 0] if own.shape[1] == 1 else own for key, own in inputs.items()}
+    batch = join_tasks([Batch(np.array(member.layout.places[name]), example_weights=np.ones(3), **fields)])
+
+    def stacked(variables):
+        stack, group = member.stack, member.layout.group_of[name]
+        own = stack.own_rows(stack.stack(variables["params"], member.layout.names), group, batch.task)
+        return stack.map_tasks(
+            lambda apply, one: apply("predict", one), own, variables.get("tables", {}), group, batch
+        )
+
+    wanted = jax.jit(stacked)(params)
     for key, values in function.call(flat_weights(params), inputs).items():
         np.testing.assert_allclose(values, np.asarray(wanted[key])[0], atol=1e-5, rtol=1e-5)
 
@@ -140,7 +151,7 @@ def assert_function_is_the_network(blueprint, params, name):
 @pytest.mark.parametrize("task", ["agreement", "parse"])
 def test_towers_with_every_mechanism_export_at_any_size(task):
     blueprint, params = untrained(tiny_config("ABCDE", ("books", "agreement"), adversarial__form="reversal"))
-    assert not any("discriminator" in name for name in params)
+    assert not any("adversarial" in name or "discriminator" in name for name in flat_weights(params))
     assert_function_is_the_network(blueprint, params, task)
 
 
@@ -167,6 +178,6 @@ def test_a_users_code_that_needs_a_known_length_gets_one(monkeypatch, caplog):
     def pool_in_a_loop(states, mask):
         return jax.numpy.tile(sum(states[..., at, :] for at in range(states.shape[-2])), 2)
 
-    monkeypatch.setattr(stack, "mean_max_pool", pool_in_a_loop)
+    monkeypatch.setattr(hard_sharing, "mean_max_pool", pool_in_a_loop)
     assert str(task_function(blueprint, blueprint.tasks["books"], params).in_avals[-1]) == "int32[rows,1,24]"
     assert "exactly 24 tokens" in caplog.text

@@ -8,9 +8,9 @@ import zlib
 import numpy as np
 
 from mtl_jax.data.describe import all_labels
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.logs import METRICS
-from mtl_jax.runs.predictor import Predictions
 from mtl_jax.runs.scoring import Outcome, write_outcomes
 from mtl_jax.training.corpus import Corpus
 
@@ -72,7 +72,7 @@ def _lines(random, config, tasks, dev):
                 metric = tasks[name].metric
                 line[f"loss/{name}"] = random.uniform(0.8, 1) / epoch
                 line[f"dev/{name}/{metric}"] = dev[name][metric] * (1 - 0.3**epoch)
-            if "B" in config.sharing.letters:
+            if "B" in config.method:
                 pairs = enumerate(itertools.permutations(names, 2), start=1)
                 line |= {f"gate/{one}/{two}": 0.1 * epoch + 0.01 * (at % 50) for at, (one, two) in pairs}
             lines.append(line)

@@ -101,7 +101,9 @@ def test_a_step_along_a_tasks_gradient_changes_each_loss_by_the_inner_product(co
 
     def loss(name, step):
         moved = params | unravel(flat + step * direction)
-        found = Model(blueprint, lambda member: moved, Devices.local(1)).predict(name, examples[name].texts)
+        found = Model(blueprint, lambda member: {"params": moved}, Devices.local(1)).predict(
+            name, examples[name].texts
+        )
         pairs = zip(found, examples[name].labels, strict=True)
         return -np.mean([np.log(row["probabilities"][label]) for row, label in pairs])
 

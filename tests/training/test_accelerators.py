@@ -21,7 +21,7 @@ from tests.runs.helpers import all_at_once, usual
 def test_the_step_lowers_for_tpu_and_cuda(method):
     config = with_defaults(usual(method, train__schedule="all", model__dtype="bfloat16"))
     setup, devices = Setup.fresh(config, Corpus.load(config)), Devices.local()
-    trainer, feed = Trainer.from_config(setup.blueprint.members[0].network, config), setup.feeds(4)[0]
+    trainer, feed = Trainer.from_config(setup.blueprint.members[0], config), setup.feeds(4)[0]
     state = jax.eval_shape(trainer.init, feed.seed, setup.first_params())
     traced = jax.jit(devices.spread(trainer.step)).trace(state, feed[0].common, feed[0].batches)
     after, report = traced.out_info

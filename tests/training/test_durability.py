@@ -109,9 +109,9 @@ def test_a_signal_during_the_last_save_is_not_swallowed(tmp_path):
 def test_a_loss_that_is_not_finite_names_its_task_and_keeps_the_last_good_checkpoint(tmp_path):
     def poison(loop):
         params = dict(loop.state.params)
-        head = jax.tree.map(np.array, params["head_classification"])
+        head = jax.tree.map(np.array, params["tasks/0/head"])
         head["bias"][1] = np.nan
-        params["head_classification"] = loop.devices.replicate(head)
+        params["tasks/0/head"] = loop.devices.replicate(head)
         loop.state = loop.state._replace(params=params)
 
     with (

@@ -88,29 +88,30 @@ def test_htan_on_a_pretrained_encoder_starts_as_that_encoder(tiny_bert):
 
     harness = Harness(tiny_config("htan-spd", ("agreement", "books"), model__pretrained=str(tiny_bert)))
     ((state, _),) = harness.states(0)
-    group, batch = harness.batch(["agreement"], length=20)
-    words = jax.jit(lambda p: harness.network.features(p, group, batch, None).words)(
-        harness.network.for_inference(state.params)
-    )
-    ids, mask, segments = (torch.tensor(a[0, :3, 0]).long() for a in (batch.tokens, batch.mask, batch.marks))
+    batch = harness.one_batch("agreement", length=20)
+    words = harness.forward(harness.by_name(state.params), "agreement", batch).activations["words"]
+    ids, mask, segments = (torch.tensor(a[:3]).long() for a in (batch.tokens, batch.mask, batch.marks))
     expected = transformers.BertModel.from_pretrained(tiny_bert)(ids, mask, segments).last_hidden_state
-    np.testing.assert_allclose(words[0, :3, 0], expected.detach().numpy(), atol=1e-4)
+    np.testing.assert_allclose(words[:3], expected.detach().numpy(), atol=1e-4)
 
 
 def test_each_pretrained_layer_moves_a_share_as_far_as_the_one_above(tiny_bert):
     def moves(layer_decay):
         settings = {"model__pretrained": str(tiny_bert), "train__weight_decay": 0.1}
         harness = Harness(tiny_config("taan", train__layer_decay=layer_decay, **settings))
-        optimizer, params = harness.trainer.optimizer, harness.random_params
+        optimizer, params = harness.trainer.optimizer, harness.random_state.params
         gradients = jax.tree.map(np.cos, params)
-        moved, _, _ = jax.jit(lambda: optimizer.update(params, optimizer.init(params), gradients, 1.0))()
+        everything = dict.fromkeys(params)
+        moved, _ = jax.jit(
+            lambda: optimizer.update(params, optimizer.init(params), everything, gradients, 1.0)
+        )()
         moves = jax.tree.map(np.subtract, moved, params)
         encoder = moves.pop("encoder")
         return moves | encoder
 
     plain, decayed = moves(1.0), moves(0.5)
     lower = {"layer_0": 0.5, "input": 0.25, "embedding": 0.25}
-    for name, share in (lower | {"layer_1": 1, "activations": 1, "head_classification": 1}).items():
+    for name, share in (lower | {"layer_1": 1, "activations": 1, "tasks/0/head": 1}).items():
         for whole, ours in zip(jax.tree.leaves(plain[name]), jax.tree.leaves(decayed[name]), strict=True):
             assert np.abs(whole).max() > 0.01
             np.testing.assert_allclose(ours, share * whole, atol=1e-6)
@@ -151,3 +152,16 @@ def test_every_shipped_config_trains_three_steps_on_its_own_data_at_its_own_size
     (before, _), *_, (after, _) = harness.states(3)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after.params))
     assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
+
+
+def test_the_adversary_and_the_perturbation_act_on_a_pretrained_encoder(tiny_bert):
+    def first_layer(**overrides):
+        settings = {"model__pretrained": str(tiny_bert), "model__dropout": 0, "train__optimizer": "sgd"}
+        *_, (state, _) = Harness(tiny_config(**settings, **overrides)).states(3)
+        return state.params["encoder"]["layer_0"]["inner"]["kernel"]
+
+    plain = first_layer()
+    hidden = {"regularisers": "adversarial", "adversarial__form": "reversal"}
+    np.testing.assert_allclose(first_layer(**hidden, adversarial__weight=0), plain, atol=1e-8)
+    assert np.abs(first_layer(**hidden, adversarial__weight=1) - plain).max() > 1e-6
+    assert np.abs(first_layer(train__perturbation=3) - plain).max() > 1e-6

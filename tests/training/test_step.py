@@ -10,12 +10,12 @@ import mtl_jax
 from mtl_jax.config import TaskConfig, TrainConfig
 from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
-from mtl_jax.training import anchor
 from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.loop import Loop
-from mtl_jax.training.optimizer import learning_rate
+from mtl_jax.training.optimizer import learning_rates
 from tests.harness import Harness
 from tests.tiny import tiny_config
 
@@ -46,10 +46,17 @@ def assert_close(got, expected):
 def test_one_and_four_devices_give_the_same_gradients(method):
     config = tiny_config(method, train__perturbation=0.3, **PLAIN)
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
-    assert all(any(np.any(leaf) for leaf in jax.tree.leaves(part)) for part in one.values())
+    # The task embeddings are the generators' inputs, and wait behind their readouts, which start at 0.
+    parts = [part for name, part in one.items() if name != "tasks/0/activation"]
+    assert all(any(np.any(leaf) for leaf in jax.tree.leaves(part)) for part in parts)
     assert_close(four, one)
-    learned = "metric" if method == "htan-spd" else "discriminator"
-    assert_close(four_state.side[learned], one_state.side[learned])
+    four_learned, one_learned = (
+        state.regularisers["spd-distance"]["metric"]
+        if method == "htan-spd"
+        else state.regularisers["adversarial"]
+        for state in (four_state, one_state)
+    )
+    assert_close(four_learned, one_learned)
 
 
 @pytest.mark.parametrize("balancer", ["uncertainty", "dwa", "gradnorm", "mgda", "pcgrad", "cagrad", "famo"])
@@ -70,8 +77,8 @@ def test_the_step_is_the_gradient_of_the_weighted_losses_however_it_is_accumulat
     def loss(params):
         total = 0
         for name, weight in (("books", 1), ("kitchen", 3)):
-            terms = harness.terms(params, *harness.batch([name], rows[name], size=14))
-            total += weight * terms["task"].value[0] + 0.1 * terms["orthogonality"].value[0]
+            terms = harness.values(harness.by_name(params), *harness.batch([name], rows[name], size=14))
+            total += weight * terms["task"][0] + 0.1 * terms["orthogonality"][0]
         return total
 
     expected = jax.tree.map(lambda gradient: -0.5 * gradient, jax.jit(jax.grad(loss))(before.params))
@@ -92,8 +99,8 @@ def test_what_sat_a_step_out_is_not_moved():
     assert {tasks[0] for _, tasks in states[1:]} == {"books", "kitchen"}
     kettle = harness.setup.blueprint.tokenizer.backend.token_to_id("kettle")
     for (before, _), (after, (task,)) in itertools.pairwise(states):
-        busy = harness.layout.locate(task)[1]
-        for part in ("tower_classification", "head_classification"):
+        busy = harness.layout.places[task]
+        for part in ("tasks/0/tower", "tasks/0/head"):
             old, new = (
                 jax.tree.leaves((state.params[part], state.optimizer[part])) for state in (before, after)
             )
@@ -118,7 +125,7 @@ def test_the_optimizer_equals_optax_adamw_with_clipping():
         expected, state, their_state = params, ours.init(params), theirs.init(params)
         for scale in (1.0, -0.01, 0.1):
             gradient = jax.tree.map(lambda leaf, scale=scale: scale * jax.numpy.sin(7 * leaf), expected)
-            params, state, _ = ours.update(params, state, gradient, 0.01)
+            params, state = ours.update(params, state, {"encoder": None}, gradient, 0.01)
             updates, their_state = theirs.update(gradient, their_state, expected)
             expected = optax.apply_updates(expected, updates)
         return params, expected
@@ -134,10 +141,10 @@ def test_frozen_vectors_do_not_move():
 
 
 def test_the_learning_rate_warms_up_and_decays():
-    rates = [learning_rate(TrainConfig(learning_rate=1, warmup=0.1), step, 100) for step in range(100)]
+    rates = learning_rates(TrainConfig(learning_rate=1, warmup=0.1), 100)
     assert np.all(np.diff(rates[:11]) > 0)
     assert rates[10] == 1
-    np.testing.assert_allclose(np.diff(rates[10:]), -0.95 / 90)
+    np.testing.assert_allclose(np.diff(rates[10:]), -0.95 / 90, atol=2e-7)
 
 
 def test_compilations_do_not_grow_with_the_number_of_tasks():
@@ -153,7 +160,7 @@ def test_a_step_does_not_copy_the_other_tasks_rows():
     harness = Harness(tiny_config("C").model_copy(update={"tasks": tasks}))
     list(harness.states(1))
     (step,) = steps_of(harness.trainer, Devices.local(1)).executables.values()
-    assert re.search(r"f32\[11,\d+\]\S* parameter\(", step.as_text())
+    assert re.search(r"f32\[11,[\d,]+\]\S* parameter\(", step.as_text())
     assert not re.search(r"f32\[11,[\d,]+\]\S* copy\(", step.as_text())
 
 
@@ -176,20 +183,20 @@ def test_jmt_moves_only_its_stage_and_anchors_the_levels_below():
     states = list(harness.states(7))
     assert [tasks[0] for _, tasks in states[1:7]] == ["pos"] * 3 + ["parse"] * 3
     moved = {name for name, part in states[3][0].params.items() if not same(part, states[0][0].params[name])}
-    assert moved == {"embedding", "marks", "shared_1", "head_tagging_1"}
-    assert same(states[3][0].params["head_tagging_1"], states[7][0].params["head_tagging_1"])
+    assert moved == {"embedding", "marks", "shared_1", "tasks/2/head"}
+    assert same(states[3][0].params["tasks/2/head"], states[7][0].params["tasks/2/head"])
 
     def held(task):
-        return set(anchor.held_parts(harness.network, [harness.layout.locate(task)[0]])) - {"marks"}
+        return set(harness.trainer.algorithm.held(harness.stack, harness.layout.tasks[task].level)) - {
+            "marks"
+        }
 
     assert held("pos") == {"embedding"}
     assert held("parse") == {"embedding", "shared_1", "shared_2"}
     assert held("books") == {"embedding", "shared_1", "shared_2", "shared_3"}
     params, before = states[3][0].params, states[0][0].params
     squares = sum(((params["shared_1"][name] - old) ** 2).sum() for name, old in before["shared_1"].items())
-    assert anchor.anchor_penalty(params, {"shared_1": before["shared_1"]}, 0.5) == pytest.approx(
-        0.5 * squares
-    )
+    assert anchor_penalty(params, {"shared_1": before["shared_1"]}, 0.5) == pytest.approx(0.5 * squares)
 
 
 def same(first, second):

@@ -1,30 +1,31 @@
 """Tasks of one kind form a group, whose parameters are stacked and whose steps are compiled once."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
+from typing import Any
 
-from mtl_jax.tasks import WORD_KINDS, Kind, Task
+from mtl_jax.kinds import kind_of
+from mtl_jax.tasks import Task
+
+# A group's heads are padded to its widest. So those of up to 32 labels go together, then 128, 512 and so on.
+_FEW_LABELS, _GROWTH = 32, 4
 
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Group:
-    first: int  # Its first task's place among all tasks. Main tasks come before auxiliary ones.
-    kind: Kind
-    pair: bool
+    places: tuple[int, ...]  # Of its tasks in the model's order, where main tasks come before auxiliary ones.
+    name: str  # Groups that differ only in the size of their heads have one name, and the same buckets.
     level: int  # See `Task.level`.
-    classes: tuple[int, ...]  # Of each task; 0 for regression.
+    classes: tuple[int, ...]  # Each task's number of labels.
 
     @property
     def size(self) -> int:
-        return len(self.classes)
+        return len(self.places)
 
-    @property
-    def name(self) -> str:
-        return self.kind + "_pair" * self.pair + (f"_{self.level}" if self.level else "")
 
-    @property
-    def word_level(self) -> bool:
-        return self.kind in WORD_KINDS
+def group_name(task: Task) -> str:
+    return task.kind + "_pair" * task.pair + (f"_{task.level}" if task.level else "")
 
 
 class Layout:
@@ -32,18 +33,19 @@ class Layout:
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = {task.name: task for task in tasks}
-        by_kind: dict[tuple[int, Kind, bool], list[Task]] = {}
-        for task in self.tasks.values():
-            by_kind.setdefault((task.level, task.kind, task.pair), []).append(task)
-        self.names: list[str] = []  # In the model's order.
+        ordered = sorted(self.tasks.values(), key=lambda task: (task.level, task.kind, task.pair))
+        self.names = [task.name for task in ordered]  # In the model's order.
+        self.places = {name: place for place, name in enumerate(self.names)}
+        self.by_kind: dict[str, list[str]] = {}  # By `Group.name`.
+        alike: dict[Any, list[Task]] = {}
+        for task in ordered:
+            self.by_kind.setdefault(group_name(task), []).append(task.name)
+            alike.setdefault((group_name(task), _head(task)), []).append(task)
         self.members: dict[Group, list[str]] = {}
-        for (level, kind, pair), alike in sorted(by_kind.items(), key=lambda item: item[0]):
-            group = Group(len(self.names), kind, pair, level, tuple(len(task.labels) for task in alike))
-            self.members[group] = [task.name for task in alike]
-            self.names += self.members[group]
-        self._places = {
-            name: (group, row) for group, names in self.members.items() for row, name in enumerate(names)
-        }
+        for (name, _), own in alike.items():
+            places, classes = zip(*((self.places[task.name], len(task.labels)) for task in own), strict=True)
+            self.members[Group(places, name, own[0].level, classes)] = [task.name for task in own]
+        self.group_of = {name: group for group, names in self.members.items() for name in names}
 
     @property
     def groups(self) -> tuple[Group, ...]:
@@ -53,6 +55,9 @@ class Layout:
     def main(self) -> list[str]:
         return [name for name in self.names if not self.tasks[name].auxiliary]
 
-    def locate(self, name: str) -> tuple[Group, int]:
-        """The task's group, and its row in that group's parameters."""
-        return self._places[name]
+
+def _head(task: Task) -> Any:
+    """Equal for tasks whose heads can be stacked."""
+    if not kind_of(task).pads:
+        return task.options, task.labels
+    return task.options, next(n for n in itertools.count() if len(task.labels) <= _FEW_LABELS * _GROWTH**n)

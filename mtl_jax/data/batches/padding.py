@@ -1,4 +1,4 @@
-"""Padded arrays for the tasks of one group."""
+"""Rows as padded arrays."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,52 +10,54 @@ from mtl_jax.tasks import Task
 
 
 class Batch(NamedTuple):
-    """K tasks of one group, each with B rows of S sentences padded to L tokens.
+    """B rows of one task, padded to L tokens. A pair whose texts are read apart has [B, 2, L] for [B, L].
 
-    `share` and `weights` are already divided by the totals of the whole step. So every loss is a plain
-    sum, which may be split over devices and accumulation steps in any way.
+    The weights are already divided by the totals of the whole step. So every loss is a plain sum, which may
+    be split over devices and accumulation steps in any way.
     """
 
-    task: Any  # [K]: rows in the group's parameters.
-    tokens: Any  # [K, B, S, L]
-    marks: Any  # [K, B, S, L]
-    mask: Any  # [K, B, S, L]: real tokens.
-    share: Any  # [K, B]: 1 / rows for real rows, 0 for padding.
-    starts: Any = None  # [K, B, L]: first tokens of words.
-    labels: Any = None  # [K, B], or [K, B, L] for word-level tasks.
-    weights: Any = None  # As `labels`: each one's weight in the loss.
-    heads: Any = None  # [K, B, L]
+    task: Any  # The task's place in the model's order. In a compiled step it is traced.
+    tokens: Any  # [B, L]
+    marks: Any  # [B, L]: letter case, and the second text of a joined pair.
+    mask: Any  # [B, L]: real tokens.
+    example_weights: Any  # [B]: 1 / rows for real rows, 0 for padding.
+    starts: Any = None  # [B, L]: first tokens of words.
+    labels: Any = None  # [B, ...], or [B, L] for word-level tasks.
+    label_weights: Any = None  # [B] or [B, L]: each label's weight in the loss.
+    heads: Any = None  # [B, L]
+    shift: Any = None  # [B, L, embedding size]: added to the tokens' vectors.
 
 
 def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int, length: int) -> Batch:
-    """The `chosen` rows of one task (K = 1), padded to `size` rows. `place` is its row in its group."""
+    """The `chosen` rows, padded to `size` rows. `place` is the task's in the model's order."""
     real = np.arange(size) < len(chosen)
     index = np.zeros(size, np.int64)
     index[: len(chosen)] = chosen
-    mask = np.arange(length) < (rows.lengths[index] * real[:, None])[..., None]  # [B, S, L]
+    mask = np.arange(length) < (rows.lengths[index] * real[:, None])[..., None]  # [B, texts, L]
     places = (rows.offsets[index][..., None] + np.arange(length))[mask]
+    mask = mask[:, 0] if mask.shape[1] == 1 else mask
 
     def padded(values: np.ndarray) -> np.ndarray:
         array = np.zeros(mask.shape, values.dtype)
         array[mask] = values[places]
         return array
 
-    share = (real / len(chosen)).astype(np.float32)
-    starts = None if rows.starts is None else padded(rows.starts)[:, 0]
-    heads = None if rows.heads is None else padded(rows.heads)[:, 0]
+    example_weights = (real / len(chosen)).astype(np.float32)
+    starts = None if rows.starts is None else padded(rows.starts)
+    heads = None if rows.heads is None else padded(rows.heads)
     labels = weights = None
     if rows.labels is not None:
-        labels = rows.labels[index] if starts is None else padded(rows.labels)[:, 0]
-        weights = share if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
+        labels = rows.labels[index] if starts is None else padded(rows.labels)
+        weights = example_weights if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
         if task.class_weights:
             weights = weights * np.array(task.class_weights, np.float32)[labels]
-    fields = (np.array(place, np.int32), padded(rows.tokens), padded(rows.marks), mask, share)
-    return Batch(*(None if f is None else f[None] for f in (*fields, starts, labels, weights, heads)))
+    inputs = (padded(rows.tokens), padded(rows.marks), mask)
+    return Batch(np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads)
 
 
 def join_tasks(batches: Sequence[Batch]) -> Batch:
-    columns = zip(*batches, strict=True)
-    return Batch(*(None if column[0] is None else np.concatenate(column) for column in columns))
+    """The batches of K tasks of one group, on a leading axis."""
+    return Batch(*(None if column[0] is None else np.stack(column) for column in zip(*batches, strict=True)))
 
 
 def split_rows(batch: Batch, parts: tuple[int, ...]) -> Batch:

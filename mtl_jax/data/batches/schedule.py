@@ -27,16 +27,16 @@ def _step_size(config: Config) -> int:
 
 
 def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
-    """When every task is in each step, all groups have as many buckets, and a step takes the same one of each."""
+    """When every task is in each step, all kinds have as many buckets, and a step takes the same one."""
     size, most = _step_size(config), config.data.buckets
-    members = Layout(tasks.values()).members
+    members = Layout(tasks.values()).by_kind
     needs = {name: np.sort(rows[name].longest)[::-size][::-1] for name in tasks}  # Of each sorted batch.
     widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
     if config.train.schedule != "all":
         buckets = {}
         for group, names in members.items():
             pooled = np.sort(np.concatenate([needs[name] for name in names]))
-            buckets[group.name] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
+            buckets[group] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
         return buckets
     steps = round(np.mean([len(needs[name]) for name, task in tasks.items() if not task.auxiliary]))
     ranks = np.arange(1, steps + 1) / steps
@@ -44,9 +44,9 @@ def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str,
         np.max([np.quantile(needs[name], ranks, method="higher") for name in names], axis=0)
         for names in members.values()
     ]
-    step_rows = np.array([widths[group] * group.size for group in members])
+    step_rows = np.array([widths[group] * len(names) for group, names in members.items()])
     shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most)
-    return {group.name: lengths for group, lengths in zip(members, shapes.T, strict=True)}
+    return dict(zip(members, shapes.T, strict=True))
 
 
 @dataclasses.dataclass
@@ -76,7 +76,7 @@ class _Stream:
 class Schedule:
     def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> None:
         self._config, self._layout = config, layout
-        self._group = {name: layout.locate(name)[0].name for name in layout.names}
+        self._group = {name: layout.group_of[name].name for name in layout.names}
         self._buckets = {group.name: buckets[group.name] for group in layout.groups}
         self._streams = {
             name: _Stream(

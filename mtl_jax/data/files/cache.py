@@ -14,7 +14,7 @@ from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.formats import check_file
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.reader import read_file
-from mtl_jax.data.files.reading import Reading, Target
+from mtl_jax.data.files.reading import READ_KINDS, Reading, Target
 from mtl_jax.errors import UserError
 from mtl_jax.places import cache_folder
 
@@ -27,7 +27,8 @@ _NOT_ABOUT_READING = {*PATH_KEYS, "metric", "positive", "weight", "class_weights
 def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:
     file = Path(path).expanduser()
     check_file(file)
-    if file.stat().st_size < SMALLEST_CACHED:
+    # A user's kind may change its mind, and its labels need not suit Arrow.
+    if file.stat().st_size < SMALLEST_CACHED or settings.kind not in (None, *READ_KINDS):
         return read_file(path, settings, expected)
     import pyarrow
 

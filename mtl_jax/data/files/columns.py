@@ -10,7 +10,6 @@ from mtl_jax.data.files import names
 from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.numbers import MISSING, bare_number
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.tasks import Kind
 
 # Scripts without spaces count about a word for every two characters.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}|(?<!\S)\S*?[^\W\d_][^\s\u3040-\u9fff]*")
@@ -23,7 +22,7 @@ class Expected:
 
     text_columns: tuple[str, ...]
     pair: bool
-    labels: tuple[tuple[str | None, Kind], ...]  # Each task's column and kind.
+    labels: tuple[tuple[str | None, str], ...]  # Each task's column and kind.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """One file as one task's examples."""
 
+import collections
 import dataclasses
+import statistics
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.examples import Examples
@@ -11,9 +13,10 @@ from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.labels import spell_as
 from mtl_jax.data.files.notes import listing, option
 from mtl_jax.data.files.reader import read_file
-from mtl_jax.data.files.reading import Reading
+from mtl_jax.data.files.reading import WORD_KINDS, Reading, read_as
 from mtl_jax.errors import UserError
-from mtl_jax.tasks import WORD_KINDS, Kind, Task
+from mtl_jax.kinds import KINDS
+from mtl_jax.tasks import Task
 
 TREEBANK_VIEWS = {
     "pos": Expected((), False, (("upos", "tagging"),)),
@@ -49,20 +52,38 @@ def expected_for(task: Task) -> Expected:
     return Expected(task.text_columns, task.pair, ((task.label_column, task.kind),))
 
 
-def label_set(labels: Iterable, kind: Kind) -> set[str]:
+def label_set(labels: Iterable, kind: str) -> set[str]:
     """The classes or tags among `labels`."""
-    if kind in WORD_KINDS:
-        return {tag for tags in labels if tags for tag in tags}
-    return set() if kind == "regression" else set(labels) - {None}
+    return set(_classes((label for label in labels if label is not None), kind))
 
 
-def respell(examples: Examples, kind: Kind, known: Iterable[str]) -> Examples:
+def describe_labels(kind: str, examples: Examples) -> dict[str, Any]:
+    """For `inspect`: how often each class occurs, or the range of the scores."""
+    labels = examples.labels or ()
+    about: dict[str, Any] = {"rows": len(examples), "kind": kind, "labels": None}
+    if read_as(kind) == "regression":
+        mean = statistics.mean(labels) if max(map(abs, labels)) > 1e300 else statistics.fmean(labels)
+        about["scores"] = {"min": min(labels), "mean": mean, "max": max(labels)}
+    else:
+        about["labels"] = dict(sorted(collections.Counter(_classes(labels, kind)).items()))
+    return about
+
+
+def _classes(labels: Iterable, kind: str) -> Iterable[str]:
+    if read_as(kind) in WORD_KINDS:
+        return (tag for tags in labels for tag in tags)
+    if read_as(kind) is None:
+        return KINDS[kind]().classes(labels)
+    return () if read_as(kind) == "regression" else labels
+
+
+def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:
     """The examples, with labels that differ from known ones only in their spelling made the same."""
     labels = examples.labels or ()
     spelling = spell_as(label_set(labels, kind), known)
-    if all(label == spelled for label, spelled in spelling.items()):
+    if read_as(kind) is None or all(label == spelled for label, spelled in spelling.items()):
         return examples
-    if kind in WORD_KINDS:
+    if read_as(kind) in WORD_KINDS:
         return dataclasses.replace(examples, labels=[[spelling[tag] for tag in tags] for tags in labels])
     return dataclasses.replace(examples, labels=[spelling[label] for label in labels])
 

@@ -9,8 +9,9 @@ from typing import Any
 from mtl_jax.data.files import limits, names
 from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.numbers import MISSING, bare_number, parse_numbers
+from mtl_jax.data.files.reading import READ_KINDS
 from mtl_jax.errors import UserError
-from mtl_jax.tasks import Kind
+from mtl_jax.kinds import KINDS
 
 FEW_INTEGERS = 20  # Up to this many whole numbers are classes, as star ratings are.
 _WHOLE = re.compile(r"([+-]?[0-9]+)(?:\.0+|,00?)")
@@ -57,9 +58,11 @@ def unify(counts: Mapping[str, int], column: str, notes: Notes) -> dict[str, str
 
 
 def read_labels(
-    cells: list[str], lines: Sequence[int], column: str, kind: Kind | None, decimal: str | None, notes: Notes
-) -> tuple[Kind, list[Any]]:
+    cells: list[str], lines: Sequence[int], column: str, kind: str | None, decimal: str | None, notes: Notes
+) -> tuple[str, list[Any]]:
     """The kind of task and each row's label, which is None where the row has none."""
+    if kind and kind not in READ_KINDS:
+        return kind, _parsed(cells, lines, column, kind, notes)
     counts = collections.Counter(cells)
     del counts[""]
     values: dict[str, float] = {}
@@ -83,6 +86,19 @@ def read_labels(
     return "regression", [values.get(cell) for cell in cells]
 
 
+def _parsed(cells: list[str], lines: Sequence[int], column: str, kind: str, notes: Notes) -> list[Any]:
+    parse, labels = KINDS[kind]().parse, []
+    for line, cell in zip(lines, cells, strict=True):
+        try:
+            labels.append(parse(cell) if cell else None)
+        except ValueError as error:
+            raise UserError(
+                f"{notes.path}, line {line}: {cell[:40]!r} in column {column!r} is no {kind} label "
+                f"({error}). Mend the cell, or choose another column with {option('label')}."
+            ) from None
+    return labels
+
+
 def _note_lone_classes(labels: list[str | None], lines: Sequence[int], notes: Notes) -> None:
     """Among a few common classes, one with a single row is most likely a slip."""
     sizes = collections.Counter(filter(None, labels))
@@ -98,7 +114,7 @@ def _mostly_numbers(counts: Mapping[str, int]) -> bool:
     return numbers > 0 and numbers >= 0.75 * sum(present.values())
 
 
-def _kind_of_numbers(values: set[float], column: str, notes: Notes) -> Kind:
+def _kind_of_numbers(values: set[float], column: str, notes: Notes) -> str:
     if not all(value.is_integer() for value in values):
         return "regression"
     if len(values) <= FEW_INTEGERS:

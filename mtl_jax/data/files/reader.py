@@ -2,6 +2,7 @@
 
 import array
 import collections
+import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +16,11 @@ from mtl_jax.data.files.labels import read_labels, unify
 from mtl_jax.data.files.names import wanted_columns
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.data.files.numbers import bare_number
-from mtl_jax.data.files.reading import Reading, Target
+from mtl_jax.data.files.reading import READ_KINDS, WORD_KINDS, Reading, Target, read_as
 from mtl_jax.data.files.records import ListCell, cell_text
 from mtl_jax.data.files.spills import RowMender
 from mtl_jax.data.files.table import Table, check_unique, open_table
 from mtl_jax.errors import UserError
-from mtl_jax.tasks import WORD_KINDS, Kind
 
 EMPTY_TEXT = "an empty text was kept"
 
@@ -29,6 +29,21 @@ def read_file(
     path: str | Path, settings: TaskConfig, expected: Expected | None = None, labelled: bool = True
 ) -> Reading:
     """All of a file. It logs nothing: the result's notes hold the warnings."""
+    asked = [kind for _, kind in expected.labels] if expected else []
+    if kind := settings.kind:
+        settings = settings.model_copy(update={"kind": read_as(kind) or kind})
+    if expected:
+        labels = tuple((column, read_as(own) or own) for column, own in expected.labels)
+        expected = dataclasses.replace(expected, labels=labels)
+    reading = _read_file(path, settings, expected, labelled)
+    for target in reading.targets:  # A user's kind was read as a built-in one.
+        wanted = asked[target.position] if target.position < len(asked) else kind
+        if wanted and wanted not in READ_KINDS:
+            target.kind = wanted
+    return reading
+
+
+def _read_file(path: str | Path, settings: TaskConfig, expected: Expected | None, labelled: bool) -> Reading:
     notes, path = Notes(str(path)), Path(path).expanduser()
     kinds = {settings.kind, *(kind for _, kind in (expected.labels if expected else ()))} - {None}
     words = bool(kinds & set(WORD_KINDS))
@@ -91,7 +106,7 @@ def _read_table(
         if len(column) > 1 and not any(column):
             name = table.names[index]
             raise UserError(f"{notes.path}: column {name!r} is empty. Name the text with {option('text')}.")
-    kinds: dict[int, Kind] = {at: kind for at, (_, kind) in enumerate(expected.labels if expected else ())}
+    kinds: dict[int, str] = {at: kind for at, (_, kind) in enumerate(expected.labels if expected else ())}
     targets = []
     for position, index in found.items():
         name, kind = table.names[index], kinds.get(position, settings.kind)
@@ -150,13 +165,13 @@ def _mend(
     return kept_rows, kept_lines
 
 
-def _check_single_labels(cells: list[str], column: str, kind: Kind | None, notes: Notes) -> None:
+def _check_single_labels(cells: list[str], column: str, kind: str | None, notes: Notes) -> None:
     if kind in WORD_KINDS:
         raise UserError(
             f"{notes.path} is a table with one text per row. {str(kind).capitalize()} needs a CoNLL file, "
             "with a word and its tag on each line and an empty line after each sentence."
         )
-    if any(isinstance(cell, ListCell) for cell in cells):
+    if kind in (None, *READ_KINDS) and any(isinstance(cell, ListCell) for cell in cells):
         raise UserError(
             f"{notes.path}: column {column!r} holds lists, and a task takes one label per text. "
             f"Give each label a column of its own, or choose another column with {option('label')}."

@@ -8,16 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.files.notes import Notes, listing
-from mtl_jax.tasks import Kind
+from mtl_jax.kinds import KINDS
 
 if TYPE_CHECKING:
     import numpy as np
+
+WORD_KINDS = ("tagging", "parsing")
+READ_KINDS = ("classification", "regression", *WORD_KINDS)  # Those whose labels the readers know.
+
+
+def read_as(kind: str) -> str | None:
+    """Which of them a kind's labels are read as, or None if it parses cells itself."""
+    return kind if kind in READ_KINDS else KINDS[kind]().reads_as
 
 
 @dataclasses.dataclass
 class Target:
     column: str
-    kind: Kind
+    kind: str
     labels: Sequence[Any]  # One per row, and None where the row has none.
     position: int = 0  # Among the columns that were asked for or expected, of which a file may lack some.
 

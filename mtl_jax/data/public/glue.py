@@ -9,7 +9,6 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.data.public.download import Remote
 from mtl_jax.data.public.locate import PublicFile, Recipe, lines_of, zip_member
 from mtl_jax.data.public.sets import PublicSet, View
-from mtl_jax.tasks import Kind
 
 _HOST = "https://dl.fbaipublicfiles.com"
 # Each file's SHA-256 and size.
@@ -87,7 +86,7 @@ def _mrpc_files() -> dict[str, PublicFile]:
 
 
 def _task(
-    folder: str, texts: tuple[str, ...], label: str, metrics: tuple[str, ...], kind: Kind = "classification"
+    folder: str, texts: tuple[str, ...], label: str, metrics: tuple[str, ...], kind: str = "classification"
 ) -> PublicSet:
     reading = TaskConfig.model_validate(_TSV | {"text": texts, "label": label, "kind": kind})
     if folder == "CoLA":  # Only its test file has a header.

@@ -8,14 +8,13 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.public.locate import PublicFile, locate
 from mtl_jax.errors import UserError
-from mtl_jax.tasks import Kind
 
 
 @dataclasses.dataclass(frozen=True)
 class View:
     """One task that a set's files hold."""
 
-    kind: Kind
+    kind: str
     metrics: tuple[str, ...]  # The official ones, the deciding one first.
     reading: TaskConfig | None = None  # What the file readers are told. None for a treebank.
     text_columns: tuple[str, ...] = ()

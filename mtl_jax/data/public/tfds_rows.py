@@ -17,7 +17,6 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.limits import MAX_CLASSES
 from mtl_jax.data.public.records import read_shard
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.tasks import Kind
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +105,7 @@ def _choose(
     return [features[key] for key in keys("text", strings, 2)], features[label]
 
 
-def _kind(texts: list[_Feature], label: _Feature, settings: TaskConfig, name: str) -> Kind:
+def _kind(texts: list[_Feature], label: _Feature, settings: TaskConfig, name: str) -> str:
     kind = settings.kind or (
         "tagging" if label.sequence else "regression" if label.field == "float_list" else "classification"
     )
@@ -138,7 +137,7 @@ def _rows(info: Any, split: str, columns: list[_Feature]) -> list[list[Any]]:
     return rows
 
 
-def _labelled(rows: list[list[Any]], column: int, kind: Kind, place: str) -> list[list[Any]]:
+def _labelled(rows: list[list[Any]], column: int, kind: str, place: str) -> list[list[Any]]:
     labels = [row[column] for row in rows]
     if kind == "tagging":
         for number, row in enumerate(rows):
@@ -158,7 +157,7 @@ def _labelled(rows: list[list[Any]], column: int, kind: Kind, place: str) -> lis
     return kept
 
 
-def _converted(labels: list[Any], kind: Kind, feature: _Feature) -> list[Any]:
+def _converted(labels: list[Any], kind: str, feature: _Feature) -> list[Any]:
     text: Callable[[Any], str] = "{:.7g}".format if feature.field == "float_list" else str
     if kind == "tagging":
         return [[text(tag) for tag in tags] for tags in labels]

@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
 from mtl_jax.errors import UserError
+from mtl_jax.kinds import kind_of
 from mtl_jax.tasks import Task
 
 # What a token's mark says besides its id. Most tokens have 0.
@@ -76,7 +78,7 @@ class Preprocessor:
         else:
             settings = f"{self.max_length} {self.joined} {self.limit}"
             arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
-        labels = None if examples.labels is None else _label_array(task, examples.labels)
+        labels = None if examples.labels is None else kind_of(task).targets(task, examples.labels)
         return Rows(
             arrays["tokens"], arrays["marks"], arrays["lengths"], int(arrays["shortened"].sum()), labels
         )
@@ -136,7 +138,7 @@ class Preprocessor:
         return np.minimum(kept, np.maximum(room - kept[:, ::-1], room // 2))
 
     def _encode_words(self, task: Task, examples: Examples) -> Rows:
-        prefix, _, suffix = self.frame
+        (prefix, _, suffix), kind = self.frame, kind_of(task)
         room = self.longest_row(pair=False) - len(prefix) - len(suffix)
         words = list(itertools.chain.from_iterable(examples.texts))
         pieces = {word: ids[:room] for word, ids in self.tokenizer.pieces(words).items()}
@@ -144,7 +146,7 @@ class Preprocessor:
         firsts, lengths, heads, shortened = [], [], [], 0
         for number, sentence in enumerate(examples.texts):
             parts = [pieces[word] for word in sentence]
-            windows = [parts] if task.kind == "parsing" else list(_windows(parts, room))
+            windows = [parts] if kind.needs_whole_sentence else list(_windows(parts, room))
             shortened += len(windows) > 1
             for window in windows:
                 begin = len(tokens)
@@ -154,7 +156,7 @@ class Preprocessor:
                     tokens += ids
                 tokens += suffix
                 lengths.append(len(tokens) - begin)
-            if task.kind == "parsing" and lengths[-1] > MAX_PARSED_TOKENS:
+            if kind.needs_whole_sentence and lengths[-1] > MAX_PARSED_TOKENS:
                 raise UserError(
                     f"{task.name}: the text that begins {' '.join(sentence[:6])!r} has {lengths[-1]} tokens, "
                     f"and the parser takes {MAX_PARSED_TOKENS}. Split it into sentences."
@@ -163,18 +165,18 @@ class Preprocessor:
                 places = [0] + [first - begin + 1 for first in firsts[len(firsts) - len(sentence) :]]
                 heads += [places[head] for head in examples.heads[number]]
 
-        def at_words(values: Sequence | np.ndarray, dtype: type) -> np.ndarray:
+        def at_words(values: Sequence | np.ndarray, dtype: DTypeLike) -> np.ndarray:
             spread: np.ndarray = np.zeros(len(tokens), dtype)
             spread[firsts] = values
             return spread
 
-        tags = None if examples.labels is None else list(itertools.chain.from_iterable(examples.labels))
+        targets = None if examples.labels is None else kind.targets(task, examples.labels)
         return Rows(
             np.array(tokens, np.int32),
             at_words([_case_mark(word) for word in words], np.int8),
             np.array(lengths, np.int64)[:, None],
             shortened,
-            labels=None if tags is None else at_words(_label_array(task, tags), np.int32),
+            labels=None if targets is None else at_words(targets, targets.dtype),
             starts=at_words([True] * len(words), bool),
             heads=None if examples.heads is None else at_words(heads, np.int32),
         )
@@ -198,10 +200,3 @@ def _windows(words: list[list[int]], room: int) -> Iterator[list[list[int]]]:
 def _case_mark(word: str) -> int:
     """Most vocabularies are lower-case, and a tagger needs to know what that hides."""
     return UPPER_CASE if word.isupper() and len(word) > 1 else CAPITALISED if word[:1].isupper() else 0
-
-
-def _label_array(task: Task, labels: Sequence) -> np.ndarray:
-    if task.kind == "regression":
-        return ((np.asarray(labels, float) - task.mean) / task.std).astype(np.float32)
-    index = {label: place for place, label in enumerate(task.labels)}
-    return np.array([index[label] for label in labels], np.int32)

@@ -9,16 +9,15 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from mtl_jax.data.batches import Batch, task_batch
+from mtl_jax.data.batches import Batch, join_tasks, task_batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.errors import UserError
-from mtl_jax.models.blueprint import Blueprint, Member
-from mtl_jax.models.mechanisms.label_embedding import ANCHORS
-from mtl_jax.models.network import EMBEDDING, TASK_LOSS, Network
-from mtl_jax.models.parts import Params
+from mtl_jax.models.base import EMBEDDING, Params
+from mtl_jax.models.stacking import TaskStack, Units, entry_of
+from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import CHECKPOINTS, Folder
 from mtl_jax.runs.model import open_blueprint
 from mtl_jax.study.folder import Run
@@ -42,12 +41,10 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
 
     @functools.cache
     def best() -> tuple[Blueprint, Params]:
-        from mtl_jax.runs.checkpoints import Checkpoints
-
         if not (run.store / CHECKPOINTS).names():
             raise UserError("The run's checkpoints are gone.")
         blueprint = open_blueprint(Folder(run.store), modules)
-        return blueprint, Checkpoints(run.store / CHECKPOINTS).best("params")[1][0]
+        return blueprint, Folder(run.store).variables(blueprint, 0)["params"]
 
     def of_gradients() -> Matrix:
         if not gradients:
@@ -59,12 +56,12 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
 
     def of_labels() -> Matrix:
         blueprint, params = best()
-        return _cosines(_label_names(blueprint.members[0]), np.asarray(params["label_embedding"]["kernel"]).T)
+        return _cosines(*blueprint.config.sharing.label_vectors(blueprint.members[0].model, params))
 
     wanted: dict[str, Callable[[], Matrix]] = {}
     if not sharing.independent and len(run.main) > 1:
         wanted[GRADIENTS] = of_gradients
-    if "C" in sharing.letters:
+    if sharing.joins_labels:
         wanted[LABELS] = of_labels
     reasons = {}
     for name, measure in wanted.items():
@@ -99,18 +96,21 @@ def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) 
     Regularisers are left out: all tasks have them in common, so they would make any two look alike.
     Each group has one padded length, and so one compilation.
     """
-    (layout, network), size = blueprint.members[0], blueprint.config.train.batch_size
-    names = [name for name, part in network.parts.items() if not part.own and not part.training_only]
-    shared = {name: params[name] for name in names + [EMBEDDING] * network.model.train_vectors}
-    shared, rest = jax.device_put((shared, {name: params[name] for name in params.keys() - shared.keys()}))
-    vectors = {}
-    for group in network.main_groups:
+    member, size = blueprint.members[0], blueprint.config.train.batch_size
+    layout, stack = member.layout, member.stack
+    units = jax.device_put(stack.stack(params, layout.names))
+    left_out = (*member.model.training_only, *[EMBEDDING] * (not blueprint.config.model.train_vectors))
+    shared = {
+        name: own for name, own in units.items() if not stack.is_own(name) and entry_of(name) not in left_out
+    }
+    rest, vectors = {name: own for name, own in units.items() if name not in shared}, {}
+    for group in stack.main_groups:
         length = max(int(rows[name].longest.max()) for name in layout.members[group])
-        for place, name in enumerate(layout.members[group]):
+        for place, name in zip(group.places, layout.members[group], strict=True):
             count, total = len(rows[name]), np.zeros((), np.float32)
             for chosen in np.array_split(np.arange(count), -(-count // size)):
-                batch = task_batch(layout.tasks[name], place, rows[name], chosen, size, length)
-                total = total + np.asarray(_gradient(network, group, shared, rest, batch)) * (
+                batch = join_tasks([task_batch(layout.tasks[name], place, rows[name], chosen, size, length)])
+                total = total + np.asarray(_gradient(stack, group, shared, rest, batch)) * (
                     len(chosen) / count
                 )
             vectors[name] = sketch(total)
@@ -118,12 +118,13 @@ def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) 
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _gradient(network: Network, group: Group, shared: Params, rest: Params, batch: Batch) -> jax.Array:
-    def loss(shared: Params) -> jax.Array:
-        params = network.own_rows(shared | rest, group, batch.task)
-        derived = network.derive(params)
-        side = network.init_side(jax.random.key(0), derived)  # No task's own loss reads it.
-        return network.terms(params | derived, side, group, batch, None)[TASK_LOSS].value.sum()
+def _gradient(stack: TaskStack, group: Group, shared: Units, rest: Units, batch: Batch) -> jax.Array:
+    def loss(shared: Units) -> jax.Array:
+        units = stack.own_rows(shared | rest, group, batch.task)
+        losses = stack.map_tasks(
+            lambda apply, own: apply("forward", own).loss, units, stack.tables(units), group, batch
+        )
+        return losses.sum()
 
     return ravel_pytree(jax.grad(loss)(shared))[0]
 
@@ -134,15 +135,6 @@ def sketch(vector: np.ndarray, width: int = _SKETCH) -> np.ndarray:
         return vector
     signs = 2 * np.random.default_rng(0).integers(2, size=len(vector), dtype=np.int8) - 1
     return np.pad(vector * signs, (0, -len(vector) % width)).reshape(-1, width).sum(0)
-
-
-def _label_names(member: Member) -> list[str]:
-    names = []
-    for task in map(member.layout.tasks.__getitem__, member.layout.main):
-        if not task.word_level:
-            anchors = [f"{value:.3g}" for value in np.linspace(task.low, task.high, ANCHORS)]
-            names += [f"{task.name}: {label}" for label in task.labels or anchors]
-    return names
 
 
 def _cosines(names: list[str], vectors: np.ndarray) -> Matrix:

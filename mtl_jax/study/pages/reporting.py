@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from mtl_jax import runtime
+from mtl_jax.config.loading import import_modules
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store, open_store
@@ -28,7 +28,7 @@ def report(
     `gradients=False` does not measure the cosines of the tasks' gradients. `modules` are the user's own, if
     the config named any.
     """
-    runtime.configure()
+    import_modules(modules)
     store = open_store(location)
     if study := Study.find(store):
         report_study(study, gradients, modules)

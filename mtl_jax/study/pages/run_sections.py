@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mtl_jax.kinds import kind_of
 from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study.folder import Run
@@ -66,7 +67,7 @@ def errors_section(run: Run) -> Section:
     pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in run.main]
     blocks: list[Block] = [
         "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
-        Gallery(pictures),
+        Gallery([picture for picture in pictures if picture]),
     ]
     if not run.store.exists(MISTAKES):
         return Section("Errors", [*blocks, f"The mistakes cannot be shown, as the run's {MISTAKES} is gone."])
@@ -79,14 +80,14 @@ def errors_section(run: Run) -> Section:
     return Section("Errors", blocks)
 
 
-def _picture(task: Task, outcome: Outcome) -> Table | Chart:
-    gold, predicted = outcome.gold, outcome.predicted
-    if task.kind == "regression":
+def _picture(task: Task, outcome: Outcome) -> Table | Chart | None:
+    if (picture := kind_of(task).picture(outcome.gold, outcome.predicted)) is None:
+        return None
+    gold, predicted, classes = picture
+    if not classes:
         shown = slice(None, None, -(-len(gold) // _MOST_DOTS))
         dots = Curve(gold[shown], predicted[shown], COLOURS[0])
         return chart(f"{task.name}: predicted score", [dots], "right score", dots=True)
-    if task.kind == "parsing":
-        gold, predicted = gold[:, 1], predicted[:, 1]
     return confusion(task.name, gold, predicted, outcome.labels.tolist())
 
 

@@ -62,7 +62,7 @@ def _gradients(found: Matrix | str | None) -> Iterator[Block]:
 
 
 def _gates(run: Run) -> Iterator[Block]:
-    if "B" not in run.config.sharing.letters:
+    if not any(key.startswith("gate/") for line in run.lines for key in line):
         return
     lines = [line for line in run.lines if line["step"] <= run.results["train"]["best_step"][run.main[0]]]
     latest = {key: value for line in lines for key, value in line.items()}
@@ -95,7 +95,7 @@ def activation(alpha: np.ndarray, beta: np.ndarray, inputs: np.ndarray) -> np.nd
 
 
 def _activations(run: Run) -> Iterator[Block]:
-    if run.config.sharing.activation == "identity":
+    if not run.config.sharing.adaptive:
         return
     if not run.store.exists(RELATIONS):
         yield f"They cannot be shown, as the run's {RELATIONS} is gone."
@@ -154,7 +154,9 @@ def label_covariances(first: Outcome, second: Outcome) -> np.ndarray | None:
 
 
 def _covariances(run: Run) -> Iterator[Block]:
-    tagging = [name for name in run.outcomes["test"] if run.tasks[name].kind == "tagging"]
+    tagging = [
+        name for name, own in run.outcomes["test"].items() if own.offsets is not None and own.gold.ndim == 1
+    ]
     tables: list[Table] = []
     for one, two in itertools.combinations(tagging, 2):
         first, second = run.outcomes["test"][one], run.outcomes["test"][two]

@@ -1,0 +1,55 @@
+"""BERT, MiniLM, DistilBERT, RoBERTa and XLM-R, which all have the same layers."""
+
+import dataclasses
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mtl_jax.config import ModelConfig
+from mtl_jax.encoders.base import AfterLayer, PretrainedEncoder
+from mtl_jax.encoders.bert_weights import encoder_shape, load_encoder
+from mtl_jax.layers import transformer
+
+
+class Bert(PretrainedEncoder):
+    shape: transformer.EncoderShape
+    remat: bool = False
+    dtype: Any = "float32"
+
+    @classmethod
+    def describe(cls, source: str) -> dict[str, Any]:
+        return dataclasses.asdict(encoder_shape(source))
+
+    @classmethod
+    def build(cls, sizes: dict[str, Any], model: ModelConfig) -> Self:
+        return cls(transformer.EncoderShape(**sizes), model.remat, model.dtype)
+
+    def load(self, source: str) -> tuple[dict[str, Any], np.ndarray]:
+        return load_encoder(source)[1:]
+
+    def layers_above(self, name: str) -> int:
+        return self.depth - (0 if name == "input" else 1 + int(name.removeprefix("layer_")))
+
+    @property
+    def width(self) -> int:
+        return self.shape.width
+
+    @property
+    def depth(self) -> int:
+        return self.shape.layers
+
+    @nn.compact
+    def __call__(
+        self,
+        vectors: jax.Array,
+        mask: jax.Array,
+        segments: jax.Array,
+        dropout: float,
+        after_layer: AfterLayer,
+    ) -> jax.Array:
+        layers = transformer.Encoder(self.shape, dropout, self.remat, jnp.dtype(self.dtype))
+        nn.share_scope(self, layers)
+        return layers(vectors, segments, mask, self.dropout_key(dropout), after_layer, np.arange(self.depth))

@@ -1,0 +1,33 @@
+"""The kinds of task, one file each. `base.Kind` says what a kind owns."""
+
+from typing import TYPE_CHECKING, Any
+
+from mtl_jax.registry import Registry
+
+if TYPE_CHECKING:
+    from mtl_jax.kinds.base import Kind
+    from mtl_jax.tasks import Task
+
+KINDS: "Registry[Kind]" = Registry(
+    "task kind",
+    {
+        "classification": "mtl_jax.kinds.classification:Classification",
+        "regression": "mtl_jax.kinds.regression:Regression",
+        "tagging": "mtl_jax.kinds.tagging:Tagging",
+        "parsing": "mtl_jax.kinds.parsing:Parsing",
+    },
+)
+register_kind = KINDS.register
+
+
+def kind_of(task: "Task") -> "Kind":
+    return KINDS[task.kind](**dict(task.options))
+
+
+def __getattr__(name: str) -> Any:
+    """`Kind` and `Predictions` need NumPy, which `mtl-jax inspect` does not wait for."""
+    if name not in ("Kind", "Predictions"):
+        raise AttributeError(f"module 'mtl_jax.kinds' has no attribute {name!r}")
+    from mtl_jax.kinds import base
+
+    return getattr(base, name)

@@ -1,0 +1,181 @@
+"""All that differs from one kind of task to another.
+
+Reading data needs no JAX, so the files of this folder import it only inside the network's functions.
+N is the number of examples, or of words for a word-level kind. B is a batch's rows and L its length.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from mtl_jax.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+    import jax
+
+    from mtl_jax.config import TaskConfig
+    from mtl_jax.data.batches import Batch
+    from mtl_jax.data.examples import Examples
+    from mtl_jax.tasks import Task
+
+Arrays = dict[str, Any]
+
+
+class Predictions(NamedTuple):
+    predicted: np.ndarray  # [N, ...], in the form of `Kind.gold`.
+    probabilities: np.ndarray | None = None  # [N, classes]
+
+
+class Picture(NamedTuple):
+    """Right answers against predicted ones, each [N]."""
+
+    gold: np.ndarray
+    predicted: np.ndarray
+    classes: bool = True  # Indices of labels, for a confusion matrix. Otherwise numbers, for a scatter plot.
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """The defaults suit one class per text. A subclass's fields are its config keys."""
+
+    word_level: ClassVar[bool] = False  # Whether the head reads each word's state, and not the pooled ones.
+    needs_whole_sentence: ClassVar[bool] = False  # Otherwise long sentences are cut into windows.
+    # The built-in kind whose labels a file holds for this one. With None, `parse` gets each cell as it is.
+    reads_as: ClassVar[str | None] = "classification"
+    # Whether tasks with different numbers of labels may share a compiled step. The head must then be a
+    # `Dense` under a softmax: it is padded, and the spare labels get a bias that excludes them.
+    pads: ClassVar[bool] = False
+
+    # Labels and targets.
+
+    def parse(self, cell: str) -> Any:
+        """A label from the text of its cell. Raise `ValueError` with the reason if it is none."""
+        return cell
+
+    def classes(self, labels: Iterable[Any]) -> Iterable[str]:
+        """Each occurrence of a class in the examples' labels. Nothing if labels are not classes."""
+        return labels
+
+    def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
+        """`task` with what follows from its training labels."""
+        counts = collections.Counter(self.classes(labels))
+        classes, key = tuple(sorted(counts)), f"tasks.{task.name}"
+        if len(classes) < 2:
+            raise UserError(
+                f"{task.name}: every training label is {min(classes, default='')!r}. Check {key}.label."
+            )
+        given = settings.class_weights
+        for label in [settings.positive, *(given if isinstance(given, dict) else ())]:
+            if label is not None and label not in classes:
+                raise UserError(f"{key}: {label!r} is not a training label. {suggest(label, classes)}")
+        weights: tuple[float, ...] = ()
+        if given == "balanced":
+            weights = tuple(counts.total() / len(classes) / counts[label] for label in classes)
+        elif isinstance(given, dict):
+            weights = tuple(given.get(label, 1.0) for label in classes)
+        positive = settings.positive or (classes[-1] if len(classes) == 2 else None)
+        return dataclasses.replace(task, labels=classes, class_weights=weights, positive=positive)
+
+    def strata(self, labels: Sequence[Any]) -> np.ndarray:
+        """int [rows]: what a carved split is balanced by, and -1 where a row's label is None."""
+        names = [None if label is None else str(label) for label in labels]
+        ordered = sorted(filter(None, set(names)), key=lambda name: (name.casefold(), name))
+        numbers = {name: number for number, name in enumerate(ordered)}
+        return np.array([numbers.get(name or "", -1) for name in names], np.int64)
+
+    def essential(self, strata: np.ndarray) -> np.ndarray:
+        """Groups of rows of which training keeps one each. A class without any could never be predicted."""
+        return strata
+
+    def targets(self, task: "Task", labels: Sequence[Any]) -> np.ndarray:
+        """[N, ...]: what `losses` finds in `batch.labels`."""
+        return self.indices(task.labels, labels).astype(np.int32)
+
+    def indices(self, known: Sequence[str], labels: Iterable[Any]) -> np.ndarray:
+        places = {label: place for place, label in enumerate(known)}
+        return np.array([places[label] for label in self.classes(labels)], int)
+
+    # The network. Tasks share a compiled step, so these see no task.
+
+    def head(self, labels: tuple[str, ...]) -> "nn.Module":
+        import flax.linen as nn
+
+        return nn.Dense(max(len(labels), 1), kernel_init=nn.initializers.normal(0.02))
+
+    def outputs(self, head: "nn.Module", features: "jax.Array", batch: "Batch") -> Any:
+        """What the model returns, from features [B, width], or [B, L, width] for a word-level kind."""
+        return head(features)
+
+    def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        """[B], or [B, L] for a word-level kind."""
+        import optax
+
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, batch.labels)
+
+    def predict(self, outputs: Any, batch: "Batch") -> Arrays:
+        """The arrays [B, ...] that leave the device."""
+        import jax
+
+        return {"probabilities": jax.nn.softmax(outputs)}
+
+    def anchors(self, task: "Task") -> dict[str, float]:
+        """Its labels in mechanism C's joint softmax, each with the target that it stands for.
+
+        The targets must be evenly spaced. With none, the task keeps its own head under C.
+        """
+        return {}
+
+    def from_anchors(self, log_probabilities: "jax.Array", anchors: "jax.Array") -> Any:
+        """`outputs` under mechanism C, from its slice [B, A] of the joint softmax and its anchors [A]."""
+        return log_probabilities
+
+    # Decoding.
+
+    def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
+        """`predict`'s arrays as an export's function returns them."""
+        return arrays
+
+    def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
+        """For a word-level kind: one row's arrays as [words, ...]. `starts` are its words' positions."""
+        return {name: array[starts] for name, array in arrays.items()}
+
+    def decode(self, task: "Task", arrays: Arrays) -> Predictions:
+        """From `predict`'s arrays, [N, ...]."""
+        probabilities = self.in_units(task, arrays)["probabilities"]
+        return Predictions(probabilities.argmax(1), probabilities)
+
+    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
+        """One for each example, as `mtl-jax predict` prints it."""
+        assert found.probabilities is not None
+        for label, row in zip(found.predicted.tolist(), found.probabilities.tolist(), strict=True):
+            probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
+            yield {"label": task.labels[label], "probabilities": probabilities}
+
+    # Scores and reports.
+
+    def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
+        """Names in `mtl_jax.metrics`, the deciding one first."""
+        return ("accuracy", *["f1"] * (len(labels) == 2), "macro_f1", "matthews")
+
+    def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
+        """[N, ...]: the right answers. `labels` are the task's, then those that training never saw."""
+        return self.indices(labels, examples.labels or ())
+
+    def badness(
+        self, gold: np.ndarray, predicted: np.ndarray, confidence: np.ndarray | None
+    ) -> np.ndarray | None:
+        """[examples]: how bad each mistake is, and 0 for none. With None the report lists no mistakes."""
+        if self.word_level or gold.ndim > 1:
+            return None
+        return (gold != predicted) * (1.0 if confidence is None else confidence)
+
+    def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
+        return Picture(gold, predicted) if gold.ndim == 1 else None
+
+    def linear_model(self, strength: float) -> Any:
+        """The scikit-learn model of a study's TF-IDF baseline, or None. `strength` is the inverse penalty."""
+        return None

@@ -1,0 +1,23 @@
+"""One class for each text or pair, by softmax and cross-entropy."""
+
+from typing import TYPE_CHECKING, Any
+
+from mtl_jax.kinds.base import Arrays, Kind
+
+if TYPE_CHECKING:
+    from mtl_jax.tasks import Task
+
+
+class Classification(Kind):
+    pads = True
+
+    def anchors(self, task: "Task") -> dict[str, float]:
+        return {label: float(place) for place, label in enumerate(task.labels)}
+
+    def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
+        return {"probabilities": arrays["probabilities"][:, : len(task.labels)]}
+
+    def linear_model(self, strength: float) -> Any:
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(C=strength, max_iter=200)

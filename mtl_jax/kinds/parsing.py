@@ -1,0 +1,74 @@
+"""A dependency tree: each word picks its head among the root and the other words, then its relation."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtl_jax.kinds.base import Arrays, Picture, Predictions
+from mtl_jax.kinds.tagging import Tagging
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+    import jax
+
+    from mtl_jax.data.batches import Batch
+    from mtl_jax.data.examples import Examples
+    from mtl_jax.tasks import Task
+
+
+class Parsing(Tagging):
+    """Its labels are relations. Gold and predicted answers are [words, 2]: the head, then the relation."""
+
+    reads_as = "parsing"
+    pads = False
+    needs_whole_sentence = True
+
+    def head(self, labels: tuple[str, ...]) -> "nn.Module":
+        from mtl_jax.layers.biaffine import Biaffine
+
+        return Biaffine(len(labels))
+
+    def outputs(self, head: "nn.Module", features: "jax.Array", batch: "Batch") -> Any:
+        from mtl_jax.layers.biaffine import possible_arcs
+
+        arcs, relations = head(features, batch.heads)
+        return possible_arcs(arcs, batch.starts), relations
+
+    def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        import optax
+
+        entropy = optax.softmax_cross_entropy_with_integer_labels
+        return entropy(outputs[0], batch.heads) + entropy(outputs[1], batch.labels)
+
+    def predict(self, outputs: Any, batch: "Batch") -> Arrays:
+        import jax
+
+        return {"arcs": jax.nn.log_softmax(outputs[0]), "relations": outputs[1]}
+
+    def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
+        from mtl_jax.layers.trees import best_tree
+
+        if not len(starts):
+            return {"tree": np.zeros((0, 2), int)}
+        candidates = np.concatenate([[0], starts + 1])
+        heads = best_tree(arrays["arcs"][np.ix_(starts, candidates)])
+        return {"tree": np.stack([heads, arrays["relations"][starts, candidates[heads]]], axis=1)}
+
+    def decode(self, task: "Task", arrays: Arrays) -> Predictions:
+        return Predictions(arrays["tree"])
+
+    def of_sentence(self, task: "Task", predicted: list[Any]) -> dict[str, Any]:
+        return {
+            "heads": [head for head, _ in predicted],
+            "relations": [task.labels[relation] for _, relation in predicted],
+        }
+
+    def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
+        return ("las", "uas")
+
+    def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
+        return np.stack([np.concatenate(list(examples.heads or ())), super().gold(labels, examples)], axis=1)
+
+    def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
+        return Picture(gold[:, 1], predicted[:, 1])

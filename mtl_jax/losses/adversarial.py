@@ -1,0 +1,91 @@
+"""E: adversarial learning. The top shared layer learns to hide which task a text came from."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches import Batch
+from mtl_jax.errors import UserError
+from mtl_jax.layers import discriminant
+from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term, Terms, over_rows
+
+if TYPE_CHECKING:
+    from mtl_jax.models import MultiTaskModel, Output
+
+
+def reverse_gradient(values: jax.Array) -> jax.Array:
+    """The identity, with the opposite gradient."""
+    return 2 * jax.lax.stop_gradient(values) - values
+
+
+@dataclasses.dataclass(frozen=True)
+class Adversarial(Regulariser):
+    """Li et al.'s Eq. 13: a linear discriminator that is trained behind a gradient reversal."""
+
+    weight: float
+
+    needs = ("shared",)
+
+    def check(self, model: "MultiTaskModel") -> None:
+        if len(model.main_tasks) < 2:
+            raise UserError("Mechanism E learns to tell tasks apart. Add a second task, or leave E out.")
+
+    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+        return nn.Dense(len(model.main_tasks)).init(key, jnp.zeros((1, 2 * model.width)))["params"]
+
+    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+        logits = discriminant.logits(params, reverse_gradient(_pooled(batch, output)))
+        return self._terms(-jax.nn.log_softmax(logits)[..., batch.task], logits, batch)
+
+    def _terms(self, losses: jax.Array, logits: jax.Array, batch: Batch) -> Terms:
+        return {
+            "adversarial": Term(over_rows(losses, batch), self.weight),
+            "discriminator_accuracy": Term(over_rows(logits.argmax(-1) == batch.task, batch)),
+        }
+
+
+class FittedAdversarial(Adversarial):
+    """The discriminator is refitted after each step, by linear discriminant analysis on running moments."""
+
+    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+        return {}
+
+    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+        return discriminant.init(len(model.main_tasks), 2 * model.width)
+
+    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+        pooled = _pooled(batch, output)
+        logits = discriminant.logits(state, pooled)
+        # The divergence from an even guess. Unlike a reversed loss, it does not pay for a wrong guess.
+        losses = -jax.nn.log_softmax(logits).mean(-1) - math.log(logits.shape[-1])
+        weights = jnp.broadcast_to(batch.example_weights[:, None] / pooled.shape[1], pooled.shape[:2])
+        shift, scatter = discriminant.moments(
+            state, jnp.asarray(batch.task)[None], pooled[None], weights[None]
+        )
+        statistics = {STATISTIC + "shift": Term(shift[0]), STATISTIC + "scatter": Term(scatter[0])}
+        return statistics | self._terms(losses, logits, batch)
+
+    def update(
+        self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        tasks, sums = statistics
+        return discriminant.update(state, tasks, sums["shift"], sums["scatter"]), {}
+
+
+def _pooled(batch: Batch, output: "Output") -> jax.Array:
+    """[B, texts, 2W]"""
+    pooled = mean_max_pool(output.activations["shared"][-1], batch.mask)
+    return pooled.reshape(len(pooled), -1, pooled.shape[-1])
+
+
+def from_config(config: Config) -> Adversarial:
+    weight = config.adversarial.weight
+    if config.adversarial.form == "fitted":
+        return FittedAdversarial(0.01 if weight is None else weight)
+    return Adversarial(0.05 if weight is None else weight)

@@ -1,0 +1,12 @@
+"""JMT's successive regularisation (Hashimoto et al. 2017)."""
+
+from typing import Any
+
+import jax
+import optax
+
+
+def anchor_penalty(params: dict[str, Any], anchor: dict[str, Any], strength: jax.Array) -> jax.Array:
+    """δ·‖θ - θ'‖² over the entries of `anchor`."""
+    moved = optax.tree.sub({name: params[name] for name in anchor}, anchor)
+    return strength * optax.tree.norm(moved, squared=True)

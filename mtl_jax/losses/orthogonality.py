@@ -1,0 +1,50 @@
+"""D: orthogonality. Shared and private states are pushed to hold different things."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches import Batch
+from mtl_jax.losses.base import Regulariser, Term, Terms, over_rows
+
+if TYPE_CHECKING:
+    from mtl_jax.models import Output
+
+
+def raw_overlap(shared: jax.Array, private: jax.Array) -> jax.Array:
+    """‖SᵀP‖² of each sentence: states [..., L, W] that are zero at padding give [...]."""
+    return (jnp.einsum("...ls,...lp->...sp", shared, private) ** 2).sum((-2, -1))
+
+
+def overlap(shared: jax.Array, private: jax.Array, mask: jax.Array) -> jax.Array:
+    """The same for rows of unit length, over the token count squared: between 0 and 1."""
+
+    def unit(states: jax.Array) -> jax.Array:
+        return states * jax.lax.rsqrt((states**2).sum(-1, keepdims=True) + 1e-12)
+
+    return raw_overlap(unit(shared), unit(private)) / jnp.maximum(mask.sum(-1), 1) ** 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Orthogonality(Regulariser):
+    weight: float
+    raw: bool = False
+
+    needs = ("shared", "private")
+
+    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+        layers, private = output.activations["shared"], output.activations["private"]
+        loss = normalised = over_rows(
+            jnp.stack([overlap(s, private, batch.mask) for s in layers]).sum(0), batch
+        )
+        if self.raw:
+            loss = over_rows(jnp.stack([raw_overlap(shared, private) for shared in layers]).sum(0), batch)
+        return {"orthogonality": Term(loss, self.weight), "overlap": Term(normalised / len(layers))}
+
+
+def from_config(config: Config) -> Orthogonality:
+    raw, weight = config.orthogonality.form == "raw", config.orthogonality.weight
+    return Orthogonality((0.01 if raw else 0.1) if weight is None else weight, raw)

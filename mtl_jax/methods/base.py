@@ -1,0 +1,91 @@
+"""What a method is. Checking a config needs no JAX, so the built-in ones import it only to build."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mtl_jax.errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mtl_jax.config import Config
+    from mtl_jax.data.examples import TaskData
+    from mtl_jax.losses import Regulariser
+    from mtl_jax.models import MultiTaskModel
+    from mtl_jax.tasks import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """Give `model`, and override what else you need. A subclass's fields are its config keys."""
+
+    independent: ClassVar[bool] = False  # One model per task.
+    baseline: ClassVar[str] = "single-stack"  # What a study compares it with.
+    is_baseline: ClassVar[bool] = False
+    uses_encoder: ClassVar[bool] = True  # Its model takes one, and reads a pair as one sequence.
+    takes_pretrained: ClassVar[bool] = True
+    adaptive: ClassVar[bool] = False  # Whether it has `relations`.
+
+    def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
+        """`fields` are those of `MultiTaskModel`, and `encoder` if it uses one."""
+        raise NotImplementedError
+
+    @property
+    def regularisers(self) -> tuple[str, ...]:
+        """Registered names. The config's `regularisers` come on top."""
+        return ()
+
+    def build_regularisers(self, config: "Config", model: "MultiTaskModel") -> dict[str, "Regulariser"]:
+        from mtl_jax.losses import REGULARISERS
+
+        names = dict.fromkeys([*self.regularisers, *config.regularisers])
+        return {name: REGULARISERS.create(name, config.options, config=config) for name in names}
+
+    def rate_scales(self, config: "Config", model: "MultiTaskModel") -> dict[str, float]:
+        """Factors on the learning rate, by the name of shared parameters or of each task's."""
+        return {}
+
+    def on_pretrained(self) -> "Method":
+        """What its name means when `model.pretrained` is set."""
+        return self
+
+    @property
+    def has_hierarchy(self) -> bool:
+        """Whether it trains on the config's `auxiliary` data."""
+        return False
+
+    def auxiliary_data(
+        self, config: "Config", main: dict[str, "TaskData"]
+    ) -> dict[str, tuple["Task", "TaskData"]]:
+        """Further tasks to train, each with the `level` of the shared layer that it supervises."""
+        return {}
+
+    # For reports.
+
+    @property
+    def joins_labels(self) -> bool:
+        """Whether it has `label_vectors`."""
+        return False
+
+    def label_vectors(self, model: "MultiTaskModel", params: Any) -> tuple[list[str], "np.ndarray"]:
+        """The labels' names, and their embeddings [labels, width]."""
+        raise NotImplementedError
+
+    def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
+        """The arrays of `relations.json`, from the model's tables and a checkpoint's flat state."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Unknown(Method):
+    """Stands in for one whose module has not been imported."""
+
+    reason: str
+
+    def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
+        raise UserError(f"method: {self.reason}")
+
+    @property
+    def has_hierarchy(self) -> bool:
+        return True  # It may have, so nothing is refused for the lack of one.

@@ -1,0 +1,68 @@
+"""`cross-stitch` (Misra et al. 2016): an encoder for each of T tasks, mixed after each layer."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches import Batch
+from mtl_jax.encoders import Encoder
+from mtl_jax.methods.base import Method
+from mtl_jax.models import HardSharing
+from mtl_jax.models.base import Activations
+from mtl_jax.tasks import Task
+
+_COLUMN = "column"
+
+
+class Column(nn.Module):
+    """One task's encoder. It runs beside the others', and after layer n takes Σj stitches[n, j] · h[j]."""
+
+    encoder: Encoder
+    dropout: float
+
+    @nn.compact
+    def __call__(
+        self, vectors: jax.Array, mask: jax.Array, segments: jax.Array, stitches: jax.Array
+    ) -> jax.Array:
+        def stitch(hidden: jax.Array, layer: int) -> jax.Array:
+            if self.is_initializing():  # One column is initialised at a time.
+                return hidden
+            own = stitches[layer, jax.lax.axis_index(_COLUMN)]
+            return jnp.tensordot(own, jax.lax.all_gather(hidden, _COLUMN), 1)
+
+        return self.encoder(vectors, mask, segments, self.dropout, stitch)
+
+
+class CrossStitchNetwork(HardSharing):
+    own_share: float = 0.9  # Of a task's own encoder in the first mix. The others divide the rest.
+
+    def states(
+        self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
+    ) -> Activations:
+        tasks = self.main_tasks
+        first = jnp.where(jnp.eye(len(tasks)), self.own_share, (1 - self.own_share) / max(len(tasks) - 1, 1))
+        stitches = self.param(
+            "stitches", lambda key: jnp.tile(first, (self.encoder.depth, 1, 1))
+        )  # [n, T, T]
+        column = Column(self.encoder.clone(parent=None), self.dropout * train, parent=None)
+        states = self.for_each(tasks, _COLUMN, column, vectors, batch.mask, segments, stitches)
+        return {"words": states[batch.task]}
+
+    @property
+    def provides(self) -> tuple[str, ...]:
+        return ()
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossStitch(Method):
+    own_share: Annotated[float, Field(ge=0, le=1)] = 0.9
+
+    takes_pretrained = False
+
+    def model(self, config: Config, **fields: Any) -> CrossStitchNetwork:
+        return CrossStitchNetwork(**fields, own_share=self.own_share)

@@ -1,0 +1,20 @@
+"""`hard`, and its baseline `single-stack`."""
+
+from typing import TYPE_CHECKING, Any
+
+from mtl_jax.methods.base import Method
+
+if TYPE_CHECKING:
+    from mtl_jax.config import Config
+    from mtl_jax.models import MultiTaskModel
+
+
+class Hard(Method):
+    def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
+        from mtl_jax.models import HardSharing
+
+        return HardSharing(**fields)
+
+
+class SingleStack(Hard):
+    independent = is_baseline = True

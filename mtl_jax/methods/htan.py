@@ -1,0 +1,51 @@
+"""`taan` and the `htan` methods."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mtl_jax.methods.base import Method
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mtl_jax.config import Config
+    from mtl_jax.models import MultiTaskModel
+
+
+class Htan(Method):
+    adaptive = True
+    time_variant: ClassVar[bool] = True
+
+    def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
+        from mtl_jax.models import HTAN
+
+        fields |= {"basis": config.htan.basis, "generator_size": config.htan.generator_size}
+        return HTAN(**fields, time_variant=self.time_variant)
+
+    def rate_scales(self, config: "Config", model: "MultiTaskModel") -> dict[str, float]:
+        scale = (config.htan.learning_rate or 1.0) / (config.train.learning_rate or 1.0)
+        return dict.fromkeys(model.training_only, scale)
+
+    def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
+        """Without a learned metric, distances are under the Gaussian one."""
+        import jax
+        import numpy as np
+
+        from mtl_jax.layers.metric import gaussian_metric, task_distances
+
+        metric = state.get("regularisers-spd-distance-metric")
+        metric = jax.jit(gaussian_metric)(tables["beta"]) if metric is None else metric
+        found = {"distance": jax.jit(task_distances)(tables["alpha"], metric), **tables}
+        return {name: np.asarray(array) for name, array in found.items()}
+
+
+class HtanGauss(Htan):
+    regularisers = ("gaussian-distance",)
+
+
+class HtanSpd(Htan):
+    regularisers = ("spd-distance",)
+
+
+class Taan(HtanGauss):
+    time_variant = False

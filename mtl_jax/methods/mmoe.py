@@ -1,0 +1,40 @@
+"""`mmoe`: a multi-gate mixture of experts (Ma et al. 2018), on each token's state."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from pydantic import PositiveInt
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches import Batch
+from mtl_jax.methods.base import Method
+from mtl_jax.models import HardSharing
+from mtl_jax.models.base import Activations
+from mtl_jax.tasks import Task
+
+
+class MixtureOfExperts(HardSharing):
+    """y = Σe softmax(G h)[e] · relu(We h + be), with the encoder's state h and the task's own gate G."""
+
+    experts: int = 4
+
+    def states(
+        self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
+    ) -> Activations:
+        activations = super().states(vectors, segments, batch, task, train)
+        hidden = self.drop(activations["words"], train)
+        experts = nn.relu(nn.Dense(self.experts * self.width, name="expert_layers")(hidden))
+        experts = experts.reshape(*batch.mask.shape, self.experts, self.width)
+        gates = nn.softmax(self.own(task, "gate", nn.Dense(self.experts, use_bias=False))(hidden))
+        return activations | {"words": jnp.einsum("ble,blew->blw", gates, experts)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mmoe(Method):
+    experts: PositiveInt = 4
+
+    def model(self, config: Config, **fields: Any) -> MixtureOfExperts:
+        return MixtureOfExperts(**fields, experts=self.experts)

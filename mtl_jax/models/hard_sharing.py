@@ -1,0 +1,77 @@
+"""One encoder for all tasks, which differ only in their heads. See `base.py` for the shapes."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.data.batches import Batch
+from mtl_jax.data.tokens.rows import SECOND_TEXT
+from mtl_jax.encoders import Encoder, PretrainedEncoder
+from mtl_jax.encoders.base import AfterLayer
+from mtl_jax.encoders.lstm import LSTMEncoder
+from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.models.base import EMBEDDING, Activations, MultiTaskModel
+from mtl_jax.tasks import Task
+
+ENCODER = "encoder"
+
+
+class HardSharing(MultiTaskModel):
+    """On a pretrained encoder this is MT-DNN. A pair is one sequence, with `marks` 1 in its second text."""
+
+    encoder: Encoder = LSTMEncoder(parent=None)
+
+    def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
+        segments = (batch.marks == SECOND_TEXT).astype(jnp.int32)
+        if not isinstance(self.encoder, PretrainedEncoder):
+            vectors = self.add_marks(vectors, batch, task, train)
+            if task.pair:
+                layer = nn.Dense(
+                    self.embedding_size, False, kernel_init=nn.initializers.normal(0.3), name="in_both"
+                )
+                vectors += layer(_in_both_texts(batch, self.encoder.looks_ahead)[..., None])
+        activations = self.states(vectors, segments, batch, task, train)
+        return activations | {"pooled": mean_max_pool(activations["words"], batch.mask)}
+
+    def states(
+        self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
+    ) -> Activations:
+        """`words`, and what else the model provides. A subclass overrides this."""
+        return self.run_encoder(vectors, segments, batch, train, lambda hidden, layer: hidden)
+
+    def run_encoder(
+        self, vectors: jax.Array, segments: jax.Array, batch: Batch, train: bool, after_layer: AfterLayer
+    ) -> Activations:
+        """`words`, and in `shared` the states after each layer."""
+        shared = []
+
+        def keep(hidden: jax.Array, layer: int) -> jax.Array:
+            shared.append(after_layer(hidden, layer))
+            return shared[-1]
+
+        words = self.encoder(vectors, batch.mask, segments, self.dropout * train, keep)
+        return {"words": words, "shared": tuple(shared)}
+
+    @property
+    def width(self) -> int:
+        return self.encoder.width
+
+    @property
+    def provides(self) -> tuple[str, ...]:
+        return ("shared",)
+
+    @nn.nowrap
+    def layers_above(self, path: Sequence[str]) -> int:
+        if not isinstance(self.encoder, PretrainedEncoder) or path[0] not in (EMBEDDING, ENCODER):
+            return 0
+        return self.encoder.depth if path[0] == EMBEDDING else self.encoder.layers_above(path[1])
+
+
+def _in_both_texts(batch: Batch, looks_ahead: bool) -> jax.Array:
+    """[B, L]: whether a pair's other text has the token too."""
+    tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) == SECOND_TEXT
+    same = (tokens[:, :, None] == tokens[:, None]) & (second[:, :, None] != second[:, None])
+    found = (same & batch.mask[:, None]).any(-1)
+    return (found if looks_ahead else found & second).astype(jnp.float32)

@@ -1,0 +1,48 @@
+"""C: the label embedding (Li et al., Eq. 18 and 19). One softmax over the labels of all tasks."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mtl_jax.data.batches import Batch
+from mtl_jax.kinds import kind_of
+from mtl_jax.layers.pooling import EXCLUDED
+from mtl_jax.tasks import Task
+
+
+class LabelEmbedding(nn.Module):
+    """The tasks' labels lie side by side in one output matrix, and are never merged by name."""
+
+    anchors: tuple[tuple[float, ...], ...]  # By task: the evenly spaced targets that its labels stand for.
+
+    @nn.compact
+    def __call__(self, pooled: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
+        """Pooled states [B, 2W] give the task's outputs and, if the batch has labels, its losses [B].
+
+        A classification's outputs are its own slice of the log-probabilities, which a softmax renormalises.
+        """
+        kind, sizes = kind_of(task), np.array([len(own) for own in self.anchors])
+        kernel = self.param("kernel", nn.initializers.normal(0.02), (pooled.shape[-1], int(sizes.sum())))
+        bias = self.param("bias", nn.initializers.zeros, (int(sizes.sum()),))
+        everyones = jax.nn.log_softmax(pooled @ kernel + bias[None])
+
+        # Tasks that share a compiled step have slices as wide as the widest of them.
+        steps = jnp.arange(len(kind.anchors(task)))
+        start, size = jnp.array([sizes.cumsum() - sizes, sizes])[:, batch.task]
+        own = jnp.where(
+            (steps < size)[None], jnp.take(everyones, start + steps, axis=1, mode="clip"), EXCLUDED
+        )
+        first, second = jnp.array([own[:2] or (0, 1) for own in self.anchors])[batch.task]
+        anchors = first + (second - first) * steps
+        outputs = kind.from_anchors(own, anchors)
+        if batch.labels is None:
+            return outputs, None
+        return outputs, -(split_between_anchors(batch.labels, anchors) * own).sum(-1)
+
+
+def split_between_anchors(targets: jax.Array, anchors: jax.Array) -> jax.Array:
+    """Targets [B] as distributions [B, A] on their two neighbours, with the target as their mean."""
+    return jax.nn.relu(1 - jnp.abs(targets[:, None] - anchors[None]) / (anchors[1] - anchors[0]))

@@ -1,0 +1,111 @@
+"""From a config and its tasks to models."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.encoders import ENCODERS, Encoder, pretrained_family
+from mtl_jax.errors import UserError
+from mtl_jax.losses import Regulariser
+from mtl_jax.losses.perturbation import Perturbation
+from mtl_jax.models import MultiTaskModel
+from mtl_jax.models.stacking import TaskStack
+from mtl_jax.tasks import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """One model of a run. Methods that share have one; the independent ones have one per task."""
+
+    layout: Layout
+    model: MultiTaskModel
+
+    @functools.cached_property
+    def stack(self) -> TaskStack:
+        return TaskStack.of(self.model, self.layout)
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """All that a trained model is besides its parameters."""
+
+    config: Config  # With no setting left to a default that could change.
+    tasks: dict[str, Task]  # The main ones in the config's order, then the auxiliary ones.
+    tokenizer: Tokenizer
+    embedding_size: int
+    pretrained: dict[str, Any] | None = None  # See `describe_pretrained`.
+
+    @functools.cached_property
+    def preprocessor(self) -> Preprocessor:
+        limit = self.pretrained["max_positions"] if self.pretrained else None
+        return Preprocessor(
+            self.tokenizer, self.config.data.max_length, self.config.sharing.uses_encoder, limit
+        )
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.pretrained["vocab_size"] if self.pretrained else self.tokenizer.backend.get_vocab_size()
+
+    @functools.cached_property
+    def encoder(self) -> Encoder:
+        if not self.pretrained:
+            return untrained_encoder(self.config)
+        sizes = dict(self.pretrained)
+        return pretrained_family(sizes.pop("model_type")).build(sizes, self.config.model)
+
+    @functools.cached_property
+    def members(self) -> list[Member]:
+        members = []
+        for layout in layouts(self.config, self.tasks):
+            sizes = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
+            longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
+            members.append(
+                Member(layout, _model(self.config, layout, self.encoder, max_length=longest, **sizes))
+            )
+        return members
+
+    def member_of(self, task: str) -> int:
+        """Under `slh` every member has the auxiliary tasks, and the first serves them."""
+        return next(number for number, member in enumerate(self.members) if task in member.layout.tasks)
+
+
+def layouts(config: Config, tasks: dict[str, Task]) -> list[Layout]:
+    if not config.sharing.independent:
+        return [Layout(tasks.values())]
+    auxiliary = [task for task in tasks.values() if task.auxiliary]
+    return [Layout([task, *auxiliary]) for task in tasks.values() if not task.auxiliary]
+
+
+def untrained_encoder(config: Config) -> Encoder:
+    return ENCODERS.create(config.model.block, config.options, **dict(config.model))
+
+
+def build_regularisers(config: Config, model: MultiTaskModel) -> dict[str, Regulariser]:
+    regularisers = config.sharing.build_regularisers(config, model)
+    for name, regulariser in regularisers.items():
+        if missing := [need for need in regulariser.needs if need not in model.provides]:
+            raise UserError(
+                f"The regulariser {name} reads `{missing[0]}`, which the model of method {config.method} "
+                f"does not have. Choose another method, or take it out of `regularisers`."
+            )
+        regulariser.check(model)
+    size = config.train.perturbation
+    return regularisers | ({"perturbation": Perturbation(size)} if size else {})
+
+
+def check_tasks(config: Config, tasks: dict[str, Task]) -> None:
+    """Refuses a method that cannot work on these tasks, before anything is downloaded."""
+    for layout in layouts(config, tasks):
+        build_regularisers(config, _model(config, layout, untrained_encoder(config), vocabulary_size=1))
+
+
+def _model(config: Config, layout: Layout, encoder: Encoder, **fields: Any) -> MultiTaskModel:
+    fields["tasks"] = {name: layout.tasks[name] for name in layout.names}
+    fields |= {"dropout": config.model.dropout or 0.0, "word_dropout": config.model.word_dropout}
+    return config.sharing.model(
+        config, **fields, **{"encoder": encoder} if config.sharing.uses_encoder else {}
+    )
