@@ -32,7 +32,7 @@ class Column(nn.Module):
         def stitch(hidden: jax.Array, layer: int) -> jax.Array:
             if self.is_initializing():  # One column is initialised at a time.
                 return hidden
-            own = stitches[layer, jax.lax.axis_index(_COLUMN)]
+            own = jnp.asarray(stitches)[layer, jax.lax.axis_index(_COLUMN)]
             return jnp.tensordot(own, jax.lax.all_gather(hidden, _COLUMN), 1)
 
         return self.encoder(vectors, mask, segments, self.dropout, stitch)
