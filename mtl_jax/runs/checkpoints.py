@@ -6,6 +6,7 @@ holds the whole state, so the lead alone saves it.
 
 import asyncio
 import logging
+import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -15,14 +16,22 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mtl_jax.errors import UserError
-from mtl_jax.runs.storage import Store, is_full_disk, writing
+from mtl_jax.runs.faults import is_damage, is_full_disk, reading, storage_fault, writing
+from mtl_jax.runs.storage import Store
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
 _COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
+_ASIDE = "damaged"
 
-# Orbax logs a failed save's traceback several times over, and then raises it.
-logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and is_full_disk(record.exc_info[1])))
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax logs a failed save's traceback several times over, and then raises it."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (is_full_disk(error) or storage_fault(error))
+
+
+logging.getLogger("absl").addFilter(_is_news)
 
 
 def flatten(tree: Any) -> dict[str, Any]:
@@ -69,13 +78,17 @@ class Checkpoints:
         return self._first_sound(dict.fromkeys(named + steps), lambda at: (at, self._arrays(at, *items)))
 
     def discard_after(self, step: int) -> None:
-        """Clears away what is half-written or damaged, before training goes on from `step`."""
+        """Deletes what is half-written and sets aside what is damaged, before going on from `step`."""
         complete = self.steps()
         for name in filter(str.isdecimal, self.store.names()):
-            if int(name) > step and int(name) not in complete:
-                logger.warning(f"Checkpoint {self.store / name} is incomplete. Using the one before.")
-            if int(name) > step or int(name) not in complete:
+            if int(name) not in complete:
+                if int(name) > step:
+                    logger.warning(f"Checkpoint {self.store / name} is incomplete. Using the one before.")
                 self.store.delete(name)
+            elif int(name) > step:
+                aside = f"{_ASIDE}/{name}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+                self.store.move(name, aside)
+                logger.warning(f"Checkpoint {self.store / name} is set aside as {self.store / aside}.")
 
     def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
         """Takes arrays on the host, and returns while they are being written."""
@@ -83,6 +96,7 @@ class Checkpoints:
         progress = progress | {"checksums": {item: _checksum(tree) for item, tree in trees.items()}}
         self._best_of[step] = progress["best_step"]
         items = {item: ocp.args.PyTreeSave(tree) for item, tree in trees.items()}
+        self.store.check_lease()
         with writing(self.store):
             self._manager = self._manager or self._open()
             self._manager.save(
@@ -130,10 +144,11 @@ class Checkpoints:
         passed_over = False
         for step in steps:
             try:
-                loaded = load(step)
-            except (MemoryError, PermissionError):
-                raise
-            except Exception as error:  # Damage surfaces as almost any type of error.
+                with reading(self.store / str(step)):
+                    loaded = load(step)
+            except Exception as error:
+                if not is_damage(error):
+                    raise
                 cause = str(error).strip().partition("\n")[0][:200]
                 logger.warning(f"Checkpoint {self.store / str(step)} is damaged ({cause}).")
                 passed_over = True
@@ -149,7 +164,9 @@ class Checkpoints:
         """A damaged checkpoint names itself, so that loading it says what is wrong."""
         try:
             return self._progress(step)["best_step"] or step
-        except (UserError, KeyError, TypeError):
+        except Exception as error:
+            if not is_damage(error):
+                raise
             return step
 
     def _progress(self, step: int) -> dict[str, Any]:
@@ -158,7 +175,10 @@ class Checkpoints:
     def _arrays(self, step: int, *items: str) -> list[Any]:
         checksums = self._progress(step)["checksums"]
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process())
-        trees = [handler.restore(self.store.root / str(step) / item) for item in items]
+        trees = []
+        for item in items:
+            with (self.store / f"{step}/{item}").on_disk() as folder:
+                trees.append(handler.restore(folder))
         for item, tree in zip(items, trees, strict=True):
             if _checksum(tree) != checksums[item]:
                 raise ValueError(f"the checksum of {step}/{item} differs")

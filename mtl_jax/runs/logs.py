@@ -1,11 +1,15 @@
 """`metrics.jsonl` and TensorBoard's events. Both are views of the lines that checkpoints hold."""
 
 import json
+import logging
 import struct
 import time
 from typing import Any
 
+from mtl_jax.runs.faults import StorageError
 from mtl_jax.runs.storage import Store
+
+logger = logging.getLogger(__name__)
 
 METRICS, EVENTS = "metrics.jsonl", "tensorboard"
 Line = dict[str, Any]
@@ -21,13 +25,24 @@ class LogWriter:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._lines: list[Line] = []
         self._written = 0
         self._last_write = -float("inf")
 
     def write(self, lines: list[Line], force: bool = False) -> None:
-        if len(lines) <= self._written:
-            return
+        """If the storage fails, training goes on, and the next write makes up for this one."""
+        self._lines = lines
         if not force and time.monotonic() - self._last_write < _SECONDS_BETWEEN_WRITES:
+            return
+        try:
+            self.flush()
+        except StorageError as error:
+            logger.warning(f"The logs will be written later. {error.cause}")
+            self._last_write = time.monotonic()
+
+    def flush(self) -> None:
+        """Writes what is still owed, or raises."""
+        if len(lines := self._lines) <= self._written:
             return
         if not self._written:
             self._store.delete(EVENTS)  # They may reach past the checkpoint that this run resumes.

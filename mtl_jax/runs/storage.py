@@ -1,27 +1,32 @@
 """All access to a run or study folder, in calls that a bucket serves: whole files, no append, no rename."""
 
 import contextlib
-import errno
+import glob
 import json
 import logging
 import os
-import threading
-import time
-import uuid
+import shutil
+import stat
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import filelock
 from etils import epath
 
-from mtl_jax.errors import RunError, UserError
-
-logger = logging.getLogger(__name__)
+from mtl_jax.errors import UserError
+from mtl_jax.runs.faults import ABSENT, reading, writing
+from mtl_jax.runs.lease import Lease, busy
 
 MOUNTED = "mounted://"  # Before the path of a bucket that is mounted as a folder, such as by gcsfuse.
 _LOCK, _LEASE, _PARTIAL = ".lock", ".lease", ".partial"
 _LITTER = (_LOCK, _LEASE, ".DS_Store", "Thumbs.db", "lost+found")
+_DOWNLOADS = 8  # At a time.
+
+# gcsfs logs an error's traceback, and then raises it.
+logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
 
 def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
@@ -31,7 +36,7 @@ def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
     text = os.fspath(location)
     if text.startswith("gs://"):
         _list_buckets_afresh()
-        return Store(epath.Path(text), text)
+        return BucketStore(epath.Path(text), text)
     if "://" in text and not text.startswith(MOUNTED):
         raise UserError(f"Cannot use {text}. Give a local folder, gs://BUCKET/PATH or {MOUNTED}/PATH.")
     root = epath.Path(Path(text.removeprefix(MOUNTED)).expanduser().absolute())
@@ -45,65 +50,45 @@ def _list_buckets_afresh() -> None:
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
 
-def is_full_disk(error: BaseException | None) -> bool:
-    """Orbax's back end reports it in a ValueError."""
-    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-
-
-@contextlib.contextmanager
-def writing(place: object) -> Iterator[None]:
-    """Says plainly why a write failed."""
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        if is_full_disk(error):
-            raise RunError(
-                f"There is no space left to write {place}. What was saved before is intact: "
-                f"free some space and run the same command again."
-            ) from None
-        if isinstance(error, OSError):
-            raise UserError(
-                f"Cannot write {place}: {error}. Choose a folder that you may write to."
-            ) from None
-        raise
-
-
 class Store:
-    """A folder in a bucket. Names are relative, with `/` between their parts."""
+    """A folder in a mounted bucket. Names are relative, with `/` between their parts.
+
+    Where the storage fails, every method raises a `StorageError`. None takes a failure for an absence.
+    """
 
     heartbeat = 5.0  # Seconds between renewals of the lease.
+    cache_heartbeats = 12  # gcsfuse shows a file as it was up to 60 seconds ago.
 
-    def __init__(self, root: epath.Path, location: str) -> None:
+    def __init__(self, root: epath.Path, location: str, parent: "Store | None" = None) -> None:
         self.root = root
         self.location = location  # As the user gave it, and as `open_store` takes it.
+        self._parent = parent
+        self._lease: Lease | None = None
 
     def __str__(self) -> str:
         return self.location
 
     def __truediv__(self, name: str) -> "Store":
-        return type(self)(self.root / name, f"{self.location.rstrip('/')}/{name}")
+        return type(self)(self.root / name, f"{self.location.rstrip('/')}/{name}", self)
 
     def exists(self, name: str) -> bool:
-        return (self.root / name).exists()
+        with reading(self / name), contextlib.suppress(*ABSENT):
+            self._is_folder(self._path(name))
+            return True
+        return False
 
     def names(self) -> list[str]:
         """What the folder holds, apart from locks and the litter of file managers."""
-        try:
-            if not self.root.exists():
-                return []
-            if not self.root.is_dir():
+        with reading(self), contextlib.suppress(*ABSENT):
+            if not self._is_folder(self._path()):
                 raise UserError(f"{self} is a file. Name a folder.")
-            # A bucket may list a placeholder for the folder itself.
-            names = [path.name for path in self.root.iterdir() if path != self.root]
-        except OSError as error:
-            raise UserError(f"Cannot read {self}: {error.strerror or error}.") from None
-        return sorted(name for name in names if name not in _LITTER and not name.endswith(_PARTIAL))
+            names = self._list(self._path())
+            return sorted(name for name in names if name not in _LITTER and not name.endswith(_PARTIAL))
+        return []
 
     def read(self, name: str) -> bytes:
-        try:
-            return (self.root / name).read_bytes()
-        except OSError as error:
-            raise UserError(f"Cannot read {self / name}: {error.strerror or error}.") from None
+        with reading(self / name):
+            return self._get(self._path(name))
 
     def read_json(self, name: str) -> Any:
         try:
@@ -111,88 +96,169 @@ class Store:
         except ValueError as error:
             raise UserError(f"{self / name} is damaged ({error}). Restore it from a copy.") from None
 
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[epath.Path]:
+        """A local copy of the folder, for a library that would take a failed read for a missing file."""
+
+        def fetch(name: str) -> None:
+            copy.write(name, self.read(name))
+
+        with writing(tempfile.gettempdir()):
+            scratch = tempfile.TemporaryDirectory(prefix="mtl_jax_")
+        with scratch as folder:
+            copy = open_store(MOUNTED + folder)  # It needs neither renaming nor syncing.
+            with ThreadPoolExecutor(_DOWNLOADS) as pool:
+                list(pool.map(fetch, self._files()))
+            yield copy.root
+
     def write(self, name: str, content: bytes | str) -> None:
         """A reader sees the old file or the new one, never a part."""
+        self.check_lease()
         with writing(self / name):
-            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            self._put(self.root / name, content.encode() if isinstance(content, str) else content)
+            self._put(self._path(name), content.encode() if isinstance(content, str) else content)
 
     def write_json(self, name: str, value: Any, indent: int | None = 2) -> None:
         self.write(name, json.dumps(value, indent=indent) + "\n")
 
     def delete(self, name: str) -> None:
-        path = self.root / name
-        with writing(self / name):
-            path.rmtree() if path.is_dir() else path.unlink(missing_ok=True)
+        self.check_lease()
+        with writing(self / name), contextlib.suppress(*ABSENT):
+            self._remove(self._path(name))
+
+    def move(self, folder: str, to: str) -> None:
+        """Deletes nothing until all is copied."""
+        for name in (self / folder)._files():
+            self.write(f"{to}/{name}", self.read(f"{folder}/{name}"))
+        self.delete(folder)
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Refuses a second writer. A bucket has no locks, so the writer keeps renewing a lease."""
-        if (found := self._lease()) is not None:
-            logger.info(f"Checking that nothing else is writing to {self}...")
-            for _ in range(8):
-                time.sleep(self.heartbeat / 2)
-                if (now := self._lease()) is None:
-                    break
-                if now != found:
-                    raise self._busy()
-        owner, done = uuid.uuid4().hex, threading.Event()
-        self.write(_LEASE, owner)
-        time.sleep(self.heartbeat / 5)  # Of two that begin together, the later write stands.
-        if not (self._lease() or b"").startswith(owner.encode()):
-            raise self._busy()
+        """Refuses a second writer. If one gets in during an outage, this one's writes raise from then on."""
+        lease = Lease(self)
+        with lease.held():
+            self._lease = lease
+            try:
+                yield
+            finally:
+                self._lease = None
 
-        def renew() -> None:
-            while not done.wait(self.heartbeat):
-                with contextlib.suppress(UserError):
-                    self.write(_LEASE, f"{owner} {time.time()}")
+    def check_lease(self) -> None:
+        """Raises if this process locked this folder, or one that it came from, and has lost it."""
+        if self._lease:
+            self._lease.check()
+        elif self._parent:
+            self._parent.check_lease()
 
-        renewing = threading.Thread(target=renew, daemon=True)
-        renewing.start()
-        try:
-            yield
-        finally:
-            done.set()
-            renewing.join()
-            self.delete(_LEASE)
+    def read_lease(self) -> bytes | None:
+        with reading(self), contextlib.suppress(*ABSENT):
+            return self._get(self._path(_LEASE))
+        return None
 
-    def _put(self, path: epath.Path, content: bytes) -> None:
-        path.write_bytes(content)
+    def write_lease(self, content: bytes | None) -> None:
+        with writing(self):
+            self._remove(self._path(_LEASE)) if content is None else self._put(self._path(_LEASE), content)
 
-    def _lease(self) -> bytes | None:
-        try:
-            return (self.root / _LEASE).read_bytes()
-        except FileNotFoundError:
-            return None
+    def _path(self, name: str = "") -> str:
+        return os.fspath(self.root / name)
 
-    def _busy(self) -> UserError:
-        return UserError(f"Another process is training in {self}. Stop it, or choose another --workdir.")
+    def _files(self) -> list[str]:
+        with reading(self):
+            return self._find(self._path())
+
+    def _is_folder(self, path: str) -> bool:
+        return stat.S_ISDIR(os.stat(path).st_mode)  # `os.path.isdir` hides every error.
+
+    def _list(self, path: str) -> list[str]:
+        return os.listdir(path)
+
+    def _find(self, path: str) -> list[str]:
+        found = []
+        for name in self._list(path):
+            inner = os.path.join(path, name)
+            found += [f"{name}/{file}" for file in self._find(inner)] if self._is_folder(inner) else [name]
+        return found
+
+    def _get(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def _put(self, path: str, content: bytes) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(content)
+
+    def _remove(self, path: str) -> None:
+        shutil.rmtree(path) if self._is_folder(path) else os.unlink(path)
+
+
+class BucketStore(Store):
+    """A folder in Google Cloud Storage. It makes no folders, and so needs no right on the bucket itself."""
+
+    cache_heartbeats = 0
+
+    @property
+    def _client(self) -> Any:
+        import fsspec
+
+        return fsspec.filesystem("gcs")
+
+    def _is_folder(self, path: str) -> bool:
+        return self._client.info(path)["type"] == "directory"
+
+    def _list(self, path: str) -> list[str]:
+        return self._below(path, self._client.ls(path))
+
+    def _find(self, path: str) -> list[str]:
+        return self._below(path, self._client.find(path))
+
+    def _below(self, path: str, listed: list[str]) -> list[str]:
+        """Without the placeholders that some tools write for folders."""
+        start = len(path.removeprefix("gs://")) + 1
+        return [name[start:] for name in listed if name[start:] and not name.endswith("/")]
+
+    def _get(self, path: str) -> bytes:
+        return self._client.cat_file(path)
+
+    def _put(self, path: str, content: bytes) -> None:
+        self._client.pipe_file(path, content)
+
+    def _remove(self, path: str) -> None:
+        self._client.rm(glob.escape(path), recursive=True)
 
 
 class LocalStore(Store):
     """A folder on a disk, where the system frees a lock as soon as its holder dies."""
 
     @contextlib.contextmanager
+    def on_disk(self) -> Iterator[epath.Path]:
+        self._files()  # Raises if one of them cannot be looked at.
+        yield self.root
+
+    def move(self, folder: str, to: str) -> None:
+        with writing(self / to):
+            os.renames(self._path(folder), self._path(to))
+
+    @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        lock = filelock.FileLock(os.fspath(self.root / _LOCK), blocking=False)
+        lock = filelock.FileLock(self._path(_LOCK), blocking=False)
         with writing(self):
             self.root.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except filelock.Timeout:
-                raise self._busy() from None
+                raise busy(self) from None
         try:
             yield
         finally:
             lock.release()
 
-    def _put(self, path: epath.Path, content: bytes) -> None:
-        partial = Path(path.parent, f".{path.name}.{os.getpid()}{_PARTIAL}")
+    def _put(self, path: str, content: bytes) -> None:
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{os.getpid()}{_PARTIAL}")
         try:
             with partial.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -160,6 +160,7 @@ def _train_members(
             earlier += numbered(progress.lines)
             done.append(progress)
             resumed_from += step
+    hosts.on_lead(writer.flush)  # No run counts as finished with lines missing from its logs.
     if signal_number := hosts.any_host(stop.signal_number):  # It came after the last step.
         raise Interrupted(
             "Training is done and saved. Run the same command again to score it.", signal_number

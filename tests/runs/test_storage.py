@@ -21,7 +21,7 @@ with open_store(sys.argv[1]).lock():
 
 @pytest.fixture(params=["", "mounted://"])
 def store(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(Store, "heartbeat", 0.5)
+    monkeypatch.setattr(Store, "heartbeat", 0.125)  # A mount's lease is watched for 16 of them.
     return open_store(f"{request.param}{tmp_path}/a run")
 
 
@@ -99,3 +99,35 @@ def test_the_stand_in_for_a_bucket_does_forbid(tmp_path, call):
     root = os.path.join(os.path.dirname(__file__), "..", "..")
     done = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=root, capture_output=True)
     assert done.returncode == 99, done.stderr
+
+
+def test_a_holder_behind_the_cache_of_a_mount_is_waited_for(tmp_path, monkeypatch):
+    """gcsfuse shows the lease unchanged for 60 seconds, though its holder renews it."""
+    waits = []
+
+    def wait(seconds):
+        waits.append(seconds)
+        if sum(waits) > 60 + Store.heartbeat:
+            (tmp_path / ".lease").write_text("the holder, later")
+
+    (tmp_path / ".lease").write_text("the holder")
+    monkeypatch.setattr(time, "sleep", wait)
+    with pytest.raises(UserError, match="Another process"), open_store(f"mounted://{tmp_path}").lock():
+        pass
+
+
+@pytest.mark.parametrize("rival", ["stays", "has left"])
+def test_a_holder_that_was_paused_and_replaced_writes_nothing(tmp_path, monkeypatch, rival):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    store, lease, now = open_store(f"mounted://{tmp_path}"), tmp_path / ".lease", time.time()
+    inner = store / "inner"
+    with store.lock():
+        monkeypatch.setattr(time, "time", lambda: now + 100)
+        inner.write("a", "after a pause in which nobody came")
+        lease.write_text("a rival") if rival == "stays" else lease.unlink()
+        monkeypatch.setattr(time, "time", lambda: now + 200)
+        for change in (lambda: inner.write("b", ""), lambda: store.delete("inner")):
+            with pytest.raises(RunError, match="has taken over"):
+                change()
+    assert inner.names() == ["a"]
+    assert lease.exists() == (rival == "stays")
