@@ -25,7 +25,21 @@ if (($# == 0)); then
   echo "usage: sbatch train.sbatch CONFIG --workdir RUN [--set KEY=VALUE]..." >&2
   exit 2
 fi
-if ((${SLURM_NTASKS:-1} > 1)); then
+
+# Each task says what it would train on. This also counts them, which Slurm does not always do for a script.
+probe='import jax; print("platform:", jax.default_backend())'
+if ! answers=$(XLA_PYTHON_CLIENT_PREALLOCATE=false srun python3 -c "$probe"); then
+  echo "error: JAX did not start on every task. Submit from the environment that has mtl_jax[cuda]." >&2
+  exit 2
+fi
+tasks=$(grep -c 'platform: ' <<<"$answers")
+gpus=$(grep -c 'platform: gpu' <<<"$answers")
+if ((tasks == 0 || gpus < tasks)); then
+  echo "error: Only $gpus of $tasks tasks see a GPU, and the rest would train on CPUs. Choose a GPU" \
+    "partition, install mtl_jax[cuda], and unset JAX_PLATFORMS." >&2
+  exit 2
+fi
+if ((tasks > 1)); then
   set -- "$@" --distributed
 fi
 
