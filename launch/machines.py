@@ -8,18 +8,22 @@ import enum
 import logging
 import re
 import shlex
+import time
 from typing import Any
 
-from mtl_jax.errors import UserError
+from mtl_jax.errors import RunError, UserError
 
 from . import gcloud
 from .accelerators import Accelerator
-from .gcloud import Command, Zone
+from .gcloud import Command, GcloudError, Zone
 
 logger = logging.getLogger(__name__)
 
 _LABEL, _OWNER = "created-by", "mtl-jax"
 _SLOW = 3600  # Seconds allowed for creating or deleting a slice.
+_SECONDS_BETWEEN_LOOKS = 15
+_UNDELETABLE = ("CREATING", "PROVISIONING", "SUSPENDING")  # A queued resource leaves these by itself.
+_RESOURCE_EXHAUSTED = 8
 _OWN_FLAGS = ("labels", "async", "zone", "project", "spot", "accelerator-type", "version", "runtime-version")
 
 
@@ -73,6 +77,11 @@ class Sighting:
     ours: bool = False
     queued: bool = False
     reason: str = ""
+    no_room: bool = False  # The request failed only because the zone is full.
+
+    @property
+    def undeletable(self) -> bool:
+        return self.queued and self.state in _UNDELETABLE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,9 +145,35 @@ class Machine:
                 f"{self.name} was not created by mtl-jax, so mtl-jax will not delete it. If you are sure:\n"
                 f"  {shlex.join(self.delete_command(seen.queued))}"
             )
-        logger.info(f"Deleting {self.name}.")
-        gcloud.run(self.delete_command(seen.queued), _SLOW)
+        try:
+            self._delete_when_allowed(seen)
+        except GcloudError as error:
+            raise GcloudError(f"{error}\n{self._undeleted()}") from None
+        except KeyboardInterrupt:
+            logger.warning(self._undeleted())
+            raise
         return True
+
+    def _delete_when_allowed(self, seen: Sighting) -> None:
+        """A request cannot be deleted while it is provisioned, and left alone it becomes a VM that bills."""
+        for _ in range(_SLOW // _SECONDS_BETWEEN_LOOKS):
+            if seen.phase is Phase.ABSENT or not seen.ours:  # Someone else has deleted ours meanwhile.
+                return
+            if not seen.undeletable:
+                logger.info(f"Deleting {self.name}.")
+                try:
+                    gcloud.run(self.delete_command(seen.queued), _SLOW)
+                    return
+                except GcloudError:
+                    if not (seen := self.look()).undeletable:  # Provisioning can begin at any moment.
+                        raise
+            logger.info(f"{self.name} cannot be deleted while it is {seen.state}. Waiting to delete it.")
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            seen = self.look()
+        raise RunError(f"{self.name} is still {seen.state} after an hour. {self._undeleted()}")
+
+    def _undeleted(self) -> str:
+        return f"{self.name} may remain, and may go on to cost money. Run again:\n  {self.hint('delete')}"
 
     def bill(self, seen: Sighting) -> str:
         """Whether this machine costs money, and how to end that."""
@@ -168,6 +203,12 @@ def survey(zone: Zone) -> dict[str, Sighting]:
     return {name: _sighting(by_name.get(name), queue.get(name)) for name in sorted(by_name | queue)}
 
 
+def lacks_capacity(message: str, code: int | None = None) -> bool:
+    """A lack of quota has the same code, and no wait mends it."""
+    exhausted = code == _RESOURCE_EXHAUSTED or re.search(r'"code": 8\b|RESOURCE_EXHAUSTED', message)
+    return bool(exhausted) and "quota" not in message.lower()
+
+
 def _group(queued: bool) -> str:
     return "queued-resources" if queued else "tpu-vm"
 
@@ -193,12 +234,16 @@ def _sighting(node: dict[str, Any] | None, request: dict[str, Any] | None) -> Si
             phase = Phase.WITHDRAWN if queue.get("stateInitiator") == "USER" else Phase.PREEMPTED
         else:
             phase = {"FAILED": Phase.REFUSED, "DELETING": Phase.DELETING}.get(state, Phase.PENDING)
+    error = queue.get("failedData", {}).get("error", {})
+    # Each worker has an endpoint on every network, and gcloud connects to the first of each.
+    networks = len(parts[0].get("networkConfigs", [])) or 1
     return Sighting(
         phase,
         state,
         accelerator=parts[0].get("acceleratorType", ""),
-        workers=len(parts[0].get("networkEndpoints", [])),
+        workers=len(parts[0].get("networkEndpoints", [])[::networks]),
         ours=all(part.get("labels", {}).get(_LABEL) == _OWNER for part in parts),
         queued=request is not None,
-        reason=queue.get("failedData", {}).get("error", {}).get("message", ""),
+        reason=error.get("message", ""),
+        no_room=phase is Phase.REFUSED and lacks_capacity(error.get("message", ""), error.get("code")),
     )

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mtl_jax.errors import RunError, UserError
 
-from . import gcloud
+from . import preflight
 from .bundle import Job
 from .gcloud import Command, GcloudError
-from .machines import Machine, Order, Phase, Sighting
+from .machines import Machine, Order, Phase, Sighting, lacks_capacity
 from .workers import ARCHIVE, Report, Workers, spokesman
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ _MAX_SILENT_POLLS = 20
 _MAX_INSTALLS = 3
 _CRASH_LINES = 60
 _STOPPED_STATUS = 143  # As `mtl-jax train` has it.
+_NO_ROOM = "The request failed for lack of capacity. Queueing again."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +33,6 @@ class Plan:
     poll_seconds: float
     detach: bool
     delete_when_done: bool
-
-    def bucket_command(self) -> Command:
-        return ["gcloud", "storage", "buckets", "describe", f"gs://{self.job.bucket}", "--format=json"]
 
 
 class _RunOver(RunError):
@@ -50,8 +48,9 @@ def rehearse(plan: Plan) -> str:
     machine, job, workers = plan.machine, plan.job, Workers(plan.machine)
     look, look_in_queue = (machine.describe_command(queued) for queued in (False, True))
     poll = [look, *([look_in_queue] if plan.order.queued else []), workers.report_command()]
+    checks = [preflight.bucket_command(job.bucket), preflight.CREDENTIALS_COMMAND] if job.bucket else []
     steps: list[tuple[str, list[Command]]] = [
-        ("Check the bucket.", [plan.bucket_command()] if job.bucket else []),
+        ("Check the bucket, and the credentials that read it from here.", checks),
         ("Look for the VM, and create it if it is not there.", [look, look_in_queue]),
         ("", [machine.create_command(plan.order)]),
         ("Wait until it is ready, and check that nothing is training on it.", poll),
@@ -74,7 +73,11 @@ def rehearse(plan: Plan) -> str:
 
 def launch(plan: Plan) -> int:
     """Run the plan and return the exit status. However it ends, say what still costs money."""
-    _check_bucket(plan)
+    if plan.order.accelerator.hosts > 1:
+        preflight.check_ssh_key()
+    if plan.job.bucket:
+        preflight.check_bucket(plan.job.bucket)
+        preflight.check_credentials(plan.job.workdir)
     seen = plan.machine.look()
     _check_existing(plan, seen)
     with tempfile.TemporaryDirectory(prefix="mtl_jax_launch_") as folder:
@@ -93,18 +96,6 @@ def launch(plan: Plan) -> int:
             raise
         finally:
             _settle(plan.machine, delete=over and plan.delete_when_done)
-
-
-def _check_bucket(plan: Plan) -> None:
-    try:
-        missing = plan.job.bucket and gcloud.fetch(plan.bucket_command()) is None
-    except GcloudError:
-        return  # The VM writes to it under its own account, so the user need not be allowed to look.
-    if missing:
-        raise UserError(
-            f"There is no bucket gs://{plan.job.bucket}. Mend --workdir, or make it with "
-            f"`gcloud storage buckets create gs://{plan.job.bucket} --location=REGION`."
-        )
 
 
 def _check_existing(plan: Plan, seen: Sighting) -> None:
@@ -171,6 +162,9 @@ class _Watch:
                 raise _RunOver(f"{name} is {seen.state}. mtl-jax did not create it and will not replace it.")
             self._count_restart(f"{name} was preempted")
             self.needs_machine = True
+        if self._crowded_out(seen):
+            self._say(_NO_ROOM)
+            self.needs_machine = True
         if self.needs_machine and seen.phase not in (Phase.READY, Phase.PENDING, Phase.DELETING):
             if not self._replace_machine(seen):
                 return None
@@ -178,6 +172,8 @@ class _Watch:
         if seen.phase is Phase.READY:
             self.needs_machine = False
             return self._tend(self.workers.reports(seen.workers))
+        if self._crowded_out(seen):
+            return None
         if seen.phase is Phase.REFUSED:
             raise _RunOver(f"The request for {name} failed. {seen.reason}")
         if seen.phase in (Phase.PENDING, Phase.PREEMPTED) or self.needs_machine:
@@ -188,12 +184,19 @@ class _Watch:
             "it is not recreated. The same command resumes the run."
         )
 
+    def _crowded_out(self, seen: Sighting) -> bool:
+        """Waiting for room is what --queued is for, so asking again uses up no restart."""
+        return self.plan.order.queued and seen.ours and seen.no_room
+
     def _replace_machine(self, seen: Sighting) -> bool:
         if seen.phase is not Phase.ABSENT:
             self.machine.delete()
         try:
             self.machine.create(self.plan.order)
         except GcloudError as error:
+            if self.plan.order.queued and lacks_capacity(str(error)):
+                self._say(_NO_ROOM)
+                return False
             if not self.restarts:
                 advice = "" if self.plan.order.queued else "\nIf the zone is full, --queued waits for room."
                 raise RunError(f"{error}{advice}") from None

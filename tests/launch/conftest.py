@@ -148,9 +148,13 @@ class Cloud(stand_in.Cloud):
         self.file("orders", worker).write_text(f"{status} {words}\n")
         self.wait_for_exit(worker)
 
-    def add_foreign_vm(self):
+    def add_foreign_vm(self, **fields):
         with self.editing() as world:
-            self.boot(world, "vm", {"acceleratorType": "v4-8", "labels": {"team": "vision"}})
+            self.boot(world, "vm", {"acceleratorType": "v4-8", "labels": {"team": "vision"}, **fields})
+
+    def set_request(self, state, **error):
+        with self.editing() as world:
+            world["queued-resources"]["vm"]["state"] = {"state": state, "failedData": {"error": error}}
 
     def grant(self):
         with self.editing() as world:
@@ -182,6 +186,8 @@ def cloud(tmp_path, monkeypatch, capsys):
     cloud = Cloud(tmp_path / "the cloud", monkeypatch, capsys)
     monkeypatch.setenv("PATH", str(cloud.path / "bin"))
     monkeypatch.setenv("STAND_IN_CLOUD", cloud.folder)
+    monkeypatch.setenv("HOME", str(tmp_path))  # Keeps the developer's ssh key and agent out of it.
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.chdir(tmp_path)
     assert shutil.which("gcloud") == str(cloud.path / "bin/gcloud")
     yield cloud

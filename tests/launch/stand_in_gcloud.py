@@ -30,6 +30,7 @@ COMMANDS = {
     "compute tpus queued-resources delete": ({"zone=", "force"}, set(), 1),
     "compute tpus queued-resources list": ({"zone="}, set(), 0),
     "storage buckets describe": (set(), set(), 1),
+    "auth application-default print-access-token": (set(), set(), 0),
 }
 HOSTS = {"v4-8": 1, "v4-16": 2, "v5litepod-8": 1, "v5p-8": 1, "v6e-8": 1}
 
@@ -75,7 +76,8 @@ class Cloud:
 
     def boot(self, world, name, node):
         hosts = HOSTS[node["acceleratorType"]]
-        endpoints = [{"ipAddress": f"192.0.2.{worker}"} for worker in range(hosts)]
+        networks = len(node.get("networkConfigs", [None]))
+        endpoints = [{"ipAddress": f"192.0.2.{number}"} for number in range(hosts * networks)]
         world["tpu-vm"][name] = {
             **node,
             "name": f"nodes/{name}",
@@ -104,7 +106,7 @@ class Cloud:
         import shutil
 
         if node := world["tpu-vm"].pop(name, None):
-            for worker in range(len(node["networkEndpoints"])):
+            for worker in range(HOSTS[node["acceleratorType"]]):
                 self.cut_power(name, worker)
             shutil.rmtree(f"{self.folder}/homes/{name}")
 
@@ -122,6 +124,8 @@ class Cloud:
             if positionals[0] != "gs://bucket":
                 raise Refusal(f"{positionals[0]} not found: 404.")
             print("{}")
+        elif group == "application-default":
+            print("a-secret-token")
         elif verb == "list":
             print(json.dumps(list(world[group].values())))
         elif verb == "create":
@@ -157,6 +161,8 @@ class Cloud:
         if "quiet" not in flags:
             raise Refusal("This prompt could not be answered because you are not in an interactive session.")
         if group == "queued-resources":
+            if world[group][name]["state"]["state"] == "PROVISIONING":
+                raise Refusal("FAILED_PRECONDITION: the queued resource is PROVISIONING")
             if world[group].pop(name)["state"]["state"] == "ACTIVE" and "force" not in flags:
                 raise Refusal("FAILED_PRECONDITION: the queued resource is ACTIVE")
         elif "queuedResource" in world[group][name]:
@@ -173,7 +179,7 @@ class Cloud:
             raise Refusal(f'This TPU has terminal state "{node["state"]}", so it cannot be used anymore.')
         chosen = flags.get("worker", "0")
         statuses = [0]
-        for worker in range(len(node["networkEndpoints"])) if chosen == "all" else [int(chosen)]:
+        for worker in range(HOSTS[node["acceleratorType"]]) if chosen == "all" else [int(chosen)]:
             home = self.home(name, worker)
             if verb == "scp":
                 shutil.copy(positionals[0], os.path.join(home, positionals[1].partition(":")[2]))

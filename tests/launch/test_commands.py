@@ -156,3 +156,10 @@ def test_the_users_files_train_after_they_are_gone_from_this_side(cloud, tmp_pat
     assert result.status == 0, result.err
     assert set(json.loads(Path("run/results.json").read_text())["test"]) == {"own", "names"}
     assert "the module ran" in cloud.command("logs").out
+
+
+def test_a_worker_with_several_network_interfaces_counts_once(cloud):
+    cloud.add_foreign_vm(acceleratorType="v4-16", networkConfigs=[{"network": "a"}, {"network": "b"}])
+    result = cloud.command("status")
+    assert (result.status, result.out.count("not started")) == (0, 2)
+    assert "The last is 1" in cloud.command("logs", "--worker=2").err
