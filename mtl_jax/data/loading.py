@@ -70,7 +70,7 @@ def split_sources(sources: list[Source], settings: DataConfig) -> dict[str, Task
             tasks[name] = TaskData(
                 target.kind,
                 _task_splits(name, source, target, rows),
-                source.metrics,
+                target.metrics,
                 train.text_columns,
                 target.column or None,
                 source.name if several else None,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.data import PATH_KEYS, SYNTHETIC
+from mtl_jax.data.examples import TaskData
 from mtl_jax.data.files.cache import read_cached
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.folders import split_files
@@ -28,7 +29,6 @@ class Source:
     name: str
     key: str  # Its dotted config key.
     readings: dict[str, Reading]  # By split.
-    metrics: tuple[str, ...] = ()
     from_files: bool = True
 
     @property
@@ -116,25 +116,32 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
     if settings.synthetic:
         from mtl_jax.data.synthetic import load_synthetic
 
-        data = load_synthetic(dataset.removeprefix(SYNTHETIC), view)
+        tasks = [load_synthetic(dataset.removeprefix(SYNTHETIC), view)]
     else:
-        from mtl_jax.data.public import load_public
+        from mtl_jax.data.public import load_views
 
-        data = load_public(settings, view)
-    splits = {split: rows for split, rows in data.splits.items() if rows.labels is not None and len(rows)}
+        tasks = load_views(settings, view)
+    splits = [split for split, rows in tasks[0].splits.items() if rows.labels is not None and len(rows)]
     if "train" not in splits:
         raise UserError(f"{dataset} has no labelled training split, which task NAME needs.")
-    if "dev" in splits and "test" not in splits:  # Its test labels are hidden, as GLUE's are.
-        splits = {("test" + s[3:] if s.startswith("dev") else s): rows for s, rows in splits.items()}
+    hidden = "dev" in splits and "test" not in splits  # Its test labels are hidden, as GLUE's are.
     readings = {
-        split: Reading(
-            Notes(dataset),
-            data.text_columns,
-            rows.texts,
-            [Target(data.label_column or "", data.kind, rows.labels or ())],
-            rows.seconds,
-            rows.heads,
-        )
-        for split, rows in splits.items()
+        "test" + split[3:] if hidden and split.startswith("dev") else split: _reading(dataset, tasks, split)
+        for split in splits
     }
-    return Source(name, key, readings, data.metrics, from_files=False)
+    return Source(name, key, readings, from_files=False)
+
+
+def _reading(dataset: str, tasks: list[TaskData], split: str) -> Reading:
+    targets = [
+        Target(data.label_column or "", data.kind, data.splits[split].labels or (), position, data.metrics)
+        for position, data in enumerate(tasks)
+    ]
+    # Strings before lists of words.
+    rows, *others = sorted(
+        (data.splits[split] for data in tasks), key=lambda part: not isinstance(part.texts[0], str)
+    )
+    words = others[-1].texts if others and not isinstance(others[-1].texts[0], str) else None
+    return Reading(
+        Notes(dataset), tasks[0].text_columns, rows.texts, targets, rows.seconds, rows.heads, words
+    )

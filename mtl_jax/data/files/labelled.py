@@ -70,7 +70,7 @@ def describe_labels(kind: str, examples: Examples) -> dict[str, Any]:
 
 
 def _classes(labels: Iterable, kind: str) -> Iterable[str]:
-    if read_as(kind) in WORD_KINDS:
+    if read_as(kind) in (*WORD_KINDS, "multilabel"):
         return (tag for tags in labels for tag in tags)
     if read_as(kind) is None:
         return KINDS[kind]().classes(labels)
@@ -85,6 +85,9 @@ def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:
         return examples
     if read_as(kind) in WORD_KINDS:
         return dataclasses.replace(examples, labels=[[spelling[tag] for tag in tags] for tags in labels])
+    if read_as(kind) == "multilabel":
+        sets = [tuple(sorted({spelling[label] for label in row})) for row in labels]
+        return dataclasses.replace(examples, labels=sets)
     return dataclasses.replace(examples, labels=[spelling[label] for label in labels])
 
 

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 WORD_KINDS = ("tagging", "parsing")
-READ_KINDS = ("classification", "regression", *WORD_KINDS)  # Those whose labels the readers know.
+# Those whose labels the readers know.
+READ_KINDS = ("classification", "regression", "multilabel", *WORD_KINDS)
 
 
 def read_as(kind: str) -> str | None:
@@ -28,6 +29,7 @@ class Target:
     kind: str
     labels: Sequence[Any]  # One per row, and None where the row has none.
     position: int = 0  # Among the columns that were asked for or expected, of which a file may lack some.
+    metrics: tuple[str, ...] = ()  # A public set's official ones.
 
 
 @dataclasses.dataclass
@@ -38,6 +40,7 @@ class Reading:
     targets: list[Target]
     seconds: Sequence[str] | None = None
     heads: Sequence[Sequence[int]] | None = None
+    words: Sequence[Sequence[str]] | None = None  # For the tagging columns, where `texts` are strings.
 
     @functools.cached_property
     def keys(self) -> "np.ndarray":
@@ -46,7 +49,8 @@ class Reading:
     def examples(self, target: Target | None, rows: Sequence[int] | None = None) -> Examples:
         """Those of `rows`, by default all, that have a label in `target`."""
         labels = target.labels if target else None
-        whole = Examples(self.texts, labels, self.seconds, self.heads)
+        tagged = target and self.words is not None and read_as(target.kind) in WORD_KINDS
+        whole = Examples(self.words or () if tagged else self.texts, labels, self.seconds, self.heads)
         if labels is not None and None in labels:
             rows = [row for row in (range(len(whole)) if rows is None else rows) if labels[row] is not None]
         return whole if rows is None else whole.take(rows)

@@ -1,25 +1,39 @@
 """Public data sets and word vectors: found, or fetched, and prepared once. See docs/datasets.md."""
 
+import dataclasses
 import logging
 
 from mtl_jax import __version__
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import READING_KEYS
 from mtl_jax.data.examples import TaskData
+from mtl_jax.data.files.names import wanted_columns
 from mtl_jax.data.public.cache import stamp
-from mtl_jax.data.public.catalogue import find_set
+from mtl_jax.data.public.catalogue import find_set, known_set
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.data.public.vectors import find_vectors
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.places import cache_folder
 
-__all__ = ["find_vectors", "load_public"]
+__all__ = ["find_vectors", "load_public", "load_views"]
 
 logger = logging.getLogger(__name__)
 
 
+def load_views(settings: TaskConfig, view: str | None = None) -> list[TaskData]:
+    """Each task that `settings` ask of a set. They label the same rows."""
+    public = known_set(settings.dataset or "")
+    if view or not public or len(public.views) == 1:
+        return [load_public(settings, view)]
+    names = wanted_columns(settings.label, []) or [*public.views][: None if public.joint else 1]
+    tasks = [load_public(settings, name) for name in names]
+    if len(tasks) == 1:
+        return tasks
+    return [dataclasses.replace(data, label_column=name) for name, data in zip(names, tasks, strict=True)]
+
+
 def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
-    """The labelled splits that `settings.dataset` has. `view` picks one of a word-level set's tasks."""
+    """The labelled splits that `settings.dataset` has. `view` picks one of the set's tasks."""
     from mtl_jax.data.public.stored import FORMAT, load_or_make
 
     name = settings.dataset or ""
@@ -37,7 +51,7 @@ def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
     folder = cache_folder() / "prepared" / f"{public.name.replace('/', '-')}-{chosen}-{key}"
 
     def prepare() -> TaskData:
-        logger.info("Preparing %s, once, from %s.", public.name, paths["train"].parent)
+        logger.info("Preparing %s, once, from %s.", public.name, next(iter(paths.values())).parent)
         from mtl_jax.data.public.builders import build
 
         return build(public, chosen, paths, folder)

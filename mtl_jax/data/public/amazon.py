@@ -1,13 +1,10 @@
 """The sixteen sentiment domains of Liu, Qiu and Huang 2017: fourteen of Amazon reviews, and two of films."""
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.public.download import Remote
-from mtl_jax.data.public.locate import PublicFile
+from mtl_jax.data.public.locate import github_file
 from mtl_jax.data.public.sets import PublicSet, View
 
-_MIRROR = (
-    "https://raw.githubusercontent.com/ccsasuke/man/b57b4c14340db1ca7bffb5d9737b7c2601dc8df2/data/fdu-mtl"
-)
+_MIRROR = "ccsasuke/man/b57b4c14340db1ca7bffb5d9737b7c2601dc8df2/data/fdu-mtl"
 # By the files' stem: the SHA-256 of the training and the test file.
 _CHECKSUMS = {
     "apparel": (
@@ -81,8 +78,7 @@ _READING = TaskConfig(format="tsv", quoting=False, header=False, label="1", text
 def _domain(stem: str) -> PublicSet:
     files = {}
     for split, sha256 in zip(("train", "test"), _CHECKSUMS[stem], strict=True):
-        name = f"{stem}.task.{split}"
-        files[split] = PublicFile(f"fudan_mtl/{name}", Remote((f"{_MIRROR}/{name}",), sha256, 20_000_000))
+        files[split] = github_file("fudan_mtl", _MIRROR, f"{stem}.task.{split}", sha256)
     return PublicSet(
         name=f"amazon/{stem.partition('_')[0].lower()}",
         credit='Liu, Qiu and Huang 2017, "Adversarial Multi-task Learning for Text Classification".',

@@ -50,6 +50,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         features: dict[str, Any] = {"index": np.int64}  # TFDS shuffles as it writes.
         if view.kind in ("tagging", "parsing"):
             features |= {key: tfds.features.Tensor(shape=(None,), dtype=np.str_) for key in ("text", "label")}
+        elif view.kind == "multilabel":
+            features |= {"text": text(), "label": tfds.features.Tensor(shape=(None,), dtype=np.str_)}
         else:
             features |= {"text": text(), "label": np.float32 if view.kind == "regression" else text()}
         if len(view.text_columns) == 2:
@@ -87,6 +89,22 @@ class MtlConll2000(_Builder):
 
 class MtlConll2003(_Builder):
     BUILDER_CONFIGS = _configs("conll2003")
+
+
+class MtlSnips(_Builder):
+    BUILDER_CONFIGS = _configs("snips")
+
+
+class MtlClinc150(_Builder):
+    BUILDER_CONFIGS = _configs("clinc150")
+
+
+class MtlGoemotions(_Builder):
+    BUILDER_CONFIGS = _configs("goemotions")
+
+
+class MtlWnut17(_Builder):
+    BUILDER_CONFIGS = _configs("wnut17")
 
 
 def build(public: PublicSet, view: str, paths: Mapping[str, Path], data_dir: Path) -> TaskData:

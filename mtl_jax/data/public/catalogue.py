@@ -1,6 +1,6 @@
 """The public sets, by the name that `tasks.NAME.dataset` takes."""
 
-from mtl_jax.data.public import amazon, glue, syntax
+from mtl_jax.data.public import amazon, assistants, glue, social, syntax
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.errors import UserError, suggest
 
@@ -12,6 +12,10 @@ SETS = {
         syntax.UD_ENGLISH_EWT,
         syntax.CONLL2000,
         syntax.CONLL2003,
+        assistants.SNIPS,
+        *assistants.CLINC150,
+        social.GOEMOTIONS,
+        social.WNUT17,
     )
 }
 _FILE_STEMS = {f"amazon/{stem}": public for stem, public in amazon.DOMAINS.items()}
@@ -20,7 +24,7 @@ _FILE_STEMS = {f"amazon/{stem}": public for stem, public in amazon.DOMAINS.items
 def known_set(name: str) -> PublicSet | None:
     """Also takes a set by the name of its files, as in glue/SST-2 or amazon/kitchen_housewares."""
     key = name.lower().replace("-", "")
-    return SETS.get(key) or _FILE_STEMS.get(key)
+    return SETS.get(key) or SETS.get(f"{key}/all") or _FILE_STEMS.get(key)
 
 
 def find_set(name: str) -> PublicSet:

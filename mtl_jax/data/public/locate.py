@@ -32,10 +32,17 @@ class PublicFile:
     path: str  # Under $MTL_JAX_DATA, and under the cache's `public`.
     origin: Remote | Recipe | None = None  # None if only the user can supply it.
     other_names: tuple[str, ...] = ()  # That it may have in the same folder.
+    subfolder: str = ""  # Of the set's folder, where it has one for each split.
 
     @property
     def names(self) -> list[str]:
         return [PurePosixPath(self.path).name, *self.other_names]
+
+
+def github_file(folder: str, mirror: str, name: str, sha256: str) -> PublicFile:
+    """`mirror` is OWNER/REPOSITORY/COMMIT and any folders below."""
+    remote = Remote((f"https://raw.githubusercontent.com/{mirror}/{name}",), sha256, 20_000_000)
+    return PublicFile(f"{folder}/{name}", remote, subfolder=name.rpartition("/")[0])
 
 
 def zip_member(path: str, archive: PublicFile, member: str, other_names: tuple[str, ...] = ()) -> PublicFile:
@@ -45,6 +52,7 @@ def zip_member(path: str, archive: PublicFile, member: str, other_names: tuple[s
 def locate(file: PublicFile, folder: str | None = None) -> Path:
     """The file on this machine. With `folder`, the user's choice, it is looked for there alone."""
     if folder is not None:
+        folder = str(Path(folder, file.subfolder))
         if found := _find_in(Path(folder).expanduser(), file):
             return found
         raise UserError(

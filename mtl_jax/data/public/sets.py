@@ -1,7 +1,7 @@
 """What describes a public set, and how its files become rows."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
@@ -16,7 +16,9 @@ class View:
 
     kind: str
     metrics: tuple[str, ...]  # The official ones, the deciding one first.
-    reading: TaskConfig | None = None  # What the file readers are told. None for a treebank.
+    reading: TaskConfig | None = (
+        None  # For the file readers. None for a treebank, or with a `reader`.
+    )
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
 
@@ -25,16 +27,22 @@ class View:
 class PublicSet:
     name: str
     credit: str
-    files: dict[str, PublicFile]  # By labelled split.
+    files: dict[str, PublicFile]  # By labelled split, unless there is a `reader`.
     views: dict[str, View]  # The first is the default.
     dev_rows: int = 0  # So many of the last training rows are dev.
+    joint: bool = False  # Whether the default is all views, as tasks on the same rows.
+    # From a view's name and the files to the splits, for files in a layout of the set's own.
+    reader: Callable[[str, Mapping[str, Path]], dict[str, Examples]] | None = None
 
     def locate(self, folder: str | None = None) -> dict[str, Path]:
         return {split: locate(file, folder) for split, file in self.files.items()}
 
     def read(self, view_name: str, paths: Mapping[str, Path]) -> TaskData:
         view = self.views[view_name]
-        splits = {split: _read_file(path, view_name, view) for split, path in paths.items()}
+        if self.reader:
+            splits = self.reader(view_name, paths)
+        else:
+            splits = {split: _read_file(path, view_name, view) for split, path in paths.items()}
         if self.dev_rows:
             rows = splits.pop("train")
             if (cut := len(rows) - self.dev_rows) < 1:

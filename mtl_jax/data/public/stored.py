@@ -37,6 +37,9 @@ def _read(path: Path) -> TaskData:
         about = json.loads(table.schema.metadata[b"about"])
         splits, start = {}, 0
         for name, size in about["splits"].items():
-            splits[name], start = Examples(**table.slice(start, size).to_pydict()), start + size
+            columns = table.slice(start, size).to_pydict()
+            if about["kind"] == "multilabel":
+                columns["labels"] = [*map(tuple, columns["labels"])]
+            splits[name], start = Examples(**columns), start + size
     metrics, text_columns = tuple(about["metrics"]), tuple(about["text_columns"])
     return TaskData(about["kind"], splits, metrics, text_columns, about["label_column"])

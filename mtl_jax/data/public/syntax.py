@@ -1,21 +1,16 @@
 """The word-level sets: UD English EWT, CoNLL-2000 and CoNLL-2003."""
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.public.download import Remote
-from mtl_jax.data.public.locate import PublicFile
+from mtl_jax.data.public.locate import PublicFile, github_file
 from mtl_jax.data.public.sets import PublicSet, View
 
-_GITHUB = "https://raw.githubusercontent.com"
-_EWT = f"{_GITHUB}/UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
-_CONLL2000 = f"{_GITHUB}/teropa/nlp/f89bc5a15b516208de1cfe2abe9692b7ed9a43e2/resources/corpora/conll2000"
+_EWT = "UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
+_CONLL2000 = "teropa/nlp/f89bc5a15b516208de1cfe2abe9692b7ed9a43e2/resources/corpora/conll2000"
 
 
 def _mirrored(folder: str, mirror: str, name: str, **checksums: str) -> dict[str, PublicFile]:
     return {
-        split: PublicFile(
-            f"{folder}/{name.format(split)}", Remote((f"{mirror}/{name.format(split)}",), sha256, 20_000_000)
-        )
-        for split, sha256 in checksums.items()
+        split: github_file(folder, mirror, name.format(split), sha256) for split, sha256 in checksums.items()
     }
 
 
