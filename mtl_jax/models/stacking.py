@@ -66,10 +66,10 @@ class TaskStack:
         params = {name: value for name, value in units.items() if self.group_of(name) is None}
         for name, value in units.items():
             if group := self.group_of(name):
-                for row, place in enumerate(group.places):
-                    width = group.classes[row] if self._is_padded(group, entry_of(name)) else None
-                    own = params.setdefault(TASKS, {}).setdefault(names[place], {})
-                    own[entry_of(name)] = jax.tree.map(functools.partial(_take_row, row, width), value)
+                for place, classes, row in zip(group.places, group.classes, _split_rows(value), strict=True):
+                    if self._is_padded(group, entry_of(name)):
+                        row = jax.tree.map(functools.partial(_unpad, classes), row)
+                    params.setdefault(TASKS, {}).setdefault(names[place], {})[entry_of(name)] = row
         return params
 
     def group_of(self, unit: str) -> Group | None:
@@ -216,8 +216,18 @@ def _stack_rows(width: int | None, *rows: Any) -> Any:
     return numpy.stack(rows)
 
 
-def _take_row(row: int, width: int | None, stack: Any) -> Any:
-    return stack[row, ..., :width] if width and stack.ndim > 1 else stack[row, ...]
+def _split_rows(unit: Any) -> list[Any]:
+    """The gradient of `unstack` is one stack, where that of indexing is a sum of padded copies."""
+    leaves, form = jax.tree.flatten(unit)
+    columns = [
+        jnp.unstack(leaf) if isinstance(leaf, jax.Array) else [leaf[row, ...] for row in range(len(leaf))]
+        for leaf in leaves
+    ]
+    return [form.unflatten(row) for row in zip(*columns, strict=True)]
+
+
+def _unpad(width: int, row: Any) -> Any:
+    return row[..., :width] if row.ndim else row
 
 
 def _zero_padding(group: Group, stack: jax.Array) -> jax.Array:
