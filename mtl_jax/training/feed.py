@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mtl_jax.config import Config
-from mtl_jax.data.batches import join_tasks, split_rows, task_batch
+from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.schedule import PlannedStep, Schedule
 from mtl_jax.data.tokens.rows import Rows
@@ -56,24 +56,7 @@ class Feed:
 
     def assemble(self, planned: PlannedStep, step: int) -> Inputs:
         train, layout = self.config.train, self.layout
-        size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
-        batches = {
-            group: join_tasks(
-                [
-                    task_batch(
-                        layout.tasks[n],
-                        layout.places[n],
-                        self.rows[n],
-                        planned.rows[n],
-                        size,
-                        planned.lengths[group.name],
-                    )
-                    for n in present
-                ]
-            )
-            for group, names in layout.members.items()
-            if (present := [name for name in names if name in planned.rows])
-        }
+        batches = self._batches(planned)
         tokens = sum(int(batch.mask.sum()) for batch in batches.values())
         embedding_rows = None
         if self.config.model.train_vectors:
@@ -88,8 +71,25 @@ class Feed:
         batches = {
             group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
         }
-        tasks = [name for name in layout.names if name in planned.rows]
-        return Inputs(common, batches, tasks, tokens, planned.new_stage)
+        return Inputs(common, batches, self._tasks(planned), tokens, planned.new_stage)
+
+    def _tasks(self, planned: PlannedStep) -> list[str]:
+        return [name for name in self.layout.names if name in planned.rows]
+
+    def _batches(self, planned: PlannedStep) -> Batches:
+        """Each [K, rows, ...]."""
+        return {
+            group: join_tasks(
+                [self._padded(n, planned.rows[n], planned.lengths[group.name]) for n in present]
+            )
+            for group, names in self.layout.members.items()
+            if (present := [name for name in names if name in planned.rows])
+        }
+
+    def _padded(self, name: str, chosen: np.ndarray, length: int) -> Batch:
+        train, layout = self.config.train, self.layout
+        size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
+        return task_batch(layout.tasks[name], layout.places[name], self.rows[name], chosen, size, length)
 
     def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.
