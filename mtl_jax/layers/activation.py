@@ -30,6 +30,10 @@ def adaptive_activation(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) ->
     hidden [tasks, batch, length, width], alpha [tasks, length, basis], beta [length, basis] -> as hidden.
     At a kink the gradient is the slope to its right, so the identity has slope 1 at 0 too.
     """
+    return _activate(hidden, alpha, beta)
+
+
+def _activate(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) -> jax.Array:
     if hidden.ndim != 4 or alpha.shape != (hidden.shape[0], *beta.shape) or beta.shape[0] != hidden.shape[2]:
         raise ValueError(
             "adaptive_activation takes hidden [tasks, batch, length, width], alpha [tasks, length, basis] "
@@ -47,7 +51,8 @@ def _basis(alpha: jax.Array, beta: jax.Array) -> list[tuple[jax.Array, jax.Array
 
 
 def _forward(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return adaptive_activation(hidden, alpha, beta), (hidden, alpha, beta)
+    """A second derivative goes forward through this, which it could not through `adaptive_activation`."""
+    return _activate(hidden, alpha, beta), (hidden, alpha, beta)
 
 
 def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:

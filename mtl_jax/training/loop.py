@@ -163,9 +163,8 @@ class Loop:
         self.display.show(line, progress.tokens / progress.step_seconds, seconds_left)
         if scoring:
             scores = self.score_dev(self.state.params, progress.step)
-            line["dev"] = sum(scores[name][layout.tasks[name].metric] for name in layout.main) / len(
-                layout.main
-            )
+            deciding = [scores[name][layout.tasks[name].metric] for name in layout.main if name in scores]
+            line["dev"] = sum(deciding) / len(deciding)
             line |= {
                 f"dev/{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()
             }

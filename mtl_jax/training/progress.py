@@ -56,9 +56,10 @@ class Progress:
 def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
     yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())
     for group, values in report.values.items():
-        names = [name for name in layout.members[group] if name in tasks]
+        # A meta step may hold a task several times, and its values end in empty slots.
+        names = [name for name in tasks if layout.group_of[name] == group]
         for term, array in values.items():
-            for name, value in zip(names, array.tolist(), strict=True):
+            for name, value in zip(names, array[: len(names)].tolist(), strict=True):
                 if term == TASK_LOSS:
                     yield f"loss/{name}", value
                 elif isinstance(value, list):
@@ -80,6 +81,7 @@ def _blame(step: int, tasks: list[str], metrics: list[tuple[str, float]]) -> Run
 
 def not_finite(what: str, tasks: list[str], step: int) -> RunError:
     return RunError(
-        f"The {what} of task {', '.join(tasks)} is not finite at step {step}. The checkpoints from before "
-        f"that step are kept. Train in a new --workdir with a lower train.learning_rate or task weight."
+        f"The {what} of task {', '.join(dict.fromkeys(tasks))} is not finite at step {step}. The checkpoints "
+        f"from before that step are kept. Train in a new --workdir with a lower train.learning_rate or task "
+        f"weight."
     )

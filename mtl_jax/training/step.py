@@ -15,7 +15,7 @@ from mtl_jax.runs.blueprint import Member, build_regularisers
 from mtl_jax.training.algorithms import ALGORITHMS, Algorithm
 from mtl_jax.training.algorithms.jmt import JMT
 from mtl_jax.training.balancers import Balancer, get_balancer
-from mtl_jax.training.gradients import Batches, Problem, Values, split_statistics
+from mtl_jax.training.gradients import Batches, Evaluation, Problem, Values, split_statistics
 from mtl_jax.training.objective import REGULARISERS, Objective
 from mtl_jax.training.optimizer import CustomOptimizer, Optimizer
 from mtl_jax.training.rows import Selection, select
@@ -100,29 +100,35 @@ class Trainer:
         return state._replace(algorithm=self.algorithm.begin_stage(self.stack, state.params, state.algorithm))
 
     def step(self, state: State, common: Common, batches: Batches) -> tuple[State, Report]:
-        selection, states = self._selection(state, common, batches), dict(state.regularisers)
+        selection = self._selection(state, common, batches)
+        problem, used = self._problem(state, common, batches, selection), select(state.params, selection)
+        gradients, found, algorithm = self.algorithm.gradient(problem, used, state.algorithm)
+        params, moments = self.optimizer.update(
+            state.params, state.optimizer, selection, gradients, common.learning_rate
+        )
+        states, values, metrics = self._update_regularisers(state.regularisers, batches, found, common.clock)
+        report = Report(values, metrics | {"gradient_norm": optax.tree.norm(gradients)}, found.weights)
+        return State(params, moments, found.balancer, states, algorithm), report
+
+    def _problem(self, state: State, common: Common, batches: Batches, selection: Selection) -> Problem:
         objective = Objective(
             self.stack, dict(self.regularisers), state.regularisers, common.task_weights, common.clock
         )
         frozen = {name: state.params[name] for name in self.frozen}
         key = jax.random.fold_in(_key(common.seed, 1), common.clock.step)
-        problem = Problem(objective, batches, selection, frozen, self.balancer, state.balancer, key)
+        return Problem(objective, batches, selection, frozen, self.balancer, state.balancer, key)
 
-        used = select(state.params, selection)
-        gradients, found, algorithm = self.algorithm.gradient(problem, used, state.algorithm)
-        params, moments = self.optimizer.update(
-            state.params, state.optimizer, selection, gradients, common.learning_rate
-        )
-
+    def _update_regularisers(
+        self, states: dict[str, Any], batches: Batches, found: Evaluation, clock: Clock
+    ) -> tuple[dict[str, Any], Values, dict[str, jax.Array]]:
+        """Their next states, and the values and metrics to log."""
         values, statistics = split_statistics(batches, found.values)
-        metrics = found.metrics | {"gradient_norm": optax.tree.norm(gradients)}
+        states, metrics = dict(states), dict(found.metrics)
         if statistics:
             for name, regulariser in self.regularisers:
-                states[name], own = regulariser.update(states[name], statistics, found.tables, common.clock)
+                states[name], own = regulariser.update(states[name], statistics, found.tables, clock)
                 metrics |= own
-        return State(params, moments, found.balancer, states, algorithm), Report(
-            values, metrics, found.weights
-        )
+        return states, values, metrics
 
     def _selection(self, state: State, common: Common, batches: Batches) -> Selection:
         """What the batches reach."""

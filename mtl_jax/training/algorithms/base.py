@@ -1,7 +1,7 @@
 """What a training algorithm is."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.training.gradients import Evaluation, Problem
@@ -10,6 +10,8 @@ from mtl_jax.training.gradients import Evaluation, Problem
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
     """As it stands this is joint training. A subclass's fields are its config keys, and must be hashable."""
+
+    second_order: ClassVar[bool] = False  # Whether it differentiates gradients, which cuDNN's kernels cannot.
 
     def init(self, stack: TaskStack, params: Units) -> Any:
         """State of its own, which checkpoints keep."""
