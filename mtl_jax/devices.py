@@ -9,7 +9,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mtl_jax.layers.kernels import Kernels
+
 AXIS = "devices"
+# No atomic sums, and no kernel picked by a stopwatch, which another process might read otherwise.
+_DETERMINISTIC = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Devices:
     """Data parallelism: every device holds the whole state, and its share of each batch."""
 
     members: tuple[Any, ...]
+    kernels: Kernels | None = None  # Of the training steps. None stands for the default.
+    deterministic: bool = False  # Only a GPU needs telling.
 
     @classmethod
     def everywhere(cls) -> "Devices":
@@ -38,6 +44,20 @@ class Devices:
         return self.members[0].platform == "cpu"
 
     @property
+    def on_gpu(self) -> bool:
+        return self.members[0].platform in ("gpu", "cuda")
+
+    @property
+    def description(self) -> str:
+        """Such as `8 × NVIDIA H100 80GB HBM3 on 2 hosts`."""
+        hosts = len({device.process_index for device in self.members})
+        return f"{len(self)} × {self.members[0].device_kind}" + f" on {hosts} hosts" * (hosts > 1)
+
+    @property
+    def compiler_options(self) -> dict[str, Any] | None:
+        return dict(_DETERMINISTIC) if self.deterministic else None
+
+    @property
     def several_hosts(self) -> bool:
         return len({device.process_index for device in self.members}) > 1
 
@@ -47,18 +67,20 @@ class Devices:
         `state` and `common` come from `replicate`, `share` from `split`. The outputs must be the same on
         every device. With `donate` they reuse the memory of `state`.
         """
-        donated = (0,) if donate else ()
-        if not self.several_hosts:
-            return jax.pmap(
-                function,
-                AXIS,
-                in_axes=(None, None, 0),
-                out_axes=None,
-                devices=self.members,
-                donate_argnums=donated,
-            )
+        if self.several_hosts or self.deterministic:
+            return self.spread_by_mesh(function, donate)
+        return jax.pmap(
+            function,
+            AXIS,
+            in_axes=(None, None, 0),
+            out_axes=None,
+            devices=self.members,
+            donate_argnums=(0,) if donate else (),
+        )
 
-        # Across hosts pmap cannot donate, so use what it is built on.
+    def spread_by_mesh(self, function: Callable[[Any, Any, Any], Any], donate: bool = False) -> Any:
+        """What pmap is built on. Unlike pmap it donates across hosts, and takes options for the compiler."""
+
         def on_one(state: Any, common: Any, share: Any) -> Any:
             return function(state, common, jax.tree.map(lambda array: array[0], share))
 
@@ -70,7 +92,7 @@ class Devices:
             out_specs=whole,
             check_vma=False,
         )
-        return jax.jit(mapped, donate_argnums=donated)
+        return jax.jit(mapped, donate_argnums=(0,) if donate else (), compiler_options=self.compiler_options)
 
     def replicate(self, tree: Any) -> Any:
         return self._place(tree, PartitionSpec())
@@ -78,6 +100,13 @@ class Devices:
     def split(self, tree: Any) -> Any:
         """Arrays [devices, ...] on the host. Each host transfers only its own devices' rows."""
         return self._place(tree, PartitionSpec(AXIS))
+
+    def abstract(self, tree: Any, split: bool = False) -> Any:
+        """The shapes that `replicate` or `split` would give, to compile for devices that are not there."""
+        sharding = NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec())
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
+        )
 
     def _place(self, tree: Any, spec: PartitionSpec) -> Any:
         sharding = NamedSharding(self.mesh, spec)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import pkgutil
 import platform
 
 from mtl_jax.heap import HEAP
@@ -27,9 +28,14 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if not _cpu_only(jax.config.values["jax_platforms"]):
+    flags, platforms = os.environ.get("XLA_FLAGS", ""), jax.config.values["jax_platforms"]
+    if not _cpu_only(platforms):
+        if has_nvidia_gpu() and "shard_autotuning" not in flags:
+            # Hosts would share out the tuning of a step, and wait a day for one that has it in its cache.
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false"
         return
-    flags = os.environ.get("XLA_FLAGS", "")
+    if not platforms and _plugins():  # Or the CUDA plugin, which `plan` needs, complains of the missing GPU.
+        jax.config.update("jax_platforms", "cpu")
     if platform.machine() == "x86_64" and "prefer_vector_width" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
@@ -39,8 +45,27 @@ def configure() -> None:
     HEAP.keep_freed_memory()
 
 
+def has_nvidia_gpu() -> bool:
+    """Whether or not JAX can use it."""
+    from jax._src import hardware_utils
+
+    return hardware_utils.has_visible_nvidia_gpu()
+
+
+def has_tpu() -> bool:
+    from jax._src import hardware_utils
+
+    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
+
+
 def _cpu_only(platforms: str | None) -> bool:
-    """Asking JAX would start it, and then it is too late. Without a plugin it can have no accelerator."""
+    """Asking JAX would start it, and then it is too late. An accelerator needs a plugin."""
     if platforms:
         return platforms.startswith("cpu")
-    return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    usable = [name for name in _plugins() if not name.startswith("xla_cuda") or has_nvidia_gpu()]
+    return not usable and importlib.util.find_spec("libtpu") is None
+
+
+def _plugins() -> list[str]:
+    found = importlib.util.find_spec("jax_plugins")
+    return [each.name for each in pkgutil.iter_modules(found.submodule_search_locations)] if found else []

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mtl_jax.layers.activation import identity_coefficients
+from mtl_jax.layers.kernels import UNROLL, current_kernels
+from mtl_jax.layers.small_scans import small_product, with_parallel_derivative
 
 _Pair = tuple[jax.Array, jax.Array]
 
@@ -68,7 +70,8 @@ class ActivationGenerator(nn.Module):
         beta_bias = beta["bias"] + _product(beta["base"], beta["input"])
         alpha_bias = alpha["bias"] + _product(alpha["base"], from_alpha) + _product(beta["base"], from_beta)
         alpha_bias += _product(embedding, from_task)
-        beta_states, alpha_states = _unroll(weights, beta_bias, alpha_bias, self.positions)
+        unroll = _unroll_in_few_launches if current_kernels().few_launches else _unroll
+        beta_states, alpha_states = unroll(weights, beta_bias, alpha_bias, self.positions)
         return _read_out(alpha, alpha_states), _read_out(beta, beta_states)[:, :, 0]
 
     def _lstm(self, name: str, inputs: int, base: jax.Array) -> dict[str, jax.Array]:
@@ -124,3 +127,46 @@ def _unroll(
     lean_step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     beta, alpha = (jnp.zeros_like(bias[..., : bias.shape[-1] // 4]) for bias in (beta_bias, alpha_bias))
     return jax.lax.scan(lean_step, ((beta, beta), (alpha, alpha)), length=positions, unroll=2)[1]
+
+
+def _unroll_in_few_launches(
+    weights: tuple[jax.Array, ...], beta_bias: jax.Array, alpha_bias: jax.Array, positions: int
+) -> _Pair:
+    """As `_unroll`, for accelerators. Here an LSTM's state and cell lie side by side, [..., 2 · size]."""
+    beta_to_beta, beta_to_alpha, alpha_to_alpha = weights
+    size = beta_to_beta.shape[-2]
+
+    def step(kernel: jax.Array, both: jax.Array, drive: jax.Array) -> jax.Array:
+        return jnp.concatenate(_cell(drive + _product(both[..., :size], kernel), both[..., size:]), axis=-1)
+
+    def differentiable(both: jax.Array, kernel: jax.Array, drive: jax.Array) -> jax.Array:
+        drives = jnp.broadcast_to(drive, (*both.shape[:-1], 4 * size))
+        return with_parallel_derivative(step, both, kernel, jnp.zeros_like(both[0]), drives)[..., :size]
+
+    both = _side_by_side(*jax.lax.stop_gradient((weights, beta_bias, alpha_bias)), positions)
+    beta = differentiable(both[:-1, :, :1], beta_to_beta, beta_bias)
+    drive = alpha_bias[None] + _product(beta, beta_to_alpha[None])
+    return beta, differentiable(both[1:, :, 1:], alpha_to_alpha, drive)
+
+
+def _side_by_side(
+    weights: tuple[jax.Array, ...], beta_bias: jax.Array, alpha_bias: jax.Array, positions: int
+) -> jax.Array:
+    """[positions + 1, blocks, 1 + tasks, 2 · size]. Row 0 is LSTMβ, a position ahead so that none waits."""
+    beta_to_beta, beta_to_alpha, alpha_to_alpha = weights
+    size, bias = beta_to_beta.shape[-2], jnp.concatenate([beta_bias, alpha_bias], axis=1)
+    is_beta = (np.arange(bias.shape[1]) == 0)[None, :, None]
+    # Each row's kernel reads β's state and then its own, so that one sum serves all rows.
+    of_beta = jnp.concatenate([beta_to_beta, jnp.zeros_like(beta_to_beta)], axis=1)
+    of_alpha = jnp.concatenate([beta_to_alpha, alpha_to_alpha], axis=1)
+    kernel = jnp.where(is_beta[..., None], of_beta[:, None], of_alpha[:, None])
+
+    def step(carry: _Pair, _: None) -> tuple[_Pair, _Pair]:
+        state, cell = carry
+        read = jnp.concatenate([jnp.broadcast_to(state[:, :1], state.shape), state], axis=-1)
+        carry = _cell(bias + small_product(read[:, :, None], kernel)[:, :, 0], cell)
+        return carry, carry
+
+    first = jax.tree.map(lambda array: array * is_beta, _cell(bias, jnp.zeros_like(bias[..., :size])))
+    later = jax.lax.scan(step, first, length=positions, unroll=UNROLL)[1]
+    return jnp.concatenate([jnp.concatenate(first, axis=-1)[None], jnp.concatenate(later, axis=-1)])

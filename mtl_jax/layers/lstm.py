@@ -1,5 +1,6 @@
 """The LSTM: input projections hoisted out of the scan, both directions in one scan, its own gradient.
 
+The scan in this file is the CPU's. `stacked_lstm.py` has the accelerators', and `cudnn.py` calls cuDNN's.
 Inside this file arrays are time-major: L positions, N rows, H units. Gates are ordered i, f, g, o.
 """
 
@@ -14,7 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-Arrays = Sequence[jax.Array]  # One per direction: forward, then reverse.
+from mtl_jax.layers import cudnn, stacked_lstm
+from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.layers.stacked_lstm import Arrays
 
 
 class BiLSTM(nn.Module):
@@ -35,16 +38,31 @@ class BiLSTM(nn.Module):
         chex.assert_shape(mask, inputs.shape[:-1])
         *rows, length, width = inputs.shape
         size, names = self.hidden_size, ("forward", "reverse")[: 1 + self.bidirectional]
-        inputs = jnp.asarray(inputs, self.dtype).reshape(-1, length, width).swapaxes(0, 1).reshape(-1, width)
-        projections, kernels, biases = [], [], []
-        for name in names:
-            input_kernel = self.param(f"{name}_input", _uniform, (width, 4 * size))
-            projections.append((inputs @ input_kernel.astype(self.dtype)).reshape(length, -1, 4 * size))
-            kernels.append(self.param(f"{name}_recurrent", _uniform, (size, 4 * size)).astype(self.dtype))
-            biases.append(self.param(f"{name}_bias", _open_forget_gate, (4 * size,)))
-        real = jnp.asarray(mask, biases[0].dtype).reshape(-1, length).T[..., None]
-        states = jnp.concatenate(recur(projections, kernels, biases, real), axis=-1)
-        return states.swapaxes(0, 1).reshape(*rows, length, states.shape[-1])
+        directions = [
+            (
+                self.param(f"{name}_input", _uniform, (width, 4 * size)),
+                self.param(f"{name}_recurrent", _uniform, (size, 4 * size)),
+                self.param(f"{name}_bias", _open_forget_gate, (4 * size,)),
+            )
+            for name in names
+        ]
+        inputs, mask = jnp.reshape(inputs, (-1, length, width)), jnp.reshape(mask, (-1, length))
+        if current_kernels().cudnn_lstm:
+            states = cudnn.lstm(inputs, mask.astype(bool), directions)
+        else:
+            states = _by_scan(inputs.astype(self.dtype), mask, directions)
+        return states.reshape(*rows, length, states.shape[-1])
+
+
+def _by_scan(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction]) -> jax.Array:
+    """inputs [N, L, D] and mask [N, L] give states [N, L, directions · H]."""
+    (_, length, width), (input_kernels, kernels, biases) = inputs.shape, zip(*directions, strict=True)
+    flat, dtype = inputs.swapaxes(0, 1).reshape(-1, width), inputs.dtype
+    projections = [(flat @ own.astype(dtype)).reshape(length, -1, own.shape[1]) for own in input_kernels]
+    real = mask.astype(biases[0].dtype).T[..., None]
+    scan = stacked_lstm.recur if current_kernels().few_launches else recur
+    states = scan(projections, [own.astype(dtype) for own in kernels], list(biases), real)
+    return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
 
 
 def _uniform(key: jax.Array, shape: tuple[int, int]) -> jax.Array:

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from mtl_jax.layers import cudnn
 from mtl_jax.layers.dropout import dropout, fold
+from mtl_jax.layers.kernels import current_kernels
 
 _normal = nn.initializers.normal(0.02)
 
@@ -47,7 +49,8 @@ def _gelu_derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> t
 
 
 def _product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+    summed = jnp.promote_types(dtype, jnp.float32)
+    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=summed)
 
 
 class _Dense(nn.Module):
@@ -93,6 +96,9 @@ class TransformerLayer(nn.Module):
         if self.width % self.heads:
             raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
         size = self.width // self.heads
+        fused = current_kernels().cudnn_attention and (key is None or not self.dropout)
+        if fused and cudnn.serves_attention(self.dtype, size, mask.shape[1]):
+            return cudnn.attention(projected.reshape(*mask.shape, 3, self.heads, size), mask, self.causal)
         queries, keys, values = (
             part.reshape(*mask.shape, self.heads, size).swapaxes(1, 2)
             for part in jnp.split(projected, 3, axis=1)

@@ -10,6 +10,7 @@ import jax
 
 from mtl_jax.devices import Devices
 from mtl_jax.heap import HEAP
+from mtl_jax.layers.kernels import use_kernels
 from mtl_jax.runtime import cores
 from mtl_jax.training.feed import Feed, Inputs
 from mtl_jax.training.step import Report, State, Trainer
@@ -17,7 +18,7 @@ from mtl_jax.training.step import Report, State, Trainer
 
 class Steps:
     def __init__(self, trainer: Trainer, devices: Devices) -> None:
-        self.init = jax.jit(trainer.init)
+        self.init = jax.jit(trainer.init, compiler_options=devices.compiler_options)
         self.function = devices.spread(trainer.step, donate=True)
         self.executables: dict[Any, Any] = {}
         self._devices = devices
@@ -35,11 +36,13 @@ class Steps:
     def compile_from(self, state: State, feed: Feed, step: int) -> None:
         """Compiles this step's shape. XLA does that on one core, so the others take the next shapes."""
         most = 1 if self._devices.several_hosts else min(cores(), 4)
-        missing = itertools.filterfalse(self.ready_for, _upcoming(feed, step))
+        missing = itertools.filterfalse(
+            self.ready_for, map(feed.__getitem__, first_of_each_length(feed, step))
+        )
         self.compile(state, list(itertools.islice(missing, most)))
 
     def compile(self, state: State, steps: list[Inputs]) -> None:
-        with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool:
+        with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool, use_kernels(self._devices.kernels):
             jobs = {
                 inputs.shape: pool.submit(self.function.lower(state, *self._place(inputs)).compile)
                 for inputs in steps
@@ -56,10 +59,10 @@ def steps_of(trainer: Trainer, devices: Devices) -> Steps:
     return Steps(trainer, devices)
 
 
-def _upcoming(feed: Feed, step: int) -> Iterator[Inputs]:
+def first_of_each_length(feed: Feed, step: int) -> Iterator[int]:
     """The first step of each padded length, from `step` to the end of its epoch."""
     per_epoch, seen = feed.schedule.steps_per_epoch, []
     for later in range(step, max(step + 1, min(feed.steps, step - step % per_epoch + per_epoch))):
         if (lengths := feed.schedule[later].lengths) not in seen:
             seen.append(lengths)
-            yield feed[later]
+            yield later

@@ -1,0 +1,71 @@
+"""How far two forms of a layer differ, in values and gradients. Rows are full, partly padded or empty."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mtl_jax.layers.generators import ActivationGenerator
+from mtl_jax.layers.kernels import Kernels, use_kernels
+from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.layers.transformer import TransformerLayer
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # NumPy's arrays.
+
+    def run(self, kernels: Kernels, device: Any = None) -> list[np.ndarray]:
+        """The outputs, and the gradients of a fixed random mix of them."""
+
+        def with_gradients(*arguments: Any) -> Any:
+            outputs, pull_back = jax.vjp(self.function, *arguments)
+            return outputs, pull_back(drawn(outputs, lambda shape: 1.0))
+
+        with use_kernels(kernels):
+            found = jax.jit(with_gradients)(*jax.device_put(self.arguments, device))
+        return [np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(found)]
+
+
+def relative_error(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The largest over the arrays, each by its norm. It is infinite if any value is not finite."""
+    pairs = zip(found, expected, strict=True)
+    errors = [np.linalg.norm(own - other) / (np.linalg.norm(other) + 1e-12) for own, other in pairs]
+    return float(np.max(np.nan_to_num(errors, nan=np.inf, posinf=np.inf)))
+
+
+def drawn(shapes: Any, spread: Callable[[tuple[int, ...]], float]) -> Any:
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda s: random.normal(0, spread(s.shape), s.shape).astype(s.dtype), shapes)
+
+
+def lstm_probe(hidden_size: int, bidirectional: bool = True, length: int = 20) -> Probe:
+    return _on_rows(BiLSTM(hidden_size, bidirectional), 24, length)
+
+
+def attention_probe(head_size: int = 64, causal: bool = False, dtype: Any = jnp.bfloat16) -> Probe:
+    return _on_rows(TransformerLayer(2 * head_size, 2, 32, causal=causal, dtype=dtype), 2 * head_size, 20)
+
+
+def generator_probe(positions: int, size: int = 16) -> Probe:
+    layer = ActivationGenerator(blocks=2, tasks=3, positions=positions, size=size)
+    return Probe(layer.apply, (drawn(jax.eval_shape(layer.init, jax.random.key(0)), lambda shape: 0.2),))
+
+
+def _on_rows(layer: nn.Module, width: int, length: int) -> Probe:
+    mask = np.arange(length)[None] < np.array([length, length - 1, length // 2, 2, 1, 0])[:, None]
+    inputs = drawn(jax.ShapeDtypeStruct((*mask.shape, width), np.float32), lambda shape: 1.0)
+    with use_kernels(Kernels()):
+        shapes = jax.eval_shape(layer.init, jax.random.key(0), inputs, mask)
+    variables = drawn(shapes, lambda shape: shape[0] ** -0.5 if shape[1:] else 0.5)
+
+    def real_outputs(variables: Any, inputs: jax.Array) -> jax.Array:
+        outputs: Any = layer.apply(variables, inputs, mask)
+        return outputs * mask[..., None]  # Not `where`: a NaN at padding would spread in the next layer.
+
+    return Probe(real_outputs, (variables, inputs))

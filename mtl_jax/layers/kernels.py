@@ -1,0 +1,37 @@
+"""Which form of a layer gets traced. All forms compute the same function of the same parameters."""
+
+import contextlib
+import dataclasses
+
+import jax
+
+UNROLL = 8  # Of an accelerator's scans. A trip of a loop costs about four launches, to count and to store.
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    few_launches: bool = False  # Scans shaped for accelerators, where a launch costs more than its sums.
+    cudnn_lstm: bool = False  # Like the next, for NVIDIA GPUs only, and with no second derivative.
+    cudnn_attention: bool = False
+
+
+_CHOSEN = jax.make_user_context(None)  # JAX keys its caches of traces by this.
+
+
+def current_kernels() -> Kernels:
+    """By default the scans that suit JAX's default device, and nothing of cuDNN."""
+    return _CHOSEN.value or _default()
+
+
+def use_kernels(kernels: Kernels | None) -> contextlib.AbstractContextManager[None]:
+    """Whatever is traced inside takes these. None stands for the default.
+
+    >>> with use_kernels(Kernels(few_launches=True)):
+    ...     current_kernels().few_launches
+    True
+    """
+    return _CHOSEN(None if kernels == _default() else kernels)
+
+
+def _default() -> Kernels:
+    return Kernels(few_launches=jax.default_backend() != "cpu")
