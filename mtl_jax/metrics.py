@@ -3,6 +3,7 @@
 `gold` and `predicted` have the same form:
 
     classification   int[N], indices into `labels`
+    multilabel       bool[N, labels]
     regression       float[N]
     tagging          int[words], with `offsets` int[N + 1] bounding the sentences
     parsing          int[words, 2] of head and relation, with `offsets`
@@ -19,7 +20,7 @@ import numpy as np
 
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import KINDS, kind_of
-from mtl_jax.kinds.tagging import SPAN_TAG
+from mtl_jax.kinds.tags import split_tag
 from mtl_jax.registry import origin
 from mtl_jax.tasks import Task
 
@@ -143,18 +144,26 @@ def _binary_f1(outcome: _Outcome) -> Scorer:
 def _class_totals(outcome: _Outcome, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each class, [R, classes]: how often it is the answer, the prediction, and both."""
     gold, predicted, size = outcome.gold, outcome.predicted, len(outcome.labels)
+    if gold.ndim == 2:
+        return counts @ gold, counts @ predicted, counts @ (gold * predicted)
     hits = _group_sums(counts * (gold == predicted), gold, size)
     return _group_sums(counts, gold, size), _group_sums(counts, predicted, size), hits
 
 
 def _macro_f1(outcome: _Outcome) -> Scorer:
-    """The mean over the classes that occur among the answers or the predictions."""
+    """As in scikit-learn: the mean over the classes that occur, or over all of a multi-label task's."""
 
     def scorer(counts: np.ndarray) -> np.ndarray:
         true, said, hits = _class_totals(outcome, counts)
-        return _divide(_divide(2 * hits, true + said).sum(1), (true + said > 0).sum(1))
+        counted = (true + said > 0) | (outcome.gold.ndim == 2)
+        return _divide(_divide(2 * hits, true + said).sum(1), counted.sum(1))
 
     return scorer
+
+
+def _micro_f1(outcome: _Outcome) -> Scorer:
+    gold, predicted = outcome.gold, outcome.predicted
+    return _ratio(2.0 * (gold * predicted).sum(1), gold.sum(1) + predicted.sum(1))
 
 
 def _matthews(outcome: _Outcome) -> Scorer:
@@ -204,17 +213,9 @@ def _spearman(outcome: _Outcome) -> Scorer:
     return lambda counts: _correlation(counts, gold(counts), predicted(counts))
 
 
-def _split_tag(label: str) -> tuple[str, str]:
-    """A tag's letter and its span's type. A run of a tag without a letter counts as one span."""
-    if label.upper() == "O":
-        return "O", ""
-    match = SPAN_TAG.fullmatch(label)
-    return (match[1].upper(), match[2] or "") if match else ("I", label)
-
-
 def _spans(outcome: _Outcome, tags: np.ndarray) -> np.ndarray:
     """int[words, 2]: the length and type of the span that starts at each word, or zeros, as in conlleval."""
-    letters, types = zip(*map(_split_tag, outcome.labels), strict=True)
+    letters, types = zip(*map(split_tag, outcome.labels), strict=True)
     letter, type_index = np.array(letters)[tags], np.unique(types, return_inverse=True)[1][tags]
     breaks = np.append(np.isin(letter, list("BSUO")), True)  # [words + 1]: no span goes on from the left.
     breaks[1:-1] |= np.isin(letter[:-1], list("ELSUO")) | (type_index[1:] != type_index[:-1])
@@ -245,6 +246,7 @@ _METRICS: dict[str, Callable[[_Outcome], Scorer]] = {
     "accuracy": _accuracy,
     "f1": _binary_f1,
     "macro_f1": _macro_f1,
+    "micro_f1": _micro_f1,
     "matthews": _matthews,
     "pearson": _pearson,
     "spearman": _spearman,

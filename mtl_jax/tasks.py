@@ -26,7 +26,8 @@ class Task:
     level: int = 0  # An auxiliary task's shared layer, from 1. Main tasks have 0.
     text_columns: tuple[str, ...] = ()  # As in the training file, to find them in files to predict.
     label_column: str | None = None
-    options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, with their values.
+    options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, and a `head` if not the softmax.
+    thresholds: tuple[float, ...] = ()  # For each label of a multi-label task. Without any, all are 0.5.
 
     @property
     def metric(self) -> str:

@@ -11,7 +11,7 @@ from mtl_jax.cli.file_options import add_file_arguments, settings_from
 from mtl_jax.cli.options import add_module_argument
 from mtl_jax.errors import UserError
 
-_OWN_KEYS = ("label", "probabilities", "score", "words", "tags", "heads", "relations")
+_OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "spans", "heads", "relations")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -30,7 +30,9 @@ class TaskConfig(Section):
     label: str | tuple[str, ...] | None = None
     """The label column. Several give one task each."""
     kind: str | None = None
-    """`classification`, `regression`, `tagging` or one of your own. By default it follows from the labels."""
+    """`classification`, `multilabel`, `regression`, `tagging` or your own. By default the labels decide."""
+    head: Literal["softmax", "crf"] = "softmax"
+    """For tagging. `crf` chooses a text's tags together, and never gives an invalid sequence."""
     metric: str | None = None
     """The metric that picks the best checkpoint."""
     positive: str | None = None

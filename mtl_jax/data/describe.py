@@ -26,7 +26,7 @@ def describe_task(
         weight=settings.weight,
         text_columns=data.text_columns,
         label_column=data.label_column,
-        options=tuple(KINDS.options(data.kind, options or {}).items()),
+        options=(*KINDS.options(data.kind, options or {}).items(), *_head(name, data, settings)),
     )
     kind = kind_of(task)
     task = kind.describe(task, data.splits["train"].labels or (), settings)
@@ -39,6 +39,17 @@ def describe_task(
     if deciding not in metrics and not is_registered(deciding):
         raise UserError(f"tasks.{name}.metric: {deciding!r} does not apply. {suggest(deciding, metrics)}")
     return dataclasses.replace(task, metrics=tuple(dict.fromkeys([deciding, *metrics])))
+
+
+def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, str]]:
+    """Of the several tasks that one entry may give, its `head` is meant for those that can take it."""
+    if settings.head == "softmax":
+        return []
+    if data.kind == "tagging":
+        return [("head", settings.head)]
+    if data.source is None:
+        raise UserError(f"{name} is a {data.kind} task, and a CRF is for tagging. Remove tasks.{name}.head.")
+    return []
 
 
 def all_labels(task: Task, examples: Examples) -> Iterable:

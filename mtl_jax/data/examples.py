@@ -11,6 +11,7 @@ class Examples:
 
     kind             texts        labels
     classification   str          str
+    multilabel       str          tuple[str, ...], which may be empty
     regression       str          float
     tagging          list[str]    list[str], one per word
     parsing          list[str]    list[str] of relations, with `heads`

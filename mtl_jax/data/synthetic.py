@@ -106,6 +106,14 @@ def _stars(draw: random.Random) -> Row:
     return {"texts": review.text, "labels": round(3 + review.tone * 0.6 + draw.gauss(0, 0.1), 2)}
 
 
+def _mentions(draw: random.Random) -> Row:
+    """Which of three things a review holds. Many hold none."""
+    review = _review(draw)
+    words = {word.text for word in review.words}
+    cues = {"brand": "from", "contrast": "but", "negation": "not"}
+    return {"texts": review.text, "labels": tuple(label for label, cue in cues.items() if cue in words)}
+
+
 def _agreement(draw: random.Random) -> Row:
     first = _review(draw, most=1)
     second = _review(draw, thing=first.thing, most=1)
@@ -131,6 +139,7 @@ def _tags(field: str) -> Callable[[random.Random], Row]:
 GENERATORS: dict[str, tuple[str, Callable[[random.Random], Row]]] = {
     "books": ("classification", _sentiment("books")),
     "kitchen": ("classification", _sentiment("kitchen")),
+    "mentions": ("multilabel", _mentions),
     "stars": ("regression", _stars),
     "agreement": ("classification", _agreement),
     "similarity": ("regression", _similarity),

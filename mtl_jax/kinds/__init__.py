@@ -12,16 +12,20 @@ KINDS: "Registry[Kind]" = Registry(
     "task kind",
     {
         "classification": "mtl_jax.kinds.classification:Classification",
+        "multilabel": "mtl_jax.kinds.multilabel:MultiLabel",
         "regression": "mtl_jax.kinds.regression:Regression",
         "tagging": "mtl_jax.kinds.tagging:Tagging",
         "parsing": "mtl_jax.kinds.parsing:Parsing",
     },
 )
 register_kind = KINDS.register
+# Tagging with another head than the softmax, by the `head` in a task's options.
+_HEADS: "Registry[Kind]" = Registry("head", {"crf": "mtl_jax.kinds.crf:CRFTagging"})
 
 
 def kind_of(task: "Task") -> "Kind":
-    return KINDS[task.kind](**dict(task.options))
+    options = dict(task.options)
+    return (_HEADS[options.pop("head")] if "head" in options else KINDS[task.kind])(**options)
 
 
 def __getattr__(name: str) -> Any:

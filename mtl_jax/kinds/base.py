@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mtl_jax.config import TaskConfig
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
+    from mtl_jax.kinds.tags import WordSpan
     from mtl_jax.tasks import Task
 
 Arrays = dict[str, Any]
@@ -38,12 +39,23 @@ class Picture(NamedTuple):
     classes: bool = True  # Indices of labels, for a confusion matrix. Otherwise numbers, for a scatter plot.
 
 
+class Tally(NamedTuple):
+    """For each label or type of entity, how often it is the answer, the prediction, and both."""
+
+    heading: str  # What `names` are.
+    names: list[str]
+    gold: np.ndarray
+    predicted: np.ndarray
+    hits: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True)
 class Kind:
     """The defaults suit one class per text. A subclass's fields are its config keys."""
 
     word_level: ClassVar[bool] = False  # Whether the head reads each word's state, and not the pooled ones.
     needs_whole_sentence: ClassVar[bool] = False  # Otherwise long sentences are cut into windows.
+    reads_starts: ClassVar[bool] = False  # Whether `outputs` or `predict` needs `batch.starts`.
     # The built-in kind whose labels a file holds for this one. With None, `parse` gets each cell as it is.
     reads_as: ClassVar[str | None] = "classification"
     # Whether tasks with different numbers of labels may share a compiled step. The head must then be a
@@ -63,11 +75,15 @@ class Kind:
     def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
         """`task` with what follows from its training labels."""
         counts = collections.Counter(self.classes(labels))
-        classes, key = tuple(sorted(counts)), f"tasks.{task.name}"
-        if len(classes) < 2:
+        if len(counts) < 2:
             raise UserError(
-                f"{task.name}: every training label is {min(classes, default='')!r}. Check {key}.label."
+                f"{task.name}: every training label is {min(counts, default='')!r}. "
+                f"Check tasks.{task.name}.label."
             )
+        return self.with_classes(task, counts, settings)
+
+    def with_classes(self, task: "Task", counts: collections.Counter[str], settings: "TaskConfig") -> "Task":
+        classes, key = tuple(sorted(counts)), f"tasks.{task.name}"
         given = settings.class_weights
         for label in [settings.positive, *(given if isinstance(given, dict) else ())]:
             if label is not None and label not in classes:
@@ -94,6 +110,10 @@ class Kind:
     def targets(self, task: "Task", labels: Sequence[Any]) -> np.ndarray:
         """[N, ...]: what `losses` finds in `batch.labels`."""
         return self.indices(task.labels, labels).astype(np.int32)
+
+    def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
+        """What each of a batch's losses is multiplied by, if anything."""
+        return np.array(task.class_weights, np.float32)[targets] if task.class_weights else None
 
     def indices(self, known: Sequence[str], labels: Iterable[Any]) -> np.ndarray:
         places = {label: place for place, label in enumerate(known)}
@@ -143,6 +163,14 @@ class Kind:
         """For a word-level kind: one row's arrays as [words, ...]. `starts` are its words' positions."""
         return {name: array[starts] for name, array in arrays.items()}
 
+    def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
+        """For a word-level kind: one text's arrays, from `at_words` of each of its rows."""
+        return {name: np.concatenate([window[name] for window in windows]) for name in windows[0]}
+
+    def tuned(self, task: "Task", dev: "Examples", found: Predictions) -> "Task":
+        """`task` with whatever its decoding chooses on dev, given a model's predictions there."""
+        return task
+
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
         """From `predict`'s arrays, [N, ...]."""
         probabilities = self.in_units(task, arrays)["probabilities"]
@@ -155,7 +183,15 @@ class Kind:
             probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
             yield {"label": task.labels[label], "probabilities": probabilities}
 
+    def spans(self, task: "Task", answer: dict[str, Any]) -> "list[WordSpan] | None":
+        """The spans of words in one of `answers`, if it has any to find in a raw text."""
+        return None
+
     # Scores and reports.
+
+    def scored(self, task: "Task", labels: Sequence[str], found: Predictions) -> Predictions:
+        """`found` as it is compared with `gold`. The task may have been `tuned` since it was decoded."""
+        return found
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         """Names in `mtl_jax.metrics`, the deciding one first."""
@@ -173,9 +209,28 @@ class Kind:
             return None
         return (gold != predicted) * (1.0 if confidence is None else confidence)
 
+    def shown(self, labels: Sequence[str], answer: np.ndarray) -> str | float:
+        """One example's right or predicted answer, in the report's list of mistakes."""
+        return (np.asarray(labels)[answer] if len(labels) else answer).tolist()
+
+    def tally(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Tally | None:
+        """The counts behind the report's table of precision, recall and F1, if it has one."""
+        return None
+
     def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
         return Picture(gold, predicted) if gold.ndim == 1 else None
 
     def linear_model(self, strength: float) -> Any:
         """The scikit-learn model of a study's TF-IDF baseline, or None. `strength` is the inverse penalty."""
         return None
+
+    def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
+        """The targets and the weights that its `fit` gets."""
+        gold = self.gold(task.labels, examples)
+        weights = self.weights(task, gold)
+        return gold, np.ones(len(gold)) if weights is None else weights
+
+    def linear_predictions(self, task: "Task", model: Any, inputs: Any) -> Predictions:
+        return Predictions(model.predict(inputs))

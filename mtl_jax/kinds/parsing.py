@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtl_jax.kinds.base import Arrays, Picture, Predictions
+from mtl_jax.kinds.base import Arrays, Picture, Predictions, Tally
 from mtl_jax.kinds.tagging import Tagging
+from mtl_jax.kinds.tags import WordSpan
 
 if TYPE_CHECKING:
     import flax.linen as nn
@@ -63,6 +64,14 @@ class Parsing(Tagging):
             "heads": [head for head, _ in predicted],
             "relations": [task.labels[relation] for _, relation in predicted],
         }
+
+    def spans(self, task: "Task", answer: dict[str, Any]) -> list[WordSpan] | None:
+        return None
+
+    def tally(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Tally | None:
+        return None
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         return ("las", "uas")

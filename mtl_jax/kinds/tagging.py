@@ -1,21 +1,19 @@
 """One tag for each word, by a softmax at its first token."""
 
 import itertools
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtl_jax.kinds.base import Arrays, Kind, Predictions
+from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally
+from mtl_jax.kinds.tags import WordSpan, marks_spans, split_tag, word_spans
 
 if TYPE_CHECKING:
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
     from mtl_jax.tasks import Task
-
-# Begin, inside, middle, end, last, single and unit: the letters of IOB1, IOB2, BIOES, BMES and BILOU.
-SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.IGNORECASE)
 
 
 class Tagging(Kind):
@@ -43,7 +41,26 @@ class Tagging(Kind):
     def of_sentence(self, task: "Task", predicted: list[Any]) -> dict[str, Any]:
         return {"tags": [task.labels[tag] for tag in predicted]}
 
+    def spans(self, task: "Task", answer: dict[str, Any]) -> list[WordSpan] | None:
+        """Tags such as parts of speech, which have neither `B-` nor `O`, give a span for each word."""
+        if marks_spans(task.labels) or "O" in task.labels:
+            return word_spans(answer["tags"])
+        return [(at, at + 1, tag) for at, tag in enumerate(answer["tags"])]
+
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
-        inside = [label for label in labels if label.upper() != "O"]
-        spans = all(map(SPAN_TAG.fullmatch, inside)) and any(label[0] in "BIbi" for label in inside)
-        return (*["span_f1"] * spans, "word_accuracy")
+        return (*["span_f1"] * marks_spans(labels), "word_accuracy")
+
+    def tally(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Tally | None:
+        if offsets is None or not marks_spans(labels):
+            return None
+
+        def entities(tags: np.ndarray) -> set[tuple[int, WordSpan]]:
+            sentences = np.split(np.array(labels)[tags], offsets[1:-1])
+            return {(row, span) for row, own in enumerate(sentences) for span in word_spans(own.tolist())}
+
+        true, said = entities(gold), entities(predicted)
+        types = sorted({label for letter, label in map(split_tag, labels) if letter != "O"})
+        counts = (Counter(label for _, (_, _, label) in own) for own in (true, said, true & said))
+        return Tally("entity", types, *(np.array([own[name] for name in types]) for own in counts))

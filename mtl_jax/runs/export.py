@@ -79,7 +79,7 @@ def task_function(blueprint: Blueprint, task: Task, variables: dict[str, Any]) -
     def trace(rows: Any, length: Any) -> jax.export.Exported:
         types = {"tokens": np.int32, "marks": np.int32, "mask": bool}
         inputs = {name: jax.ShapeDtypeStruct((rows, sentences, length), own) for name, own in types.items()}
-        if kind.needs_whole_sentence:
+        if kind.reads_starts or kind.needs_whole_sentence:
             inputs["starts"] = jax.ShapeDtypeStruct((rows, length), bool)
         return jax.export.export(jax.jit(predict), platforms=PLATFORMS)(flat_weights(variables), inputs)
 

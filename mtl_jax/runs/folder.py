@@ -95,6 +95,10 @@ class Folder:
         }
         self.store.write_json(MODEL, model)
 
+    def write_tasks(self, tasks: dict[str, Task]) -> None:
+        described = [dataclasses.asdict(task) for task in tasks.values()]
+        self.store.write_json(MODEL, self.store.read_json(MODEL) | {"tasks": described})
+
     def write_config(self, config: Config, holding: str = "run") -> None:
         versions = {"mtl_jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
         header = dict(zip(_HEADER, (FORMAT_VERSION, holding, versions), strict=True))

@@ -13,7 +13,8 @@ from mtl_jax.config import Config
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.tokenizer import split_words
+from mtl_jax.data.tokens.spans import in_characters
+from mtl_jax.data.tokens.words import split_words
 from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
@@ -83,17 +84,25 @@ class Model:
     def stream(self, task: str, inputs: Iterable[Input]) -> Iterator[dict[str, Any]]:
         """`predict` in bounded memory."""
         described = self.task(task)
+        kind = kind_of(described)
         for chunk in _chunks(inputs):
             examples = _as_examples(described, chunk)
-            yield from kind_of(described).answers(described, examples, self._predictions(described, examples))
+            answers = kind.answers(described, examples, self.predictions(described, examples))
+            for item, answer in zip(chunk, answers, strict=True):
+                if isinstance(item, str) and (spans := kind.spans(described, answer)) is not None:
+                    found = in_characters(item, spans)
+                    answer["spans"] = [
+                        span._asdict() | {"text": item[span.start : span.end]} for span in found
+                    ]
+                yield answer
 
     def evaluate(self, task: str, examples: Examples) -> dict[str, float]:
         return self.outcome(task, examples).scores(self.task(task))
 
     def outcome(self, task: str, examples: Examples) -> Outcome:
-        return Outcome.of(self.task(task), examples, self._predictions(self.task(task), examples))
+        return Outcome.of(self.task(task), examples, self.predictions(self.task(task), examples))
 
-    def _predictions(self, task: Task, examples: Examples) -> Predictions:
+    def predictions(self, task: Task, examples: Examples) -> Predictions:
         number, preprocessor = self.blueprint.member_of(task.name), self.blueprint.preprocessor
         if number not in self._loaded:
             if self.blueprint.pretrained:

@@ -1,6 +1,7 @@
 """A model's predictions for encoded rows, in batches of a few fixed shapes."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,6 +58,9 @@ class Predictor:
             running = (chosen, batch, outputs)
         if running:
             collect(*running)
+        if rows.windows is not None:
+            edges = itertools.pairwise([0, *rows.windows.cumsum()])
+            results = [kind.join_windows(task, results[first:after]) for first, after in edges]
         return kind.decode(task, {key: np.concatenate([own[key] for own in results]) for key in results[0]})
 
     def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int]]:

@@ -31,7 +31,8 @@ class Outcome:
     @classmethod
     def of(cls, task: Task, examples: Examples, predictions: Predictions) -> "Outcome":
         labels = [*task.labels, *unseen_labels(task, examples)]
-        gold = kind_of(task).gold(labels, examples)
+        kind = kind_of(task)
+        gold, predictions = kind.gold(labels, examples), kind.scored(task, labels, predictions)
         offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
         texts = (" ".join(text) if task.word_level else text for text in examples.texts)
         keys = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.uint32)

@@ -10,7 +10,6 @@ import numpy as np
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.kinds import kind_of
-from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.folder import RESULTS
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
 from mtl_jax.runs.storage import Store
@@ -71,7 +70,8 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
     training = [corpus.data[task.name].splits["train"] for task in pool]
     features = _featuriser(training, min(_MOST_TERMS, _MOST_WEIGHTS // max(len(pool[0].labels), 1)))
     inputs = sparse.vstack([features(examples) for examples in training], format="csr")
-    targets, weights = map(np.concatenate, zip(*map(_targets, pool, training), strict=True))
+    kind = kind_of(pool[0])
+    targets, weights = map(np.concatenate, zip(*map(kind.linear_targets, pool, training), strict=True))
     held_out = {
         (split, task.name): features(corpus.data[task.name].splits[split])
         for split in ("dev", "test")
@@ -80,11 +80,14 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
 
     def fitted(strength: float) -> Any:
         with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-            return kind_of(pool[0]).linear_model(strength).fit(inputs, targets, weights)
+            return kind.linear_model(strength).fit(inputs, targets, weights)
 
     def outcome(model: Any, split: str, task: Task) -> Outcome:
-        predictions = Predictions(model.predict(held_out[split, task.name]))
-        return Outcome.of(task, corpus.data[task.name].splits[split], predictions)
+        splits = corpus.data[task.name].splits
+        found = {
+            own: kind.linear_predictions(task, model, held_out[own, task.name]) for own in {"dev", split}
+        }
+        return Outcome.of(kind.tuned(task, splits["dev"], found["dev"]), splits[split], found[split])
 
     best = max(
         map(fitted, _STRENGTHS),
@@ -92,12 +95,6 @@ def _fit(corpus: Corpus, pool: list[Task]) -> tuple[Outcomes, int]:
     )
     outcomes = {split: {task.name: outcome(best, split, task) for task in pool} for split in ("dev", "test")}
     return outcomes, best.coef_.size + np.size(best.intercept_)
-
-
-def _targets(task: Task, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """Each example's class or score, and its weight."""
-    gold = kind_of(task).gold(task.labels, examples)
-    return gold, np.array(task.class_weights)[gold] if task.class_weights else np.ones(len(gold))
 
 
 def _featuriser(training: Sequence[Examples], most_terms: int) -> Callable[[Examples], Any]:

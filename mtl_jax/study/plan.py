@@ -25,7 +25,7 @@ _ABOUT_SHARING = re.compile(
 # Keys that would give methods different examples or different scores, so that they could not be paired.
 _THE_SAME_FOR_ALL = re.compile(
     r"seed|variants.*|data\.(split_seed|dev_fraction|test_fraction)"
-    r"|tasks\.(?!.+\.(weight|class_weights(\..+)?)$).*"
+    r"|tasks\.(?!.+\.(weight|head|class_weights(\..+)?)$).*"
 )
 _NO_BALANCER: Changes = {"train.balancer": "fixed", "train.balancer_options": {}}
 _LONGEST_FOLDER = 100

@@ -35,9 +35,13 @@ def finish(
 
     model = Model(blueprint, best_variables, devices)
     outcomes: Outcomes = {split: {} for split in corpus.scored_splits}
+    tasks = dict(blueprint.tasks)
     for name, data in corpus.data.items():
-        for split in filter(data.splits.__contains__, outcomes):
-            outcomes[split][name] = model.outcome(name, data.splits[split])
+        task, splits = tasks[name], data.splits
+        found = {split: model.predictions(task, splits[split]) for split in outcomes if split in splits}
+        tasks[name] = kind_of(task).tuned(task, splits["dev"], found["dev"])
+        for split, predictions in found.items():
+            outcomes[split][name] = Outcome.of(tasks[name], splits[split], predictions)
     results: dict[str, Any] = {
         split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
         for split, own in outcomes.items()
@@ -55,6 +59,8 @@ def finish(
 
     def write() -> None:
         folder.write_config(blueprint.config)  # Its limits may have grown without a step being left to take.
+        if tasks != blueprint.tasks:
+            folder.write_tasks(tasks)
         write_outcomes(folder.store, outcomes)
         dev = corpus.split("dev")
         folder.store.write_json(
@@ -77,7 +83,7 @@ def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str
     for row in np.argsort(-badness, kind="stable")[: min(_MISTAKES_KEPT, np.count_nonzero(badness))]:
         texts = [examples.texts[row], *([examples.seconds[row]] if examples.seconds else [])]
         answers = [outcome.gold[row], outcome.predicted[row]]
-        gold, predicted = (outcome.labels[answers] if task.labels else np.array(answers)).tolist()
+        gold, predicted = (kind_of(task).shown(outcome.labels.tolist(), answer) for answer in answers)
         mistakes.append(
             {
                 "texts": [text[:_CHARACTERS_KEPT] + "…" * (len(text) > _CHARACTERS_KEPT) for text in texts],

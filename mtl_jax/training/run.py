@@ -16,6 +16,7 @@ from mtl_jax import hosts
 from mtl_jax.config import Config, override
 from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted, RunError, UserError
+from mtl_jax.kinds import kind_of
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.runs.blueprint import Member, layouts
 from mtl_jax.runs.checkpoints import Checkpoints
@@ -192,6 +193,7 @@ def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, st
         predictions = predictor(name, setup.dev_rows[name])
         if not all(np.isfinite(array).all() for array in predictions if array is not None):
             raise not_finite("prediction on dev", [name], step)
+        task = kind_of(task).tuned(task, dev[name], predictions)
         scores[name] = Outcome.of(task, dev[name], predictions).scores(task)
     return scores
 

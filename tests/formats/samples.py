@@ -61,6 +61,8 @@ def unpack(name, folder):
 def assert_same_answers(model, answers):
     for task, then in answers.items():
         now = model.predict(task, then["inputs"])
+        if "spans" not in then["outputs"][0]:  # Answers have gained this key since.
+            now = [{key: value for key, value in answer.items() if key != "spans"} for answer in now]
         assert jax.tree.structure(now) == jax.tree.structure(then["outputs"])
         assert jax.tree.leaves(now) == pytest.approx(jax.tree.leaves(then["outputs"]), abs=1e-5)
 

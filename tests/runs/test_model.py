@@ -36,7 +36,7 @@ def test_empty_unknown_and_long_inputs_each_get_an_answer():
     assert all(1 < row["score"] < 5 for row in model.predict("stars", texts))
     assert len(model.predict("agreement", itertools.pairwise(texts))) == 4
     assert [len(row["tags"]) for row in model.predict("brands", texts)] == [0, 2, 100, 0, 1]
-    assert model.predict("brands", [""]) == [{"words": [], "tags": []}]
+    assert model.predict("brands", [""]) == [{"words": [], "tags": [], "spans": []}]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.kinds import kind_of
 from mtl_jax.tasks import Task
 
 
@@ -49,8 +50,8 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
     if rows.labels is not None:
         labels = rows.labels[index] if starts is None else padded(rows.labels)
         weights = example_weights if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
-        if task.class_weights:
-            weights = weights * np.array(task.class_weights, np.float32)[labels]
+        if (of_classes := kind_of(task).weights(task, labels)) is not None:
+            weights = weights * of_classes
     inputs = (padded(rows.tokens), padded(rows.marks), mask)
     return Batch(np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads)
 

@@ -36,6 +36,7 @@ class Rows:
     labels: np.ndarray | None = None  # [N], or [tokens] for word-level tasks.
     starts: np.ndarray | None = None  # [tokens]: whether the token is the first of a word.
     heads: np.ndarray | None = None  # [tokens]: 1 + the position of the head's first token; 0 is the root.
+    windows: np.ndarray | None = None  # [examples]: how many rows each has, for word-level tasks.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -143,11 +144,11 @@ class Preprocessor:
         words = list(itertools.chain.from_iterable(examples.texts))
         pieces = {word: ids[:room] for word, ids in self.tokenizer.pieces(words).items()}
         tokens: list[int] = []
-        firsts, lengths, heads, shortened = [], [], [], 0
+        firsts, lengths, heads, counts = [], [], [], []
         for number, sentence in enumerate(examples.texts):
             parts = [pieces[word] for word in sentence]
             windows = [parts] if kind.needs_whole_sentence else list(_windows(parts, room))
-            shortened += len(windows) > 1
+            counts.append(len(windows))
             for window in windows:
                 begin = len(tokens)
                 tokens += prefix
@@ -175,10 +176,11 @@ class Preprocessor:
             np.array(tokens, np.int32),
             at_words([_case_mark(word) for word in words], np.int8),
             np.array(lengths, np.int64)[:, None],
-            shortened,
+            sum(count > 1 for count in counts),
             labels=None if targets is None else at_words(targets, targets.dtype),
             starts=at_words([True] * len(words), bool),
             heads=None if examples.heads is None else at_words(heads, np.int32),
+            windows=np.array(counts, np.int64),
         )
 
 

@@ -98,8 +98,3 @@ def words_by_frequency(texts: Iterable[str], lowercase: bool) -> list[str]:
     backend.train_from_iterator((t if t.isascii() else _whole_characters(t) for t in texts), trainer)
     ids = backend.get_vocab()
     return sorted(ids, key=ids.__getitem__)
-
-
-def split_words(text: str) -> list[str]:
-    """Raw text as the words that a tagger or parser labels."""
-    return re.findall(r"https?://\S+|\S+@\w\S*\w|" + _WORD.replace("'", "['’]"), text, flags=re.IGNORECASE)

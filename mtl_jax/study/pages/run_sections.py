@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Tally
 from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study.folder import Run
@@ -65,10 +66,16 @@ def training_section(run: Run) -> Section:
 
 def errors_section(run: Run) -> Section:
     pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in run.main]
-    blocks: list[Block] = [
-        "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
-        Gallery([picture for picture in pictures if picture]),
-    ]
+    blocks: list[Block] = ["On the test split."]
+    if any(pictures):
+        blocks = [
+            "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
+            Gallery([picture for picture in pictures if picture]),
+        ]
+    for number, name in enumerate(run.main, 1):
+        own = run.outcomes["test"][name]
+        if tally := kind_of(run.tasks[name]).tally(own.labels.tolist(), own.gold, own.predicted, own.offsets):
+            blocks.append(_by_label(run.tasks[name], tally, f"by_label{number}"))
     if not run.store.exists(MISTAKES):
         return Section("Errors", [*blocks, f"The mistakes cannot be shown, as the run's {MISTAKES} is gone."])
     mistakes = run.store.read_json(MISTAKES)
@@ -78,6 +85,36 @@ def errors_section(run: Run) -> Section:
             *tables,
         ]
     return Section("Errors", blocks)
+
+
+def _by_label(task: Task, tally: Tally, file: str) -> Table:
+    """The commonest first. A share of nothing is left empty."""
+
+    def share(top: int, bottom: int) -> Number:
+        return Number(top / bottom if bottom else None, ".3f")
+
+    thresholds = dict(zip(task.labels, task.thresholds, strict=False))
+    rows: list[list[Cell]] = []
+    for at in np.argsort(-tally.gold, kind="stable"):
+        name, true, said, hits = (
+            tally.names[at],
+            int(tally.gold[at]),
+            int(tally.predicted[at]),
+            int(tally.hits[at]),
+        )
+        scores = [share(hits, said), share(hits, true), share(2 * hits, true + said)]
+        threshold = [Number(thresholds.get(name), ".3f")] * bool(thresholds)
+        rows.append([name, *scores, Number(true, ",d"), Number(said, ",d"), *threshold])
+    header = [
+        tally.heading,
+        "precision",
+        "recall",
+        "F1",
+        "support",
+        "predicted",
+        *["threshold"] * bool(thresholds),
+    ]
+    return Table(f"{task.name}, by {tally.heading}", header, rows, file)
 
 
 def _picture(task: Task, outcome: Outcome) -> Table | Chart | None:

@@ -1,0 +1,36 @@
+"""Raw text as the words that a tagger or parser labels, by Unicode's character properties."""
+
+import regex
+
+# Scripts that put no spaces between words. `SA` is Thai, Lao, Khmer, Myanmar and their relatives, and the
+# two escapes are Japanese's mark of a long vowel.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Line_Break=SA}\u30fc\uff70"
+_SPACE = r"\s\x1c-\x1f\u200b"
+_FORMAT = r"\p{Word_Break=Format}"  # Invisible, such as a soft hyphen or a mark of direction.
+_MARK = r"\p{Word_Break=Extend}\p{GCB=SpacingMark}\u200d"  # What stays with the character before it.
+
+_LETTER = rf"(?:[[\p{{L}}\p{{N}}_]--[{_UNSPACED}{_MARK}]][{_MARK}]*+)"
+_NEXT_LETTER = rf"(?:[{_FORMAT}]*{_LETTER})"
+_END = rf"(?![{_MARK}]|{_LETTER})"
+_IN_ADDRESS = rf"[^{_SPACE}{_UNSPACED}\u3000-\u303f\uff00-\uff65]"  # Nor East Asian punctuation.
+_FORMS = (
+    rf"https?://{_IN_ADDRESS}+",
+    rf"{_IN_ADDRESS}{{1,256}}@{_LETTER}{_IN_ADDRESS}*{_LETTER}",
+    # Clitics come off as in the Penn Treebank.
+    rf"{_LETTER}{_NEXT_LETTER}*?(?=n['’]t{_END})",
+    rf"(?:n['’]t|['’](?:s|m|d|re|ve|ll)){_END}",
+    r"\d+(?:[.,]\d+)+",
+    rf"{_LETTER}{_NEXT_LETTER}*",
+    r"\.\.\.|--",
+    rf"(?![{_SPACE}{_FORMAT}])\X",  # One character as a reader sees it, such as a flag or a family emoji.
+)
+_WORD = regex.compile(rf"(?:{'|'.join(_FORMS)})[{_MARK}]*", regex.VERSION1 | regex.IGNORECASE)
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def word_offsets(text: str) -> list[tuple[int, int]]:
+    """Where each of `split_words`' words starts and ends."""
+    return [match.span() for match in _WORD.finditer(text)]

@@ -1,0 +1,86 @@
+"""Tagging with `head=crf`: a text's tags are chosen together, and always form valid spans."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtl_jax.kinds.base import Arrays
+from mtl_jax.kinds.tagging import Tagging
+from mtl_jax.kinds.tags import allowed_moves, marks_spans, with_beginnings
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+    import jax
+
+    from mtl_jax.config import TaskConfig
+    from mtl_jax.data.batches import Batch
+    from mtl_jax.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+
+class CRFTagging(Tagging):
+    pads = False
+    reads_starts = True
+
+    def classes(self, labels: Iterable[Any]) -> Iterable[str]:
+        """A span that begins with `I-`, as in IOB1, could never be predicted. So it is read with `B-`."""
+        sentences = list(labels)
+        spans = marks_spans(set(super().classes(sentences)))
+        return super().classes(map(with_beginnings, sentences) if spans else sentences)
+
+    def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
+        pairs = zip(itertools.chain.from_iterable(labels), self.classes(labels), strict=True)
+        if mended := [(given, read) for given, read in pairs if given != read]:
+            logger.warning(
+                f"{task.name}: {len(mended):,} training spans begin with a tag such as {mended[0][0]}. "
+                f"The CRF learns, predicts and scores that as {mended[0][1]}, which marks the same span."
+            )
+        return super().describe(task, labels, settings)
+
+    def head(self, labels: tuple[str, ...]) -> "nn.Module":
+        from mtl_jax.layers.crf import CRF
+
+        return CRF(tuple(map(tuple, allowed_moves(labels))))
+
+    def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        from mtl_jax.layers.crf import word_losses
+
+        return word_losses(outputs.scores, outputs.transitions, batch.starts, batch.labels)
+
+    def predict(self, outputs: Any, batch: "Batch") -> Arrays:
+        """Beside the tags, what `join_windows` needs to choose them again."""
+        import jax.numpy as jnp
+
+        from mtl_jax.layers.crf import best_path
+
+        transitions = jnp.broadcast_to(
+            outputs.transitions, (batch.starts.shape[0], *outputs.transitions.shape)
+        )
+        return {
+            "tags": best_path(outputs, batch.starts),
+            "scores": outputs.scores,
+            "transitions": transitions,
+        }
+
+    def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
+        return {"tags": arrays["tags"]}
+
+    def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
+        return arrays | {name: arrays[name][starts] for name in ("tags", "scores")}
+
+    def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
+        """One path through the whole text, so that a span may cross from one window into the next."""
+        from mtl_jax.layers.crf import Chain, best_path
+
+        if len(windows) == 1:
+            return {"tags": windows[0]["tags"]}
+        scores = np.concatenate([window["scores"] for window in windows])
+        words, length = len(scores), 1 << len(scores).bit_length()  # Few lengths, so few compilations.
+        padded: Any = np.pad(scores, [(0, length - words), (0, 0)])[None]
+        allowed: Any = np.array(allowed_moves(task.labels))
+        path = best_path(Chain(padded, windows[0]["transitions"], allowed), np.arange(length)[None] < words)
+        return {"tags": np.asarray(path)[0, :words]}

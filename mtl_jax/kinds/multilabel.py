@@ -1,0 +1,145 @@
+"""Any number of labels for each text or pair, by a sigmoid and a threshold for each label."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtl_jax.errors import UserError
+from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally
+from mtl_jax.kinds.thresholds import choose_thresholds
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+    import jax
+
+    from mtl_jax.config import TaskConfig
+    from mtl_jax.data.batches import Batch
+    from mtl_jax.data.examples import Examples
+    from mtl_jax.tasks import Task
+
+
+class MultiLabel(Kind):
+    """An example's label is a tuple of names, which may be empty. Answers are bool [N, labels]."""
+
+    reads_as = "multilabel"
+
+    def classes(self, labels: Iterable[Any]) -> Iterable[str]:
+        return itertools.chain.from_iterable(labels)
+
+    def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
+        if settings.positive:
+            raise UserError(f"{task.name} is a multi-label task. Remove tasks.{task.name}.positive.")
+        if len({frozenset(own) for own in labels}) < 2:
+            raise UserError(
+                f"{task.name}: every training row has the labels {list(labels[0])}. "
+                f"Check tasks.{task.name}.label."
+            )
+        task = self.with_classes(task, Counter(self.classes(labels)), settings)
+        return dataclasses.replace(task, positive=None)
+
+    def strata(self, labels: Sequence[Any]) -> np.ndarray:
+        """Each row goes by its rarest label, and those without any go together."""
+        counts = Counter(self.classes(own for own in labels if own))
+        ranks = {name: rank for rank, name in enumerate(sorted(counts, key=lambda own: (counts[own], own)))}
+        rarest = (
+            -1 if own is None else min(map(ranks.__getitem__, own), default=len(ranks)) for own in labels
+        )
+        return np.fromiter(rarest, np.int64)
+
+    def targets(self, task: "Task", labels: Sequence[Any]) -> np.ndarray:
+        """0 where a row lacks a label, and else the label's weight."""
+        return self._present(task.labels, labels) * np.array(task.class_weights or 1, np.float32)
+
+    def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
+        return None
+
+    def _present(self, known: Sequence[str], labels: Sequence[Any]) -> np.ndarray:
+        present = np.zeros((len(labels), len(known)), bool)
+        present[np.arange(len(labels)).repeat([len(own) for own in labels]), self.indices(known, labels)] = (
+            True
+        )
+        return present
+
+    def head(self, labels: tuple[str, ...]) -> "nn.Module":
+        """It starts at about one label a row. From even odds, the first steps would only learn to say no."""
+        import flax.linen as nn
+
+        prior = nn.initializers.constant(-math.log(len(labels)))
+        return nn.Dense(len(labels), kernel_init=nn.initializers.normal(0.02), bias_init=prior)
+
+    def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        """Binary cross-entropy. Its sum over the labels starts near a softmax's loss, unlike its mean."""
+        import jax
+
+        present, absent = batch.labels, batch.labels == 0
+        return (present * jax.nn.softplus(-outputs) + absent * jax.nn.softplus(outputs)).sum(-1)
+
+    def predict(self, outputs: Any, batch: "Batch") -> Arrays:
+        import jax
+
+        return {"probabilities": jax.nn.sigmoid(outputs)}
+
+    def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
+        thresholds = np.array([task.thresholds or [0.5] * len(task.labels)], np.float32)
+        return {"probabilities": arrays["probabilities"], "chosen": arrays["probabilities"] >= thresholds}
+
+    def decode(self, task: "Task", arrays: Arrays) -> Predictions:
+        return Predictions(self.in_units(task, arrays)["chosen"], arrays["probabilities"])
+
+    def tuned(self, task: "Task", dev: "Examples", found: Predictions) -> "Task":
+        assert found.probabilities is not None
+        known = set(task.labels)
+        gold = self._present(task.labels, [known.intersection(own) for own in dev.labels or ()])
+        thresholds = choose_thresholds(gold, found.probabilities, each=task.metric == "macro_f1")
+        return dataclasses.replace(task, thresholds=tuple(thresholds.tolist()))
+
+    def scored(self, task: "Task", labels: Sequence[str], found: Predictions) -> Predictions:
+        """The confidence is that of the least sure label, for or against."""
+        assert found.probabilities is not None
+        chosen = self.decode(task, {"probabilities": found.probabilities}).predicted
+        sureness = np.where(chosen, found.probabilities, 1 - found.probabilities)
+        unseen = len(labels) - len(task.labels)
+        return Predictions(np.pad(chosen, [(0, 0), (0, unseen)]), sureness.min(1, keepdims=True))
+
+    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
+        assert found.probabilities is not None
+        for chosen, row in zip(found.predicted.tolist(), found.probabilities.tolist(), strict=True):
+            probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
+            labels = sorted(itertools.compress(task.labels, chosen), key=lambda name: -probabilities[name])
+            yield {"labels": labels, "probabilities": probabilities}
+
+    def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
+        return ("micro_f1", "macro_f1")
+
+    def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
+        return self._present(labels, examples.labels or ())
+
+    def badness(
+        self, gold: np.ndarray, predicted: np.ndarray, confidence: np.ndarray | None
+    ) -> np.ndarray | None:
+        return (gold != predicted).any(1) * (1.0 if confidence is None else confidence)
+
+    def shown(self, labels: Sequence[str], answer: np.ndarray) -> str | float:
+        return ", ".join(itertools.compress(labels, answer)) or "(none)"
+
+    def tally(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Tally | None:
+        return Tally("label", list(labels), gold.sum(0), predicted.sum(0), (gold & predicted).sum(0))
+
+    def linear_model(self, strength: float) -> Any:
+        from mtl_jax.kinds.one_vs_rest import OneVsRest
+
+        return OneVsRest(strength)
+
+    def linear_predictions(self, task: "Task", model: Any, inputs: Any) -> Predictions:
+        return self.decode(task, {"probabilities": model.predict_proba(inputs).astype(np.float32)})
+
+    def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
+        targets = self.targets(task, examples.labels or ())
+        return targets > 0, np.where(targets > 0, targets, 1)

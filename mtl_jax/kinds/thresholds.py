@@ -1,0 +1,30 @@
+"""The probabilities from which a multi-label task says yes, chosen for F1."""
+
+import numpy as np
+
+_FEWEST_ROWS = 10  # With fewer rows that have a label, a threshold of its own would only fit their noise.
+
+
+def choose_thresholds(gold: np.ndarray, probabilities: np.ndarray, each: bool) -> np.ndarray:
+    """bool and float [N, labels] give float32 [labels].
+
+    One threshold for all labels maximises micro-F1. With `each`, the labels that are common enough get the
+    one that maximises their own F1, and so macro-F1.
+    """
+    thresholds = np.full(gold.shape[1], best_threshold(gold.ravel(), probabilities.ravel()), np.float32)
+    for label in np.flatnonzero(gold.sum(0) >= _FEWEST_ROWS) if each else ():
+        thresholds[label] = best_threshold(gold[:, label], probabilities[:, label])
+    return thresholds
+
+
+def best_threshold(gold: np.ndarray, probabilities: np.ndarray) -> float:
+    """For both [N]. It lies midway between the last probability that it accepts and the next, or 0."""
+    if not gold.any():
+        return 0.5
+    order = np.argsort(-probabilities, kind="stable")
+    ranked = np.append(probabilities[order], 0).astype(np.float32)
+    f1 = 2 * gold[order].cumsum() / (gold.sum() + np.arange(1, len(gold) + 1))
+    can_cut = np.append(ranked[:-2] > ranked[1:-1], True)  # No threshold parts equal probabilities.
+    last = np.argmax(f1 * can_cut)
+    middle = (ranked[last] + ranked[last + 1]) / 2
+    return float(middle if middle > ranked[last + 1] else ranked[last])
