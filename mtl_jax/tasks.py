@@ -28,6 +28,7 @@ class Task:
     label_column: str | None = None
     options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, and a `head` if not the softmax.
     thresholds: tuple[float, ...] = ()  # For each label of a multi-label task. Without any, all are 0.5.
+    as_words: bool = False  # Whether it reads its texts as a tagger does, to share a pass with one.
 
     @property
     def metric(self) -> str:
@@ -36,6 +37,11 @@ class Task:
     @property
     def word_level(self) -> bool:
         return kind_of(self).word_level
+
+    @property
+    def cased(self) -> bool:
+        """Whether its tokens' marks say which words are capitalised."""
+        return self.word_level or self.as_words
 
     @property
     def auxiliary(self) -> bool:

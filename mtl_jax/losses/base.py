@@ -50,6 +50,9 @@ class Regulariser:
     """
 
     needs: ClassVar[tuple[str, ...]] = ()  # Of what a model `provides`.
+    # Whether `prepare` reads and changes only the texts, so that one call serves all tasks of joint rows. Its
+    # `forward` then gives only `vectors` and the tasks' summed loss. Otherwise each task takes its own pass.
+    prepares_texts: ClassVar[bool] = False
 
     def check(self, model: "MultiTaskModel") -> None:
         """Raise `UserError` if it cannot work on the model's tasks."""

@@ -21,6 +21,8 @@ _RISE = 0.5  # A share of the steps.
 class Perturbation(Regulariser):
     size: float
 
+    prepares_texts = True
+
     def size_at(self, progress: ArrayLike) -> jax.Array:
         """It rises from 0. Under all of it from the start, a new network learns to ignore its input."""
         return self.size * jnp.minimum(progress / _RISE, 1)

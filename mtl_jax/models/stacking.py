@@ -186,7 +186,8 @@ def _anonymous(task: Task, name: str, alone: bool) -> Task:
     """Only what a model reads. A task's range matters only beside other tasks, to mechanism C."""
     labels = tuple(map(str, range(len(task.labels)))) if kind_of(task).pads else task.labels
     ranges = {} if alone else {key: getattr(task, key) for key in ("mean", "std", "low", "high")}
-    return Task(name, task.kind, task.pair, labels, level=task.level, options=task.options, **ranges)
+    kept = {key: getattr(task, key) for key in ("level", "options", "as_words")}
+    return Task(name, task.kind, task.pair, labels, **kept, **ranges)
 
 
 @functools.lru_cache(maxsize=64)

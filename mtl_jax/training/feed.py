@@ -29,7 +29,8 @@ class Inputs(NamedTuple):
     def shape(self) -> tuple:
         """Steps of one shape share their compiled code."""
         arrays = jax.tree.leaves((self.common, self.batches))
-        return (*self.batches, *(array.shape for array in arrays))
+        joint = any(batch.shared is not None for batch in self.batches.values())
+        return (*self.batches, joint, *(array.shape for array in arrays))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Feed:
     def assemble(self, planned: PlannedStep, step: int) -> Inputs:
         train, layout = self.config.train, self.layout
         batches = self._batches(planned)
-        tokens = sum(int(batch.mask.sum()) for batch in batches.values())
+        tokens = sum(int(mask.sum()) for mask in _masks(batches, planned.joint))
         embedding_rows = None
         if self.config.model.train_vectors:
-            embedding_rows, batches = self._renumber(batches)
+            embedding_rows, batches = self._renumber(batches, planned.joint)
         common = Common(
             self.seed,
             Clock(np.int32(step), np.float32(step / self.steps), np.int32(tokens)),
@@ -71,6 +72,10 @@ class Feed:
         batches = {
             group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
         }
+        if planned.joint:
+            batches |= {
+                group: batch._replace(shared={}) for group, batch in batches.items() if not group.level
+            }
         return Inputs(common, batches, self._tasks(planned), tokens, planned.new_stage)
 
     def _tasks(self, planned: PlannedStep) -> list[str]:
@@ -91,18 +96,29 @@ class Feed:
         size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
         return task_batch(layout.tasks[name], layout.places[name], self.rows[name], chosen, size, length)
 
-    def _renumber(self, batches: Batches) -> tuple[np.ndarray, Batches]:
+    def _renumber(self, batches: Batches, joint: bool = False) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.
 
         Only these rows of the table are read, averaged over devices and updated.
         """
         used = np.unique(np.concatenate([batch.tokens[batch.mask] for batch in batches.values()]))
-        most = min(sum(batch.tokens.size for batch in batches.values()), self.vocabulary_size)
+        places = sum(mask.size for mask in _masks(batches, joint))
+        most = min(places, self.vocabulary_size)
         # Heaps' law, with room to spare. Text that beats it costs one more compilation per shape.
-        likely = min(most, round(5 * sum(batch.tokens.size for batch in batches.values()) ** 0.72))
+        likely = min(most, round(5 * places**0.72))
         padding = self.vocabulary_size + np.arange((likely if len(used) <= likely else most) - len(used))
         renumbered = {
             group: batch._replace(tokens=np.searchsorted(used, batch.tokens).astype(np.int32))
             for group, batch in batches.items()
         }
         return np.concatenate([used, padding]).astype(np.int32), renumbered
+
+
+def _masks(batches: Batches, joint: bool) -> list[np.ndarray]:
+    """Those of all texts in the step. Joint rows count once."""
+    masks = [batch.mask for group, batch in batches.items() if group.level or not joint]
+    if joint:
+        masks.append(
+            np.concatenate([batch.mask for group, batch in batches.items() if not group.level]).any(0)
+        )
+    return masks

@@ -19,7 +19,7 @@ from mtl_jax.devices import AXIS
 from mtl_jax.losses import STATISTIC, Clock, Statistics
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.training.balancers import Balancer
-from mtl_jax.training.objective import OBJECTIVE, Objective
+from mtl_jax.training.objective import LABELLED, OBJECTIVE, Objective
 from mtl_jax.training.rows import Selection
 
 Batches = dict[Group, Batch]  # Each [accumulated batches, K, ...].
@@ -73,9 +73,9 @@ class Problem:
 
         def loss(params: Units, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
             params = self.frozen | params
-            tables, total, values = self.stack.tables(params), jnp.zeros(()), {}
+            tables, total = self.stack.tables(params), jnp.zeros(())
+            values = self.objective.of_step(params, tables, batches, key)
             for group, batch in batches.items():
-                values[group] = self.objective.values(params, tables, group, batch, key)
                 total += (values[group][OBJECTIVE] * (1 if group.level else weights[batch.task])).sum()
             return total, (values, tables)
 
@@ -141,7 +141,7 @@ class Problem:
                 places = batch.task[0]
                 losses, present = (
                     losses.at[places].set(values[group][OBJECTIVE]),
-                    present.at[places].set(True),
+                    present.at[places].set(values[group].get(LABELLED, 1) > 0),
                 )
         return losses, present
 

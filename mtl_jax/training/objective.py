@@ -1,19 +1,22 @@
 """A batch's losses: each task's own, and the regularisers' terms. A batch holds K tasks of one group."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.layers.dropout import fold
 from mtl_jax.losses import Clock, Regulariser, Term
 from mtl_jax.models import Output
+from mtl_jax.models.one_pass import map_jointly, texts_of
 from mtl_jax.models.stacking import Apply, TaskStack, Units
 
 TASK_LOSS, OBJECTIVE = "task", "objective"  # Among the values. The second is the weighted sum of the terms.
+LABELLED = "labelled"  # Among those of joint rows: 1, or 0 for a task that labels no row of the step.
 REGULARISERS = "regularisers"  # Their parameters are the units `regularisers/NAME`.
 
 
@@ -25,6 +28,20 @@ class Objective:
     task_weights: jax.Array  # Of every task, auxiliary ones too.
     clock: Clock
 
+    def of_step(
+        self, params: Units, tables: Mapping[str, jax.Array], batches: Mapping[Group, Batch], key: jax.Array
+    ) -> dict[Group, dict[str, jax.Array]]:
+        """Each group's `values`. Joint rows take one pass, unless a regulariser prepares each task's own."""
+        joint = {group: batch for group, batch in batches.items() if batch.shared is not None}
+        one_pass = joint and all(each.prepares_texts for each in self._preparing)
+        values = self._joint_values(params, tables, joint, key) if one_pass else {}
+        for group, batch in batches.items():
+            if group not in values:
+                values[group] = self.values(params, tables, group, batch._replace(shared=None), key)
+            if group in joint:
+                values[group][LABELLED] = batch.example_weights.sum(-1)
+        return values
+
     def values(
         self,
         params: Units,
@@ -34,28 +51,56 @@ class Objective:
         key: jax.Array | None,
     ) -> dict[str, jax.Array]:
         """Each term by name, [K, ...]. The group's own units have K rows, and no key means no dropout."""
-        regularisers = {} if group.level else self.regularisers
 
         def forward(apply: Apply, batch: Batch) -> Output:
             return apply("forward", batch, key is not None, key=fold(key, batch.task))
 
         def prepare(apply: Apply, batch: Batch) -> Batch:
-            for each in regularisers.values():
-                batch = each.prepare(self.stack.model, lambda own: forward(apply, own), batch, self.clock)
-            return batch
+            return self._prepare(lambda own: forward(apply, own), batch)
 
         def of_task(apply: Apply, batch: Batch) -> dict[str, jax.Array]:
-            output = forward(apply, batch)
-            assert output.loss is not None
-            terms = {name: Term(value) for name, value in output.activations.get("metrics", {}).items()}
-            for name, each in regularisers.items():
-                terms |= each.terms(
-                    params.get(f"{REGULARISERS}/{name}", {}), self.states[name], batch, output
-                )
-            extra = sum(term.weight * term.value for term in terms.values() if term.weight)
-            values = {TASK_LOSS: output.loss, OBJECTIVE: self.task_weights[batch.task] * output.loss + extra}
-            return values | {name: term.value for name, term in terms.items()}
+            return self._terms(params, {} if group.level else self.regularisers, batch, forward(apply, batch))
 
-        if any(type(each).prepare is not Regulariser.prepare for each in regularisers.values()):
+        if self._preparing and not group.level:
             batch = self.stack.map_tasks(prepare, *jax.lax.stop_gradient((params, tables)), group, batch)
         return self.stack.map_tasks(of_task, params, tables, group, batch)
+
+    def _joint_values(
+        self, params: Units, tables: Mapping[str, jax.Array], batches: Mapping[Group, Batch], key: jax.Array
+    ) -> dict[Group, dict[str, jax.Array]]:
+        def weighted_loss(apply: Apply, batch: Batch) -> tuple[jax.Array, jax.Array]:
+            output = apply("forward", batch, True)
+            return self.task_weights[batch.task] * output.loss, output.activations["vectors"]
+
+        def forward(texts: Batch) -> Output:
+            fixed = jax.lax.stop_gradient((params, tables))
+            found = map_jointly(self.stack, weighted_loss, *fixed, batches, texts, key)
+            losses, vectors = zip(*found.values(), strict=True)
+            return Output(None, jnp.concatenate(losses).sum(), {"vectors": vectors[0][0]})
+
+        def of_task(apply: Apply, batch: Batch) -> dict[str, jax.Array]:
+            return self._terms(params, self.regularisers, batch, apply("forward", batch, True))
+
+        texts = self._prepare(forward, texts_of(batches))
+        return map_jointly(self.stack, of_task, params, tables, batches, texts, key)
+
+    @property
+    def _preparing(self) -> list[Regulariser]:
+        return [each for each in self.regularisers.values() if type(each).prepare is not Regulariser.prepare]
+
+    def _prepare(self, forward: Callable[[Batch], Output], batch: Batch) -> Batch:
+        for each in self._preparing:
+            batch = each.prepare(self.stack.model, forward, batch, self.clock)
+        return batch
+
+    def _terms(
+        self, params: Units, regularisers: Mapping[str, Regulariser], batch: Batch, output: Output
+    ) -> dict[str, jax.Array]:
+        """Of one task."""
+        assert output.loss is not None
+        terms = {name: Term(value) for name, value in output.activations.get("metrics", {}).items()}
+        for name, each in regularisers.items():
+            terms |= each.terms(params.get(f"{REGULARISERS}/{name}", {}), self.states[name], batch, output)
+        extra = sum(term.weight * term.value for term in terms.values() if term.weight)
+        values = {TASK_LOSS: output.loss, OBJECTIVE: self.task_weights[batch.task] * output.loss + extra}
+        return values | {name: term.value for name, term in terms.items()}

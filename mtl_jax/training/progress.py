@@ -1,6 +1,7 @@
 """What training keeps track of on the host. All of it is in each checkpoint."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.errors import RunError
 from mtl_jax.runs.logs import Line
-from mtl_jax.training.objective import OBJECTIVE, TASK_LOSS
+from mtl_jax.training.objective import LABELLED, OBJECTIVE, TASK_LOSS
 from mtl_jax.training.step import Report
 
 
@@ -58,14 +59,15 @@ def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -
     for group, values in report.values.items():
         # A meta step may hold a task several times, and its values end in empty slots.
         names = [name for name in tasks if layout.group_of[name] == group]
+        labelled = values.get(LABELLED, [1] * len(names))
         for term, array in values.items():
-            for name, value in zip(names, array[: len(names)].tolist(), strict=True):
+            for name, value in itertools.compress(zip(names, array.tolist(), strict=False), labelled):
                 if term == TASK_LOSS:
                     yield f"loss/{name}", value
                 elif isinstance(value, list):
                     others = zip(layout.main, value, strict=True)
                     yield from ((f"{term}/{name}/{other}", each) for other, each in others if other != name)
-                elif term != OBJECTIVE:
+                elif term not in (OBJECTIVE, LABELLED):
                     yield term, value
     yield from ((name, float(value)) for name, value in report.metrics.items())
     if balanced:

@@ -40,7 +40,7 @@ class Layout:
         alike: dict[Any, list[Task]] = {}
         for task in ordered:
             self.by_kind.setdefault(group_name(task), []).append(task.name)
-            alike.setdefault((group_name(task), _head(task)), []).append(task)
+            alike.setdefault((group_name(task), (task.as_words, _head(task))), []).append(task)
         self.members: dict[Group, list[str]] = {}
         for (name, _), own in alike.items():
             places, classes = zip(*((self.places[task.name], len(task.labels)) for task in own), strict=True)

@@ -27,13 +27,14 @@ class Batch(NamedTuple):
     label_weights: Any = None  # [B] or [B, L]: each label's weight in the loss.
     heads: Any = None  # [B, L]
     shift: Any = None  # [B, L, embedding size]: added to the tokens' vectors.
+    shared: Any = None  # Of joint rows: a dict, in which `MultiTaskModel.once` keeps what all tasks reuse.
 
 
 def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int, length: int) -> Batch:
-    """The `chosen` rows, padded to `size` rows. `place` is the task's in the model's order."""
-    real = np.arange(size) < len(chosen)
-    index = np.zeros(size, np.int64)
+    """The `chosen` rows, padded to `size` rows. A row of -1 is blank. `place` is the task's in the model."""
+    index = np.full(size, -1)
     index[: len(chosen)] = chosen
+    real, index = index >= 0, np.maximum(index, 0)
     mask = np.arange(length) < (rows.lengths[index] * real[:, None])[..., None]  # [B, texts, L]
     places = (rows.offsets[index][..., None] + np.arange(length))[mask]
     mask = mask[:, 0] if mask.shape[1] == 1 else mask
@@ -43,7 +44,7 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
         array[mask] = values[places]
         return array
 
-    example_weights = (real / len(chosen)).astype(np.float32)
+    example_weights = (real / max(real.sum(), 1)).astype(np.float32)
     starts = None if rows.starts is None else padded(rows.starts)
     heads = None if rows.heads is None else padded(rows.heads)
     labels = weights = None

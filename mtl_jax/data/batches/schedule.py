@@ -20,6 +20,7 @@ class PlannedStep(NamedTuple):
     rows: dict[str, np.ndarray]  # By task.
     lengths: dict[str, int]  # By group name.
     new_stage: bool = False  # Under JMT.
+    joint: bool = False  # Whether the main tasks' rows are the same texts, with -1 where a task has no label.
 
 
 def _step_size(config: Config) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
+from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.tasks import Task
@@ -73,28 +74,29 @@ class Preprocessor:
         """Labels, if there are any, must all be the task's own."""
         if task.word_level:
             return self._encode_words(task, examples)
-        compute = functools.partial(self._encode_texts, examples)
+        compute = functools.partial(self._encode_texts, examples, task.as_words)
         if examples.labels is None or sum(map(len, examples.texts)) < _WORTH_CACHING:
             arrays = compute()
         else:
-            settings = f"{self.max_length} {self.joined} {self.limit}"
+            settings = f"{self.max_length} {self.joined} {self.limit}" + " as words" * task.as_words
             arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
         labels = None if examples.labels is None else kind_of(task).targets(task, examples.labels)
         return Rows(
             arrays["tokens"], arrays["marks"], arrays["lengths"], int(arrays["shortened"].sum()), labels
         )
 
-    def _encode_texts(self, examples: Examples) -> dict[str, np.ndarray]:
+    def _encode_texts(self, examples: Examples, as_words: bool) -> dict[str, np.ndarray]:
         columns = [examples.texts] if examples.seconds is None else [examples.texts, examples.seconds]
         chunks = [
-            self._encode_chunk([column[start : start + _CHUNK] for column in columns])
+            self._encode_chunk([column[start : start + _CHUNK] for column in columns], as_words)
             for start in range(0, len(examples), _CHUNK)
         ]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
-    def _encode_chunk(self, columns: list[Sequence[str]]) -> dict[str, np.ndarray]:
+    def _encode_chunk(self, columns: list[Sequence[str]], as_words: bool) -> dict[str, np.ndarray]:
         """Each row is gathered from runs of one pool: special tokens, and each text's head and tail."""
-        ids, full = self.tokenizer.encode(itertools.chain.from_iterable(zip(*columns, strict=True)))
+        in_turn = itertools.chain.from_iterable(zip(*columns, strict=True))
+        ids, full, cases = self._by_words(in_turn) if as_words else (*self.tokenizer.encode(in_turn), None)
         begins = (np.cumsum(full) - full).reshape(-1, len(columns))
         full = full.reshape(begins.shape)
         kept = self._kept_lengths(full)
@@ -119,12 +121,24 @@ class Preprocessor:
         marks[:, -3:] = SECOND_TEXT * joining
         flat = counts.ravel()
         places = np.repeat(starts.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
+        marks = np.repeat(marks.ravel(), flat) if cases is None else np.pad(cases, (0, sum(sizes)))[places]
         return {
             "tokens": pool[places],
-            "marks": np.repeat(marks.ravel(), flat),
+            "marks": marks,
             "lengths": counts.reshape(len(full), 1 if joining else len(columns), -1).sum(-1),
             "shortened": (kept < full).any(1),
         }
+
+    def _by_words(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `Tokenizer.encode`, with the ids and the marks that a tagger gets for the same texts."""
+        sentences = [split_words(text) for text in texts]
+        words = list(itertools.chain.from_iterable(sentences))
+        pieces = self.tokenizer.pieces(words)
+        begins = np.cumsum([0, *(len(pieces[word]) for word in words)])
+        marks = np.zeros(begins[-1], np.int8)
+        marks[begins[:-1]] = [_case_mark(word) for word in words]
+        ids = np.array([token for word in words for token in pieces[word]], np.int32)
+        return ids, np.diff(begins[np.cumsum([0, *map(len, sentences)])]), marks
 
     def _kept_lengths(self, full: np.ndarray) -> np.ndarray:
         """[N, S]. Where a pair overflows a pretrained encoder, the longer text gives way first."""

@@ -38,7 +38,7 @@ class JMT(Algorithm):
 
     def gradient(self, problem: Problem, params: Units, state: Any) -> tuple[Units, Evaluation, Any]:
         gradients, evaluation, inner = self.inner.gradient(problem, params, state["inner"])
-        (group,) = problem.batches  # A step has one task.
+        group, *_ = problem.batches  # A step's tasks have one level.
         held = {
             name: problem.selection[name] for name in self.held(problem.stack, group.level) if name in params
         }
