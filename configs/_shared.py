@@ -20,6 +20,15 @@ HIERARCHY_VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
+def two_stage_variants(stages: dict[str, Any], **episodes: int) -> dict[str, dict[str, Any]]:
+    """The rows of Yang's Table 2 that end in fine-tuning. The paper gives no settings, so these are ours."""
+    variants = {"mt-dnn": {"method": "hard"} | stages}
+    for name in ("maml", "fomaml", "reptile"):
+        options = {f"options.{name}.{key}": value for key, value in episodes.items()}
+        variants[name] = variants["mt-dnn"] | {"train.algorithm": name} | options
+    return variants
+
+
 def amazon_tasks() -> dict[str, TaskConfig]:
     domains = ("apparel", "baby", "books", "dvd", "electronics", "kitchen")
     return {domain: TaskConfig(dataset=f"amazon/{domain}") for domain in domains}

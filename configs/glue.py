@@ -1,10 +1,11 @@
 """Yang's eight GLUE tasks, with HTAN-SPD on BERT-base: Table 2 of that paper. For an accelerator.
 
 mtl-jax train glue --workdir runs/glue
+mtl-jax compare glue --methods htan-spd,mt-dnn,maml,fomaml,reptile --workdir runs/glue_table
 """
 
 from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
-from mtl_jax.configs._shared import glue_tasks
+from mtl_jax.configs._shared import glue_tasks, two_stage_variants
 
 
 def get_config() -> Config:
@@ -15,4 +16,11 @@ def get_config() -> Config:
         model=ModelConfig(pretrained="google-bert/bert-base-uncased"),
         # The paper gives no settings; these are usual for multi-task BERT.
         train=TrainConfig(epochs=4, learning_rate=5e-5, warmup=0.1, weight_decay=0.01, checkpoint_every=2000),
+        variants=two_stage_variants(
+            {
+                "train.source_tasks": ("sst2", "qqp", "mnli", "qnli"),
+                "train.fine_tune_tasks": ("cola", "mrpc", "stsb", "rte"),
+                "train.fine_tune_epochs": 4,
+            }
+        ),
     )

@@ -7,7 +7,7 @@ mtl-jax compare glue_minilm --methods hard,htan-spd --seeds 1 --workdir runs/glu
 """
 
 from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
-from mtl_jax.configs._shared import MINILM, glue_tasks
+from mtl_jax.configs._shared import MINILM, glue_tasks, two_stage_variants
 
 
 def get_config() -> Config:
@@ -17,4 +17,6 @@ def get_config() -> Config:
         data=DataConfig(max_length=64, buckets=4),
         model=ModelConfig(pretrained=MINILM),
         train=TrainConfig(epochs=3, learning_rate=1e-4, warmup=0.1, weight_decay=0.01, log_every=50),
+        # All four tasks are in both stages. They are small, so a meta step has fewer batches than on `glue`.
+        variants=two_stage_variants({"train.fine_tune_epochs": 3}, tasks_per_step=4, inner_steps=2),
     )

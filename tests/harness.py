@@ -14,7 +14,7 @@ from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.objective import Objective
 from mtl_jax.training.setup import Setup
-from mtl_jax.training.step import Trainer
+from mtl_jax.training.stages import trainer_of
 
 
 def drawn(shapes):
@@ -33,7 +33,7 @@ class Harness:
         self.setup = Setup.fresh(self.config, Corpus.load(self.config))
         member = self.setup.blueprint.members[0]
         self.layout, self.model, self.stack = member.layout, member.model, member.stack
-        self.trainer = Trainer.from_config(member, self.config)
+        self.trainer = trainer_of(member, self.config)
 
     @functools.cached_property
     def random_state(self):

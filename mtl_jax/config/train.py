@@ -11,7 +11,7 @@ class TrainConfig(Section):
     epochs: int = Field(10, ge=1)
     """An epoch is as many examples as the main tasks hold together."""
     max_steps: int | None = Field(None, ge=1)
-    """Training ends at this step or at the last epoch, whichever comes first."""
+    """Training ends at this step or at the last epoch, whichever comes first. Fine-tuning comes on top."""
     patience: int | None = Field(4, ge=1)
     """Evaluations without a gain before stopping early. `none` never stops early."""
     batch_size: int = Field(32, ge=1)
@@ -27,7 +27,15 @@ class TrainConfig(Section):
     balancer_options: dict[str, float] = Field(default_factory=dict)
     """The balancer's own settings."""
     algorithm: str = "joint"
-    """How a step's gradient is found: `joint`, or an algorithm of your own."""
+    """How a step's gradient is found: `joint`, `maml`, `fomaml`, `reptile`, or an algorithm of your own."""
+    source_tasks: tuple[str, ...] = ()
+    """The tasks of the joint or meta stage. By default all."""
+    fine_tune_epochs: int = Field(0, ge=0)
+    """Epochs on each task alone after the joint or meta stage, which give the task a model of its own."""
+    fine_tune_tasks: tuple[str, ...] = ()
+    """The tasks that are fine-tuned. By default all."""
+    fine_tune_learning_rate: float | None = Field(None, gt=0)
+    """The peak in fine-tuning. By default `train.learning_rate`."""
     optimizer: Literal["adam", "sgd", "custom"] = "adam"
     """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
     learning_rate: float | None = Field(None, gt=0)

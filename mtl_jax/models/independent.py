@@ -1,4 +1,4 @@
-"""The models of a method that shares nothing, as one module."""
+"""Models that share nothing, as one module: those of a baseline, or those that fine-tuning leaves."""
 
 from typing import Any
 
@@ -9,9 +9,10 @@ from mtl_jax.models.base import MultiTaskModel
 
 
 class Independent(nn.Module):
-    """Hands each call to the first model that has the task. Model n's variables are under `models_n`."""
+    """Hands each call to the model that serves the task. Model n's variables are under `models_n`."""
 
     models: tuple[MultiTaskModel, ...]
+    served: tuple[tuple[str, ...], ...]  # The tasks of each.
 
     def __call__(self, tokens: Any, mask: Any, task: str | None = None, **options: Any) -> Any:
         if self.is_initializing():
@@ -24,7 +25,7 @@ class Independent(nn.Module):
         return self._model_of(task).loss(tokens, mask, labels, task, **options)
 
     def _model_of(self, task: str | None) -> MultiTaskModel:
-        known = {name: model for model in reversed(self.models) for name in model.tasks}
+        known = {name: model for model, names in zip(self.models, self.served, strict=True) for name in names}
         if task not in known:
             raise UserError(f"Give `task` one of this model's, not {task!r}. {suggest(str(task), known)}")
         return known[task]

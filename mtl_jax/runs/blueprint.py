@@ -14,15 +14,21 @@ from mtl_jax.losses import Regulariser
 from mtl_jax.losses.perturbation import Perturbation
 from mtl_jax.models import MultiTaskModel
 from mtl_jax.models.stacking import TaskStack
+from mtl_jax.runs.stage_tasks import check_stage_tasks, fine_tuned_tasks, source_tasks
 from mtl_jax.tasks import Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """One model of a run. Methods that share have one; the independent ones have one per task."""
+    """One model of a run. Methods that share have one; the independent ones have one per task.
+
+    Fine-tuning adds one for each of its tasks, which has the form of the first and trains that task alone.
+    """
 
     layout: Layout
     model: MultiTaskModel
+    trains: tuple[str, ...]  # Of the layout's tasks.
+    fine_tuned: bool = False
 
     @functools.cached_property
     def stack(self) -> TaskStack:
@@ -59,21 +65,39 @@ class Blueprint:
 
     @functools.cached_property
     def members(self) -> list[Member]:
-        members = []
+        members, sources = [], source_tasks(self.config, self.tasks)
         for layout in layouts(self.config, self.tasks):
-            sizes = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
-            longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
-            members.append(
-                Member(layout, _model(self.config, layout, self.encoder, max_length=longest, **sizes))
-            )
+            trains = (name for name, task in layout.tasks.items() if task.auxiliary or name in sources)
+            members.append(Member(layout, self._model(layout), tuple(trains)))
+        if names := fine_tuned_tasks(self.config, self.tasks):
+            # A task's weight means nothing when it is alone.
+            layout = Layout(dataclasses.replace(task, weight=1.0) for task in self.tasks.values())
+            members += [Member(layout, self._model(layout), (name,), fine_tuned=True) for name in names]
         return members
 
     def member_of(self, task: str) -> int:
-        """Under `slh` every member has the auxiliary tasks, and the first serves them."""
-        return next(number for number, member in enumerate(self.members) if task in member.layout.tasks)
+        """The one that serves it. Under `slh` all train the auxiliary tasks, and the first serves them."""
+        trained = [number for number, member in enumerate(self.members) if task in member.trains]
+        return next((number for number in trained if self.members[number].fine_tuned), trained[0])
+
+    @functools.cached_property
+    def served(self) -> dict[int, tuple[str, ...]]:
+        """The tasks of each member that serves any."""
+        served: dict[int, tuple[str, ...]] = {}
+        for name in self.tasks:
+            number = self.member_of(name)
+            served[number] = (*served.get(number, ()), name)
+        return dict(sorted(served.items()))
+
+    def _model(self, layout: Layout) -> MultiTaskModel:
+        sizes = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
+        longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
+        # In `Independent`, Flax would take one encoder in several models for one set of parameters.
+        return _model(self.config, layout, self.encoder.clone(), max_length=longest, **sizes)
 
 
 def layouts(config: Config, tasks: dict[str, Task]) -> list[Layout]:
+    """Those of the members before fine-tuning."""
     if not config.sharing.independent:
         return [Layout(tasks.values())]
     auxiliary = [task for task in tasks.values() if task.auxiliary]
@@ -99,6 +123,7 @@ def build_regularisers(config: Config, model: MultiTaskModel) -> dict[str, Regul
 
 def check_tasks(config: Config, tasks: dict[str, Task]) -> None:
     """Refuses a method that cannot work on these tasks, before anything is downloaded."""
+    check_stage_tasks(config, tasks)
     for layout in layouts(config, tasks):
         build_regularisers(config, _model(config, layout, untrained_encoder(config), vocabulary_size=1))
 

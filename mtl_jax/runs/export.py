@@ -37,9 +37,9 @@ def export(
         raise UserError(f"{source.store} is an export already. Copy it, or name the run that it came from.")
     target.refuse_unless_free_for("export", "--out")
     entries = {}
-    for member in range(len(blueprint.members)):
+    for member in blueprint.served:
         variables = blueprint.members[member].model.for_inference(source.variables(blueprint, member))
-        if member == 0:  # Only now, so that a run with no checkpoint leaves an earlier export alone.
+        if not entries:  # Only now, so that a run with no checkpoint leaves an earlier export alone.
             for name in filter(_OWN_FILE.fullmatch, target.store.names()):
                 target.store.delete(name)
             target.write(blueprint, source.fingerprints(), "export")

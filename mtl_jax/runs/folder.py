@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
 RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
+FINE_TUNED = "fine_tuned"  # Among the checkpoints.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
 
@@ -125,9 +126,11 @@ class Folder:
         )
 
     def checkpoint_store(self, config: Config, member: int) -> Store:
-        """Independent models are numbered, since a task's name need not suit a path."""
+        """The models of single tasks are numbered, since a task's name need not suit a path."""
         store = self.store / CHECKPOINTS
-        return store / f"task_{member}" if config.sharing.independent else store
+        if config.sharing.independent:
+            return store / f"task_{member}"
+        return store / FINE_TUNED / f"task_{member - 1}" if member else store
 
 
 def refuse_newer(store: Store, version: int, known: int) -> None:

@@ -49,19 +49,25 @@ class Model:
     @property
     def module(self) -> Any:
         """The Flax module that was trained. If each task has its own, one that holds them all."""
-        models = tuple(member.model for member in self.blueprint.members)
-        return Independent(models) if self.config.sharing.independent else models[0]
+        members, served = self.blueprint.members, self.blueprint.served
+        if self._is_one_model:
+            return members[0].model
+        return Independent(tuple(members[number].model for number in served), tuple(served.values()))
 
     @functools.cached_property
     def variables(self) -> dict[str, Any]:
         """For `module.apply`."""
-        if not self.config.sharing.independent:
+        if self._is_one_model:
             return self._load(0)
         variables: dict[str, Any] = {}
-        for number in range(len(self.blueprint.members)):
+        for place, number in enumerate(self.blueprint.served):
             for collection, own in self._load(number).items():
-                variables.setdefault(collection, {})[f"models_{number}"] = own
+                variables.setdefault(collection, {})[f"models_{place}"] = own
         return variables
+
+    @property
+    def _is_one_model(self) -> bool:
+        return not (self.config.sharing.independent or self.config.train.fine_tune_epochs)
 
     def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
         """`tokens`, `mask` and `marks` for `module.apply`, padded to the longest input."""

@@ -20,7 +20,7 @@ Changes = dict[str, Any]  # By dotted key.
 # Keys that mean nothing to a task that is trained alone. A weight of 0 would even leave it untrained.
 _ABOUT_SHARING = re.compile(
     r"method|regularisers|(auxiliary|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
-    r"|train\.(algorithm|schedule|temperature|balancer|balancer_options(\..+)?)"
+    r"|train\.(algorithm|schedule|temperature|balancer|balancer_options(\..+)?|source_tasks|fine_tune_.+)"
 )
 # Keys that would give methods different examples or different scores, so that they could not be paired.
 _THE_SAME_FOR_ALL = re.compile(
@@ -28,6 +28,12 @@ _THE_SAME_FOR_ALL = re.compile(
     r"|tasks\.(?!.+\.(weight|head|class_weights(\..+)?)$).*"
 )
 _NO_BALANCER: Changes = {"train.balancer": "fixed", "train.balancer_options": {}}
+_ONE_STAGE: Changes = {
+    "train.source_tasks": (),
+    "train.fine_tune_epochs": 0,
+    "train.fine_tune_tasks": (),
+    "train.fine_tune_learning_rate": None,
+}
 _LONGEST_FOLDER = 100
 
 
@@ -139,7 +145,7 @@ def _configure(config: Config, changes: Changes) -> Config:
         }
         changes |= {f"tasks.{name}.weight": 1.0 for name in config.tasks}
     if method.sharing.independent:
-        changes = changes | _NO_BALANCER
+        changes = changes | _NO_BALANCER | _ONE_STAGE
     config = override(config, changes | {"variants": {}})
     check_config(config)
     return with_defaults(config)

@@ -56,6 +56,13 @@ def finish(
         "parameters": parameters,
         "embedding_parameters": in_embeddings,
     }
+    if blueprint.config.train.fine_tune_epochs:
+        first = progress[0]
+        results["train"]["first_stage"] = {
+            "steps": first.step,
+            "best_step": first.best_step,
+            "dev": first.best_score,
+        }
 
     def write() -> None:
         folder.write_config(blueprint.config)  # Its limits may have grown without a step being left to take.

@@ -13,7 +13,8 @@ from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
 
 logger = logging.getLogger(__name__)
 
-_MAY_GROW = ("train.epochs", "train.max_steps", "train.patience")
+_MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
+_FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
 
 
 def continued_config(folder: Folder, config: Config) -> Config:
@@ -21,6 +22,8 @@ def continued_config(folder: Folder, config: Config) -> Config:
     before = folder.config()
     if config.model.vectors == "auto":
         config = override(config, {"model.vectors": before.model.vectors})
+    if not before.train.fine_tune_epochs:  # So these have had no effect yet.
+        before = override(before, {f"train.{key}": getattr(config.train, key) for key in _FINE_TUNING})
     if differences := config_differences(before, config, _MAY_GROW):
         raise _refusal(folder, "config", differences)
     return config
@@ -33,9 +36,12 @@ def config_differences(before: Config, config: Config, may_grow: tuple[str, ...]
     return [
         f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
         for key in {**old, **new}
-        if old.get(key) != new.get(key)
-        and not (key in may_grow and (new[key] or math.inf) > (old[key] or math.inf))
+        if old.get(key) != new.get(key) and not (key in may_grow and _limit(new[key]) > _limit(old[key]))
     ]
+
+
+def _limit(value: int | None) -> float:
+    return math.inf if value is None else value
 
 
 def training_limits(config: Config) -> dict[str, int | None]:

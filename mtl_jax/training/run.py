@@ -24,6 +24,7 @@ from mtl_jax.runs.folder import CHECKPOINTS, MISTAKES, MODEL, RELATIONS, RESULTS
 from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import PREDICTIONS, Outcome
+from mtl_jax.runs.stage_tasks import check_stage_tasks, fine_tuned_tasks
 from mtl_jax.runs.storage import Store
 from mtl_jax.training.checks import check_config, with_defaults
 from mtl_jax.training.corpus import Corpus
@@ -34,7 +35,7 @@ from mtl_jax.training.results import finish
 from mtl_jax.training.resuming import check_same_data, continued_config, results_alone, training_limits
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.signals import stop_requests
-from mtl_jax.training.step import Trainer
+from mtl_jax.training.stages import check_stages, discard_fine_tuned, fine_tuning_start, trainer_of
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ def train(
     elif config.train.optimizer == "custom":
         raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
     check_config(config)
+    check_stages(config)
     config, folder = with_defaults(config), Folder(workdir)
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
@@ -83,8 +85,8 @@ def _members_saved(folder: Folder) -> list[bool]:
         if any(name.isdecimal() or name.startswith("task_") for name in (folder.store / CHECKPOINTS).names()):
             raise UserError(f"{folder.store} has lost its {MODEL}. Restore it, or choose another --workdir.")
         return []
-    config = folder.config()
-    members = len(layouts(config, folder.tasks()))
+    config, tasks = folder.config(), folder.tasks()
+    members = len(layouts(config, tasks)) + len(fine_tuned_tasks(config, tasks))
     return [bool(Checkpoints(folder.checkpoint_store(config, member)).steps()) for member in range(members)]
 
 
@@ -109,6 +111,7 @@ def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
 
 def _reopen(folder: Folder, config: Config, corpus: Corpus) -> Setup:
     _check_hosts(folder, config, corpus)
+    check_stage_tasks(config, corpus.tasks)  # Fine-tuning may be new to the run.
     return Setup(corpus, dataclasses.replace(folder.blueprint(), config=continued_config(folder, config)))
 
 
@@ -143,9 +146,12 @@ def _train_members(
     resumed_from = 0
 
     def numbered(lines: list[Line]) -> list[Line]:
-        """Independent members take turns, and their steps count on."""
-        offset = sum(progress.step for progress in done)
-        return [line | {"step": offset + line["step"]} for line in lines]
+        """Members take turns, and their steps count on. Fine-tuning's epochs follow the first stage's."""
+        steps = sum(progress.step for progress in done)
+        epochs = done[0].lines[-1]["epoch"] if done and config.train.fine_tune_epochs else 0
+        return [
+            line | {"step": steps + line["step"], "epoch": round(epochs + line["epoch"], 4)} for line in lines
+        ]
 
     def write_logs(lines: list[Line], force: bool) -> None:
         if hosts.is_lead():
@@ -154,23 +160,26 @@ def _train_members(
     def begin() -> None:
         """Not before a checkpoint has loaded. In this order, no results ever pass for a longer run's."""
         hosts.on_lead(lambda: folder.store.delete(RESULTS))
+        if not done:
+            hosts.on_lead(lambda: discard_fine_tuned(folder))
         hosts.on_lead(lambda: folder.write_config(config))
 
+    start = functools.partial(fine_tuning_start, folder, setup.blueprint)
     feeds = setup.feeds(len(devices))
     with stop_requests() as stop:
         for member, feed in zip(setup.blueprint.members, feeds, strict=True):
             progress, step = Loop(
-                Trainer.from_config(member, config, optimizer),
+                trainer_of(member, feed.config, optimizer),
                 feed,
                 devices,
                 folder.checkpoints(setup.blueprint, feed.member),
-                setup.first_params,
+                start if member.fine_tuned else setup.first_params,
                 begin,
                 functools.partial(_score_dev, setup, member, devices),
                 write_logs,
                 stop,
                 profiler,
-                title=member.layout.main[0] if config.sharing.independent else config.method,
+                title=member.trains[0] if config.sharing.independent or member.fine_tuned else config.method,
             ).run()
             earlier += numbered(progress.lines)
             done.append(progress)
@@ -189,7 +198,8 @@ def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, st
     tables = _tables(member.stack, params)
     predictor = Predictor(member, params, tables, devices, setup.blueprint.preprocessor.limit)
     dev, scores = setup.corpus.split("dev"), {}
-    for name, task in member.layout.tasks.items():
+    for name in member.trains:
+        task = member.layout.tasks[name]
         predictions = predictor(name, setup.dev_rows[name])
         if not all(np.isfinite(array).all() for array in predictions if array is not None):
             raise not_finite("prediction on dev", [name], step)

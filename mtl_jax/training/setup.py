@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import logging
+from typing import Any
 
 import numpy as np
 
 from mtl_jax.config import Config, override
+from mtl_jax.data.batches.episodes import EpisodeSchedule
+from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
@@ -14,9 +17,11 @@ from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.hard_sharing import ENCODER
 from mtl_jax.models.stacking import Units
-from mtl_jax.runs.blueprint import Blueprint, check_tasks
+from mtl_jax.runs.blueprint import Blueprint, Member, check_tasks
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.feed import Feed
+from mtl_jax.training.meta_step import MetaFeed
+from mtl_jax.training.stages import fine_tuning_config, meta_algorithm
 
 logger = logging.getLogger(__name__)
 
@@ -72,15 +77,31 @@ class Setup:
         }
 
     def feeds(self, devices: int) -> list[Feed]:
-        """One per member. Independent members divide `train.max_steps` in proportion to their sizes."""
-        config, rows, members = self.blueprint.config, self.training_rows, self.blueprint.members
+        """One per member."""
+        config, members = self.blueprint.config, dict(enumerate(self.blueprint.members))
+        feeds = self._feeds(config, {n: own for n, own in members.items() if not own.fine_tuned}, devices)
+        if fine_tuned := {n: own for n, own in members.items() if own.fine_tuned}:
+            feeds += self._feeds(fine_tuning_config(config), fine_tuned, devices)
+        return feeds
+
+    def _feeds(self, config: Config, members: dict[int, Member], devices: int) -> list[Feed]:
+        """Of one stage. Independent members divide `train.max_steps` in proportion to their sizes."""
+        rows, meta = self.training_rows, meta_algorithm(config)
         buckets = choose_buckets(config, self.corpus.tasks, rows)
-        schedules = [Schedule(config, member.layout, rows, buckets) for member in members]
+        schedules: list[Any] = []
+        for member in members.values():
+            trained = Layout(member.layout.tasks[name] for name in member.trains)
+            if meta:
+                schedules.append(
+                    EpisodeSchedule(config, trained, rows, buckets, meta.tasks_per_step, meta.batches)
+                )
+            else:
+                schedules.append(Schedule(config, trained, rows, buckets))
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
-        vocabulary = self.blueprint.vocabulary_size
+        feed, vocabulary = MetaFeed if meta else Feed, self.blueprint.vocabulary_size
         return [
-            Feed(config, member.layout, rows, schedule, int(steps[number]), number, vocabulary, devices)
-            for number, (member, schedule) in enumerate(zip(members, schedules, strict=True))
+            feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices)
+            for (number, member), schedule, count in zip(members.items(), schedules, steps, strict=True)
         ]

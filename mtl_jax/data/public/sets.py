@@ -16,9 +16,7 @@ class View:
 
     kind: str
     metrics: tuple[str, ...]  # The official ones, the deciding one first.
-    reading: TaskConfig | None = (
-        None  # For the file readers. None for a treebank, or with a `reader`.
-    )
+    reading: TaskConfig | None = None  # For the file readers. None for a treebank, or with a `reader`.
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
 

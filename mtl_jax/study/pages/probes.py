@@ -20,6 +20,7 @@ from mtl_jax.models.stacking import TaskStack, Units, entry_of
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import CHECKPOINTS, Folder
 from mtl_jax.runs.model import open_blueprint
+from mtl_jax.runs.stage_tasks import source_tasks
 from mtl_jax.study.folder import Run
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a ve
 def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
     """Each matrix that applies to the run, or the reason why it is missing."""
     sharing, steps = run.config.sharing, run.results["train"]["steps"]
+    sources = source_tasks(run.config, run.tasks)  # The others' heads are untrained at that checkpoint.
     saved = run.store.read_json(PROBES) if run.store.exists(PROBES) else {}
     if saved.get("steps") != steps:  # The run was continued since.
         saved = {"steps": steps}
@@ -52,14 +54,14 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
         blueprint, params = best()
         logger.info("Measuring the tasks' gradients, which --no-gradients skips.")
         vectors = task_gradients(blueprint, params, _training_rows(run, blueprint))
-        return _cosines(run.main, np.stack([vectors[name] for name in run.main]))
+        return _cosines(sources, np.stack([vectors[name] for name in sources]))
 
     def of_labels() -> Matrix:
         blueprint, params = best()
         return _cosines(*blueprint.config.sharing.label_vectors(blueprint.members[0].model, params))
 
     wanted: dict[str, Callable[[], Matrix]] = {}
-    if not sharing.independent and len(run.main) > 1:
+    if not sharing.independent and len(sources) > 1:
         wanted[GRADIENTS] = of_gradients
     if sharing.joins_labels:
         wanted[LABELS] = of_labels

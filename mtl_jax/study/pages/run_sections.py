@@ -8,6 +8,7 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Tally
 from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.runs.scoring import Outcome
+from mtl_jax.runs.stage_tasks import fine_tuned_tasks
 from mtl_jax.study.folder import Run
 from mtl_jax.study.pages.charts import COLOURS, Curve, chart, colours, logged
 from mtl_jax.study.pages.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
@@ -37,6 +38,13 @@ def scores_section(run: Run) -> Section:
         f"{training['steps']:,} steps in {training['seconds']:,.0f} s. Each task's first metric picked the "
         f"checkpoint. One run cannot tell whether sharing helps; `mtl-jax compare` can."
     )
+    if names := fine_tuned_tasks(run.config, run.tasks):
+        first = training["first_stage"]
+        about += (
+            f" The first stage took {first['steps']:,} of those steps, and reached {first['dev']:.3f} on "
+            f"dev. Then {', '.join(names)} went on alone, each from that checkpoint. What this page says "
+            f"about sharing is measured in the first stage."
+        )
     if run.config.synthetic:
         about += " These scores are on synthetic data."
     return Section(

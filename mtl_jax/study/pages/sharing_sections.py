@@ -64,7 +64,13 @@ def _gradients(found: Matrix | str | None) -> Iterator[Block]:
 def _gates(run: Run) -> Iterator[Block]:
     if not any(key.startswith("gate/") for line in run.lines for key in line):
         return
-    lines = [line for line in run.lines if line["step"] <= run.results["train"]["best_step"][run.main[0]]]
+    training = run.results["train"]
+    best = (
+        training["first_stage"]["best_step"]
+        if "first_stage" in training
+        else training["best_step"][run.main[0]]
+    )
+    lines = [line for line in run.lines if line["step"] <= best]
     latest = {key: value for line in lines for key, value in line.items()}
     values = np.array(
         [[latest.get(f"gate/{task}/{other}") for other in run.main] for task in run.main], float
