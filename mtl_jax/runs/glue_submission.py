@@ -2,12 +2,12 @@
 
 import logging
 import math
-import os
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from mtl_jax.atomic import replacing
 from mtl_jax.config import Config
 from mtl_jax.data.files import read_unlabelled
 from mtl_jax.data.public.catalogue import known_set
@@ -43,10 +43,8 @@ def write_submission(model: Answerer, out: Path) -> Submission:
     if out.is_dir():
         raise UserError(f"{out} is a folder. Give --out a file's name, such as {out / 'submission.zip'}.")
     result = Submission({}, {})
-    draft = out.with_name(f".{out.name}.{os.getpid()}")
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        with replacing(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
             for stem, test in HIDDEN_TESTS.items():
                 name = f"{stem}.tsv"
                 try:
@@ -57,14 +55,11 @@ def write_submission(model: Answerer, out: Path) -> Submission:
                     rows = (f"{index}\t{answer}\n" for index, answer in enumerate(answers))
                     archive.writestr(name, "index\tprediction\n" + "".join(rows))
                     result.written[name] = len(answers)
-        if not result.written:
-            raise UserError("\n".join(["No file could be made.", *map(": ".join, result.missing.items())]))
-        draft.replace(out)
+            if not result.written:
+                causes = map(": ".join, result.missing.items())
+                raise UserError("\n".join(["No file could be made.", *causes]))
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror or error}. Give --out another place.") from None
-    finally:
-        if os.path.exists(draft):
-            draft.unlink()
     return result
 
 

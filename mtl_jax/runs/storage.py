@@ -16,12 +16,13 @@ from typing import Any
 import filelock
 from etils import epath
 
+from mtl_jax.atomic import PARTIAL, replacing
 from mtl_jax.errors import UserError
 from mtl_jax.runs.faults import ABSENT, reading, writing
 from mtl_jax.runs.lease import Lease, busy
 
 MOUNTED = "mounted://"  # Before the path of a bucket that is mounted as a folder, such as by gcsfuse.
-_LOCK, _LEASE, _PARTIAL = ".lock", ".lease", ".partial"
+_LOCK, _LEASE = ".lock", ".lease"
 _LITTER = (_LOCK, _LEASE, ".DS_Store", "Thumbs.db", "lost+found")
 _DOWNLOADS = 8  # At a time.
 
@@ -83,7 +84,7 @@ class Store:
             if not self._is_folder(self._path()):
                 raise UserError(f"{self} is a file. Name a folder.")
             names = self._list(self._path())
-            return sorted(name for name in names if name not in _LITTER and not name.endswith(_PARTIAL))
+            return sorted(name for name in names if name not in _LITTER and not name.endswith(PARTIAL))
         return []
 
     def read(self, name: str) -> bytes:
@@ -251,14 +252,5 @@ class LocalStore(Store):
             lock.release()
 
     def _put(self, path: str, content: bytes) -> None:
-        target = Path(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{os.getpid()}{_PARTIAL}")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(content)
