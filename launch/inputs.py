@@ -7,6 +7,7 @@ from pathlib import Path
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.overrides import validate
 from mtl_jax.data.files.folders import split_files
+from mtl_jax.data.files.opening import files_of
 from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
 from mtl_jax.data.public.vectors import VECTORS
@@ -68,13 +69,18 @@ class Inputs:
         if not path.is_file() and not path.is_dir():
             raise UserError(f"{key}: there is no file or folder {path}. Check the path.")
         if path.is_file():
-            return self._add(path)
+            sent = self._add(path)
+            self.files |= {
+                f"{sent.rpartition('/')[0]}/{own.name}": own for own in files_of(path, task.format)
+            }
+            return sent
         if not task.dataset:
             try:
                 splits = map(Path, split_files(task).values())
             except UserError as error:  # The readers know no task's name.
                 raise UserError(f"{key}: {error}") from None
-            return self._add(path, [file for file in splits if file.parent == path])
+            own = [file for split in splits for file in files_of(split, task.format)]
+            return self._add(path, [file for file in own if path in file.parents])
         if task.synthetic or task.dataset.startswith("tfds:"):
             return self._add(path, files_under(path))
         return self._add(path, find_set(task.dataset).locate(task.path).values())

@@ -55,11 +55,11 @@ def _from_file(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[
 
 def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[str, "Examples"]]:
     from mtl_jax.runs.folder import Folder
-    from mtl_jax.training.corpus import Corpus
+    from mtl_jax.training.rereading import corpus_of
     from mtl_jax.training.resuming import data_differences
 
     try:
-        corpus = Corpus.load(model.config)
+        corpus = corpus_of(Folder(arguments.run), model.config)
     except UserError as error:
         raise UserError(
             f"{error}\nTo score the run without its own data, give --task NAME --file FILE."

@@ -22,15 +22,23 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
             metavar="COLUMN",
             help=f"by name, or by number from 1; {summary}",
         )
-    add("--kind", choices=["classification", "regression", "tagging"])
-    add("--format", choices=typing.get_args(Format))
+    add("--kind", choices=["classification", "multilabel", "regression", "tagging"])
+    formats = typing.get_args(Format)
+    add("--format", choices=formats, metavar="FORMAT", help=f"one of {', '.join(formats)}")
     add("--encoding", help="such as utf-8, cp1251 or shift_jis")
     add("--separator", help="one character, or tab, comma, semicolon, pipe or space")
     add("--quoting", action=argparse.BooleanOptionalAction, help="whether double quotes wrap cells")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
     add("--skip-rows", type=int, metavar="N", help="lines or sheet rows above the table")
-    add("--sheet", help="a workbook's sheet, by name or by number from 1")
+    add("--sheet", help="a workbook's sheet or a JSON object's key, by name or by number from 1")
     add("--decimal", choices=["point", "comma"], help="the decimal mark of scores")
+    add("--label-separator", metavar="MARK", help="what joins the labels in a cell, such as / or space")
+    add("--missing", metavar="MARKS", help="what stands for no label, such as ?,NA; '' for nothing")
+    add(
+        "--label-names",
+        action=argparse.BooleanOptionalAction,
+        help="whether to use a Parquet file's class names",
+    )
 
 
 def settings_from(arguments: argparse.Namespace) -> TaskConfig:

@@ -93,6 +93,10 @@ def _file_lines(found: dict[str, Any]) -> Iterator[str]:
         yield _field("label", "none found; if there is one, name it with --label")
     if "unused_columns" in found:
         yield _field("not used", f"{', '.join(map(repr, found['unused_columns']))}; choose with --label")
+    if "splits" in found:
+        yield _field(
+            "also holds", ", ".join(f"{split} under {key!r}" for split, key in found["splits"].items())
+        )
     yield _field("words", _lengths(found["lengths"]))
     yield from _last_lines(found)
 
@@ -116,13 +120,17 @@ def _last_lines(found: dict[str, Any]) -> Iterator[str]:
     if found["vector_coverage"] is not None:
         yield _field("vectors", f"{found['vector_coverage']:.1%} of tokens have one")
     for index, example in enumerate(found["examples"]):
-        texts = [example[key] for key in ("text", "second", "words") if key in example]
+        texts = [example[key] for key in ("text", "second") if key in example] or [example["words"]]
         label = example.get("labels", example.get("label"))
         shown = " + ".join(map(_short, texts)) + ("" if label is None else f" -> {_short(label)}")
         yield _field("" if index else "examples", shown)
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{column} {_short(label)}" for column, label in value.items())
+    if isinstance(value, tuple):
+        return repr(list(value))
     text = " ".join(value) if isinstance(value, list) else value
     return repr(text[:69] + "...") if isinstance(text, str) and len(text) > 72 else repr(text)
 
@@ -131,7 +139,7 @@ def _balance(about: dict[str, Any]) -> str:
     if about["labels"] is None:
         return "scores from {min:g} to {max:g}, mean {mean:.3g}".format(**about["scores"])
     counts = sorted(about["labels"].items(), key=lambda item: -item[1])
-    total = sum(about["labels"].values())
+    total = about["rows"] if "labels_per_row" in about else sum(about["labels"].values())
     shown = [f"{label[:40]}: {count:,} ({count / total:.0%})" for label, count in counts[:_SHOWN_LABELS]]
     return ", ".join(shown) + (f" and {len(counts) - len(shown):,} more" if len(counts) > len(shown) else "")
 

@@ -6,10 +6,17 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from mtl_jax.config.section import Section
 
-Format = Literal["csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu"]
+Format = Literal[
+    "csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu",
+    "doccano", "prodigy", "label-studio", "fasttext", "label-first", "word-rows", "xsid", "wikiann",
+    "parallel", "class-folders",
+]  # fmt: skip
 # Of a task's keys, those that name its files, and those that say how a file is read.
 PATH_KEYS = ("path", "train", "dev", "test")
-READING_KEYS = ("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal")
+READING_KEYS = (
+    *("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal"),
+    *("label_separator", "missing", "label_names"),
+)
 SYNTHETIC = "synthetic/"
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
@@ -42,7 +49,7 @@ class TaskConfig(Section):
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     """A weight per label, or `balanced` for the inverse of each label's frequency."""
     format: Format | None = None
-    """The files' format. This and the keys below are worked out from each file if not given."""
+    """The files' format or layout. This and the keys below are worked out from each file if not given."""
     encoding: str | None = None
     """The text encoding, such as `utf-8`, `cp1251` or `shift_jis`."""
     separator: str | None = None
@@ -54,15 +61,21 @@ class TaskConfig(Section):
     skip_rows: int | None = Field(None, ge=0)
     """How many lines or sheet rows stand above the table."""
     sheet: str | None = None
-    """The sheet of a workbook, by name or by number from 1."""
+    """The sheet of a workbook or the key of a JSON object, by name or by number from 1."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark of scores."""
+    label_separator: str | None = Field(None, min_length=1)
+    """What joins the labels in a cell of a multi-label task, such as `/` or `space`."""
+    missing: str | tuple[str, ...] | None = None
+    """The marks that stand for no label, such as `?,NA`. If it is empty, every mark is a class."""
+    label_names: bool | None = None
+    """Whether classes take the names that a Parquet file from Hugging Face has for its numbers."""
 
     @property
     def synthetic(self) -> bool:
         return (self.dataset or "").startswith(SYNTHETIC)
 
-    @field_validator("text", "label", "sheet", mode="before")
+    @field_validator("text", "label", "sheet", "missing", mode="before")
     @classmethod
     def _numbers_are_names(cls, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -90,6 +103,11 @@ class TaskConfig(Section):
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise ValueError(f"{name!r} cannot separate cells. Give one character, or a name such as tab.")
         return separator
+
+    @field_validator("label_separator")
+    @classmethod
+    def _named_character(cls, name: str | None) -> str | None:
+        return name and SEPARATOR_NAMES.get(name.lower(), name)
 
     @field_validator("encoding")
     @classmethod

@@ -1,18 +1,25 @@
-"""Arrays that are slow to compute, kept in the user's cache."""
+"""The user's cache: whatever is slow to fetch or to compute."""
 
 import contextlib
 import hashlib
-import os
+import logging
 import zipfile
 from collections.abc import Callable, Iterable
-from typing import Any
-
-import numpy as np
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mtl_jax import __version__
+from mtl_jax.atomic import replacing
+from mtl_jax.errors import UserError
 from mtl_jax.places import cache_folder
 
+if TYPE_CHECKING:
+    import numpy as np
+
+logger = logging.getLogger(__name__)
+
 Arrays = dict[str, Any]
+Value = TypeVar("Value")
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -22,27 +29,81 @@ def digest(parts: Iterable[str]) -> str:
     return total.hexdigest()
 
 
-def cached_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
-    """A cache that is damaged or cannot be written only costs time."""
-    path = cache_folder() / "arrays" / f"{digest([__version__, *key])}.npz"
-    with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
-        return dict(stored)
-    arrays = compute()
-    partial = path.with_suffix(f".{os.getpid()}.npz")
+def stamp(paths: Iterable[Path], *more: object) -> str:
+    """A short name that changes whenever one of the files does."""
+    stats = [(str(path.resolve()), path.stat()) for path in paths]
+    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(repr((facts, more)).encode()).hexdigest()[:16]
+
+
+def make_once(target: Path, make: Callable[[Path], None]) -> Path:
+    """For a file that must exist. `make` writes it to the path it gets, in one process while others wait."""
+    if target.exists():
+        return target
+    import filelock
+
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(partial, **arrays)
-        partial.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-    return arrays
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(target.with_name(target.name + ".lock"))
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            logger.info("Waiting for another process, which is writing %s.", target)
+            lock.acquire()
+        try:
+            if not target.exists():
+                with replacing(target) as draft:
+                    make(draft)
+        finally:
+            lock.release()
+    except OSError as error:
+        raise UserError(
+            f"Cannot make {target}: {error}. If the cache, {cache_folder()}, is full or read-only, "
+            "set MTL_JAX_CACHE to another folder."
+        ) from None
+    return target
 
 
-def pack_words(words: Iterable[str]) -> np.ndarray:
+def cached(
+    name: str,
+    compute: Callable[[], Value],
+    save: Callable[[Value, Path], None],
+    load: Callable[[Path], Value],
+    faults: tuple[type[Exception], ...] = (),
+) -> Value:
+    """An entry that is damaged or cannot be written only costs time. `faults` are the format's own errors."""
+    path = cache_folder() / name
+    with contextlib.suppress(OSError, ValueError, KeyError, EOFError, *faults):
+        return load(path)
+    value = compute()
+    try:
+        with replacing(path) as draft:
+            save(value, draft)
+    except (OSError, *faults) as error:
+        logger.warning("Cannot write to the cache, so this work will be done again next time: %s", error)
+    return value
+
+
+def cached_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
+    import numpy as np  # Not needed to inspect a file, which should start at once.
+
+    def save(arrays: Arrays, path: Path) -> None:
+        with path.open("wb") as file:
+            np.savez(file, **arrays)
+
+    def load(path: Path) -> Arrays:
+        with np.load(path) as stored:
+            return dict(stored)
+
+    return cached(f"arrays/{digest([__version__, *key])}.npz", compute, save, load, (zipfile.BadZipFile,))
+
+
+def pack_words(words: Iterable[str]) -> "np.ndarray":
     """Words without line breaks as one array of bytes, which needs no pickle."""
+    import numpy as np
+
     return np.frombuffer("".join(word + "\n" for word in words).encode(), np.uint8)
 
 
-def unpack_words(packed: np.ndarray) -> list[str]:
+def unpack_words(packed: "np.ndarray") -> list[str]:
     return packed.tobytes().decode().split("\n")[:-1]

@@ -6,10 +6,10 @@ from typing import Any
 from mtl_jax.config import Config, ModelConfig, TaskConfig
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.examples import Examples, TaskData
-from mtl_jax.data.files.cache import read_cached
 from mtl_jax.data.files.labelled import describe_labels, label_set
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.reading import Reading, text_keys
+from mtl_jax.data.files.stored import read_cached
 
 FIRST_EXAMPLES = 3
 
@@ -130,6 +130,8 @@ def _coverage(model: ModelConfig | None, examples: Examples) -> float | None:
 def _example(reading: Reading, row: int) -> dict[str, Any]:
     text = reading.texts[row]
     example = {"text" if isinstance(text, str) else "words": text}
+    if reading.words is not None:
+        example["words"] = reading.words[row]
     if reading.seconds is not None:
         example["second"] = reading.seconds[row]
     if reading.targets:

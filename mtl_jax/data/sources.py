@@ -9,12 +9,12 @@ from pathlib import Path
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.data import PATH_KEYS, SYNTHETIC
 from mtl_jax.data.examples import TaskData
-from mtl_jax.data.files.cache import read_cached
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.folders import split_files
-from mtl_jax.data.files.labelled import TREEBANK_VIEWS, no_labels
+from mtl_jax.data.files.labelled import TREEBANK_VIEWS, follow_training, label_set, no_labels
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.reading import Reading, Target
+from mtl_jax.data.files.stored import read_cached
 from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -76,37 +76,40 @@ def _named(message: str, name: str, key: str) -> str:
 
 
 def _read_files(settings: TaskConfig, view: str | None, name: str, key: str) -> dict[str, Reading]:
-    readings: dict[str, Reading] = {}
-    expected = _VIEWS[view] if view else None
-    for split, path in split_files(settings).items():
+    def read(path: str, settings: TaskConfig, expected: Expected | None) -> Reading:
         reading = read_cached(path, settings, expected)
         logger.info("%s", reading.summary())
         for warning in reading.notes.warnings():
             logger.warning("%s", _named(warning, name, key))
-        if split == "train":
-            if not reading.targets:
-                raise no_labels(reading)
-            labels = tuple((target.column, target.kind) for target in reading.targets)
-            expected = Expected(reading.text_columns, reading.seconds is not None, labels)
-            # The other files follow the training file where they can: GLUE's test files have other columns.
-            settings = settings.model_copy(update={"text": None, "label": None})
-            for position, target in enumerate(reading.targets):
-                target.position = position
-        elif not reading.targets or _hidden(reading.targets[0], readings["train"]):
+        return reading
+
+    files = split_files(settings)
+    train = read(files["train"], settings, _VIEWS[view] if view else None)
+    if not train.targets:
+        raise no_labels(train)
+    for position, target in enumerate(train.targets):
+        target.position = position
+    classes = tuple(tuple(sorted(label_set(target.labels, target.kind))) for target in train.targets)
+    labels = tuple((target.column, target.kind) for target in train.targets)
+    expected = Expected(train.text_columns, train.seconds is not None, labels, classes)
+    # The other files follow the training file where they can: GLUE's test files have other columns.
+    settings = settings.model_copy(update={"text": None, "label": None})
+    keys = train.notes.decisions.get("splits", {})  # Where one JSON object holds them all.
+    others = {
+        split: (files["train"], settings.model_copy(update={"sheet": own})) for split, own in keys.items()
+    }
+    others |= {split: (path, settings) for split, path in files.items() if split != "train"}
+    readings = {"train": train}
+    for split, (path, own) in sorted(others.items()):
+        reading = read(path, own, expected)
+        if not reading.targets:
             instead = f"; {split} rows are carved from the training file" if split in ("dev", "test") else ""
             logger.warning("%s has no labels, so it is not used%s.", path, instead)
             continue
+        for target in reading.targets:
+            follow_training(target, classes[target.position], train.targets[target.position].names)
         readings[split] = reading
     return readings
-
-
-def _hidden(target: Target, train: Reading) -> bool:
-    """Exports of public sets put -1 in place of every test label."""
-    minus_one = ("-1", -1.0)
-    trained = train.targets[target.position].labels
-    return all(label in minus_one for label in target.labels) and not any(
-        label in trained for label in minus_one
-    )
 
 
 def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -> Source:

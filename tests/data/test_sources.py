@@ -5,7 +5,7 @@ import pytest
 
 from mtl_jax.config import AuxiliaryConfig, Config, DataConfig, TaskConfig
 from mtl_jax.data.examples import Examples, TaskData
-from mtl_jax.data.files import cache
+from mtl_jax.data.files import stored
 from mtl_jax.data.loading import load_auxiliary, load_tasks
 from mtl_jax.data.sources import local_files
 from mtl_jax.errors import UserError
@@ -176,11 +176,11 @@ def test_auxiliary_tasks_from_a_users_files(tmp_path, write):
 
 def test_the_cache_replays_warnings_and_notices_changes_and_damage(write, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MTL_JAX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "SMALLEST_CACHED", 0)
+    monkeypatch.setattr(stored, "SMALLEST_CACHED", 0)
     path = write("a.csv", [*rows(range(50)), ("no label here", "")])
     first = load(a=path)
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "read_file", None)
+        patch.setattr(stored, "read_file", None)
         assert load(a=path) == first
     assert caplog.text.count("line 52: skipped, no label") == 2
     (entry,) = (tmp_path / "cache" / "files").iterdir()

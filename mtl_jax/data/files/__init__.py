@@ -1,7 +1,8 @@
 """Users' files: tables and CoNLL files, as people and programs write them.
 
 Bytes become lines (`text`), lines become rows (`delimited`, `records`, `workbook`, `conll`), and rows become
-a table (`header`, `table`). `columns` and `labels` decide what the table means, and `reader` ties these up.
+a table (`header`, `table`). `layouts` makes tables of what tools write, and `opening` chooses among these.
+`columns` decides which columns are used, and `targets` what their cells mean. `reader` ties these up.
 """
 
 from mtl_jax.data.files.inputs import stream_inputs

@@ -1,19 +1,14 @@
 """Which columns hold the texts and which the labels."""
 
 import dataclasses
-import random
-import re
 from collections.abc import Sequence
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import names
+from mtl_jax.data.files.label_sets import JOINED_COLUMNS
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.numbers import MISSING, bare_number
+from mtl_jax.data.files.profiles import Profile
 from mtl_jax.errors import UserError, suggest
-
-# Scripts without spaces count about a word for every two characters.
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}|(?<!\S)\S*?[^\W\d_][^\s\u3040-\u9fff]*")
-_DATE_OR_LINK = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}$|https?://\S+$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,68 +18,10 @@ class Expected:
     text_columns: tuple[str, ...]
     pair: bool
     labels: tuple[tuple[str | None, str], ...]  # Each task's column and kind.
+    classes: tuple[tuple[str, ...], ...] = ()  # Each task's, where they are known.
 
-
-@dataclasses.dataclass(frozen=True)
-class Profile:
-    """A column, as judged from a sample of its filled cells."""
-
-    index: int
-    name: str
-    count: int
-    distinct: int
-    filled: float
-    words: float
-    length: float
-    numeric: bool
-    whole: bool
-    dates: bool
-
-    @property
-    def recurring(self) -> bool:
-        return self.distinct <= 0.5 * self.count
-
-    @property
-    def text_named(self) -> bool:
-        short = self.words < 2 and (self.recurring or self.numeric)
-        return names.names_text(self.name) and (not short or names.name_key(self.name) == "text")
-
-    @property
-    def prose(self) -> bool:
-        named_otherwise = names.names_label(self.name) or names.names_metadata(self.name)
-        varied = not self.recurring or (self.words >= 3 and self.distinct > 20)
-        return self.words >= 2 and varied and not (named_otherwise or names.names_identifier(self.name))
-
-    @property
-    def label_shaped(self) -> bool:
-        if names.names_label(self.name):
-            return True
-        if not self.count or self.dates or names.names_identifier(self.name) or self.prose or self.text_named:
-            return False
-        if self.numeric:
-            return not self.whole or self.distinct < self.count or self.count < 3
-        return self.distinct <= 0.8 * self.count or self.count <= 10
-
-
-def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
-    cells = [row[index] for row in rows if index < len(row) and row[index]]
-    sample = random.Random(0).sample(cells, 1000) if len(cells) > 1000 else cells
-    sample = [short for cell in sample if (short := cell[:200].strip())]
-    present = [cell for cell in sample if cell.casefold() not in MISSING]
-    numbers = [number for cell in present if (number := bare_number(cell))]
-    count = max(len(sample), 1)
-    return Profile(
-        index,
-        name,
-        count=len(sample),
-        distinct=len({cell.casefold() for cell in sample}),
-        filled=len(cells) / max(len(rows), 1) if sample else 0,
-        words=sum(len(_WORD.findall(cell)) for cell in sample) / count,
-        length=sum(map(len, sample)) / count,
-        numeric=len(numbers) > 0.75 * len(present),
-        whole=not any(re.search("[.,][0-9]*[1-9]", number) for number in numbers),
-        dates=sum(bool(_DATE_OR_LINK.match(cell)) for cell in sample) > 0.9 * count,
-    )
+    def classes_of(self, position: int) -> tuple[str, ...]:
+        return self.classes[position] if position < len(self.classes) else ()
 
 
 def require(columns: list[str], wanted: str, key: str, notes: Notes) -> int:
@@ -106,14 +43,22 @@ def choose_texts(
         require(all_names, n, option("text"), notes) for n in names.wanted_columns(settings.text, all_names)
     ]
     labels = {names.find_column(all_names, name) for name in names.wanted_columns(settings.label, all_names)}
-    free = [column for column in columns if column.index not in labels]
+    free = [column for column in columns if column.index not in labels and not column.declared]
     if not chosen and expected:
         found = [_find_expected(columns, name, named) for name in expected.text_columns]
         chosen = [column.index for column in found if column and (named or column.prose)]
         if len(chosen) != 1 + expected.pair:
             chosen = [column.index for column in free if not (column.numeric and len(free) > 1)]
             chosen = chosen if len(chosen) == len(free) == 1 + expected.pair else []
-    chosen = chosen or [column.index for column in _guess_texts(free, notes)]
+    if not chosen:
+        chosen = [column.index for column in _tagged_words(columns, free) or _guess_texts(free, notes)]
+        prose = [c for c in free if c.index not in chosen and c.prose and c.words >= 3 and not c.lists]
+        if prose and not expected:
+            notes.decisions["unused_texts"] = [column.name for column in prose]
+            notes.remarks.append(
+                f"the prose in {listing([c.name for c in prose])} is not used. "
+                f"To change that, give {option('text')}."
+            )
     if len(chosen) > 2 or (expected and len(chosen) != 1 + expected.pair):
         needs = ("one text", "a pair of texts")[expected.pair] if expected else "one or two texts"
         raise UserError(
@@ -132,11 +77,20 @@ def _find_expected(columns: list[Profile], name: str | None, named: bool) -> Pro
     return None if index is None else columns[index]
 
 
+def _tagged_words(columns: list[Profile], free: list[Profile]) -> list[Profile]:
+    """A list of words that has a list of tags is the text, even beside the sentence as a whole."""
+    lists = [column for column in free if column.lists and column.text_named]
+    tagged = [own for own in lists if any(c.tags(own) and not c.spans and c not in lists for c in columns)]
+    return [column for column in free if column.declared_text] or tagged[:1]
+
+
 def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
+    if any(column.text_named and not column.lists for column in columns):
+        columns = [column for column in columns if not column.lists]
     likely = [column for column in columns if column.prose or column.text_named]
     likely = [column for column in likely if column.count] or likely
     wordy = [
-        c for c in columns if c.words >= 2 and not (names.names_label(c.name) or names.names_metadata(c.name))
+        c for c in columns if c.words >= 2 and not (c.label_named or c.dates or names.names_metadata(c.name))
     ]
     if pair := _named_pair(likely) or _named_pair(wordy):
         return pair
@@ -178,45 +132,96 @@ def choose_labels(
     columns: list[Profile],
     texts: list[int],
     named: bool,
+    rows: Sequence[Sequence[str]],
     settings: TaskConfig,
     expected: Expected | None,
     notes: Notes,
-) -> list[int | None]:
-    """The label columns. With `expected`, one for each of its tasks, or None where the file lacks it."""
+) -> dict[int, list[Profile]]:
+    """Each task's column, or its columns of 0 and 1, by its position among those asked for or expected."""
     all_names = [column.name for column in columns]
-    if wanted := names.wanted_columns(settings.label, all_names):
-        chosen = list(dict.fromkeys(require(all_names, name, option("label"), notes) for name in wanted))
-        if both := set(chosen) & set(texts):
-            raise UserError(f"{notes.path}: column {all_names[both.pop()]!r} cannot be both text and label.")
-        return list(chosen)
     free = [column for column in columns if column.index not in texts]
-    if expected is None:
-        guess = _guess_labels(free, named, notes)
-        if not guess and len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name):
-            guess = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
-        return [column.index for column in guess]
+    kinds = [kind for _, kind in expected.labels] if expected else [settings.kind]
+    if wanted := names.wanted_columns(settings.label, all_names):
+        places = list(dict.fromkeys(require(all_names, name, option("label"), notes) for name in wanted))
+        if both := set(places) & set(texts):
+            raise UserError(f"{notes.path}: column {all_names[both.pop()]!r} cannot be both text and label.")
+        chosen = [columns[place] for place in places]
+        if kinds == ["multilabel"] and len(chosen) > 1 and any(column.binary for column in chosen):
+            return {0: chosen}
+    elif kinds == ["multilabel"] and len(flags := _flag_columns(free, expected)) > 1:
+        _note_unused([column for column in free if column.label_shaped], flags, notes)
+        return {0: flags}
+    elif expected:
+        found = _expected_labels(columns, texts, named, expected, notes)
+        return {position: [column] for position, column in enumerate(found) if column}
+    else:
+        chosen = _guess_labels(_suited(free, settings.kind, columns[texts[0]], notes), named, notes, rows)
+        if not chosen and len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name):
+            chosen = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
+    return {position: [column] for position, column in enumerate(chosen)}
+
+
+def _flag_columns(columns: list[Profile], expected: Expected | None) -> list[Profile]:
+    """The columns of 0 and 1 that make one multi-label task, unless another holds its labels."""
+    if expected:
+        trained = (expected.labels[0][0] or "").split(JOINED_COLUMNS)
+        keys = {*map(names.name_key, trained if trained[1:] else expected.classes_of(0))}
+        return [c for c in columns if names.name_key(c.name) in keys and (c.binary or not c.count)]
+    if any(column.label_named and (column.lists or column.joined) for column in columns):
+        return []
+    return [column for column in columns if column.binary and not names.names_identifier(column.name)]
+
+
+def _suited(columns: list[Profile], kind: str | None, text: Profile, notes: Notes) -> list[Profile]:
+    """Where a file has labels of several kinds, those of the kind that was asked for."""
+    if kind == "tagging":
+        suited = [column for column in columns if column.tags(text)]
+    elif kind == "multilabel":
+        suited = [column for column in columns if (column.lists or column.joined) and not column.tags(text)]
+    else:
+        suited = [column for column in columns if not (kind and column.tags(text))]
+    if not any(column.label_shaped for column in suited):
+        return columns
+    _note_unused([column for column in columns if column.label_shaped], suited, notes)
+    return suited
+
+
+def _expected_labels(
+    columns: list[Profile], texts: list[int], named: bool, expected: Expected, notes: Notes
+) -> list[Profile | None]:
+    free = [column for column in columns if column.index not in texts]
     found = [_find_expected(columns, name, named) for name, _ in expected.labels]
-    same_layout = named or expected.text_columns == tuple(all_names[index] for index in texts)
+    same_layout = named or expected.text_columns == tuple(columns[index].name for index in texts)
     found = [column if column in free and same_layout else None for column in found]
     if found == [None]:
         # Under another name, only `label` is surely the same thing: `topic` is not `sentiment`.
-        trained = expected.labels[0][0] or "1"
+        trained, kind = expected.labels[0][0] or "1", expected.labels[0][1]
         anonymous = not named or trained.isdigit() or names.name_key(trained) in names.THE_LABEL
-        guess = _guess_labels(free, named, notes)
+        guess = _guess_labels(_suited(free, kind, columns[texts[0]], notes), named, notes)
         guess = [column for column in guess if names.name_key(column.name) in names.THE_LABEL] or guess
-        if len(guess) == 1 and (anonymous or names.name_key(guess[0].name) in names.THE_LABEL):
-            return [guess[0].index]
-    return [column.index if column else None for column in found]
+        if len(guess) == 1:
+            tags = kind == "tagging" and guess[0].tags(
+                columns[texts[0]]
+            )  # Every tool has its own name for these.
+            if anonymous or tags or names.name_key(guess[0].name) in names.THE_LABEL:
+                return [guess[0]]
+    return found
 
 
-def _guess_labels(columns: list[Profile], named: bool, notes: Notes) -> list[Profile]:
+def _guess_labels(
+    columns: list[Profile], named: bool, notes: Notes, rows: Sequence[Sequence[str]] = ()
+) -> list[Profile]:
     shaped = [column for column in columns if column.count and column.label_shaped]
+    if any(column.declared for column in columns):
+        chosen = sorted((c for c in shaped if c.declared), key=lambda c: not names.names_label(c.name))
+        _note_unused(shaped, chosen, notes)
+        return chosen
     likely = [
         column
         for column in shaped
         if not names.names_metadata(column.name)
         and (
-            names.names_label(column.name)
+            column.label_named
             or (column.distinct > 1 and not (column.numeric and column.whole and column.distinct > 20))
         )
     ]
@@ -228,8 +233,38 @@ def _guess_labels(columns: list[Profile], named: bool, notes: Notes) -> list[Pro
     sure = [column for key in names.THE_LABEL for column in likely if names.name_key(column.name) == key][:1]
     if sure:  # Beside `label` others count only if named like labels. Beside `gold_label` they are its votes.
         gold = names.name_key(sure[0].name) == "goldlabel"
-        likely = sure + [c for c in likely if c not in sure and names.names_label(c.name) and not gold]
+        likely = sure + [c for c in likely if c not in sure and c.label_named and not gold]
+    votes = _votes(shaped, columns, rows)
+    likely = [c for c in likely if c not in votes and not names.names_prediction(c.name)] or likely
     chosen = likely or (shaped if len(shaped) == 1 else [])
-    if unused := [column.name for column in shaped if column not in chosen and column.distinct > 1]:
-        notes.decisions["unused_columns"] = unused
+    _note_unused(shaped, chosen, notes)
+    for column in chosen:
+        if column.filled < 0.25 * max(other.filled for other in chosen):
+            notes.remarks.append(
+                f"column {column.name!r} is a task, though only {column.filled:.0%} of its cells are filled. "
+                f"To leave it out, name the others with {option('label')}."
+            )
     return chosen
+
+
+def _votes(shaped: list[Profile], columns: list[Profile], rows: Sequence[Sequence[str]]) -> list[Profile]:
+    """Columns that count annotators: in each row they add up to another column, or always to the same."""
+    counts = [column for column in shaped if column.numeric and column.whole and not column.label_named]
+    sample = (
+        [row for row in rows[:1000] if len(row) > max(column.index for column in columns)] if counts else []
+    )
+    for total in (None, *(column for column in columns if column.numeric)):
+        votes = [column for column in counts if column != total]
+        try:
+            sums = [sum(int(row[column.index]) for column in votes) for row in sample]
+            totals = [int(row[total.index]) if total else sums[0] for row in sample]
+        except ValueError:
+            continue
+        if len(votes) > 1 and len(sample) >= 10 and sums == totals and min(sums) > 1:
+            return counts
+    return []
+
+
+def _note_unused(shaped: list[Profile], chosen: list[Profile], notes: Notes) -> None:
+    if unused := [column.name for column in shaped if column not in chosen and column.distinct > 1]:
+        notes.decisions["unused_columns"] = notes.decisions.get("unused_columns", []) + unused

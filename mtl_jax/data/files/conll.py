@@ -2,12 +2,13 @@
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import limits
 from mtl_jax.data.files.columns import Expected, require
 from mtl_jax.data.files.labels import unify
+from mtl_jax.data.files.lists import SPAN_TAG
 from mtl_jax.data.files.names import find_column, name_key, wanted_columns
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.data.files.reading import Reading, Target
@@ -40,6 +41,7 @@ class WordFile:
         if rows and not treebank and (_is_header(rows[0]) if settings.header is None else settings.header):
             self.names, self.skip, rows = (rows[0] + numbers[len(rows[0]) :]), sample[0][0], rows[1:]
             notes.decisions["header"] = True
+        self.sample = rows
         counted = self.width > 1 and len(rows) > 1 and all(row[0].isdigit() for row in rows)
         self.word = 1 if treebank or counted else 0
         if wanted := wanted_columns(settings.text, self.names):
@@ -69,7 +71,7 @@ class WordFile:
                 if not broken:
                     yield start, words
                 words, broken = [], False
-            if not broken and not self._fits(cells):
+            if not broken and not self.fits(cells):
                 self.notes.skip(number, f"the sentence has a line without {self.width} columns")
                 broken = True
             start = start if words else number
@@ -82,13 +84,13 @@ class WordFile:
         if words and not broken:
             yield start, words
 
-    def _fits(self, cells: list[str]) -> bool:
+    def fits(self, cells: list[str]) -> bool:
         return len(cells) == self.width and all(cells)
 
     def _is_comment(self, line: str, cells: list[str], inside: bool) -> bool:
         """Outside treebanks `#` is also a word."""
         return self.treebank or (
-            not inside and (len(cells) != self.width or bool(re.match(r"# ?\w+ = ", line)))
+            not inside and (len(cells) != self.width or bool(re.match(r"# ?[\w-]+(?::| =) ", line)))
         )
 
     def label_columns(self, settings: TaskConfig, expected: Expected | None) -> list[tuple[str, int | None]]:
@@ -140,4 +142,20 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
             usual = unify(counts, name, notes)
             labels = [[usual[tag] for tag in sentence] for sentence in column]
             targets.append(Target(name, "parsing" if parsing else "tagging", labels, position))
+    if targets and not (file.treebank or settings.label or expected):
+        _note_outer_spans(file, targets[0].labels)
     return Reading(notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None)
+
+
+def _note_outer_spans(file: WordFile, sentences: Sequence[Sequence[str]]) -> None:
+    """With nested entities, the last column holds only the few inner ones."""
+    tags = [tag for sentence in sentences for tag in sentence]
+    if tags.count("O") < 0.95 * len(tags) or file.width - 2 <= file.word:
+        return
+    outer = [row[-2] for row in file.sample if len(row) == file.width]
+    inner = [row[-1] for row in file.sample if len(row) == file.width]
+    if all(map(SPAN_TAG.fullmatch, outer)) and outer.count("O") < inner.count("O"):
+        file.notes.remarks.append(
+            f"the last column is {tags.count('O') / len(tags):.0%} 'O', and column {file.width - 1} has more "
+            f"spans. To learn those, give {file.width - 1} to {option('label')}."
+        )

@@ -93,6 +93,23 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
     return always or needed > bare + stray + loose
 
 
+def single_quoted(sample: list[Line], separator: str) -> bool:
+    """Whether every `'` wraps a cell or is doubled inside one, and some cell has need of that."""
+    mark, wrapped = re.escape(separator), r"'(?:[^']++|'')*+'"
+    cell = rf"(?:{wrapped}|[^'{mark}]*+)"
+    lines = [line for _, line in sample if "'" in line]
+    if len(lines) < 2 or not all(re.fullmatch(f"{cell}(?:{mark}{cell})*+", line) for line in lines):
+        return False
+    inner = [cell[1:-1] for line in lines for cell in re.findall(wrapped, line)]
+    return len(lines) >= len(sample) - 1 > 2 or any("''" in cell or separator in cell for cell in inner)
+
+
+def split_single_quoted(lines: Iterator[Line], separator: str, notes: Notes) -> Iterator[Row]:
+    swap = str.maketrans("'\"", "\"'")
+    rows = split_rows(((number, line.translate(swap)) for number, line in lines), separator, True, notes)
+    return ((number, [cell.translate(swap) for cell in row]) for number, row in rows)
+
+
 def _irregular(rows: list[Row]) -> int:
     widths = collections.Counter(len(row) for _, row in rows)
     return widths.total() - max((count for width, count in widths.items() if width > 1), default=0)

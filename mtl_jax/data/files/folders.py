@@ -5,33 +5,30 @@ from pathlib import Path
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files.formats import suffix_of
+from mtl_jax.data.files.names import SPLIT_WORDS, split_of
 from mtl_jax.data.files.notes import listing
+from mtl_jax.data.files.opening import files_of, folder_layout
 from mtl_jax.errors import UserError
 
-_SPLIT_WORDS = {
-    "train": ("train", "training"),
-    "dev": ("dev", "devel", "development", "val", "valid", "validation", "trial", "testa"),
-    "test": ("test", "testing", "testb"),
-}
 _NOT_DATA = (".md", ".py", ".sh", ".ipynb", ".log", ".bak", ".pdf", ".html", ".png", ".zip")
+_ABOUT = re.compile("licen[cs]e|readme|cc-by", re.IGNORECASE)
 
 
 def split_files(settings: TaskConfig) -> dict[str, str]:
-    """The file of each split that has one, `train` first."""
-    given = {split: path for split in _SPLIT_WORDS if (path := getattr(settings, split))}
+    """The file of each split that has one, `train` first. In some layouts it is a folder."""
+    given = {split: path for split in SPLIT_WORDS if (path := getattr(settings, split))}
     found: dict[str, str] = {}
     if settings.path and Path(settings.path).expanduser().is_dir():
-        found = _search(Path(settings.path).expanduser(), set(given))
+        found = _search(Path(settings.path).expanduser(), set(given), settings.format)
     elif settings.path and settings.train:
         raise UserError("tasks.NAME.path and tasks.NAME.train both name a training file. Keep one.")
     elif settings.path:
         found = {"train": settings.path}
     files = found | given
     if "train" not in files:
-        place = (
-            f"{settings.path} has no file with 'train' in its name" if settings.path else "There is no data"
+        raise UserError(
+            "There is no data for task NAME. Name a file or folder with --set tasks.NAME.path=..."
         )
-        raise UserError(f"{place} for task NAME. Name a file or folder with --set tasks.NAME.path=...")
     return {"train": files["train"]} | dict(sorted(files.items()))
 
 
@@ -39,22 +36,56 @@ def _words(path: Path) -> list[str]:
     return re.findall("[a-z]+", path.name.lower())
 
 
-def _search(folder: Path, settled: set[str]) -> dict[str, str]:
+def _entries(folder: Path) -> list[Path]:
     try:
-        paths = sorted(path for path in folder.iterdir() if path.is_file())
+        paths = sorted(folder.iterdir())
     except OSError as error:
         raise UserError(f"Cannot read {folder}: {error.strerror or error}.") from None
-    candidates: dict[str, list[Path]] = {split: [] for split in _SPLIT_WORDS}
+    return [p for p in paths if p.name[0] not in ".~" and p.name[-1] != "~" and suffix_of(p) not in _NOT_DATA]
+
+
+def _search(folder: Path, settled: set[str], layout: str | None) -> dict[str, str]:
+    entries = _entries(folder)
+    paths = [path for path in entries if path.is_file()]
+    companions = {other for path in paths for other in files_of(path, layout)[1:]}
+    candidates: dict[str, list[Path]] = {split: [] for split in SPLIT_WORDS}
     for path in paths:
         # The last such word decides, as in `test_scores_train.csv`.
-        splits = [split for word in _words(path) for split, words in _SPLIT_WORDS.items() if word in words]
-        if splits and path.name[0] not in ".~" and path.name[-1] != "~" and suffix_of(path) not in _NOT_DATA:
+        if (splits := [*filter(None, map(split_of, _words(path)))]) and path not in companions:
             candidates[splits[-1]].append(path)
+    if not candidates["train"] and "train" not in settled:
+        inner = {split: path for path in entries if path.is_dir() and (split := split_of(path.name))}
+        if "train" in inner:
+            return {
+                split: str(_content(path, split, layout))
+                for split, path in inner.items()
+                if split not in settled
+            }
+        if folder_layout(folder, layout):
+            return {"train": str(folder)}
+        data = [path.name for path in entries if not _ABOUT.match(path.name)]
+        raise UserError(
+            f"{folder} has no file with 'train' in its name for task NAME. Name a file or folder "
+            f"with --set tasks.NAME.path=...{f' It holds {listing(data, 10)}.' * bool(data)}"
+        )
     files: dict[str, str] = {}
     for split, found in candidates.items():
         if found and split not in settled:
             files |= _name_splits(split, found)
     return files
+
+
+def _content(folder: Path, split: str, layout: str | None) -> Path:
+    """What to read of a folder that is named for its split."""
+    if folder_layout(folder, layout):
+        return folder
+    paths = _entries(folder)
+    if len(paths) != 1:
+        raise UserError(
+            f"{folder} holds {listing([path.name for path in paths], 10) or 'nothing'}, and not one file or "
+            f"a known layout. Name its file with --set tasks.NAME.{split}=..."
+        )
+    return paths[0]
 
 
 def _name_splits(split: str, paths: list[Path]) -> dict[str, str]:
@@ -63,7 +94,7 @@ def _name_splits(split: str, paths: list[Path]) -> dict[str, str]:
     names = {}
     for path in paths:
         stem = Path(Path(path.name.lower().removesuffix(".gz")).stem)
-        own = [word for word in _words(stem) if word not in {*shared, *_SPLIT_WORDS[split], "matched"}]
+        own = [word for word in _words(stem) if word not in {*shared, *SPLIT_WORDS[split], "matched"}]
         names["_".join([split, *own])] = str(path)
     if split not in names or len(names) < len(paths) or (split == "train" and len(paths) > 1):
         raise UserError(

@@ -55,7 +55,7 @@ def identify(path: Path, settings: TaskConfig, words: bool, notes: Notes) -> tup
     form = settings.format or binary or ("parquet" if suffix_of(path) == ".parquet" else None)
     text = None
     if form not in ("xlsx", "parquet"):
-        text = TextFile(path, head, settings.encoding)
+        text = TextFile(path, head, settings.encoding, notes)
         form = form or _json_format(head.decode(text.encoding, "replace"), path)
         form = form or _text_format(text, settings, words)
     notes.decisions["format"] = form
@@ -68,6 +68,11 @@ def _json_format(start: str, path: Path) -> str | None:
     start, named = start.lstrip("\ufeff \t\r\n"), suffix_of(path) in (".json", ".jsonl", ".ndjson")
     if re.match(r"\[\s*\{", start) or (named and start.startswith("[")):
         return "json"
+    first, _, rest = start.partition("\n")
+    if start.startswith("{") and suffix_of(path) not in (".jsonl", ".ndjson"):  # One object, or one a line?
+        unclosed = first.count("{") > first.count("}") and not rest.startswith("{")
+        if (unclosed and (named or first.rstrip() == "{")) or (named and not rest.strip()):
+            return "json"
     return "jsonl" if named or re.match(r'\{\s*"[^"\n]*"\s*:', start) else None
 
 

@@ -9,13 +9,17 @@ from pathlib import Path
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files.columns import choose_texts, require
 from mtl_jax.data.files.conll import WordFile
-from mtl_jax.data.files.formats import CONLL_FORMATS, check_file, identify, suffix_of
+from mtl_jax.data.files.formats import check_file, suffix_of
 from mtl_jax.data.files.labelled import expected_for
+from mtl_jax.data.files.lists import list_items
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.reader import EMPTY_TEXT, expected_names, list_items, profile_table
+from mtl_jax.data.files.opening import open_file
+from mtl_jax.data.files.profiles import profile_table
+from mtl_jax.data.files.reader import expected_names
 from mtl_jax.data.files.spills import RowMender
-from mtl_jax.data.files.table import Table, check_unique, first_rows, open_table
-from mtl_jax.data.files.text import Line, TextFile, decode_lines, marked_encoding, read_head
+from mtl_jax.data.files.table import Table, check_unique, first_rows
+from mtl_jax.data.files.targets import EMPTY_TEXT
+from mtl_jax.data.files.text import Line, TextFile, decode_lines, guess_encoding, read_head
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
 
@@ -60,17 +64,16 @@ def _items(
             )
             raise UserError(f"{notes.path} is read as one text per line, and so has no columns. {cure}.")
         return _plain(_plain_lines(source, settings, notes), task.pair, notes)
-    form, text = identify(path, settings, task.word_level and suffix_of(path) != ".tsv", notes)
-    if text and form in CONLL_FORMATS:
+    names = [*expected_names(settings, expected_for(task)), *keep]
+    file = open_file(path, settings, task.word_level and suffix_of(path) != ".tsv", names, notes)
+    if isinstance(file, WordFile):
         if keep:
             raise UserError(f"{source} has one word per line, and so no column that --keep could copy.")
         if task.pair:
             raise UserError(f"{source} has one word per line, and task {task.name!r} takes pairs of texts.")
-        file = WordFile(text, form == "conllu", settings, notes)
         sentences = ([cells[file.word] for cells in words] for _, words in file.sentences())
         return ((words if task.word_level else " ".join(words), {}) for words in sentences)
-    names = [*expected_names(settings, expected_for(task)), *keep]
-    return _from_table(open_table(path, form, text, settings, names, notes), task, keep, settings, notes)
+    return _from_table(file, task, keep, settings, notes)
 
 
 def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Line]:
@@ -78,11 +81,11 @@ def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Li
         stream = getattr(sys.stdin, "buffer", None)
         if stream is None:  # Replaced by a program that calls us.
             return enumerate((line.rstrip("\r\n") for line in sys.stdin), 1)
-        marked = marked_encoding(stream.peek(4)) if hasattr(stream, "peek") else None
-        return decode_lines(stream, settings.encoding or marked or "utf-8", "\n", notes)
+        head = stream.peek(4) if hasattr(stream, "peek") else b""
+        return decode_lines(stream, settings.encoding or guess_encoding(head, notes), "\n", notes)
     path = Path(source).expanduser()
     check_file(path)
-    return TextFile(path, read_head(path), settings.encoding).lines(notes)
+    return TextFile(path, read_head(path), settings.encoding, notes).lines(notes)
 
 
 def _plain(lines: Iterator[Line], pair: bool, notes: Notes) -> Iterator[Item]:
@@ -124,5 +127,7 @@ def _from_table(
         cells = {name: str(row[index]) for name, index in kept.items()}
         if (words := list_items(row[text_at[0]])) is not None and not task.pair:
             yield words if task.word_level else " ".join(words), cells
+        elif task.word_level:  # Offsets count from the start of the cell.
+            yield row[text_at[0]], cells
         else:
             yield (texts[0], texts[1]) if task.pair else texts[0], cells

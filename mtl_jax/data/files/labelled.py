@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.labels import spell_as
 from mtl_jax.data.files.notes import listing, option
 from mtl_jax.data.files.reader import read_file
-from mtl_jax.data.files.reading import WORD_KINDS, Reading, read_as
+from mtl_jax.data.files.reading import WORD_KINDS, Reading, Target, read_as, relabel
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import KINDS
 from mtl_jax.tasks import Task
@@ -44,12 +44,26 @@ def read_treebank(path: str | Path, column: Literal["pos", "parse"]) -> Examples
 
 def read_labelled(path: str | Path, task: Task, settings: TaskConfig | None = None) -> Examples:
     """A file to score a trained task on, with its labels spelled as the task's."""
-    examples = _one_task(read_file(path, settings or TaskConfig(), expected_for(task)))
-    return respell(examples, task.kind, task.labels)
+    reading = read_file(path, settings or TaskConfig(), expected_for(task))
+    for target in reading.targets:
+        follow_training(target, task.labels)
+    return respell(_one_task(reading), task.kind, task.labels)
+
+
+def follow_training(target: Target, known: Collection[str], names: Sequence[str] = ()) -> None:
+    """Classes by number or by name, as the training rows had them. `names` are the training file's."""
+    if not (target.names or names) or label_set(target.labels, target.kind) <= set(known):
+        return
+    if not target.names:
+        target.labels = relabel(target.labels, target.kind, {str(at): name for at, name in enumerate(names)})
+    elif not names and all(map(str.isdigit, set(known) - {"-1"})):
+        target.labels = relabel(
+            target.labels, target.kind, {own: str(at) for at, own in enumerate(target.names)}
+        )
 
 
 def expected_for(task: Task) -> Expected:
-    return Expected(task.text_columns, task.pair, ((task.label_column, task.kind),))
+    return Expected(task.text_columns, task.pair, ((task.label_column, task.kind),), (task.labels,))
 
 
 def label_set(labels: Iterable, kind: str) -> set[str]:
@@ -66,6 +80,8 @@ def describe_labels(kind: str, examples: Examples) -> dict[str, Any]:
         about["scores"] = {"min": min(labels), "mean": mean, "max": max(labels)}
     else:
         about["labels"] = dict(sorted(collections.Counter(_classes(labels, kind)).items()))
+    if read_as(kind) == "multilabel":
+        about["labels_per_row"] = dict(sorted(collections.Counter(map(len, labels)).items()))
     return about
 
 
@@ -83,23 +99,24 @@ def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:
     spelling = spell_as(label_set(labels, kind), known)
     if read_as(kind) is None or all(label == spelled for label, spelled in spelling.items()):
         return examples
-    if read_as(kind) in WORD_KINDS:
-        return dataclasses.replace(examples, labels=[[spelling[tag] for tag in tags] for tags in labels])
-    if read_as(kind) == "multilabel":
-        sets = [tuple(sorted({spelling[label] for label in row})) for row in labels]
-        return dataclasses.replace(examples, labels=sets)
-    return dataclasses.replace(examples, labels=[spelling[label] for label in labels])
+    return dataclasses.replace(examples, labels=relabel(labels, kind, spelling))
 
 
 def no_labels(reading: Reading) -> UserError:
-    columns = reading.notes.decisions.get("columns")
+    notes = reading.notes
+    columns = notes.decisions.get("columns")
+    if blank := [
+        remark for remark in notes.remarks if remark.endswith("holds no labels.") or "no label, in" in remark
+    ]:
+        return UserError(
+            f"{notes.path} is unlabelled: {blank[0]} Or name another column with {option('label')}."
+        )
     among = f" among its columns {listing(columns)}" if columns else ""
     one_column = (
-        f" If it has several columns, give the {option('separator')}." if len(columns or "ab") < 2 else ""
-    )
-    return UserError(
-        f"{reading.notes.path}: found no labels{among}. Name them with {option('label')}.{one_column}"
-    )
+        f" If it has several columns, give the {option('separator')}. If each line begins with its label, "
+        f"give label-first to {option('format')}."
+    ) * (len(columns or "ab") < 2)
+    return UserError(f"{notes.path}: found no labels{among}. Name them with {option('label')}.{one_column}")
 
 
 def _one_task(reading: Reading) -> Examples:

@@ -73,6 +73,7 @@ def read_labels(
         classes = unify(counts, column, notes)
         labels = [classes.get(cell) or None for cell in cells]
         _note_lone_classes(labels, lines, notes)
+        _note_near_twins(set(classes.values()), column, notes)
         return "classification", labels
     if counts and not values:
         raise UserError(
@@ -108,6 +109,30 @@ def _note_lone_classes(labels: list[str | None], lines: Sequence[int], notes: No
             notes.keep(lines[labels.index(label)], f"no other row has the label {label[:40]!r}")
 
 
+def _note_near_twins(classes: set[str], column: str, notes: Notes) -> None:
+    keys = {label_key(label): label for label in classes}
+    for label in sorted(classes):
+        if (twin := keys.get(label_key(label.strip(".,;:!'\"")), label)) != label:
+            notes.remarks.append(
+                f"in column {column!r}, {label[:40]!r} and {twin[:40]!r} are two classes. "
+                "If they are one, mend the file."
+            )
+
+
+def holds_classes(counts: Mapping[str, int], kind: str | None) -> bool:
+    """Whether `read_labels` will find classes, once any marks for a missing label are gone."""
+    if kind or not _mostly_numbers(counts):
+        return kind != "regression"
+    numbers = {label_key(cell) for cell in counts if bare_number(cell)}
+    return all(re.fullmatch("-?[0-9]+", number) for number in numbers) and (
+        len(numbers) <= FEW_INTEGERS or _numbered({float(number) for number in numbers} - {-1})
+    )
+
+
+def _numbered(values: set[float]) -> bool:
+    return min(values) in (0, 1) and max(values) - min(values) < 1.1 * len(values)
+
+
 def _mostly_numbers(counts: Mapping[str, int]) -> bool:
     present = {cell: count for cell, count in counts.items() if cell.casefold() not in MISSING}
     numbers = sum(count for cell, count in present.items() if bare_number(cell))
@@ -120,8 +145,9 @@ def _kind_of_numbers(values: set[float], column: str, notes: Notes) -> str:
     if len(values) <= FEW_INTEGERS:
         return "classification"
     words = set(names.name_words(column))
-    numbered = min(values) in (0, 1) and max(values) - min(values) < 1.1 * len(values)
-    classes = not words & names.SCORES and (numbered or bool(words & (names.CLASSES - {"label", "quality"})))
+    classes = not words & names.SCORES and (
+        _numbered(values) or bool(words & (names.CLASSES - {"label", "quality"}))
+    )
     notes.remarks.append(
         f"column {column!r} holds {len(values):,} different whole numbers, taken as "
         f"{'classes' if classes else 'scores'}. If that is wrong, give {option('kind')}."

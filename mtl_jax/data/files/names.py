@@ -10,6 +10,7 @@ TEXT = frozenset(
 )
 PAIRS = (
     ("premise", "hypothesis"),
+    ("context", "hypothesis"),
     ("question", "sentence"),
     ("question", "answer"),
     ("question", "passage"),
@@ -26,6 +27,8 @@ CLASSES = frozenset(
     "type quality duplicate spam target y".split()
 )
 SCORES = frozenset("score rating stars similarity relatedness price grade value amount".split())  # noqa: SIM905
+# Where -1, 0 and 1 are three classes.
+SCALES = SCORES | {"sentiment", "polarity", "stance", "tone", "mood", "valence"}
 IDENTIFIERS = frozenset("id ids idx index qid uid uuid guid row key nr no number unnamed".split())  # noqa: SIM905
 # Facts about a row that are seldom what a model should predict.
 METADATA = frozenset(
@@ -33,6 +36,16 @@ METADATA = frozenset(
     "name url link split fold set annotator note notes count length weight confidence version lang "
     "language country city channel".split()
 )
+
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "dev": ("dev", "devel", "development", "val", "valid", "validation", "trial", "testa"),
+    "test": ("test", "testing", "testb"),
+}
+
+
+def split_of(word: str) -> str | None:
+    return next((split for split, words in SPLIT_WORDS.items() if word.lower() in words), None)
 
 
 def name_key(name: str) -> str:
@@ -66,6 +79,16 @@ def names_identifier(name: str) -> bool:
 def names_metadata(name: str) -> bool:
     words = set(name_words(name))
     return bool(words & METADATA) and (not names_label(name) or "confidence" in words)
+
+
+def names_prediction(name: str) -> bool:
+    """As `model_label` does: what some model answered."""
+    words = name_words(name)
+    return (
+        len(words) > 1
+        and words[0] in ("model", "pred", "predicted")
+        and words[-1] in ("label", "labels", "class")
+    )
 
 
 def pair_place(name: str) -> tuple[str, int] | None:

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.errors import UserError
 
-# Among scores these mean "none". Among classes they are labels like any other.
+# Among numbers these mean "none". See `missing` for classes.
 MISSING = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nil", "-", "--", "–", "—", "?", "\\n"}
 )
+BINARY = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("0", "false", "no"), False)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]{3})*(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # A fraction, or thousands?
 _GROUPING = re.compile(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mtl_jax.data.examples import Examples
@@ -23,6 +23,18 @@ def read_as(kind: str) -> str | None:
     return kind if kind in READ_KINDS else KINDS[kind]().reads_as
 
 
+def relabel(labels: Sequence[Any], kind: str, new: Mapping[str, str]) -> list[Any]:
+    """The labels, with each class that is a key of `new` replaced."""
+
+    def replaced(label: Any) -> Any:
+        if isinstance(label, str):
+            return new.get(label, label)
+        each = [new.get(own, own) for own in label]
+        return tuple(sorted(set(each))) if read_as(kind) == "multilabel" else each
+
+    return [None if label is None else replaced(label) for label in labels]
+
+
 @dataclasses.dataclass
 class Target:
     column: str
@@ -30,6 +42,7 @@ class Target:
     labels: Sequence[Any]  # One per row, and None where the row has none.
     position: int = 0  # Among the columns that were asked for or expected, of which a file may lack some.
     metrics: tuple[str, ...] = ()  # A public set's official ones.
+    names: Sequence[str] = ()  # The classes by the numbers that the file has for them, if it names them.
 
 
 @dataclasses.dataclass
@@ -66,6 +79,8 @@ class Reading:
         for key, yes, no in (("quoting", "quoted", "quotes are text"), ("header", "header", "no header")):
             if key in decided:
                 form.append(yes if decided[key] else no)
+        if "label_separator" in decided:
+            form.append(f"labels joined by {decided['label_separator']!r}")
         if decided.get("decimal") == "comma":
             form.append("decimal commas")
         parts = [

@@ -16,12 +16,13 @@ from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.text import SURROGATE, TextFile, open_bytes
 from mtl_jax.errors import UserError
 
+Records = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, or its place in an array.
 # Numbers stay as they were written, so that an id keeps all its digits.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda name: None, strict=False)
 
 
 class ListCell(str):
-    """A cell that holds a list, written as JSON: the words of a sentence, or their tags."""
+    """A cell that holds a list, such as the words of a sentence. `lists` reads it."""
 
     __slots__ = ()
 
@@ -41,45 +42,46 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def json_lines(file: TextFile, names: list[str], notes: Notes) -> Iterator[Row]:
-    """Rows whose columns are `names`, which grows as new keys turn up."""
-
-    def values() -> Iterator[tuple[int, Any]]:
-        for number, line in file.lines(notes):
-            if line := line.strip().removesuffix(","):
-                try:
-                    yield number, _DECODER.decode(line)
-                except (ValueError, RecursionError):
-                    notes.skip(number, "not valid JSON on one line")
-
-    return _json_rows(values(), names, notes)
+def json_lines(file: TextFile, notes: Notes) -> Iterator[tuple[int, Any]]:
+    for number, line in file.lines(notes):
+        if line := line.strip().removesuffix(","):
+            try:
+                yield number, _DECODER.decode(line)
+            except (ValueError, RecursionError):
+                notes.skip(number, "not valid JSON on one line")
 
 
-def json_array(file: TextFile, names: list[str], notes: Notes) -> Iterator[Row]:
+def json_document(file: TextFile, notes: Notes) -> Any:
     parts, size = [], 0
     for _, line in file.lines(notes, limits.MAX_JSON_CHARACTERS):
         parts.append(line)
         size += len(line) + 1
         if size > limits.MAX_JSON_CHARACTERS:
             raise UserError(
-                f"{file.path} is a JSON array over the limit of {limits.MAX_JSON_CHARACTERS:,} characters. "
-                "Write it as JSON Lines, one object per line."
+                f"{file.path} is one JSON value, over the limit of {limits.MAX_JSON_CHARACTERS:,} "
+                "characters. Write it as JSON Lines, one object per line."
             )
     try:
         items = _DECODER.decode("\n".join(parts))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file.path} is not valid JSON: {error}. Write one JSON object per line.") from None
     notes.unit = "item"
-    return _json_rows(enumerate(items if isinstance(items, list) else [items], 1), names, notes)
+    return items
 
 
-def _json_rows(values: Iterable[tuple[int, Any]], names: list[str], notes: Notes) -> Iterator[Row]:
+def objects(values: Iterable[tuple[int, Any]], notes: Notes) -> Records:
+    for number, value in values:
+        if isinstance(value, dict):
+            yield number, value
+        else:
+            notes.skip(number, "not a JSON object")
+
+
+def json_rows(records: Records, names: list[str], notes: Notes) -> Iterator[Row]:
+    """Rows whose columns are `names`, which grows as new keys turn up."""
     by_key: dict[str, int] = {}
     by_name: dict[str, int] = {}
-    for number, value in values:
-        if not isinstance(value, dict):
-            notes.skip(number, "not a JSON object")
-            continue
+    for number, value in records:
         row = [""] * len(names)
         for name, item in _flatten(value):
             if name not in by_name:
@@ -89,14 +91,18 @@ def _json_rows(values: Iterable[tuple[int, Any]], names: list[str], notes: Notes
                 if by_name[name] == len(names):
                     names.append(SURROGATE.sub("\ufffd", name.strip()) or str(len(names) + 1))
                     row.append("")
-            cell = cell_text(item)
-            if not cell.isascii() and SURROGATE.search(cell):
-                cell = type(cell)(SURROGATE.sub("\ufffd", cell))
-                notes.keep(number, "half of a surrogate pair was read as U+FFFD")
-            if len(cell) > limits.MAX_ROW_CHARACTERS:
-                raise limits.row_too_long(notes.place(number))
-            row[by_name[name]] = cell
+            row[by_name[name]] = json_cell(item, number, notes)
         yield number, row
+
+
+def json_cell(value: Any, number: int, notes: Notes) -> str:
+    cell = cell_text(value)
+    if not cell.isascii() and SURROGATE.search(cell):
+        cell = type(cell)(SURROGATE.sub("\ufffd", cell))
+        notes.keep(number, "half of a surrogate pair was read as U+FFFD")
+    if len(cell) > limits.MAX_ROW_CHARACTERS:
+        raise limits.row_too_long(notes.place(number))
+    return cell
 
 
 def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -120,7 +126,10 @@ def open_seekable(path: Path) -> Iterator[IO[bytes]]:
             yield copy
 
 
-def parquet_rows(path: Path, names: list[str], notes: Notes) -> Iterator[Row]:
+def parquet_rows(
+    path: Path, names: list[str], class_names: dict[str, tuple[str, ...]], notes: Notes
+) -> Iterator[Row]:
+    """It fills in `names` and `class_names`."""
     import pyarrow
     import pyarrow.parquet
 
@@ -129,6 +138,7 @@ def parquet_rows(path: Path, names: list[str], notes: Notes) -> Iterator[Row]:
         try:
             parquet = pyarrow.parquet.ParquetFile(file)
             about = parquet.metadata
+            class_names |= _class_names((parquet.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
             if about.num_rows > limits.MAX_ROWS:
                 raise limits.too_many_rows(path)
             if about.num_columns > limits.MAX_COLUMNS:
@@ -148,6 +158,17 @@ def parquet_rows(path: Path, names: list[str], notes: Notes) -> Iterator[Row]:
                     yield number, row
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or export it again.") from None
+
+
+def _class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
+    """Hugging Face stores each class as its number, and the names of a `ClassLabel` in the schema."""
+    found = {}
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):
+        for column, feature in json.loads(metadata)["info"]["features"].items():
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+                found[column] = tuple(map(str, inner["names"]))
+    return found
 
 
 def _parquet_cells(column: Any) -> list[str]:

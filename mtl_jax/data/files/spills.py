@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from mtl_jax.data.files.columns import Profile
 from mtl_jax.data.files.header import used_width
 from mtl_jax.data.files.labels import label_key
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.numbers import bare_number
+from mtl_jax.data.files.profiles import Profile
 
 
 class RowMender:
@@ -25,7 +25,7 @@ class RowMender:
         self.known = {
             c.index: {label_key(cell) for cell in {row[c.index] for row in regular}}
             for c in columns
-            if c.index not in texts and c.label_shaped and not c.numeric
+            if c.index not in texts and c.label_shaped and not (c.numeric or c.lists)
         }
         self.sure = len(regular) >= 50  # Enough to have seen the usual labels.
 

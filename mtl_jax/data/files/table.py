@@ -22,23 +22,24 @@ class Table:
     rows: Iterator[Row]  # Without the header and empty rows. A row may be shorter or longer than `names`.
     named: bool = True
     separator: str | None = None  # Of a text file, where a short row has lost cells.
+    text: str | None = None  # The column that a layout declares, where its name would not tell.
+    labels: list[str] = dataclasses.field(default_factory=list)  # Those that a layout declares.
+    class_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # By column and number.
 
 
 def open_table(
     path: Path, form: str, text: TextFile | None, settings: TaskConfig, expected: Sequence[str], notes: Notes
 ) -> Table:
-    """`expected` holds names that the header may have."""
-    names: list[str] = []
+    """Of any format but JSON. `expected` holds names that the header may have."""
     if form == "parquet":
-        return Table(names, records.parquet_rows(path, names, notes))
+        table = Table([], iter(()))
+        table.rows = records.parquet_rows(path, table.names, table.class_names, notes)
+        return table
     if text is None:
         rows = workbook.sheet_rows(path, settings.sheet, notes)
-        return _under_header(
+        return under_header(
             _not_empty(itertools.islice(rows, settings.skip_rows, None)), settings, expected, notes
         )
-    if form in ("json", "jsonl"):
-        read = records.json_array if form == "json" else records.json_lines
-        return Table(names, read(text, names, notes))
     skip = settings.skip_rows or 0
     sample = first_lines(itertools.islice(text.lines(), skip, None))
     separator = settings.separator or ("\t" if settings.format == "tsv" else None)
@@ -52,17 +53,26 @@ def open_table(
         quoting = not raw_lines and delimited.guess_quoting(text, separator)
     shown = None if separator == delimited.NO_SEPARATOR else separator
     notes.decisions.update(format="tsv" if separator == "\t" else "csv", separator=shown, quoting=quoting)
-    rows = delimited.split_rows(itertools.islice(text.lines(notes), skip, None), separator, quoting, notes)
+    lines = itertools.islice(text.lines(notes), skip, None)
+    if shown and settings.quoting is None and delimited.single_quoted(sample, separator):
+        notes.decisions["quoting"] = True
+        notes.remarks.append(
+            "single quotes (') wrap its cells, and were removed. If they are text, give --no-quoting "
+            "(to train: --set tasks.NAME.quoting=false)."
+        )
+        rows = delimited.split_single_quoted(lines, separator, notes)
+    else:
+        rows = delimited.split_rows(lines, separator, quoting, notes)
     if shown:  # In a single column, `""` is how a CSV writer puts an empty text.
         rows = _not_empty(rows)
-    return dataclasses.replace(_under_header(rows, settings, expected, notes), separator=separator)
+    return dataclasses.replace(under_header(rows, settings, expected, notes), separator=separator)
 
 
 def first_rows(rows: Iterator[Row]) -> list[Row]:
     return bounded_sample(rows, 1000, lambda row: sum(map(len, row[1])) + len(row[1]))
 
 
-def _under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
+def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
     sample = first_rows(rows)
     if not sample:
         return Table([], iter(()), named=False)

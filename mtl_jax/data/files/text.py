@@ -19,13 +19,7 @@ Item = TypeVar("Item")
 
 HEAD_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
-_MARKS = {  # UTF-32's mark begins with UTF-16's, so it is tried first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+STRAY_BYTES = f"bytes that are not UTF-8 were read as Windows-1252. To change that, give {option('encoding')}"
 SURROGATE = re.compile("[\ud800-\udfff]")
 # `surrogateescape` turns each byte that is not UTF-8 into one of these code points.
 _AS_WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
@@ -54,42 +48,28 @@ def read_head(path: Path) -> bytes:
     return head
 
 
-def marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+def guess_encoding(head: bytes, notes: Notes) -> str:
+    """From the first 200,000 bytes. A stray byte after those costs one character."""
+    import chardet
 
-
-def guess_encoding(path: Path, head: bytes) -> str:
-    if marked := marked_encoding(head):
-        return marked
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) <= max(even, odd) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[:8192])) > 2 + len(head[:8192]) / 20:
-        raise UserError(f"{path} is not text, xlsx or Parquet. If it is text, give its {option('encoding')}.")
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head)
-    bad = len(SURROGATE.findall(text))
-    good = len(text) - len(text.encode("ascii", "ignore")) - bad
-    if bad > 20 and bad > good and len(re.findall(rb"[\x80-\xff]{4}", head)) > bad / 16:
-        # Western text has accents here and there. Whole words of high bytes are another script.
-        raise UserError(
-            f"{path} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or name its encoding, "
-            f"such as cp1251, gbk or shift_jis, with {option('encoding')}."
-        )
-    return "cp1252" if bad > max(good, 2) and good <= bad / 20 and _few_lines_are_utf8(text) else "utf-8"
-
-
-def _few_lines_are_utf8(text: str) -> bool:
-    """Windows-1252 forms valid UTF-8 only by rare accident, as in `É”`, and never forms `é` or `’`."""
-    return not re.search("[\xa0-\xff\u2010-\u2027]", text)
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(head, encoding_era=era, prefer_superset=True, compat_names=False)
+    encoding = found["encoding"]
+    if encoding is None and b"\0" in head:
+        raise UserError(f"{notes.path} is not text, xlsx or Parquet. For text, give {option('encoding')}.")
+    if encoding in (None, "utf-8-sig") or (encoding == "cp1252" and found["confidence"] == 1):  # As ASCII is.
+        return "utf-8"
+    if not encoding.startswith(("utf-8", "utf-16")):
+        notes.remarks.append(f"not UTF-8, and seems to be {encoding}. If not, give its {option('encoding')}.")
+    return encoding
 
 
 class TextFile:
     """A text file that can be gone through several times."""
 
-    def __init__(self, path: Path, head: bytes, encoding: str | None) -> None:
+    def __init__(self, path: Path, head: bytes, encoding: str | None, notes: Notes) -> None:
         self.path = path
-        self.encoding = encoding or guess_encoding(path, head)
-        self.guessed = encoding is None
+        self.encoding = encoding or guess_encoding(head, notes)
         start = head.decode(self.encoding, "replace")
         # Where lines end in LF, a stray CR is part of a text.
         bare_returns = start.count("\r") - start.count("\r\n") - start.count("\r\r\n")
@@ -106,8 +86,6 @@ class TextFile:
 
     def lines(self, notes: Notes | None = None, limit: int = limits.MAX_ROW_CHARACTERS) -> Iterator[Line]:
         notes = notes or Notes(str(self.path))
-        if self.guessed and self.encoding == "cp1252":
-            notes.remarks.append(f"not UTF-8, so read as Windows-1252. If not, give {option('encoding')}.")
         with open_bytes(self.path) as file:
             yield from decode_lines(file, self.encoding, self.newline, notes, limit)
 
@@ -128,7 +106,7 @@ def decode_lines(
                 line = line.lstrip("\ufeff")  # Files that were joined have a mark on later lines too.
                 if SURROGATE.search(line):
                     line = SURROGATE.sub("\ufffd", line.translate(_AS_WINDOWS))
-                    notes.keep(number, "bytes that are not UTF-8 were read as Windows-1252")
+                    notes.keep(number, STRAY_BYTES)
                 elif not utf8 and "\ufffd" in line:
                     notes.keep(number, f"bytes that are not {encoding} were read as U+FFFD")
             if line != "\x1a":  # The end-of-file mark of DOS.

@@ -6,9 +6,9 @@ import logging
 from mtl_jax import __version__
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import READING_KEYS
+from mtl_jax.data.cache import stamp
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.files.names import wanted_columns
-from mtl_jax.data.public.cache import stamp
 from mtl_jax.data.public.catalogue import find_set, known_set
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.data.public.vectors import find_vectors

@@ -72,7 +72,9 @@ _CHECKSUMS = {
         "8de7a49ee3001409c9049b1f52949d78c7875cb92e031b43f5cef681dfd341e4",
     ),
 }
-_READING = TaskConfig(format="tsv", quoting=False, header=False, label="1", text="2", kind="classification")
+_READING = TaskConfig(
+    format="tsv", encoding="utf-8", quoting=False, header=False, label="1", text="2", kind="classification"
+)
 
 
 def _domain(stem: str) -> PublicSet:

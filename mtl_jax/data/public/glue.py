@@ -11,25 +11,21 @@ from mtl_jax.data.public.locate import PublicFile, Recipe, lines_of, zip_member
 from mtl_jax.data.public.sets import PublicSet, View
 
 _HOST = "https://dl.fbaipublicfiles.com"
-# Each file's SHA-256 and size.
-_DOWNLOADS = {
-    "AX.tsv": ("0e13510b1bb14436ff7e2ee82338f0efb0133ecf2e73507a697dc210db3f05fd", 222_257),
-    "CoLA.zip": ("f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff", 376_971),
-    "MNLI.zip": ("e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633", 312_783_507),
-    "QNLIv2.zip": ("e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5", 10_627_589),
-    "QQP.zip": ("40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0", 41_696_084),
-    "RTE.zip": ("6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee", 697_150),
-    "SST-2.zip": ("d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa", 7_439_277),
-    "STS-B.zip": ("e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85", 802_872),
-    "WNLI.zip": ("ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46", 28_999),
-    "mrpc_dev_ids.tsv": ("971d7767d81b997fd9060ade0ec23c4fc31cbb226a55d1bd4a1bac474eb81dc7", 6_222),
-    "msr_paraphrase_test.txt": ("a04e271090879aaba6423d65b94950c089298587d9c084bf9cd7439bd785f784", 441_275),
-    "msr_paraphrase_train.txt": (
-        "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89",
-        1_047_044,
-    ),
+_CHECKSUMS = {
+    "AX.tsv": "0e13510b1bb14436ff7e2ee82338f0efb0133ecf2e73507a697dc210db3f05fd",
+    "CoLA.zip": "f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff",
+    "MNLI.zip": "e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633",
+    "QNLIv2.zip": "e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5",
+    "QQP.zip": "40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0",
+    "RTE.zip": "6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee",
+    "SST-2.zip": "d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa",
+    "STS-B.zip": "e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85",
+    "WNLI.zip": "ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46",
+    "mrpc_dev_ids.tsv": "971d7767d81b997fd9060ade0ec23c4fc31cbb226a55d1bd4a1bac474eb81dc7",
+    "msr_paraphrase_test.txt": "a04e271090879aaba6423d65b94950c089298587d9c084bf9cd7439bd785f784",
+    "msr_paraphrase_train.txt": "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89",
 }
-_TSV = {"format": "tsv", "quoting": False, "header": True}
+_TSV = {"format": "tsv", "encoding": "utf-8", "quoting": False, "header": True}
 _PAIR = ("sentence1", "sentence2")
 _BITS, _TWO_WAY = ("0", "1"), ("entailment", "not_entailment")
 _THREE_WAY = ("contradiction", "entailment", "neutral")
@@ -53,7 +49,7 @@ def _download(
     path: str, *names: str, place: str = "glue/data", other_names: tuple[str, ...] = ()
 ) -> PublicFile:
     urls = tuple(f"{_HOST}/{place}/{name}" for name in names)
-    return PublicFile(f"glue_data/{path}", Remote(urls, *_DOWNLOADS[names[0]]), other_names)
+    return PublicFile(f"glue_data/{path}", Remote(urls, _CHECKSUMS[names[0]]), other_names)
 
 
 def _file(folder: str, stem: str) -> PublicFile:

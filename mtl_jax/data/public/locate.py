@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from mtl_jax.data.cache import make_once, stamp
 from mtl_jax.data.files.limits import check_unpacked
-from mtl_jax.data.public.cache import make_once, stamp
 from mtl_jax.data.public.download import DownloadError, Remote, download
 from mtl_jax.errors import UserError
 from mtl_jax.places import cache_folder, data_folder
@@ -41,7 +41,7 @@ class PublicFile:
 
 def github_file(folder: str, mirror: str, name: str, sha256: str) -> PublicFile:
     """`mirror` is OWNER/REPOSITORY/COMMIT and any folders below."""
-    remote = Remote((f"https://raw.githubusercontent.com/{mirror}/{name}",), sha256, 20_000_000)
+    remote = Remote((f"https://raw.githubusercontent.com/{mirror}/{name}",), sha256)
     return PublicFile(f"{folder}/{name}", remote, subfolder=name.rpartition("/")[0])
 
 

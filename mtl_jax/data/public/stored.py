@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from mtl_jax.data.cache import make_once
 from mtl_jax.data.examples import Examples, TaskData
-from mtl_jax.data.public.cache import make_once
 from mtl_jax.errors import UserError
 
 FORMAT = 1  # Part of each stored set's name. Raise it when the rows that a set yields change.

@@ -8,8 +8,8 @@ import re
 from etils import epath
 
 from mtl_jax.config import TaskConfig
+from mtl_jax.data.cache import stamp
 from mtl_jax.data.examples import TaskData
-from mtl_jax.data.public.cache import stamp
 from mtl_jax.data.public.stored import FORMAT, load_or_make
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.places import cache_folder

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import itertools
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +18,7 @@ from mtl_jax.data.tokens.tokenizer import SEPARATOR, UNKNOWN, Tokenizer, words_b
 from mtl_jax.errors import UserError
 
 HUB = "hub:"
+_NUMBER = re.compile(rb"[-+]?(?:\.?\d\S*|nan|inf)", re.IGNORECASE)
 
 
 def find_vector_file(name: str) -> Path:
@@ -109,7 +111,8 @@ def _entries(path: Path) -> Iterator[tuple[int, str, list[bytes]]]:
             if len(fields) == 2 and all(field.isdigit() for field in fields):  # word2vec's header.
                 width = int(fields[1])
                 continue
-            width = len(fields) - 1
+            # The word may hold spaces here too, so the numbers are counted from the right.
+            width = sum(1 for _ in itertools.takewhile(_NUMBER.fullmatch, reversed(fields[1:])))
         word, *numbers = text.rsplit(None, width)
         if not numbers or len(numbers) < width:
             raise UserError(

@@ -77,7 +77,6 @@ FORMS = {
     "utf16-no-mark.csv": CLEAN.encode("utf-16-be"),
     "utf32.csv": CLEAN.encode("utf-32"),
     "windows.csv": CLEAN.encode("cp1252"),
-    "stray-byte.csv": CLEAN.encode().replace("é".encode(), b"\xe9"),
     "crlf.csv": table([HEADER, *ROWS], end="\r\n"),
     "cr.csv": table([HEADER, *ROWS], end="\r"),
     "cr-crlf.csv": CLEAN.replace("\n", "\r\r\n"),
@@ -115,6 +114,42 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_reads_as_the_clean_file(read, name):
     assert read(FORMS[name], name) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1250", "Książka była świetna, ale zakończenie mnie rozczarowało"),
+        ("cp1251", "Очень хорошая книга, я прочитал её за один вечер"),
+        ("cp1254", "Kitabı çok beğendim, herkese şiddetle tavsiye ederim"),
+        ("cp1256", "هذا الكتاب رائع جدا وأنصح الجميع بقراءته"),
+        ("gbk", "这本书非常好看，我一个晚上就读完了"),
+        ("shift_jis", "この本はとても面白くて、一晩で読みました"),
+    ],
+)
+def test_other_encodings_are_read_and_the_guess_is_told(read, caplog, encoding, text):
+    rows = [(f"{text} {at}", "ab"[at % 2]) for at in range(6)]
+    assert read(table([HEADER, *rows]).encode(encoding)) == rows
+    assert "not UTF-8, and seems to be" in caplog.text
+    assert "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "mark.csv", "utf16.csv", "lines.jsonl"])
+def test_utf8_and_utf16_need_no_warning(read, caplog, name):
+    read(FORMS[name], name)
+    assert not caplog.text
+
+
+def test_with_an_encoding_named_a_stray_byte_costs_one_character(read, caplog):
+    assert read(CLEAN.encode().replace("é".encode(), b"\xe9"), encoding="utf-8") == ROWS
+    assert "line 3: bytes that are not UTF-8" in caplog.text
+    content = "text,label\n好书,a\n坏书,b\n".encode("gbk").replace(b",a", b"\xff,a")
+    assert read(content, encoding="gbk") == [("好书\ufffd", "a"), ("坏书", "b")]
+
+
+def test_a_late_stray_byte_leaves_the_rest_as_utf8(read):
+    content = (CLEAN + table(ROWS * 1500)).encode() + b"caf\xe9 again,pos\n"
+    assert read(content)[-2:] == [ROWS[-1], ("café again", "pos")]
 
 
 @pytest.mark.parametrize(
@@ -277,14 +312,8 @@ def test_chooses_columns(write, header, texts, labels):
         ),
         ("a.tsv", "text\tscore\n" + "some text\t1,250\n" * 6, "--decimal", {"decimal": "comma"}),
         ("a.xlsx", workbook(may=[HEADER, *ROWS], june=[HEADER, *ROWS]), "--sheet", {"sheet": "June"}),
-        (
-            "a.csv",
-            ("text,label\n" + "очень хорошая книга,1\n" * 6).encode("cp1251"),
-            "--encoding",
-            {"encoding": "cp1251"},
-        ),
     ],
-    ids=["label", "text", "decimal", "sheet", "encoding"],
+    ids=["label", "text", "decimal", "sheet"],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(read, name, content, flag, cure):
     with pytest.raises(UserError, match=rf"{flag} .*tasks\.NAME\.{next(iter(cure))}"):
@@ -313,7 +342,7 @@ def test_settings_override_each_guess(read):
         ("text,label\n", {}, "no rows"),
         ("text,label\n,1\n,0\n", {}, "'text' is empty"),
         ("id,text\n1,some words\n2,more words\n", {}, "found no labels"),
-        ('{"text": "a b", "label": ["x", "y"]}', {}, "holds lists"),
+        ('{"text": "a b", "label": ["x", "y", "z"]}', {"kind": "classification"}, "holds lists"),
         ("<!DOCTYPE html>\n<p>Sign in, please</p>", {}, "web page"),
         (gzip.compress(CLEAN.encode())[:-20], {}, "incomplete gzip"),
         (FORMS["book.xlsx"][:-300], {}, "cannot be read as xlsx"),

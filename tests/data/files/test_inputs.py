@@ -46,7 +46,7 @@ def stream(tmp_path):
         ("a.jsonl", '{"blurb": "a b"}\n\n{"other": 1}\n', SINGLE, ["a b", ""]),
         ("a.conll", "We\nleft\n\nGo\n", WORDS, [["We", "left"], ["Go"]]),
         ("a.jsonl", '{"tokens": ["New York", "won"]}', WORDS, [["New York", "won"]]),
-        ("a.csv", "text\nWe left\n", WORDS, ["We left"]),
+        ("a.csv", "text\n  We left\n", WORDS, ["  We left"]),
     ],
 )
 def test_one_input_per_row_in_order(stream, name, content, task, inputs):

@@ -4,7 +4,10 @@ import pytest
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.data.inspection import inspect_config, inspect_file
+from mtl_jax.data.loading import load_tasks
+from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.errors import UserError
+from tests.data.files.invented import sizes
 
 AMAZON = {"apparel": 1600, "baby": 1500, "books": 1600, "dvd": 1600, "electronics": 1598}
 AMAZON["kitchen_housewares"] = 1600
@@ -84,3 +87,73 @@ def test_amazon_test_rows_that_are_training_rows(real_data):
     overlaps = [task["splits"]["test"]["rows_in_train"] for task in found]
     assert (min(overlaps), max(overlaps)) == (6, 14)
     assert max(task["splits"]["train"]["lengths"]["max"] for task in found) == 5940
+
+
+def both(real_data, path, dataset, views):
+    """A folder's tasks as a user's own, which must be the public set's."""
+    own = list(load_tasks(Config(tasks={"a": TaskConfig(path=str(real_data / path))})).values())
+    public = find_set(dataset)
+    return own, [public.read(view, public.locate()) for view in views]
+
+
+def test_snips(real_data):
+    own, public = both(real_data, "snips", "snips", ["intent", "slots"])
+    assert [task.splits for task in own] == [task.splits for task in public]
+    intents, slots = (task.splits["train"].labels for task in own)
+    assert sizes(own[0]) == sizes(own[1]) == [13084, 700, 700]
+    assert (len(set(intents)), len({tag for tags in slots for tag in tags})) == (7, 72)
+
+
+def test_goemotions(real_data):
+    (own,), (public,) = both(real_data, "goemotions", "goemotions", ["label"])
+    names = (real_data / "goemotions/emotions.txt").read_text().split()
+    assert (own.kind, sizes(own)) == ("multilabel", [43410, 5426, 5427])
+    assert len({label for labels in own.splits["train"].labels for label in labels}) == 28
+    for split, part in own.splits.items():
+        assert part.texts == public.splits[split].texts
+        assert [tuple(sorted(names[int(n)] for n in ids)) for ids in part.labels] == public.splits[
+            split
+        ].labels
+
+
+def test_wnut17(real_data):
+    (own,), (public,) = both(real_data, "wnut17", "wnut17", ["entity"])
+    assert (own.splits, sizes(own)) == (public.splits, [3394, 1009, 1287])
+    entities = [sum(tag[0] == "B" for tags in part.labels for tag in tags) for part in own.splits.values()]
+    assert entities == [1975, 836, 1079]
+
+
+def test_clinc150(real_data):
+    with pytest.raises(UserError, match=r"tasks\.a\.path=.*'data_full\.json'"):
+        both(real_data, "clinc150", "clinc150", [])
+    (own,), (public,) = both(real_data, "clinc150/data_full.json", "clinc150", ["label"])
+    assert (sizes(own), len(set(own.splits["train"].labels))) == ([15000, 3000, 4500], 150)
+    assert [part.labels for part in own.splits.values()] == [part.labels for part in public.splits.values()]
+    few = find_set("clinc150/banking_10shot")
+    few = few.read("label", few.locate())
+    assert sizes(few) == [150, 300, 450]
+    train = public.splits["train"]
+    first = [text for text, label in zip(train.texts, train.labels, strict=True) if label == "transfer"][:10]
+    assert few.splits["train"].texts[:10] == first
+
+
+@pytest.mark.parametrize("language", ["ar", "de", "en", "zh"])
+@pytest.mark.parametrize(("split", "rows"), [("valid", 300), ("test", 500)])
+def test_xsid(real_data, language, split, rows):
+    found = inspect_file(str(real_data / f"xsid/{language}.{split}.conll"), TaskConfig())["tasks"]
+    assert {name: (task["kind"], task["rows"]) for name, task in found.items()} == {
+        "intent": ("classification", rows),
+        "slots": ("tagging", rows),
+    }
+
+
+@pytest.mark.parametrize("language", ["arb_Arab", "deu_Latn", "eng_Latn"])
+def test_sib200(real_data, load, language):
+    task = load(real_data / "sib200" / language)["a"]
+    assert (sizes(task), len(set(task.splits["train"].labels))) == ([701, 99, 204], 7)
+
+
+@pytest.mark.parametrize(("folder", "choice"), [("xsid", "en.test.conll"), ("sib200", "eng_Latn")])
+def test_a_folder_of_several_sets_names_the_key_and_the_choices(real_data, load, folder, choice):
+    with pytest.raises(UserError, match=rf"tasks\.a\.path=.*'{choice}'"):
+        load(real_data / folder)

@@ -1,6 +1,7 @@
 import hashlib
 import http.server
 import threading
+import types
 
 import pytest
 
@@ -33,17 +34,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         fault = server.faults.pop(0) if server.faults else None
-        wanted = self.headers.get("Range")
-        server.requests.append((self.path, wanted))
-        start = int(wanted[6:-1]) if wanted and fault != "no ranges" else 0
+        server.requests.append(self.path)
         body = server.files.get(self.path)
         if fault == "silent":
             server.closing.wait(5)
-        elif body is None or fault == "error" or start >= len(body):
-            self.send_error(404 if body is None else 503 if fault else 416)
+        elif body is None or fault == "error":
+            self.send_error(404 if body is None else 503)
         else:
-            body = {"wrong": body[::-1], "too long": body * 3}.get(fault, body)[start:]
-            self.send_response(206 if start else 200)
+            body = {"wrong": body[::-1], "too long": body * 3}.get(fault, body)
+            self.send_response(200)
             if fault != "truncate unannounced":
                 self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -64,7 +63,7 @@ class Server(http.server.ThreadingHTTPServer):
     def offer(self, name, content):
         self.files[f"/{name}"] = content
         url = f"http://127.0.0.1:{self.server_port}/{name}"
-        return download.Remote((url,), hashlib.sha256(content).hexdigest(), len(content))
+        return download.Remote((url,), hashlib.sha256(content).hexdigest())
 
     def handle_error(self, request, address):
         pass  # The client hangs up on bad answers.
@@ -75,7 +74,7 @@ def server(cache, monkeypatch):
     """Serves what is offered on loopback, with one of `faults` in each answer until they are used up."""
     monkeypatch.delenv("MTL_JAX_OFFLINE")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda seconds: None))
     with Server() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -38,9 +38,8 @@ def test_a_file_is_downloaded_once(server, file, cache):
     [
         ["stall"],
         ["silent"],
-        ["truncate"] * 4,
+        ["truncate"] * 2,
         ["truncate unannounced"],
-        ["truncate", "no ranges"],
         ["truncate", "wrong"],
         ["wrong", "error"],
         ["too long"],
@@ -55,29 +54,15 @@ def test_a_passing_fault_is_survived(server, file, faults, monkeypatch):
     assert not server.faults
 
 
-def test_a_broken_transfer_goes_on_where_it_stopped(server, file):
-    server.faults = ["truncate"]
-    locate(file)
-    assert [wanted for _, wanted in server.requests] == [None, f"bytes={len(CONTENT) // 2}-"]
-
-
-@pytest.mark.parametrize("size", [1000, len(CONTENT)])
-def test_the_part_left_by_a_killed_process_is_used(server, file, cache, size):
-    (cache / "public/set").mkdir(parents=True)
-    (cache / "public/set/rows.txt.part").write_bytes(CONTENT[:size])
-    assert locate(file).read_bytes() == CONTENT
-    assert server.requests == [("/rows.txt", f"bytes={size}-")]
-
-
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
         ("wrong", "wrong bytes"),
         ("truncate unannounced", "wrong bytes"),
-        ("truncate", "broke off"),
-        ("stall", "stalled"),
-        ("error", "status 503"),
-        ("too long", "more bytes"),
+        ("truncate", "Connection broken"),
+        ("stall", "timed out"),
+        ("error", "503"),
+        ("too long", "wrong bytes"),
     ],
 )
 def test_a_lasting_fault_leaves_no_file_and_says_what_to_put_where(
@@ -102,7 +87,7 @@ def test_the_next_mirror_is_tried(server, file):
 def test_a_server_that_is_down(server, file):
     server.shutdown()
     server.server_close()
-    with pytest.raises(UserError, match=r"could not be reached.*\$MTL_JAX_DATA/set"):
+    with pytest.raises(UserError, match=r"failed.*\$MTL_JAX_DATA/set"):
         locate(file)
 
 

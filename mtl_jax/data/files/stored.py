@@ -1,51 +1,37 @@
 """Large files are parsed once, and then loaded from an Arrow file in the cache."""
 
-import contextlib
 import dataclasses
 import hashlib
 import json
-import logging
-import os
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import PATH_KEYS
+from mtl_jax.data.cache import cached
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.formats import check_file
 from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.opening import folder_layout
 from mtl_jax.data.files.reader import read_file
 from mtl_jax.data.files.reading import READ_KINDS, Reading, Target
 from mtl_jax.errors import UserError
-from mtl_jax.places import cache_folder
-
-logger = logging.getLogger(__name__)
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
-_NOT_ABOUT_READING = {*PATH_KEYS, "metric", "positive", "weight", "class_weights"}
+_NOT_ABOUT_READING = {*PATH_KEYS, "head", "metric", "positive", "weight", "class_weights"}
 
 
 def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:
     file = Path(path).expanduser()
+    if folder_layout(file, settings.format):
+        return read_file(path, settings, expected)
     check_file(file)
     # A user's kind may change its mind, and its labels need not suit Arrow.
     if file.stat().st_size < SMALLEST_CACHED or settings.kind not in (None, *READ_KINDS):
         return read_file(path, settings, expected)
     import pyarrow
 
-    entry = cache_folder() / "files" / f"{_fingerprint(file, str(path), settings, expected)}.arrow"
-    with contextlib.suppress(OSError, pyarrow.ArrowException, ValueError, KeyError):  # Absent or damaged.
-        return _load(entry)
-    reading = read_file(path, settings, expected)
-    partial = entry.with_suffix(f".{os.getpid()}.partial")
-    try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        _save(reading, partial)
-        partial.replace(entry)
-    except (OSError, pyarrow.ArrowException) as error:
-        logger.warning("Cannot write to the cache, so %s will be parsed again next time: %s", path, error)
-        with contextlib.suppress(OSError):
-            partial.unlink()
-    return reading
+    name = f"files/{_fingerprint(file, str(path), settings, expected)}.arrow"
+    return cached(name, lambda: read_file(path, settings, expected), _save, _load, (pyarrow.ArrowException,))
 
 
 def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expected | None) -> str:
@@ -56,7 +42,8 @@ def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expecte
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from None
     digest.update(ascii((shown, settings.model_dump(exclude=_NOT_ABOUT_READING), expected)).encode())
-    for module in sorted(Path(__file__).parent.glob("*.py")):
+    folder = Path(__file__).parent
+    for module in sorted([*folder.rglob("*.py"), *folder.parent.glob("tokens/*.py")]):
         digest.update(module.read_bytes())
     return digest.hexdigest()[:32]
 
@@ -64,12 +51,19 @@ def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expecte
 def _save(reading: Reading, path: Path) -> None:
     import pyarrow
 
-    columns = {"texts": reading.texts, "seconds": reading.seconds, "heads": reading.heads}
+    columns = {
+        "texts": reading.texts,
+        "seconds": reading.seconds,
+        "heads": reading.heads,
+        "words": reading.words,
+    }
     columns |= {f"labels{index}": target.labels for index, target in enumerate(reading.targets)}
     about = {
         "notes": dataclasses.asdict(reading.notes),
         "text_columns": reading.text_columns,
-        "targets": [[target.column, target.kind, target.position] for target in reading.targets],
+        "targets": [
+            [target.column, target.kind, target.position, target.names] for target in reading.targets
+        ],
     }
     arrays = {name: pyarrow.array(column) for name, column in columns.items() if column is not None}
     table = pyarrow.table(arrays | {"keys": reading.keys}, metadata={"about": json.dumps(about)})
@@ -93,10 +87,14 @@ def _load(path: Path) -> Reading:
                 else:
                     columns[name] += column.to_pylist()
     targets = [
-        Target(name, kind, columns[f"labels{index}"], position)
-        for index, (name, kind, position) in enumerate(about["targets"])
+        Target(name, kind, columns[f"labels{index}"], position, names=tuple(names))
+        for index, (name, kind, position, names) in enumerate(about["targets"])
     ]
+    for target in targets:
+        if target.kind == "multilabel":  # Arrow gives lists.
+            target.labels = [None if row is None else tuple(row) for row in target.labels]
     notes, names = Notes(**about["notes"]), tuple(about["text_columns"])
     reading = Reading(notes, names, columns["texts"], targets, columns.get("seconds"), columns.get("heads"))
+    reading.words = columns.get("words")
     reading.keys = np.concatenate(columns["keys"])
     return reading

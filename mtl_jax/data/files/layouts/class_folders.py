@@ -1,0 +1,50 @@
+"""A folder for each class, and in it a file for each text, as IMDb and 20 Newsgroups come."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.names import split_of
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.table import Table
+from mtl_jax.data.files.text import decode_lines, guess_encoding, open_bytes, read_head
+
+_UNLABELLED = "unsup"  # IMDb's name for the reviews that have no class.
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
+
+
+def files(path: Path) -> list[Path]:
+    folders = [folder for folder in _visible(path) if folder.is_dir()] if path.is_dir() else []
+    return [file for folder in folders for file in _visible(folder) if file.name.lower() != "thumbs.db"]
+
+
+def recognises(path: Path) -> bool:
+    found = files(path)
+    folders = {file.parent.name for file in found}
+    texts = all(re.fullmatch(r"|\.txt|\.\d+", file.suffix.lower()) and file.is_file() for file in found)
+    splits = any(map(split_of, folders)) or any(split_of(file.stem) == "train" for file in found)
+    return texts and len(folders) > 1 and not splits
+
+
+def table(path: Path, encoding: str | None, notes: Notes) -> Table:
+    found = [file for file in files(path) if file.is_file()]
+    # One short text says too little about its encoding.
+    encoding = encoding or guess_encoding(b"\n".join(map(read_head, itertools.islice(found, 200))), notes)
+    notes.unit, notes.decisions["encoding"] = "file", encoding
+
+    def rows() -> Iterator[Row]:
+        for number, file in enumerate(found, 1):
+            own = Notes(str(file))
+            with open_bytes(file) as stream:
+                text = "\n".join(line for _, line in decode_lines(stream, encoding, "\n", own))
+            for cause in own.odd:
+                notes.keep(number, cause)
+            label = "" if file.parent.name == _UNLABELLED else file.parent.name
+            yield number, (text, label, file.relative_to(path).as_posix())
+
+    return Table(["text", "label", "file"], rows(), labels=["label"])

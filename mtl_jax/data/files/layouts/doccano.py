@@ -1,0 +1,22 @@
+"""doccano's exports, and others like them: a text with a list of labels or of character spans."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mtl_jax.data.files.lists import as_span
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.records import Records
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    lists = [record[key] for key in ("label", "labels", "entities") if isinstance(record.get(key), list)]
+    spans = any(as_span(item) for items in lists for item in items)
+    return isinstance(record.get("text"), str) and (spans or (bool(lists) and "Comments" in record))
+
+
+def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[int, Any]]:
+    """Its other keys are the user's own, and may be labels too, so it declares none."""
+    for number, record in records:
+        if record.get("relations"):
+            notes.keep(number, "relations between spans are not used")
+        yield number, {key: value for key, value in record.items() if key not in ("Comments", "relations")}

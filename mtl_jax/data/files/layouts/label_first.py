@@ -1,0 +1,33 @@
+"""A label, a space and the text, as in TREC's `NUM:date When was it?` and SST's `3 a fine film`."""
+
+import re
+from collections.abc import Iterator
+
+from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.table import Table
+from mtl_jax.data.files.text import TextFile
+
+_CODE = re.compile(r"(?:[+-]?[0-9]{1,3}|[A-Z]+:[\w-]+)(?: +[^\t]*)?")
+
+
+def recognises(lines: list[str]) -> bool:
+    """A label that is a word could as well begin a text, so such a file needs `--format`."""
+    parted = 2 * sum(bool(re.match(r"\S+ +[,;|]", line)) for line in lines) > len(lines)
+    return all(map(_CODE.fullmatch, lines)) and plausible(lines) and not parted
+
+
+def plausible(lines: list[str]) -> bool:
+    """Whether a few first words recur, before texts that have no quotes around them."""
+    words = [line.split() for line in lines]
+    quoted = 2 * sum(line.rstrip().endswith('"') for line in lines) > len(lines)
+    return 1 < len({own[0] for own in words}) <= len(lines) / 2 and max(map(len, words)) > 2 and not quoted
+
+
+def table(file: TextFile, notes: Notes) -> Table:
+    def rows() -> Iterator[Row]:
+        for number, line in file.lines(notes):
+            if cells := line.split(None, 1):
+                yield number, (*cells, "")[:2]
+
+    return Table(["label", "text"], rows(), labels=["label"])

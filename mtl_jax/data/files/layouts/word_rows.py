@@ -1,0 +1,84 @@
+"""A table with a word in each row, and a column that says which sentence it is in."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.names import name_key, names_identifier, names_label, names_metadata
+from mtl_jax.data.files.notes import Notes, listing
+from mtl_jax.data.files.records import ListCell, cell_text
+from mtl_jax.data.files.table import Table
+from mtl_jax.data.files.text import bounded_sample
+from mtl_jax.errors import UserError
+
+_SENTENCE = {stem + end for stem in ("sentence", "sent") for end in ("#", "id", "idx", "no", "nr", "number")}
+_WORD = {"word", "words", "token", "tokens"}
+
+
+def _places(names: Sequence[str]) -> list[int | None]:
+    keys = [name_key(name.strip('"')) for name in names]
+    return [next((at for at, key in enumerate(keys) if key in known), None) for known in (_SENTENCE, _WORD)]
+
+
+def heads(names: Sequence[str]) -> bool:
+    return None not in _places(names)
+
+
+def recognises(names: Sequence[str], sample: list[Row]) -> bool:
+    """Not a table that has a whole sentence in each row beside its id."""
+    sentence, word = _places(names)
+    rows = [row for _, row in sample if len(row) == len(names)]
+    if sentence is None or word is None:
+        return False
+    phrases = sum(isinstance(row[word], ListCell) or " " in row[word].strip() for row in rows)
+    return phrases < 0.1 * len(rows) and len({row[sentence] for row in rows}) < len(rows)
+
+
+def table(source: Table, notes: Notes) -> Table:
+    """A column with one value all through each sentence, such as an intent, labels the sentence."""
+    names = list(source.names)
+    sentence, word = _places(names)
+    if sentence is None or word is None:
+        raise UserError(f"{notes.path} has the columns {listing(names)}. Name two `sentence_id` and `word`.")
+    sentences = _sentences(source.rows, len(names), sentence, notes)
+    sample = bounded_sample(sentences, 1000, lambda own: sum(len(cell) for row in own[1] for cell in row))
+    whole = {sentence}
+    for at in set(range(len(names))) - {word}:
+        values = [{row[at] for row in rows} - {""} for _, rows in sample]
+        if all(len(own) <= 1 and "O" not in own for own in values):
+            whole.add(at)
+
+    def rows() -> Iterator[Row]:
+        for line, own in itertools.chain(sample, sentences):
+            columns = list(map(list, zip(*own, strict=True)))
+            if any(len(set(columns[at]) - {""}) > 1 for at in whole):
+                notes.keep(line, "a sentence's own column changes within it, and its first value was taken")
+            yield (
+                line,
+                [next(filter(None, c), "") if at in whole else cell_text(c) for at, c in enumerate(columns)],
+            )
+
+    others = [name for at, name in enumerate(names) if at not in (sentence, word) and not name.isdigit()]
+    labels = [name for name in others if not (names_identifier(name) or names_metadata(name))]
+    if len(labels) > 3:  # Features of the words, such as their lemmas and shapes.
+        labels = [name for name in labels if names_label(name)]
+    return Table(names, rows(), text=names[word], labels=labels)
+
+
+def _sentences(
+    rows: Iterator[Row], width: int, at: int, notes: Notes
+) -> Iterator[tuple[int, list[list[str]]]]:
+    """A sentence's name may stand in each of its rows, or only in the first."""
+    start, words = 0, []
+    for line, row in rows:
+        if "".join(row[width:]).strip():
+            notes.skip(line, "a word's row has too many cells; a separator that is a word needs quotes")
+            continue
+        cells = [cell.strip() for cell in [*row, *[""] * width][:width]]
+        if words and cells[at] not in ("", words[0][at]):
+            yield start, words
+            words = []
+        start = start if words else line
+        words.append(cells)
+    if words:
+        yield start, words

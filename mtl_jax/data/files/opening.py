@@ -1,0 +1,123 @@
+"""Any file or folder as a table, or as a file with a word on each line."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.files import layouts, records
+from mtl_jax.data.files.conll import LAST, WordFile
+from mtl_jax.data.files.formats import CONLL_FORMATS, identify, suffix_of
+from mtl_jax.data.files.layouts import keyed_lists, label_first, word_rows
+from mtl_jax.data.files.lists import mark_lists
+from mtl_jax.data.files.notes import Notes, option
+from mtl_jax.data.files.table import Table, first_rows, open_table, under_header
+from mtl_jax.data.files.text import TextFile, first_lines
+from mtl_jax.errors import UserError
+
+WORD_ROWS = "word-rows"
+
+
+def folder_layout(path: Path, asked: str | None = None) -> str | None:
+    """The name of the layout, if `path` stands for several files."""
+    try:
+        for name, layout in layouts.FOLDERS.items():
+            if layout.files(path) if asked == name else asked is None and layout.recognises(path):
+                return name
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
+    return None
+
+
+def files_of(path: Path, asked: str | None = None) -> list[Path]:
+    """All the files that are read when `path` is."""
+    name = folder_layout(path, asked)
+    return layouts.FOLDERS[name].files(path) if name else [path]
+
+
+def open_file(
+    path: Path, settings: TaskConfig, words: bool, expected: Sequence[str], notes: Notes, whole: bool = False
+) -> Table | WordFile:
+    """`words` says that tags are wanted, and `whole` that all rows will be held in memory.
+
+    `expected` holds names that the header may have.
+    """
+    asked = settings.format
+    if name := folder_layout(path, asked):
+        notes.decisions["format"] = name
+        return _finished(layouts.FOLDERS[name].table(path, settings.encoding, notes), settings, notes)
+    if asked in layouts.FOLDERS:
+        raise UserError(f"{path} lacks the files of that layout. Give another {option('format')}.")
+    if asked in (WORD_ROWS, *layouts.RECORDS):  # These come in several formats.
+        settings = settings.model_copy(update={"format": None})
+    form, text = identify(path, settings, words, notes)
+    if text and whole:
+        text.check_length()
+    if text and form in ("json", "jsonl"):
+        table = _json_table(text, form, asked, settings, expected, notes)
+    elif asked in layouts.RECORDS:
+        raise UserError(f"{path} is not JSON, as {asked} writes it. Give another {option('format')}.")
+    elif text and (name := _line_layout(text, form, asked, settings)) not in (None, WORD_ROWS):
+        notes.decisions["format"] = name
+        table = (layouts.WORDS | layouts.LINES)[str(name)].table(text, notes)
+    elif text and form in CONLL_FORMATS and name is None:
+        return WordFile(text, form == "conllu", settings, notes)
+    else:
+        table = open_table(path, form, text, settings, expected, notes)
+    return _finished(table, settings.model_copy(update={"format": asked}), notes)
+
+
+def _line_layout(text: TextFile, form: str, asked: str | None, settings: TaskConfig) -> str | None:
+    if asked:
+        return asked if asked in (WORD_ROWS, *layouts.WORDS, *layouts.LINES) else None
+    lines = [line for _, line in first_lines(text.lines()) if line.strip()]
+    if not lines or settings.header or settings.skip_rows or settings.label == LAST:
+        return None
+    if settings.separator:
+        return (
+            "label-first"
+            if settings.separator == " " and form == "csv" and label_first.plausible(lines)
+            else None
+        )
+    if word_rows.heads(re.split("[\t,;|]", lines[0])):
+        return WORD_ROWS
+    known = layouts.WORDS if form in CONLL_FORMATS else layouts.LINES
+    name = next((name for name, layout in known.items() if layout.recognises(lines)), None)
+    return None if name == "label-first" and suffix_of(text.path) == ".csv" else name
+
+
+def _json_table(
+    text: TextFile, form: str, asked: str | None, settings: TaskConfig, expected: Sequence[str], notes: Notes
+) -> Table:
+    if form == "jsonl":
+        objects = records.objects(records.json_lines(text, notes), notes)
+    else:
+        items = keyed_lists.items_of(records.json_document(text, notes), settings.sheet, notes)
+        if items and all(isinstance(item, list) for item in items):
+            rows = ((n, [records.json_cell(v, n, notes) for v in item]) for n, item in enumerate(items, 1))
+            return under_header(rows, settings, expected, notes)
+        objects = records.objects(enumerate(items, 1), notes)
+    sample = list(itertools.islice(objects, 20))
+    objects, names, labels = itertools.chain(sample, objects), list[str](), list[str]()
+    for name, layout in layouts.RECORDS.items():
+        if asked == name or (asked is None and any(layout.recognises(record) for _, record in sample)):
+            notes.decisions["format"] = name
+            objects = layout.rows(objects, labels, notes)
+            break
+    return Table(names, records.json_rows(objects, names, notes), labels=labels)
+
+
+def _finished(table: Table, settings: TaskConfig, notes: Notes) -> Table:
+    sample = first_rows(table.rows)
+    if not settings.label and {"paragraphs", "answers.answer_start"} & set(table.names):
+        raise UserError(
+            f"{notes.path} is for question answering, as SQuAD is, which mtl_jax does not do. "
+            "It learns classes, scores and tags."
+        )
+    table = dataclasses.replace(table, rows=itertools.chain(sample, table.rows))
+    if settings.format == WORD_ROWS or word_rows.recognises(table.names, sample):
+        notes.decisions["format"] = WORD_ROWS
+        return word_rows.table(table, notes)
+    return dataclasses.replace(table, rows=mark_lists(table.rows, sample))
