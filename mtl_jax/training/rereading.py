@@ -8,7 +8,7 @@ from typing import Any
 from mtl_jax.config import Config
 from mtl_jax.data.files.conll import LAST
 from mtl_jax.errors import UserError
-from mtl_jax.runs.folder import MODEL, Fingerprints, Folder
+from mtl_jax.runs.folder import Fingerprints, Folder
 from mtl_jax.tasks import Task
 from mtl_jax.training.corpus import Corpus
 
@@ -22,9 +22,11 @@ _WAYS: tuple[dict[str, Any], ...] = ({}, {"encoding": "utf-8"}, {"quoting": True
 
 def corpus_of(folder: Folder, config: Config) -> Corpus:
     """The data of `config`, for a folder that may hold a run on them."""
-    if not folder.store.exists(MODEL):
+    try:
+        before, tasks = folder.fingerprints(), folder.tasks()
+    except UserError:  # It holds no run yet, or what opens the run says what is wrong.
         return Corpus.load(config)
-    return read_again(config, folder.fingerprints(), folder.tasks().values())[0]
+    return read_again(config, before, tasks.values())[0]
 
 
 def read_again(config: Config, before: Fingerprints, tasks: Iterable[Task] = ()) -> tuple[Corpus, Config]:

@@ -7,13 +7,14 @@ from pathlib import PurePath
 from typing import Any
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.data import PATH_KEYS
+from mtl_jax.config.data import PATH_KEYS, READING_KEYS
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
 
 logger = logging.getLogger(__name__)
 
 _MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
+_SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS)
 _FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
 
 
@@ -87,7 +88,7 @@ def _refusal(folder: Folder, what: str, differences: list[str]) -> UserError:
 
 
 def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Those that bear on the result, by dotted key. Data are compared by content, so files may move."""
+    """Those that bear on the result, by dotted key. Data are compared by content, not by place or format."""
     for name, value in tree.items():
         key = prefix + name
         if isinstance(value, Mapping):
@@ -96,5 +97,7 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield key, [PurePath(module).name for module in value]
         elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
-        elif not (name in PATH_KEYS and "dataset" in tree and "class_weights" in tree):  # Not a task's file.
+        elif not (
+            name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree
+        ):  # Not a task's file.
             yield key, value

@@ -31,6 +31,7 @@ from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.loop import Loop, Scores
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
+from mtl_jax.training.rereading import corpus_of
 from mtl_jax.training.results import finish
 from mtl_jax.training.resuming import check_same_data, continued_config, results_alone, training_limits
 from mtl_jax.training.setup import Setup
@@ -68,7 +69,7 @@ def train(
         raise UserError("--devices takes a positive number, and only for a single process.")
     placement = Devices.everywhere() if devices is None else Devices.local(devices)
     hosts.on_lead(lambda: folder.refuse_unless_free_for("run", "--workdir"))
-    corpus = Corpus.load(config)
+    corpus = corpus_of(folder, config)
     with contextlib.ExitStack() as stack, _advice_on_memory():
         hosts.on_lead(lambda: stack.enter_context(folder.store.lock()))
         saved = hosts.on_lead(lambda: _members_saved(folder))
