@@ -146,12 +146,14 @@ def test_every_sort_of_method_learns_both(method, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_crf_over_word_pieces_and_windows_is_valid_before_it_has_learnt(tmp_path):
+def test_a_crf_that_only_wants_i_gives_one_span_over_all_word_pieces_and_windows(tmp_path):
     pytest.importorskip("transformers", reason="needs requirements-peers.txt")
     encoder = {"model__pretrained": str(write_tiny_bert(tmp_path / "bert")), "model__embedding_size": None}
     mtl_jax.train(config(**encoder, train__max_steps=4, train__learning_rate=1e-6), tmp_path / "run")
     export(tmp_path / "run", tmp_path / "export")
-    test = load_synthetic("brands").splits["test"]
-    answers = mtl_jax.load(tmp_path / "export").predict("brands", test.texts)
-    assert all(is_bio(answer["tags"]) for answer in answers)
-    assert any("I-BRAND" in answer["tags"] for answer in answers)
+    weights = safetensors.numpy.load_file(file := tmp_path / "export" / "weights_0.safetensors")
+    weights["params/tasks/brands/head/scores/bias"] = np.float32([0, 100, 1])  # B, I and O.
+    safetensors.numpy.save_file(weights, file)
+    texts = load_synthetic("brands").splits["test"].texts  # Of 15 to 80 pieces, and a window holds 18.
+    for words, answer in zip(texts, mtl_jax.load(tmp_path / "export").predict("brands", texts), strict=True):
+        assert answer["tags"] == ["B-BRAND"] + ["I-BRAND"] * (len(words) - 1)

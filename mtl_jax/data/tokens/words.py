@@ -14,17 +14,18 @@ _NEXT_LETTER = rf"(?:[{_FORMAT}]*{_LETTER})"
 _END = rf"(?![{_MARK}]|{_LETTER})"
 _IN_ADDRESS = rf"[^{_SPACE}{_UNSPACED}\u3000-\u303f\uff00-\uff65]"  # Nor East Asian punctuation.
 _FORMS = (
-    rf"https?://{_IN_ADDRESS}+",
+    r"[A-Za-z]++(?= |\Z)",  # Only for speed: the commonest case of the forms below.
+    rf"(?i:https?)://{_IN_ADDRESS}+",
     rf"{_IN_ADDRESS}{{1,256}}@{_LETTER}{_IN_ADDRESS}*{_LETTER}",
     # Clitics come off as in the Penn Treebank.
-    rf"{_LETTER}{_NEXT_LETTER}*?(?=n['’]t{_END})",
-    rf"(?:n['’]t|['’](?:s|m|d|re|ve|ll)){_END}",
+    rf"{_LETTER}{_NEXT_LETTER}*?(?=[nN]['’][tT]{_END})",
+    rf"(?i:n['’]t|['’](?:s|m|d|re|ve|ll)){_END}",
     r"\d+(?:[.,]\d+)+",
     rf"{_LETTER}{_NEXT_LETTER}*",
     r"\.\.\.|--",
     rf"(?![{_SPACE}{_FORMAT}])\X",  # One character as a reader sees it, such as a flag or a family emoji.
 )
-_WORD = regex.compile(rf"(?:{'|'.join(_FORMS)})[{_MARK}]*", regex.VERSION1 | regex.IGNORECASE)
+_WORD = regex.compile(rf"(?:{'|'.join(_FORMS)})[{_MARK}]*", regex.VERSION1)
 
 
 def split_words(text: str) -> list[str]:
