@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mtl_jax.config import Config
+from mtl_jax.config.data import READING_KEYS
 from mtl_jax.data.files.conll import LAST
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Fingerprints, Folder
@@ -46,6 +47,17 @@ def read_again(config: Config, before: Fingerprints, tasks: Iterable[Task] = ())
     if failure:
         raise failure
     return corpus, config
+
+
+def reading_like(config: Config, other: Config) -> Config:
+    """`config`, with its files read as `other` reads them."""
+    tasks = {
+        name: entry.model_copy(
+            update={key: getattr(other.tasks.get(name, entry), key) for key in READING_KEYS}
+        )
+        for name, entry in config.tasks.items()
+    }
+    return config.model_copy(update={"tasks": tasks})
 
 
 def _older_configs(config: Config, tasks: list[Task]) -> Iterator[Config]:

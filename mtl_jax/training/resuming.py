@@ -14,7 +14,7 @@ from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
 logger = logging.getLogger(__name__)
 
 _MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
-_SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS)
+_SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS)  # Of a task's keys.
 _FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
 
 
@@ -97,7 +97,5 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield key, [PurePath(module).name for module in value]
         elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
-        elif not (
-            name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree
-        ):  # Not a task's file.
+        elif not (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree):
             yield key, value

@@ -44,6 +44,12 @@ def test_the_vocabulary_is_the_training_words_and_the_files_first(form, tmp_path
     assert coverage(model, ["the zebra", ["rare", "rare"]]) == 0.75
 
 
+def test_the_first_word_may_have_spaces_too(tmp_path):
+    (tmp_path / "vectors").write_text(". . . -0.5 1e-1\n7 .5 2\n")
+    words, table = read_vectors(tmp_path / "vectors", set(), 10)
+    assert (words, table.ravel().tolist()) == ([". . .", "7"], pytest.approx([-0.5, 0.1, 0.5, 2]))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

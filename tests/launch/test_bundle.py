@@ -93,6 +93,19 @@ def test_only_the_files_that_the_config_needs_are_sent(monkeypatch, tmp_path):
     assert config.tasks["a"] == config.tasks["again"]
 
 
+def test_all_files_of_a_layout_are_sent():
+    names = ["train/seq.in", "train/seq.out", "test/good/1.txt", "test/bad/2.txt"]
+    write(*(f"set/{name}" for name in names), "set/train/notes.md", "text.txt", "labels.txt")
+    inputs = Inputs(
+        Config(tasks={"a": {"path": "set"}, "b": {"path": "text.txt"}}, model={"vectors": "none"})
+    )
+    assert set(inputs.files) == {
+        *(f"files/0/{name}" for name in names),
+        "files/1/text.txt",
+        "files/1/labels.txt",
+    }
+
+
 def test_the_users_copy_of_public_data_is_sent_if_it_is_used(monkeypatch, tmp_path):
     used = ["glue_data/RTE/train.tsv.gz", "glove/glove.6B.zip"]
     write(*(f"data/{name}" for name in [*used, "glue_data/CoLA/train.tsv", "conll2000/train.txt"]))

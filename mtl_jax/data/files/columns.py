@@ -167,9 +167,9 @@ def _flag_columns(columns: list[Profile], expected: Expected | None) -> list[Pro
         trained = (expected.labels[0][0] or "").split(JOINED_COLUMNS)
         keys = {*map(names.name_key, trained if trained[1:] else expected.classes_of(0))}
         return [c for c in columns if names.name_key(c.name) in keys and (c.binary or not c.count)]
-    if any(column.label_named and (column.lists or column.joined) for column in columns):
+    if any(c.label_named and (c.lists or c.joined) and not c.binary for c in columns):
         return []
-    return [column for column in columns if column.binary and not names.names_identifier(column.name)]
+    return [c for c in columns if c.binary and not (c.lists or names.names_identifier(c.name))]
 
 
 def _suited(columns: list[Profile], kind: str | None, text: Profile, notes: Notes) -> list[Profile]:
@@ -256,8 +256,8 @@ def _votes(shaped: list[Profile], columns: list[Profile], rows: Sequence[Sequenc
     for total in (None, *(column for column in columns if column.numeric)):
         votes = [column for column in counts if column != total]
         try:
-            sums = [sum(int(row[column.index]) for column in votes) for row in sample]
-            totals = [int(row[total.index]) if total else sums[0] for row in sample]
+            sums = [sum(float(row[column.index]) for column in votes) for row in sample]
+            totals = [float(row[total.index]) if total else sums[0] for row in sample]
         except ValueError:
             continue
         if len(votes) > 1 and len(sample) >= 10 and sums == totals and min(sums) > 1:

@@ -65,7 +65,7 @@ def as_span(item: Any) -> list[tuple[int, int, str]]:
         start, end, label = item
     else:
         return []
-    if not all(re.fullmatch("-?[0-9]{1,9}", str(offset)) for offset in (start, end)):
+    if not all(re.fullmatch(r"-?[0-9]{1,9}(?:\.0)?", str(offset)) for offset in (start, end)):
         return []
     labels = [cell_text(own).strip() for own in (label if isinstance(label, list) else [label])]
-    return [(int(str(start)), int(str(end)), own) for own in labels if own]
+    return [(int(float(str(start))), int(float(str(end))), own) for own in labels if own]

@@ -3,9 +3,11 @@
 import dataclasses
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from mtl_jax.data.files import names
+from mtl_jax.data.files.labels import label_key
 from mtl_jax.data.files.lists import SPAN_TAG, as_span, parse_list
 from mtl_jax.data.files.numbers import BINARY, MISSING, bare_number
 from mtl_jax.data.files.records import ListCell, cell_text
@@ -33,7 +35,7 @@ class Profile:
     numeric: bool
     whole: bool
     dates: bool
-    binary: bool  # Only 0 and 1, or the like.
+    binary: bool  # Mostly 0 and 1, or the like.
     joined: bool  # Some cell has a character that may join labels.
     sizes: tuple[int, ...]  # Items, or words between spaces, in each of the first rows.
     lists: bool = False
@@ -97,6 +99,9 @@ def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
     sample = [short for cell in sample if (short := cell[:200].strip())]
     present = [cell for cell in sample if cell.casefold() not in MISSING]
     numbers = [number for cell in present if (number := bare_number(cell))]
+    flags = sum(
+        n for cell, n in Counter(present).items() if len(cell) < 30 and label_key(cell) in {*BINARY, "-1"}
+    )
     count = max(len(sample), 1)
     column = Profile(
         index,
@@ -109,8 +114,7 @@ def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
         numeric=len(numbers) > 0.75 * len(present),
         whole=not any(re.search("[.,][0-9]*[1-9]", number) for number in numbers),
         dates=sum(bool(_DATE_OR_LINK.match(cell)) for cell in sample) > 0.9 * count,
-        binary=bool(present)
-        and all(re.sub(r"\.0$", "", cell).casefold() in {*BINARY, "-1"} for cell in set(present)),
+        binary=flags > 0.75 * len(present),
         joined=any(re.search("[|;,#+]", cell) for cell in set(present)),
         sizes=tuple(_size(row[index]) if index < len(row) else 0 for row in rows[:200]),
     )

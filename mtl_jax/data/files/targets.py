@@ -188,6 +188,8 @@ class TargetReader:
             marks = set(counts) if len(cells) > 1 and {*map(label_key, counts)} == {"-1"} else set()
         if kind == "multilabel":
             rows = [None if cell in marks else cell for cell in cells]
+            for line in (line for line, cell in zip(self.lines, cells, strict=True) if counts and not cell):
+                notes.keep(line, f"an empty {column.name!r} was taken to say that no label applies")
             return kind, label_sets.read_joined(
                 rows, settings.label_separator, set(known), column.name, notes
             )

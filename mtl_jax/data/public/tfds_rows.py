@@ -20,6 +20,10 @@ from mtl_jax.errors import UserError, suggest
 
 logger = logging.getLogger(__name__)
 
+_SEQUENCES = {
+    "tagging": "one sequence of words and one of tags",
+    "multilabel": "texts and a sequence of labels",
+}
 _SPLIT = re.compile(r"(train)|(?:(dev|val|valid|validation)|(test))(?:_matched|(_\w+))?")
 
 
@@ -106,15 +110,18 @@ def _choose(
 
 
 def _kind(texts: list[_Feature], label: _Feature, settings: TaskConfig, name: str) -> str:
-    kind = settings.kind or (
-        "tagging" if label.sequence else "regression" if label.field == "float_list" else "classification"
-    )
+    single = "regression" if label.field == "float_list" else "classification"
+    kind = settings.kind or ("tagging" if label.sequence else single)
     tagging = kind == "tagging"
     if any(text.field != "bytes_list" for text in texts):
         raise UserError(f"tasks.NAME.text must name features of {name} that hold text.")
-    if any(feature.sequence != tagging for feature in (*texts, label)) or (tagging and len(texts) > 1):
-        needs = "one sequence of words and one of tags" if tagging else "texts and a label, not sequences"
-        raise UserError(f"A {kind} task on {name} needs {needs}. Change tasks.NAME.text, label or kind.")
+    fits = all(text.sequence == tagging for text in texts) and not (tagging and len(texts) > 1)
+    if not fits or label.sequence != (kind in _SEQUENCES):
+        needs = _SEQUENCES.get(kind, "texts and a label, not sequences")
+        raise UserError(
+            f"A {kind} task on {name} needs {needs}. Change tasks.NAME.text, label or kind, "
+            "which is multilabel for several labels a text."
+        )
     return kind
 
 
@@ -144,6 +151,8 @@ def _labelled(rows: list[list[Any]], column: int, kind: str, place: str) -> list
             if len(row[0]) != len(row[1]):
                 raise UserError(f"{place}, row {number}: {len(row[0])} words have {len(row[1])} tags.")
         kept = [row for row in rows if row[1] and None not in row[1]]
+    elif kind == "multilabel":
+        kept = [row for row in rows if None not in row[column]] if any(labels) else []
     elif all(label == -1 for label in labels):  # How a test set hides labels that are numbers.
         kept = []
     else:
@@ -161,6 +170,8 @@ def _converted(labels: list[Any], kind: str, feature: _Feature) -> list[Any]:
     text: Callable[[Any], str] = "{:.7g}".format if feature.field == "float_list" else str
     if kind == "tagging":
         return [[text(tag) for tag in tags] for tags in labels]
+    if kind == "multilabel":
+        return [tuple(sorted({text(label) for label in own})) for own in labels]
     if kind == "classification":
         if len(set(labels)) > MAX_CLASSES:
             raise UserError(

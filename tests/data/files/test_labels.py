@@ -33,9 +33,10 @@ def test_lists_of_ids_without_a_header(look):
 
 
 @pytest.mark.parametrize("joiner", ["#", "|", ", ", ";", "+"])
-def test_joined_names(column, joiner):
+def test_joined_names(column, caplog, joiner):
     path = column(["price", "Quality", f"quality{joiner}price", "", "quality", "delivery"])
     assert labels(path) == [("price",), ("quality",), ("price", "quality"), (), ("quality",), ("delivery",)]
+    assert "lines 5, 11, 17: an empty 'label' was taken to say that no label applies" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -102,6 +103,16 @@ def test_columns_of_0_and_1_are_one_task_when_asked(save, look, caplog):
     )
     with pytest.raises(UserError, match=r"in column 'id' is not 0 or 1"):
         read_examples(path, TaskConfig(kind="multilabel", label=("id", "rude")))
+
+
+def test_columns_of_0_and_1_as_spreadsheets_write_them(save):
+    rows = [f"{review(at)},{at % 2:.2E},{'０１'[at % 3 == 1]}" for at in range(12)]
+    sets = read_examples(
+        save("a.csv", ["text,rude,spam", *rows, "Total,6,4"]), TaskConfig(kind="multilabel")
+    ).labels
+    assert (sets[:3], len(sets)) == ([(), ("rude", "spam"), ()], 12)
+    with pytest.raises(UserError, match="line 14: '#REF!' in column 'rude' is not 0 or 1"):
+        read_examples(save("a.csv", ["text,rude,spam", *rows, "a b,#REF!,0"]), TaskConfig(kind="multilabel"))
 
 
 def test_a_known_label_is_not_split(column):

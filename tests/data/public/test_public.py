@@ -9,8 +9,9 @@ import zipfile
 
 import pytest
 
-from mtl_jax.config import TaskConfig
+from mtl_jax.config import Config, TaskConfig
 from mtl_jax.data.files import read_unlabelled
+from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.public import load_public
 from mtl_jax.data.public.catalogue import SETS, find_set
 from mtl_jax.data.public.glue import HIDDEN_TESTS
@@ -126,6 +127,48 @@ def test_the_treebank_has_two_views(put):
     trees = load("ud_english_ewt", "parse")
     assert (trees.kind, trees.metrics) == ("parsing", ("las", "uas"))
     assert (trees.splits["dev"].labels, trees.splits["dev"].heads) == ([["root", "advmod"]], [[0, 1]])
+
+
+def test_snips_gives_both_tasks_or_the_one_that_is_named(put):
+    for split in ("train", "valid", "test"):
+        put(f"mine/{split}/seq.in", f"play  {split} \nrate it\n")
+        put(f"mine/{split}/seq.out", "O B-album \nO O\n")
+        folder = put(f"mine/{split}/label", "Play\nRate\n").parent.parent
+    tasks = load_tasks(Config(tasks={"s": TaskConfig(dataset="snips", path=str(folder))}))
+    intent, slots = tasks["s.intent"], tasks["s.slots"]
+    assert (intent.splits["dev"].texts, intent.splits["dev"].labels) == (
+        ["play valid", "rate it"],
+        ["Play", "Rate"],
+    )
+    assert (slots.splits["dev"].texts[0], slots.splits["dev"].labels[0]) == (
+        ["play", "valid"],
+        ["O", "B-album"],
+    )
+    assert (intent.metrics, slots.metrics) == (("accuracy",), ("span_f1",))
+    alone = load_tasks(Config(tasks={"s": TaskConfig(dataset="snips", path=str(folder), label="slots")}))
+    assert (list(alone), alone["s"].splits) == (["s"], slots.splits)
+
+
+def test_goemotions_has_names_for_its_ids(put, cache):
+    put("goemotions/emotions.txt", "joy\nfear\nanger")
+    for split in ("train", "dev", "test"):
+        put(f"goemotions/{split}.tsv", '"so ""so"""\t0,2\tq1\noh no\t1\tq2\n')
+    data = load("goemotions")
+    assert (data.kind, data.splits["test"].texts) == ("multilabel", ['so "so"', "oh no"])
+    assert data.splits["test"].labels == [("anger", "joy"), ("fear",)]
+    assert (
+        load("tfds:mtl_goemotions", kind="multilabel", path=str(next((cache / "prepared").iterdir()))).splits
+        == data.splits
+    )
+
+
+def test_clinc150_by_domain_and_with_ten_shots(put):
+    rows = [[f"{intent} {at}", intent] for intent in ("pay", "fly") for at in range(12)]
+    put("clinc150/data_full.json", json.dumps({"train": rows, "val": rows, "test": rows, "oos_val": rows}))
+    put("clinc150/domains.json", json.dumps({"banking": ["pay"], "travel": ["fly"]}))
+    assert sizes(load("clinc150")) == {"train": 24, "dev": 24, "test": 24}
+    few = load("clinc150/travel_10shot").splits
+    assert (few["train"].texts, len(few["dev"])) == ([f"fly {at}" for at in range(10)], 12)
 
 
 def test_a_glue_task_from_its_download(server, monkeypatch):

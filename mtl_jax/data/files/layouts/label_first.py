@@ -8,13 +8,14 @@ from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.table import Table
 from mtl_jax.data.files.text import TextFile
 
-_CODE = re.compile(r"(?:[+-]?[0-9]{1,3}|[A-Z]+:[\w-]+)(?: +[^\t]*)?")
+_CODE = re.compile(r"(?:[+-]?[0-9]{1,3}|[A-Z]+:[\w-]+)(?:[ \xa0]+[^\t]*)?")
 
 
 def recognises(lines: list[str]) -> bool:
     """A label that is a word could as well begin a text, so such a file needs `--format`."""
     parted = 2 * sum(bool(re.match(r"\S+ +[,;|]", line)) for line in lines) > len(lines)
-    return all(map(_CODE.fullmatch, lines)) and plausible(lines) and not parted
+    coded = sum(bool(_CODE.fullmatch(line)) for line in lines) >= 0.9 * len(lines)
+    return coded and plausible(lines) and not parted
 
 
 def plausible(lines: list[str]) -> bool:

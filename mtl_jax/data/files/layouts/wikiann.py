@@ -13,7 +13,7 @@ _LANGUAGE = re.compile(r"^[a-z][a-z-]{1,14}:(?=.)")
 
 
 def recognises(lines: list[str]) -> bool:
-    return all(_LANGUAGE.match(line) and len(line.split()) == 2 for line in lines)
+    return sum(bool(_LANGUAGE.match(line)) for line in lines) >= 0.9 * len(lines)
 
 
 def table(file: TextFile, notes: Notes) -> Table:

@@ -42,11 +42,13 @@ def table(source: Table, notes: Notes) -> Table:
         raise UserError(f"{notes.path} has the columns {listing(names)}. Name two `sentence_id` and `word`.")
     sentences = _sentences(source.rows, len(names), sentence, notes)
     sample = bounded_sample(sentences, 1000, lambda own: sum(len(cell) for row in own[1] for cell in row))
-    whole = {sentence}
+    whole, constant = {sentence}, set()
     for at in set(range(len(names))) - {word}:
         values = [{row[at] for row in rows} - {""} for _, rows in sample]
         if all(len(own) <= 1 and "O" not in own for own in values):
             whole.add(at)
+        if len(set().union(*values)) < 2:
+            constant.add(at)
 
     def rows() -> Iterator[Row]:
         for line, own in itertools.chain(sample, sentences):
@@ -58,7 +60,9 @@ def table(source: Table, notes: Notes) -> Table:
                 [next(filter(None, c), "") if at in whole else cell_text(c) for at, c in enumerate(columns)],
             )
 
-    others = [name for at, name in enumerate(names) if at not in (sentence, word) and not name.isdigit()]
+    others = [
+        name for at, name in enumerate(names) if at not in (sentence, word, *constant) and not name.isdigit()
+    ]
     labels = [name for name in others if not (names_identifier(name) or names_metadata(name))]
     if len(labels) > 3:  # Features of the words, such as their lemmas and shapes.
         labels = [name for name in labels if names_label(name)]
