@@ -41,6 +41,8 @@ class Column(nn.Module):
 class CrossStitchNetwork(HardSharing):
     own_share: float = 0.9  # Of a task's own encoder in the first mix. The others divide the rest.
 
+    reuses_passes = True
+
     def states(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
     ) -> Activations:
@@ -50,7 +52,8 @@ class CrossStitchNetwork(HardSharing):
             "stitches", lambda key: jnp.tile(first, (self.encoder.depth, 1, 1))
         )  # [n, T, T]
         column = Column(self.encoder.clone(parent=None), self.dropout * train, parent=None)
-        states = self.for_each(tasks, _COLUMN, column, vectors, batch.mask, segments, stitches)
+        inputs = (vectors, batch.mask, segments, stitches)
+        states = self.once(batch, _COLUMN, lambda: self.for_each(tasks, _COLUMN, column, *inputs))
         return {"words": states[batch.task]}
 
     @property

@@ -21,12 +21,15 @@ class MixtureOfExperts(HardSharing):
 
     experts: int = 4
 
+    reuses_passes = True
+
     def states(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
     ) -> Activations:
         activations = super().states(vectors, segments, batch, task, train)
-        hidden = self.drop(activations["words"], train)
-        experts = nn.relu(nn.Dense(self.experts * self.width, name="expert_layers")(hidden))
+        hidden = self.once(batch, "hidden", lambda: self.drop(activations["words"], train))
+        layers = nn.Dense(self.experts * self.width, name="expert_layers")
+        experts = self.once(batch, "experts", lambda: nn.relu(layers(hidden)))
         experts = experts.reshape(*batch.mask.shape, self.experts, self.width)
         gates = nn.softmax(self.own(task, "gate", nn.Dense(self.experts, use_bias=False))(hidden))
         return activations | {"words": jnp.einsum("ble,blew->blw", gates, experts)}

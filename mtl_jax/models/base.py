@@ -24,6 +24,7 @@ TABLES = "tables"  # The collection that may hold `tables()`.
 Params = dict[str, Any]
 Activations = dict[str, Any]
 Layer = TypeVar("Layer", bound=nn.Module)
+Value = TypeVar("Value")
 
 
 class Output(NamedTuple):
@@ -72,6 +73,9 @@ class MultiTaskModel(nn.Module):
     max_length: int = 512  # Only a model with parameters for each position needs it.
 
     joins_pairs: ClassVar[bool] = True  # Whether a pair is one sequence [B, L], and not two [B, 2, L].
+    # Whether `once` may reuse what it computed. Each class says so itself, since what a subclass hands to its
+    # parent's methods may depend on the task.
+    reuses_passes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.tasks, Tasks):
@@ -214,6 +218,15 @@ class MultiTaskModel(nn.Module):
         return jax.vmap(apply, (0, 0, in_axes), axis_name=name)(self.stacked(tasks, name, init), keys, inputs)
 
     @nn.nowrap
+    def once(self, batch: Batch, name: str, compute: Callable[[], Value]) -> Value:
+        """`compute()`, which must not depend on the task. Tasks of any kind reuse it on joint rows."""
+        if batch.shared is None:
+            return compute()
+        if name not in batch.shared:
+            batch.shared[name] = compute()
+        return batch.shared[name]
+
+    @nn.nowrap
     def drop(self, values: jax.Array, train: bool) -> jax.Array:
         return dropout(values, self.dropout, self.make_rng("dropout") if train and self.dropout else None)
 
@@ -222,7 +235,7 @@ class MultiTaskModel(nn.Module):
         """The vectors with dropout, and with a vector for letter case and for a pair's second text."""
         if train and self.dropout:
             vectors = dropout(vectors, self.word_dropout, self.make_rng("dropout"), shared_axes=(-1,))
-        if task.word_level or (task.pair and self.joins_pairs):
+        if task.cased or (task.pair and self.joins_pairs):
             layer = nn.Dense(
                 self.embedding_size, False, kernel_init=nn.initializers.normal(0.1), name="marks"
             )

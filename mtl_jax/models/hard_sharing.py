@@ -23,6 +23,8 @@ class HardSharing(MultiTaskModel):
 
     encoder: Encoder = LSTMEncoder(parent=None)
 
+    reuses_passes = True
+
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
         segments = (batch.marks == SECOND_TEXT).astype(jnp.int32)
         if not isinstance(self.encoder, PretrainedEncoder):
@@ -39,7 +41,11 @@ class HardSharing(MultiTaskModel):
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
     ) -> Activations:
         """`words`, and what else the model provides. A subclass overrides this."""
-        return self.run_encoder(vectors, segments, batch, train, lambda hidden, layer: hidden)
+        return self.once(
+            batch,
+            ENCODER,
+            lambda: self.run_encoder(vectors, segments, batch, train, lambda hidden, _: hidden),
+        )
 
     def run_encoder(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, train: bool, after_layer: AfterLayer

@@ -71,6 +71,7 @@ class SharedPrivate(MultiTaskModel):
     dtype: Any = "float32"
 
     joins_pairs = False
+    reuses_passes = True
 
     def __post_init__(self) -> None:
         self.mechanisms = self.mechanisms.upper()
@@ -87,14 +88,9 @@ class SharedPrivate(MultiTaskModel):
             )
 
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
-        embedded = self.add_marks(vectors, batch, task, train)
-        shared: list[jax.Array] = []
-        dropped: list[jax.Array] = []
-        for level in range(1, (task.level or self.depth) + 1):  # Layer n reads [x; s1; ...; s(n-1)].
-            shared.append(
-                self.shared_layer(level, jnp.concatenate([embedded, *dropped], axis=-1), batch.mask)
-            )
-            dropped.append(self.drop(shared[-1], train))
+        embedded = self.once(batch, "embedded", lambda: self.add_marks(vectors, batch, task, train))
+        depth = task.level or self.depth
+        shared, dropped = self.once(batch, "shared", lambda: self.shared_stack(embedded, batch, depth, train))
         if task.auxiliary:  # A: its head reads the shared layer itself.
             return {
                 "words": shared[-1],
@@ -106,6 +102,19 @@ class SharedPrivate(MultiTaskModel):
         if task.pair:
             activations["pooled"] = jnp.tanh(self.project_pair(compare(activations["pooled"]), task))
         return activations | {"shared": tuple(shared)}
+
+    def shared_stack(
+        self, embedded: jax.Array, batch: Batch, depth: int, train: bool
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """Each shared layer's states s, as they are and after dropout."""
+        shared: list[jax.Array] = []
+        dropped: list[jax.Array] = []
+        for level in range(1, depth + 1):  # Layer n reads [x; s1; ...; s(n-1)].
+            shared.append(
+                self.shared_layer(level, jnp.concatenate([embedded, *dropped], axis=-1), batch.mask)
+            )
+            dropped.append(self.drop(shared[-1], train))
+        return shared, dropped
 
     def shared_layer(self, level: int, inputs: jax.Array, mask: jax.Array) -> jax.Array:
         return BiLSTM(self.hidden_size, dtype=jnp.dtype(self.dtype), name=f"shared_{level}")(inputs, mask)
@@ -121,17 +130,21 @@ class SharedPrivate(MultiTaskModel):
     ) -> Activations:
         """B: the input runs through all T towers, and gates let the others' states in (Eq. 14 to 17)."""
         tasks = self.main_tasks
-        towers = [
-            self.for_each(list(alike), "tower", self.tower(pair, train), embedded, shared, batch.mask)
-            for (_, pair), alike in itertools.groupby(tasks, lambda other: (other.kind, other.pair))
-        ]
+
+        def run_towers() -> list[tuple[jax.Array, jax.Array]]:
+            return [
+                self.for_each(list(alike), "tower", self.tower(pair, train), embedded, shared, batch.mask)
+                for (_, pair), alike in itertools.groupby(tasks, lambda other: (other.kind, other.pair))
+            ]
+
+        towers = self.once(batch, "towers", run_towers)
         private, states = (jnp.concatenate(column) for column in zip(*towers, strict=True))  # [T, B, L, W]
 
         def gates(name: str, values: jax.Array) -> jax.Array:
             layer = nn.Dense(values.shape[-1], dtype=jnp.dtype(self.dtype), parent=None)
             return jax.nn.sigmoid(self.for_each(tasks, name, layer, values, in_axes=0).astype(values.dtype))
 
-        word_gates = gates("word_gate", states)
+        word_gates = self.once(batch, "word_gate", lambda: gates("word_gate", states))
         words = states[batch.task] + gated_sum(word_gates, states, batch.task)
         pooled = mean_max_pool(words, batch.mask)
         if not task.word_level:

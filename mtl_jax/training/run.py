@@ -199,9 +199,8 @@ def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, st
     tables = _tables(member.stack, params)
     predictor = Predictor(member, params, tables, devices, setup.blueprint.preprocessor.limit)
     dev, scores = setup.corpus.split("dev"), {}
-    for name in member.trains:
+    for name, predictions in predictor.each({name: setup.dev_rows[name] for name in member.trains}).items():
         task = member.layout.tasks[name]
-        predictions = predictor(name, setup.dev_rows[name])
         if not all(np.isfinite(array).all() for array in predictions if array is not None):
             raise not_finite("prediction on dev", [name], step)
         task = kind_of(task).tuned(task, dev[name], predictions)

@@ -10,7 +10,8 @@ import numpy as np
 from mtl_jax.config import Config, override
 from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
+from mtl_jax.data.batches.joint_rows import read_as_words
+from mtl_jax.data.batches.schedule import apportion, choose_buckets
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
@@ -20,6 +21,7 @@ from mtl_jax.models.stacking import Units
 from mtl_jax.runs.blueprint import Blueprint, Member, check_tasks
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.feed import Feed
+from mtl_jax.training.joining import may_join, schedule_of
 from mtl_jax.training.meta_step import MetaFeed
 from mtl_jax.training.stages import fine_tuning_config, meta_algorithm
 
@@ -39,7 +41,8 @@ class Setup:
         config = override(config, {"model.vectors": resolve_vectors(config.model)})
         pretrained = describe_pretrained(config.model.pretrained) if config.model.pretrained else None
         tokenizer, table = build_vocabulary(config.model, list(corpus.split("train").values()), config.seed)
-        return cls(corpus, Blueprint(config, corpus.tasks, tokenizer, table.shape[1], pretrained), table)
+        tasks = read_as_words(corpus.tasks, corpus.split("train")) if may_join(config) else corpus.tasks
+        return cls(corpus, Blueprint(config, tasks, tokenizer, table.shape[1], pretrained), table)
 
     def first_params(self) -> Units:
         config = self.blueprint.config
@@ -56,7 +59,7 @@ class Setup:
     def training_rows(self) -> dict[str, Rows]:
         rows = {}
         for name, examples in self.corpus.split("train").items():
-            task, limit = self.corpus.tasks[name], self.blueprint.config.data.max_length
+            task, limit = self.blueprint.tasks[name], self.blueprint.config.data.max_length
             rows[name] = self.blueprint.preprocessor.encode(task, examples)
             note = ""
             if count := rows[name].shortened:
@@ -71,7 +74,7 @@ class Setup:
     def dev_rows(self) -> dict[str, Rows]:
         return {
             name: self.blueprint.preprocessor.encode(
-                self.corpus.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
+                self.blueprint.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
             )
             for name, examples in self.corpus.split("dev").items()
         }
@@ -96,7 +99,7 @@ class Setup:
                     EpisodeSchedule(config, trained, rows, buckets, meta.tasks_per_step, meta.batches)
                 )
             else:
-                schedules.append(Schedule(config, trained, rows, buckets))
+                schedules.append(schedule_of(config, trained, rows, buckets))
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
