@@ -75,11 +75,11 @@ def cached(
     path = cache_folder() / name
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, *faults):
         return load(path)
-    value = compute()
+    value, failures = compute(), (OSError, *faults)
     try:
         with replacing(path) as draft:
             save(value, draft)
-    except (OSError, *faults) as error:
+    except failures as error:
         logger.warning("Cannot write to the cache, so this work will be done again next time: %s", error)
     return value
 

@@ -22,6 +22,7 @@ from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
 from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.rereading import read_again, reading_like
 from mtl_jax.training.run import train
 
 logger = logging.getLogger(__name__)
@@ -79,7 +80,13 @@ def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Co
         )
     for name in arms.keys() & {PER_TASK, POOLED}:
         raise UserError(f"The variant {name} has the name of a linear baseline. Rename it.")
-    corpus = Corpus.load(next(iter(arms.values())).config)  # A baseline's, which has no auxiliary task.
+    first = next(iter(arms.values())).config  # A baseline's, which has no auxiliary task.
+    corpus, reading = read_again(first, before.data) if before else (Corpus.load(first), first)
+    if reading is not first:
+        arms |= {
+            name: dataclasses.replace(arm, config=reading_like(arm.config, reading))
+            for name, arm in arms.items()
+        }
     auto_vectors = before.auto_vectors if before else None
     for name, arm in arms.items():
         try:

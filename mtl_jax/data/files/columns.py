@@ -155,7 +155,11 @@ def choose_labels(
         found = _expected_labels(columns, texts, named, expected, notes)
         return {position: [column] for position, column in enumerate(found) if column}
     else:
-        chosen = _guess_labels(_suited(free, settings.kind, columns[texts[0]], notes), named, notes, rows)
+        text = columns[texts[0]]
+        # Which text of a pair is tagged cannot be told, and characters cannot be counted in a list of words.
+        usable = [c for c in free if not ((c.spans and text.lists) or (texts[1:] and (c.spans or c.bio)))]
+        _note_unused([column for column in free if column.label_shaped], usable, notes)
+        chosen = _guess_labels(_suited(usable, settings.kind, text, notes), named, notes, rows)
         if not chosen and len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name):
             chosen = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
     return {position: [column] for position, column in enumerate(chosen)}

@@ -40,10 +40,9 @@ def seems_joined(counts: Mapping[str, int], column: str, notes: Notes) -> bool:
     joined = {cell: parts for cell in counts if len(parts := _parts(cell, separator)) > 1}
     if not joined or separator == " ":  # `very good` beside `very` and `good` is a class.
         return False
-    parts = {label_key(part) for own in joined.values() for part in own}
-    alone = len(
-        parts & {label_key(cell.strip(SEPARATORS[:3])) for cell in counts if cell not in joined}
-    ) / len(parts)
+    keys = {label_key(part) for own in joined.values() for part in own}
+    singles = {label_key(cell.strip(SEPARATORS[:3])) for cell in counts if cell not in joined}
+    alone = len(keys & singles) / len(keys)
     share = sum(counts[cell] for cell in joined) / sum(counts.values())
     example = next(iter(joined))
     if any(map(bare_number, joined)) or all(map(_IDS.fullmatch, joined)):
@@ -51,9 +50,9 @@ def seems_joined(counts: Mapping[str, int], column: str, notes: Notes) -> bool:
         other = "a number with a decimal comma"
     else:
         places = {(label_key(part), bool(at)) for own in joined.values() for at, part in enumerate(own)}
-        both_ways = len(places) >= 1.3 * len(parts)  # Levels of a hierarchy keep their places.
+        both_ways = len(places) >= 1.3 * len(keys)  # Levels of a hierarchy keep their places.
         common = share >= 0.01 and sum(counts[cell] for cell in joined) > 1
-        sure, plausible = common and alone >= 0.9, common and (both_ways or (alone >= 0.5 and len(parts) > 2))
+        sure, plausible = common and alone >= 0.9, common and (both_ways or (alone >= 0.5 and len(keys) > 2))
         other = "one class"
         if not common and alone >= 0.9:
             notes.remarks.append(

@@ -123,10 +123,10 @@ def holds_classes(counts: Mapping[str, int], kind: str | None) -> bool:
     """Whether `read_labels` will find classes, once any marks for a missing label are gone."""
     if kind or not _mostly_numbers(counts):
         return kind != "regression"
-    numbers = {label_key(cell) for cell in counts if bare_number(cell)}
-    return all(re.fullmatch("-?[0-9]+", number) for number in numbers) and (
-        len(numbers) <= FEW_INTEGERS or _numbered({float(number) for number in numbers} - {-1})
-    )
+    if not all(re.fullmatch("-?[0-9]+", label_key(cell)) for cell in counts if bare_number(cell)):
+        return False
+    numbers = {float(label_key(cell)) for cell in counts if bare_number(cell)}
+    return len(numbers) <= FEW_INTEGERS or _numbered(numbers - {-1})
 
 
 def _numbered(values: set[float]) -> bool:

@@ -13,7 +13,7 @@ from mtl_jax.data.files.formats import CONLL_FORMATS, identify, suffix_of
 from mtl_jax.data.files.layouts import keyed_lists, label_first, word_rows
 from mtl_jax.data.files.lists import mark_lists
 from mtl_jax.data.files.notes import Notes, option
-from mtl_jax.data.files.table import Table, first_rows, open_table, under_header
+from mtl_jax.data.files.table import Table, first_rows, not_empty, open_table, under_header
 from mtl_jax.data.files.text import TextFile, first_lines
 from mtl_jax.errors import UserError
 
@@ -97,7 +97,7 @@ def _json_table(
         items = keyed_lists.items_of(records.json_document(text, notes), settings.sheet, notes)
         if items and all(isinstance(item, list) for item in items):
             rows = ((n, [records.json_cell(v, n, notes) for v in item]) for n, item in enumerate(items, 1))
-            return under_header(rows, settings, expected, notes)
+            return under_header(not_empty(rows), settings, expected, notes)
         objects = records.objects(enumerate(items, 1), notes)
     sample = list(itertools.islice(objects, 20))
     objects, names, labels = itertools.chain(sample, objects), list[str](), list[str]()

@@ -132,8 +132,8 @@ def _of_lists(column: Profile, cells: list[str]) -> Profile:
     bio = "O" in distinct and all(map(SPAN_TAG.fullmatch, distinct)) and len(items) > len(sample)
     recurring = len(distinct) <= 0.3 * len(items) and not names.names_text(column.name)
     words = 0 if spans or nested or bio or recurring else len(items) / len(sample)
-    found = {"lists": True, "spans": spans, "nested": nested, "bio": bio, "numeric": False, "dates": False}
-    return dataclasses.replace(column, count=len(items), distinct=len(distinct), words=words, **found)
+    column = dataclasses.replace(column, count=len(items), distinct=len(distinct), words=words, numeric=False)
+    return dataclasses.replace(column, lists=True, spans=spans, nested=nested, bio=bio)
 
 
 def _size(cell: str) -> int:

@@ -38,7 +38,7 @@ def open_table(
     if text is None:
         rows = workbook.sheet_rows(path, settings.sheet, notes)
         return under_header(
-            _not_empty(itertools.islice(rows, settings.skip_rows, None)), settings, expected, notes
+            not_empty(itertools.islice(rows, settings.skip_rows, None)), settings, expected, notes
         )
     skip = settings.skip_rows or 0
     sample = first_lines(itertools.islice(text.lines(), skip, None))
@@ -64,7 +64,7 @@ def open_table(
     else:
         rows = delimited.split_rows(lines, separator, quoting, notes)
     if shown:  # In a single column, `""` is how a CSV writer puts an empty text.
-        rows = _not_empty(rows)
+        rows = not_empty(rows)
     return dataclasses.replace(under_header(rows, settings, expected, notes), separator=separator)
 
 
@@ -106,7 +106,7 @@ def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[s
     return Table(names, body, named=at is not None)
 
 
-def _not_empty(rows: Iterator[Row]) -> Iterator[Row]:
+def not_empty(rows: Iterator[Row]) -> Iterator[Row]:
     for number, row in rows:
         if row and (row[0].strip() or "".join(row).strip()):
             yield number, row

@@ -185,7 +185,9 @@ class TargetReader:
         elif holds_classes(counts, kind):
             marks = missing_marks(counts, column.name, known, notes)
         else:  # Exports of public sets put -1 in place of every score of a test file.
-            marks = set(counts) if len(cells) > 1 and {*map(label_key, counts)} == {"-1"} else set()
+            marks = (
+                set(counts) if len(cells) > 1 and all(label_key(cell) == "-1" for cell in counts) else set()
+            )
         if kind == "multilabel":
             rows = [None if cell in marks else cell for cell in cells]
             for line in (line for line, cell in zip(self.lines, cells, strict=True) if counts and not cell):

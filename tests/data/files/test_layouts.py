@@ -100,6 +100,17 @@ FILES = {
         [[studio(at, *studio_spans(at), data={"text": sentence(at)}) for at in TWELVE]],
         SENTENCES,
     ),
+    "studio-minimal": (
+        "label-studio",
+        "a.json",
+        [
+            [
+                {"text": t, "label": label, "annotator": 1 + len(t) % 2, "annotation_id": 3}
+                for t, label in REVIEWS
+            ]
+        ],
+        REVIEWS,
+    ),
     "fasttext": ("fasttext", "a.txt", [f"__label__{label} {text}" for text, label in REVIEWS], REVIEWS),
     "trec": (
         "label-first",
@@ -262,6 +273,24 @@ def test_spans_that_tags_cannot_hold_are_reported_with_their_lines(save, caplog)
     assert found[:5] == ["B-ORG I-ORG O", "B-ORG I-ORG O", "B-ORG O", "O O", "O O"]
     reports = ["2: a span that shares", "3: a span that cuts", "4: a span that does not lie", "6: skipped"]
     assert all(f"a.jsonl, line {report}" in caplog.text for report in [*reports, "7: a span's offsets"])
+
+
+def test_label_studios_minimal_export_wraps_only_several_choices(save):
+    about = {"annotator": 1, "annotation_id": 1}
+    rows = [
+        {"text": review(0), "tags": "a"} | about,
+        {"text": review(1), "tags": {"choices": ["b", "a"]}} | about,
+    ]
+    assert [label for _, label in pairs(save("a.json", [rows]))] == [("a",), ("a", "b")]
+
+
+def test_spans_beside_a_pair_are_passed_over(look):
+    rows = [
+        {"premise": sentence(at), "hypothesis": review(at), "label": verdict(at), "marks": spans(at)}
+        for at in TWELVE
+    ]
+    found = look("a.jsonl", rows)
+    assert (found["label_columns"], found["unused_columns"]) == (["label"], ["marks"])
 
 
 def test_tokens_beside_their_sentence(save):

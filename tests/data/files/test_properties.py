@@ -133,6 +133,32 @@ def test_arbitrary_bytes_give_a_result_or_our_error(folder, content, suffix):
     result_or_our_error(path)
 
 
+KEYS = "text label tokens tags spans answer accept data annotations result value type start end train"
+values = st.recursive(
+    st.sampled_from(
+        [None, 0, 3, -1, 0.5, "", "a b", "O", "B-x O", "[1]", "a|b", "accept", "labels", "choices"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=150)
+@given(
+    rows=st.lists(st.dictionaries(st.sampled_from(KEYS.split()), values, max_size=4), min_size=1, max_size=3),
+    layout=st.sampled_from([None, None, "doccano", "prodigy", "label-studio"]),
+    kind=st.sampled_from([None, None, "tagging", "multilabel", "classification", "regression"]),
+    text=st.sampled_from([{}, {"text": "a b"}, {"tokens": ["a", "b"]}]),
+)
+def test_arbitrary_objects_give_a_result_or_our_error(folder, rows, layout, kind, text):
+    path = folder / "objects.json"
+    path.write_text("\n".join(json.dumps(text | row) for row in rows))
+    with contextlib.suppress(UserError):
+        json.dumps(inspect_file(str(path), TaskConfig(format=layout, kind=kind)), allow_nan=False)
+
+
 @pytest.fixture(scope="module")
 def binary_files():
     book, sheet_bytes, table_bytes = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()

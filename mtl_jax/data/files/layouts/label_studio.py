@@ -1,4 +1,4 @@
-"""Label Studio's JSON export. Each control of the labelling form gives a column, named by its `from_name`."""
+"""Label Studio's JSON exports. Each control of the form gives a column, named by its `from_name`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,22 @@ from typing import Any
 from mtl_jax.data.files.notes import Notes, listing
 from mtl_jax.data.files.records import Records
 
+_BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time")
+
 
 def recognises(record: dict[str, Any]) -> bool:
-    return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
+    whole = isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
+    return whole or _is_minimal(record)
+
+
+def _is_minimal(record: dict[str, Any]) -> bool:
+    """JSON-MIN has the data and the answers side by side, and does not say which is which."""
+    return {"annotation_id", "annotator"} <= record.keys()
+
+
+def _minimal(record: dict[str, Any]) -> dict[str, Any]:
+    row = {key: value for key, value in record.items() if key not in _BOOKKEEPING}
+    return {key: own.get("choices", own) if isinstance(own, dict) else own for key, own in row.items()}
 
 
 def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[int, Any]]:
@@ -17,11 +30,12 @@ def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[in
     given = [(name, value) for *_, answers in tasks for name, value in (answers or {}).items()]
     labels += dict.fromkeys(name for name, _ in given)
     # A control that was left alone is absent. For spans, and where several may be chosen, that means none.
-    many = {name: [] for name, v in given if isinstance(v, list) and v and (v[1:] or isinstance(v[0], dict))}
+    lists = [(name, value) for name, value in given if isinstance(value, list) and value]
+    many = {name: list[Any]() for name, items in lists if items[1:] or isinstance(items[0], dict)}
     if unused:
         notes.remarks.append(f"results of the types {listing(sorted(unused))} are not used.")
     for number, record, answers in tasks:
-        data = record["data"] if isinstance(record.get("data"), dict) else {}
+        data = record["data"] if isinstance(record.get("data"), dict) else _minimal(record)
         row = {f"data.{key}" if key in labels else key: value for key, value in data.items()}
         yield number, {"id": record.get("id")} | row | ({} if answers is None else many | answers)
 

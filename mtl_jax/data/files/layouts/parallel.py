@@ -39,7 +39,7 @@ def recognises(path: Path) -> bool:
 
 
 def table(path: Path, encoding: str | None, notes: Notes) -> Table:
-    paths, columns = _columns(path), []
+    paths, columns = _columns(path), list[list[str]]()
     for name, own in paths.items():
         file = TextFile(own, read_head(own), encoding, notes)
         notes.decisions.setdefault("encoding", file.encoding)

@@ -73,7 +73,7 @@ def _sentences(
     rows: Iterator[Row], width: int, at: int, notes: Notes
 ) -> Iterator[tuple[int, list[list[str]]]]:
     """A sentence's name may stand in each of its rows, or only in the first."""
-    start, words = 0, []
+    start, words = 0, list[list[str]]()
     for line, row in rows:
         if "".join(row[width:]).strip():
             notes.skip(line, "a word's row has too many cells; a separator that is a word needs quotes")
