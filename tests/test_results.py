@@ -10,6 +10,7 @@ from benchmarks import results
 from benchmarks.claims import FAILS, HOLDS, UNKNOWN, Claim, Gap
 from benchmarks.keep import KEPT
 from benchmarks.sizes import count, sizes
+from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.configs import amazon, amazon_e5, amazon_minilm
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
@@ -40,7 +41,8 @@ def test_a_summary_follows_from_its_runs(name):
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in shipped_configs()])
 def test_a_study_has_the_settings_of_its_shipped_config(name):
-    assert Study.find(KEPT / name).config == common_config(mtl_jax.load_config(name))
+    kept = Study.find(KEPT / name).config
+    assert kept == common_config(with_forms(mtl_jax.load_config(name), kept))
 
 
 @pytest.mark.parametrize("name", ["amazon", "amazon_e5", "amazon_minilm"])
@@ -49,7 +51,9 @@ def test_a_lone_run_has_the_settings_of_its_shipped_config(name):
     shipped = mtl_jax.config.override(shipped, {"model.vectors": resolve_vectors(shipped.model)})
     kept = Folder(KEPT / name / "seed0").config()
     unused = {"auxiliary"}  # These methods have no auxiliary tasks.
-    assert kept.model_dump(exclude=unused) == with_defaults(shipped).model_dump(exclude=unused)
+    assert kept.model_dump(exclude=unused) == with_defaults(with_forms(shipped, kept)).model_dump(
+        exclude=unused
+    )
 
 
 def _verdict(gaps, margin=None):

@@ -7,6 +7,7 @@ from mtl_jax.config.model import (
     AdversarialConfig,
     AuxiliaryConfig,
     HtanConfig,
+    LabelEmbeddingConfig,
     ModelConfig,
     OrthogonalityConfig,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "Config",
     "DataConfig",
     "HtanConfig",
+    "LabelEmbeddingConfig",
     "ModelConfig",
     "OrthogonalityConfig",
     "TaskConfig",

@@ -11,6 +11,7 @@ from mtl_jax.config.model import (
     AdversarialConfig,
     AuxiliaryConfig,
     HtanConfig,
+    LabelEmbeddingConfig,
     ModelConfig,
     OrthogonalityConfig,
 )
@@ -36,6 +37,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     auxiliary: AuxiliaryConfig = AuxiliaryConfig()
+    label_embedding: LabelEmbeddingConfig = LabelEmbeddingConfig()
     orthogonality: OrthogonalityConfig = OrthogonalityConfig()
     adversarial: AdversarialConfig = AdversarialConfig()
     htan: HtanConfig = HtanConfig()

@@ -58,6 +58,13 @@ class AuxiliaryConfig(Section):
     """Under the JMT schedule, how firmly the lower levels are held in place."""
 
 
+class LabelEmbeddingConfig(Section):
+    """Mechanism C."""
+
+    form: Literal["offset", "printed"] | None = None
+    """`offset`, the default, tells the joint softmax which task it serves. `printed` is the paper's."""
+
+
 class OrthogonalityConfig(Section):
     """Mechanism D."""
 
@@ -74,9 +81,13 @@ class AdversarialConfig(Section):
     """`fitted` refits the discriminator after each step; `reversal` trains it, as the paper does."""
     weight: float | None = Field(None, ge=0)
     """By default 0.01 for the fitted form and the paper's 0.05 for the other."""
+    memory: int | None = Field(None, ge=0)
+    """Under `reversal`, the batches of each task that the discriminator remembers. By default 8."""
 
 
 class HtanConfig(Section):
+    form: Literal["scaled", "plain"] | None = None
+    """`scaled`, the default, counts the positions that texts reach, and takes Eq. 8 on relative distances."""
     basis: int = Field(8, ge=1)
     """Basis functions of each activation."""
     generator_size: int = Field(16, ge=1)

@@ -26,28 +26,39 @@ def task_distances(alpha: jax.Array, metric: jax.Array) -> jax.Array:
     return jnp.where(distances < 0, 0, distances)  # Rounding alone can make one negative.
 
 
-def mean_distance(alpha: jax.Array, metric: jax.Array) -> jax.Array:
+def mean_distance(alpha: jax.Array, metric: jax.Array, reach: jax.Array | None = None) -> jax.Array:
     """Eq. 7's regulariser: the mean of D over the pairs i < j and all leading axes; 0 for one task.
 
     The sum over pairs is T times the sum of the tasks' distances from their mean, so the cost is linear in T.
+    `reach` [positions] weighs the last leading axis in place of an even mean.
     """
     centred = _centre(alpha)
     spread = jnp.sum(jnp.matmul(centred, metric, precision="highest") * centred, axis=(-2, -1))
-    return jnp.mean(spread) * (2 / max(alpha.shape[-2] - 1, 1))
+    return _over_positions(spread, reach) * (2 / max(alpha.shape[-2] - 1, 1))
 
 
-def separation(distances: jax.Array) -> jax.Array:
+def separation(distances: jax.Array, reach: jax.Array | None = None) -> jax.Array:
     """Eq. 8, which the SPDNet maximises: how far each task's farthest task stands out from the rest.
 
     distances [..., T, T] -> the mean of D[i, k] - logsumexp over j ≠ k of D[i, j], k being the farthest
-    from i. j = i counts, so two tasks are enough. One task gives 0.
+    from i. j = i counts, so two tasks are enough. One task gives 0. `reach` is as in `mean_distance`.
     """
     tasks = distances.shape[-1]
     if tasks == 1:
         return jnp.zeros((), distances.dtype)
     farthest = jax.nn.one_hot(jnp.argmax(distances, axis=-1), tasks, dtype=bool)
     others = jax.nn.logsumexp(jnp.where(farthest, -jnp.inf, distances), axis=-1)
-    return jnp.mean(jnp.sum(distances, axis=-1, where=farthest) - others)
+    return _over_positions(jnp.mean(jnp.sum(distances, axis=-1, where=farthest) - others, axis=-1), reach)
+
+
+def relative(distances: jax.Array) -> jax.Array:
+    """Distances [..., T, T] over their mean between different tasks. Eq. 8 is flat where they are small."""
+    tasks = distances.shape[-1]
+    return distances / (distances.sum((-2, -1), keepdims=True) / max(tasks * (tasks - 1), 1) + 1e-12)
+
+
+def _over_positions(values: jax.Array, reach: jax.Array | None) -> jax.Array:
+    return jnp.mean(values if reach is None else jnp.matmul(values, reach, precision="highest"))
 
 
 def _centre(alpha: jax.Array) -> jax.Array:

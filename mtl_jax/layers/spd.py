@@ -59,6 +59,7 @@ class SPDNet(nn.Module):
 
     blocks: int
     layers: int = 1
+    first_diagonal: float = _FIRST_BIAS  # The larger, the sooner the recurrence forgets earlier positions.
 
     @nn.compact
     def __call__(self, beta: jax.Array) -> jax.Array:
@@ -66,9 +67,9 @@ class SPDNet(nn.Module):
         basis = beta.shape[-1]
         nets = (self.layers, self.blocks)
         rotation = self.param("rotation", lambda key: jnp.tile(jnp.eye(basis), (*nets, 1, 1)))
-        diagonals = self._rectified("diagonal", beta, basis)
+        diagonals = self._rectified("diagonal", beta, basis, self.first_diagonal)
         # One threshold for all eigenvalues: with one each, ReEig would jump wherever two of them cross.
-        thresholds = self._rectified("threshold", beta, 1)[..., 0] + _LEAST_THRESHOLD
+        thresholds = self._rectified("threshold", beta, 1, _FIRST_BIAS)[..., 0] + _LEAST_THRESHOLD
 
         def step(metric: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             diagonal, threshold = inputs
@@ -80,11 +81,11 @@ class SPDNet(nn.Module):
         _, metrics = jax.lax.scan(step, _unit_scale(gaussian_metric(beta[:, 0])), (diagonals, thresholds))
         return jnp.swapaxes(metrics + metrics.mT, 0, 1) / 2
 
-    def _rectified(self, name: str, beta: jax.Array, outputs: int) -> jax.Array:
+    def _rectified(self, name: str, beta: jax.Array, outputs: int, first_bias: float) -> jax.Array:
         """relu(Vβ + b), [positions, layers, blocks, outputs]."""
         nets = (self.layers, self.blocks)
         kernel = self.param(f"{name}_kernel", nn.initializers.normal(0.01), (*nets, beta.shape[-1], outputs))
-        bias = self.param(f"{name}_bias", nn.initializers.constant(_FIRST_BIAS), (*nets, outputs))
+        bias = self.param(f"{name}_bias", nn.initializers.constant(first_bias), (*nets, outputs))
         return nn.relu(jnp.einsum("bnm,lbmo->nlbo", beta, kernel, precision="highest") + bias[None])
 
 

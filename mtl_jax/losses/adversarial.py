@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
 from mtl_jax.errors import UserError
-from mtl_jax.layers import discriminant
+from mtl_jax.layers import discriminant, replay
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term, Terms, over_rows
 
@@ -50,6 +50,44 @@ class Adversarial(Regulariser):
         }
 
 
+@dataclasses.dataclass(frozen=True)
+class RememberingAdversarial(Adversarial):
+    """The same game, with a discriminator that keeps up.
+
+    Between steps it takes several of its own, on each task's latest features. It so sees all tasks at once
+    under any schedule, and cannot be fooled by features that merely move about.
+    """
+
+    batches: int  # Remembered of each task.
+    rows: int  # In a step's batch.
+
+    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+        return {}
+
+    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+        texts = 1 + (any(task.pair for task in model.main_tasks) and not model.joins_pairs)
+        return replay.init(len(model.main_tasks), self.batches, (self.rows, texts), 2 * model.width)
+
+    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+        pooled = _pooled(batch, output)
+
+        def among_all_rows(name: str, values: jax.Array) -> Term:
+            """Each device fills in its own, and their sum is the whole step's."""
+            empty = jnp.zeros_like(state[name][0, 0])
+            return Term(empty.at[batch.numbers, : values.shape[1]].set(values, mode="drop"))
+
+        return super().terms(state, None, batch, output) | {
+            STATISTIC + "pooled": among_all_rows("vectors", pooled),
+            STATISTIC + "pooled_shares": among_all_rows("shares", _shares(batch, pooled)),
+        }
+
+    def update(
+        self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        tasks, sums = statistics
+        return replay.update(state, tasks, sums["pooled"], sums["pooled_shares"]), {}
+
+
 class FittedAdversarial(Adversarial):
     """The discriminator is refitted after each step, by linear discriminant analysis on running moments."""
 
@@ -64,9 +102,8 @@ class FittedAdversarial(Adversarial):
         logits = discriminant.logits(state, pooled)
         # The divergence from an even guess. Unlike a reversed loss, it does not pay for a wrong guess.
         losses = -jax.nn.log_softmax(logits).mean(-1) - math.log(logits.shape[-1])
-        weights = jnp.broadcast_to(batch.example_weights[:, None] / pooled.shape[1], pooled.shape[:2])
         shift, scatter = discriminant.moments(
-            state, jnp.asarray(batch.task)[None], pooled[None], weights[None]
+            state, jnp.asarray(batch.task)[None], pooled[None], _shares(batch, pooled)[None]
         )
         statistics = {STATISTIC + "shift": Term(shift[0]), STATISTIC + "scatter": Term(scatter[0])}
         return statistics | self._terms(losses, logits, batch)
@@ -84,8 +121,15 @@ def _pooled(batch: Batch, output: "Output") -> jax.Array:
     return pooled.reshape(len(pooled), -1, pooled.shape[-1])
 
 
+def _shares(batch: Batch, pooled: jax.Array) -> jax.Array:
+    """[B, texts]: each text's share of the step."""
+    return jnp.broadcast_to(batch.example_weights[:, None] / pooled.shape[1], pooled.shape[:2])
+
+
 def from_config(config: Config) -> Adversarial:
     weight = config.adversarial.weight
     if config.adversarial.form == "fitted":
         return FittedAdversarial(0.01 if weight is None else weight)
-    return Adversarial(0.05 if weight is None else weight)
+    weight, memory = 0.05 if weight is None else weight, config.adversarial.memory
+    rows = config.train.batch_size * config.train.accumulate
+    return RememberingAdversarial(weight, memory, rows) if memory else Adversarial(weight)

@@ -4,15 +4,23 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
 from mtl_jax.layers.metric import gaussian_metric, mean_distance
-from mtl_jax.losses.base import Clock, Regulariser, Statistics, Term, Terms
+from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term, Terms
 from mtl_jax.losses.learned_metric import LearnedMetric
 
 if TYPE_CHECKING:
     from mtl_jax.models import MultiTaskModel, Output
+
+
+def text_reach(batch: Batch, positions: int) -> jax.Array:
+    """[positions]: each position's weight in a mean over each row's real tokens, and then over the rows."""
+    real = batch.mask / jnp.maximum(batch.mask.sum(1, keepdims=True), 1)
+    last_row = jnp.minimum(jnp.arange(real.shape[1]), positions - 1)  # It serves all later positions.
+    return jnp.zeros(positions).at[last_row].add(batch.example_weights @ real)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +28,7 @@ class GaussianDistance(Regulariser):
     """Under the Gaussian metric of Eq. 4, which passes its gradient to β."""
 
     weight: float  # λ
+    scaled: bool  # If not, all positions of the tables count the same, whether or not any text reaches them.
 
     needs = ("alpha", "beta")
 
@@ -29,9 +38,15 @@ class GaussianDistance(Regulariser):
 
     def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
         alpha, beta = output.activations["alpha"], output.activations["beta"]
-        distance = mean_distance(alpha, self.metric(state, beta)) * batch.example_weights.sum()
+        positions = alpha.shape[1]
+        reach = (
+            text_reach(batch, positions)
+            if self.scaled
+            else jnp.full(positions, batch.example_weights.sum() / positions)
+        )
+        distance = mean_distance(alpha, self.metric(state, beta), reach)
         # Eq. 7 adds λ·D once to the T tasks' losses, so each task carries its part, under any schedule.
-        return {"distance": Term(distance, self.weight / alpha.shape[-2])}
+        return {"distance": Term(distance, self.weight / alpha.shape[-2]), STATISTIC + "reach": Term(reach)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,21 +59,29 @@ class LearnedDistance(GaussianDistance):
         return state["metric"]
 
     def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
-        return self.adversary.init(key, tables["alpha"], tables["beta"])
+        state = self.adversary.init(key, tables["alpha"], tables["beta"])
+        return state | ({"reach": jnp.zeros(tables["beta"].shape[1])} if self.scaled else {})
 
     def update(
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:
-        state = self.adversary.update(state, tables["alpha"], tables["beta"], clock.step)
-        return state, {"spd_objective": state["objective"]}
+        alpha, beta = tables["alpha"], tables["beta"]
+        if not self.scaled:
+            state = self.adversary.update(state, alpha, beta, clock.step)
+            return state, {"spd_objective": state["objective"]}
+        # A batch holds texts of one length, so the SPDNet goes by all batches so far.
+        state = dict(state)
+        reach = state.pop("reach") + statistics.sums["reach"].mean(0)
+        state = self.adversary.update(state, alpha, beta, clock.step, reach / jnp.maximum(reach.sum(), 1e-6))
+        metrics = {"spd_objective": state["objective"], "spd_objective_at_first": state["first_objective"]}
+        return state | {"reach": reach}, metrics
 
 
 def gaussian_from_config(config: Config) -> GaussianDistance:
-    return GaussianDistance(config.htan.weight)
+    return GaussianDistance(config.htan.weight, config.htan.form != "plain")
 
 
 def learned_from_config(config: Config) -> LearnedDistance:
-    htan = config.htan
-    return LearnedDistance(
-        htan.weight, LearnedMetric(htan.spd_layers, htan.spd_learning_rate, htan.spd_every)
-    )
+    htan, scaled = config.htan, config.htan.form != "plain"
+    adversary = LearnedMetric(htan.spd_layers, htan.spd_learning_rate, htan.spd_every, scaled)
+    return LearnedDistance(htan.weight, scaled, adversary)

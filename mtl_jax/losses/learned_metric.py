@@ -4,11 +4,16 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
-from mtl_jax.layers.metric import separation, task_distances
+from mtl_jax.layers.metric import gaussian_metric, relative, separation, task_distances
 from mtl_jax.layers.spd import SPDNet
 from mtl_jax.layers.stiefel import stiefel_sgd
+
+# Under `scaled`, as multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
+# The diagonals have further to go than W, since they must grow to several times the mean eigenvalue.
+_ROTATION_SPEED, _DIAGONAL_SPEED = 5, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,47 +24,73 @@ class LearnedMetric:
     [blocks, positions, M, M] and `objective`. The network's loss takes `mean_distance(alpha,
     state["metric"])`, and so sees the metric as a constant. Throughout, alpha is
     [blocks, positions, tasks, M] and beta [blocks, positions, M].
+
+    With `scaled`, Eq. 8 takes the distances over their mean, and the metric has the Gaussian one's trace.
+    The state then also holds `first_objective`: Eq. 8 under the Gaussian metric that the SPDNet starts from.
     """
 
     layers: int = 1
     learning_rate: float = 1e-2
     every: int = 1
+    scaled: bool = False
 
     def init(self, key: jax.Array, alpha: jax.Array, beta: jax.Array) -> dict[str, Any]:
-        metric, variables = SPDNet(beta.shape[0], self.layers).init_with_output(key, beta)
-        return {
-            "params": variables["params"],
-            "optimiser": self._optimiser(beta.shape[1]).init(variables["params"]),
-            "metric": metric,
-            "objective": separation(task_distances(alpha, metric)),
-        }
+        params = self._net(beta).init(key, beta)["params"]
+        _, found = self._loss(params, alpha, beta, None)
+        return {"params": params, "optimiser": self._optimiser(beta.shape[1]).init(params), **found}
 
     def update(
-        self, state: dict[str, Any], alpha: jax.Array, beta: jax.Array, step: int | jax.Array
+        self,
+        state: dict[str, Any],
+        alpha: jax.Array,
+        beta: jax.Array,
+        step: int | jax.Array,
+        reach: jax.Array | None = None,
     ) -> dict[str, Any]:
         """One step up Eq. 8 if `step` is a multiple of `every`; otherwise the same state.
 
-        The new `metric` and `objective` come from the pass that gave the gradient, before the step.
+        `reach` [positions] weighs the positions. The new `metric` and `objective` come from the pass that
+        gave the gradient, before the step.
         """
         alpha, beta = jax.lax.stop_gradient((alpha, beta))
         optimiser = self._optimiser(beta.shape[1])
 
-        def loss(params: dict[str, jax.Array]) -> tuple[jax.Array, Any]:
-            metric: Any = SPDNet(beta.shape[0], self.layers).apply({"params": params}, beta)
-            return -separation(task_distances(alpha, metric)), metric
-
         def ascend(state: dict[str, Any]) -> dict[str, Any]:
-            (value, metric), gradients = jax.value_and_grad(loss, has_aux=True)(state["params"])
+            gradients, found = jax.grad(self._loss, has_aux=True)(state["params"], alpha, beta, reach)
             updates, memory = optimiser.update(gradients, state["optimiser"], state["params"])
-            params = optax.apply_updates(state["params"], updates)
-            return {"params": params, "optimiser": memory, "metric": metric, "objective": -value}
+            return {"params": optax.apply_updates(state["params"], updates), "optimiser": memory, **found}
 
         return jax.lax.cond(step % self.every == 0, ascend, lambda state: state, state)
 
+    def _loss(
+        self, params: Any, alpha: jax.Array, beta: jax.Array, reach: jax.Array | None
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        def objective(metric: jax.Array) -> jax.Array:
+            distances = task_distances(alpha, metric)
+            return separation(relative(distances) if self.scaled else distances, reach)
+
+        metric: Any = self._net(beta).apply({"params": params}, beta)
+        found = {}
+        if self.scaled:
+            gaussian = gaussian_metric(beta)
+            metric *= (jnp.trace(gaussian, axis1=-2, axis2=-1) / beta.shape[-1])[..., None, None]
+            found["first_objective"] = objective(jnp.broadcast_to(gaussian[:, :1], gaussian.shape))
+        value = objective(metric)
+        return -value, found | {"metric": metric, "objective": value}
+
+    def _net(self, beta: jax.Array) -> SPDNet:
+        # With small diagonals position n is turned by W n times over, and Eq. 8 is too rough to climb.
+        net = SPDNet(beta.shape[0], self.layers)
+        return net.clone(first_diagonal=1.0) if self.scaled else net
+
     def _optimiser(self, positions: int) -> optax.GradientTransformation:
-        # Position n is turned by W n times over, so at the full rate a step of W overshoots.
-        orthogonal = stiefel_sgd(self.learning_rate / positions)
+        rate = self.learning_rate
+        if self.scaled:
+            orthogonal = optax.chain(optax.scale_by_adam(), stiefel_sgd(_ROTATION_SPEED * rate))
+            free = optax.adam(_DIAGONAL_SPEED * rate)
+        else:
+            orthogonal, free = stiefel_sgd(rate / positions), optax.adam(rate)
         return optax.partition(
-            {"orthogonal": orthogonal, "free": optax.adam(self.learning_rate)},
+            {"orthogonal": orthogonal, "free": free},
             lambda params: {name: "orthogonal" if name == "rotation" else "free" for name in params},
         )

@@ -34,6 +34,7 @@ class Towers(Method):
             "mechanisms": "".join(letter for letter in self.letters if letter not in self._users_letters),
             "shared_layers": max(self.shared_layers, layers_needed(self.letters)),
             "hidden_size": config.model.hidden_size,
+            "label_offsets": config.label_embedding.form != "printed",
             "dtype": config.model.dtype,
         }
         if not self._users_letters:

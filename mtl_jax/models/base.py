@@ -188,6 +188,11 @@ class MultiTaskModel(nn.Module):
         return layer.clone(parent=self._scope_of(task).push(name, reuse=True), name=name)
 
     @nn.nowrap
+    def own_param(self, task: Task, name: str, init: Callable[..., Any], *arguments: Any) -> Any:
+        """As `param`, under `tasks/TASK/name`."""
+        return self._scope_of(task).param(name, init, *arguments)
+
+    @nn.nowrap
     def stacked(self, tasks: Sequence[Task], name: str, init: Callable[[jax.Array], Any]) -> Any:
         """Each task's `tasks/TASK/name` on a leading axis. This is how one task reads the others'."""
         scopes = [self._scope_of(task) for task in tasks]

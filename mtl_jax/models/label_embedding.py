@@ -12,6 +12,8 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.layers.pooling import EXCLUDED
 from mtl_jax.tasks import Task
 
+_OWN_ODDS = 99  # With an offset, a task's own labels start with 99% of the probability.
+
 
 class LabelEmbedding(nn.Module):
     """The tasks' labels lie side by side in one output matrix, and are never merged by name."""
@@ -19,14 +21,22 @@ class LabelEmbedding(nn.Module):
     anchors: tuple[tuple[float, ...], ...]  # By task: the evenly spaced targets that its labels stand for.
 
     @nn.compact
-    def __call__(self, pooled: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
+    def __call__(
+        self, pooled: jax.Array, batch: Batch, task: Task, offset: jax.Array | None = None
+    ) -> tuple[Any, jax.Array | None]:
         """Pooled states [B, 2W] give the task's outputs and, if the batch has labels, its losses [B].
 
         A classification's outputs are its own slice of the log-probabilities, which a softmax renormalises.
+        `offset` [all labels] is the task's learned one, which starts at 0. None gives Eq. 18 as printed.
         """
         kind, sizes = kind_of(task), np.array([len(own) for own in self.anchors])
         kernel = self.param("kernel", nn.initializers.normal(0.02), (pooled.shape[-1], int(sizes.sum())))
         bias = self.param("bias", nn.initializers.zeros, (int(sizes.sum()),))
+        if offset is not None:
+            # Without it the states must first tell the softmax their task, and saturate to do so.
+            head_start = np.log(_OWN_ODDS * (sizes.sum() - sizes) / np.maximum(sizes, 1))
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            bias += offset + jnp.where(owners == batch.task, head_start[owners], 0)
         everyones = jax.nn.log_softmax(pooled @ kernel + bias[None])
 
         # Tasks that share a compiled step have slices as wide as the widest of them.

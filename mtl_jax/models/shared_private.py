@@ -68,6 +68,7 @@ class SharedPrivate(MultiTaskModel):
     mechanisms: str = ""
     hidden_size: int = 64  # Of one direction.
     shared_layers: int | None = None  # By default as many as the mechanisms need, or 3 without any.
+    label_offsets: bool = True  # Under C. Without them it is as printed, and slow to start.
     dtype: Any = "float32"
 
     joins_pairs = False
@@ -159,7 +160,16 @@ class SharedPrivate(MultiTaskModel):
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
         if not self.in_label_embedding(task):
             return super().head(features, batch, task)
-        return self.label_embedding_layer(name="label_embedding")(features, batch, task)
+        return self.label_embedding_layer(name="label_embedding")(
+            features, batch, task, self.label_offset(task)
+        )
+
+    @nn.nowrap
+    def label_offset(self, task: Task) -> jax.Array | None:
+        shape = (sum(map(len, self.anchors)),)
+        return (
+            self.own_param(task, "label_offset", nn.initializers.zeros, shape) if self.label_offsets else None
+        )
 
     @nn.nowrap
     def tower(self, pair: bool, train: bool) -> Tower:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mtl_jax import __version__
 from mtl_jax.config import Config
-from mtl_jax.config.overrides import validate
+from mtl_jax.config.forms import stored_config
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.runs.blueprint import Blueprint
@@ -57,7 +57,7 @@ class Folder:
     def config(self) -> Config:
         if self.holds() is None:
             raise UserError(f"{self.store} is not a run or an export. Name the --workdir of `mtl-jax train`.")
-        return validate(
+        return stored_config(
             {key: value for key, value in self.store.read_json(CONFIG).items() if key not in _HEADER}
         )
 

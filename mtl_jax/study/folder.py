@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.overrides import validate
+from mtl_jax.config.forms import stored_config
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
@@ -85,10 +85,10 @@ class Study:
             return None
         refuse_newer(store, saved["format_version"], FORMAT_VERSION)
         arms = {
-            name: Arm(name, validate(arm["config"]), arm["baseline"], tuple(arm["seeds"]))
+            name: Arm(name, stored_config(arm["config"]), arm["baseline"], tuple(arm["seeds"]))
             for name, arm in saved["methods"].items()
         }
-        return cls(store, validate(saved["config"]), saved["data"], saved["auto_vectors"], arms)
+        return cls(store, stored_config(saved["config"]), saved["data"], saved["auto_vectors"], arms)
 
     def write(self) -> None:
         methods = {

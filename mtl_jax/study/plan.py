@@ -19,7 +19,7 @@ Changes = dict[str, Any]  # By dotted key.
 
 # Keys that mean nothing to a task that is trained alone. A weight of 0 would even leave it untrained.
 _ABOUT_SHARING = re.compile(
-    r"method|regularisers|(auxiliary|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
+    r"method|regularisers|(auxiliary|label_embedding|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
     r"|train\.(algorithm|schedule|temperature|balancer|balancer_options(\..+)?|source_tasks|fine_tune_.+)"
 )
 # Keys that would give methods different examples or different scores, so that they could not be paired.

@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mtl_jax.config import Config, override
+from mtl_jax.config.forms import with_forms
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.runs.blueprint import check_tasks
@@ -51,6 +52,8 @@ def compare(
         raise UserError(f"--shard takes I/N with I from 0 to N - 1, not {index}/{shards}.")
     if devices is not None and devices < 1:
         raise UserError("--devices takes a positive number.")
+    if before := Study.find(workdir):
+        config = with_forms(config, before.config)
     arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {})
     # Seed by seed, so that a study cut short has something on every method.
     jobs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mtl_jax.config import Config, override
+from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.sources import local_files
 from mtl_jax.encoders import ENCODERS, Encoder, PretrainedEncoder
@@ -63,7 +64,7 @@ def with_defaults(config: Config) -> Config:
     for key, source in (("model.vectors", model.vectors), ("model.pretrained", model.pretrained)):
         if source and source not in ("auto", "none") and Path(source).expanduser().exists():
             changes[key] = str(Path(source).expanduser().absolute())
-    return override(config, changes)
+    return override(with_forms(config), changes)
 
 
 def _method_name(config: Config) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 
 from mtl_jax import hosts
 from mtl_jax.data.examples import Examples
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import Devices
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.base import EMBEDDING, TABLES
-from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
@@ -73,7 +73,7 @@ def finish(
         folder.store.write_json(
             MISTAKES, {n: _mistakes(corpus.tasks[n], dev[n], outcomes["dev"][n]) for n in dev}
         )
-        if relations := _relations(folder, blueprint):
+        if relations := _relations(folder, setup):
             folder.store.write_json(RELATIONS, relations, indent=None)
         folder.store.write_json(RESULTS, results)  # Last: it marks the run as finished.
 
@@ -102,7 +102,8 @@ def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str
     return mistakes
 
 
-def _relations(folder: Folder, blueprint: Blueprint) -> dict[str, Any] | None:
+def _relations(folder: Folder, setup: Setup) -> dict[str, Any] | None:
+    blueprint = setup.blueprint
     if not (method := blueprint.config.sharing).adaptive:
         return None
     member, (_, (params, state)) = (
@@ -110,6 +111,7 @@ def _relations(folder: Folder, blueprint: Blueprint) -> dict[str, Any] | None:
         folder.checkpoints(blueprint, 0).best("params", "state"),
     )
     found = method.relations(member.model.for_inference({"params": params})[TABLES], state)
+    positions = found["beta"].shape[1]
     order = [member.layout.places[name] for name in blueprint.tasks]
 
     def rounded(array: np.ndarray) -> Any:
@@ -120,4 +122,14 @@ def _relations(folder: Folder, blueprint: Blueprint) -> dict[str, Any] | None:
         "distance": rounded(found["distance"][:, :, order][:, :, :, order]),
         "alpha": rounded(found["alpha"][:, :, order]),
         "beta": rounded(found["beta"]),
+        "reach": rounded(np.mean([_reach(rows, positions) for rows in setup.training_rows.values()], axis=0)),
     }
+
+
+def _reach(rows: Rows, positions: int) -> np.ndarray:
+    """[positions]: each one's weight in a mean over a text's tokens, and then over the texts."""
+    lengths = np.maximum(rows.lengths.sum(1), 1)
+    weights = np.bincount(lengths - 1, 1 / lengths, positions)[::-1].cumsum()[::-1] / len(lengths)
+    return np.append(
+        weights[: positions - 1], weights[positions - 1 :].sum()
+    )  # The last row serves the rest.

@@ -14,6 +14,7 @@ import optax
 
 from mtl_jax import hosts
 from mtl_jax.config import Config, override
+from mtl_jax.config.forms import with_forms
 from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.kinds import kind_of
@@ -64,11 +65,12 @@ def train(
         raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
     check_config(config)
     check_stages(config)
-    config, folder = with_defaults(config), Folder(workdir)
+    folder = Folder(workdir)
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
     placement = Devices.everywhere() if devices is None else Devices.local(devices)
     hosts.on_lead(lambda: folder.refuse_unless_free_for("run", "--workdir"))
+    config = with_defaults(with_forms(config, _begun_with(folder)))
     corpus = corpus_of(folder, config)
     with contextlib.ExitStack() as stack, _advice_on_memory():
         hosts.on_lead(lambda: stack.enter_context(folder.store.lock()))
@@ -78,6 +80,17 @@ def train(
         setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
         progress, resumed_from = _train_members(folder, setup, placement, profile, optimizer)
         return finish(folder, setup, placement, progress, resumed_from)
+
+
+def _begun_with(folder: Folder) -> Config | None:
+    """The config of the run in the folder, if there is anything of it to continue."""
+
+    def read() -> dict[str, Any] | None:
+        begun = folder.holds() and (folder.store.exists(RESULTS) or (folder.store / CHECKPOINTS).names())
+        return folder.config().model_dump(mode="json") if begun else None
+
+    tree = hosts.on_lead(read)
+    return Config.model_validate(tree) if tree else None
 
 
 def _members_saved(folder: Folder) -> list[bool]:

@@ -148,7 +148,10 @@ def joint_head(layout, params, task, vector, label):
         if not layout.tasks[name].word_level
         for _ in layout.tasks[name].labels or range(6)
     ]
-    own = log_softmax(dense(params["label_embedding"], vector))[np.array(owners) == task.name]
+    logits, mine = dense(params["label_embedding"], vector), np.array(owners) == task.name
+    if (offset := params["tasks"][task.name].get("label_offset")) is not None:
+        logits = logits + offset + mine * np.log(99 * (~mine).sum() / mine.sum())
+    own = log_softmax(logits)[mine]
     if task.kind == "classification":
         return {"task": -own[label], "prediction": softmax(own)}
     anchors = (np.linspace(task.low, task.high, 6) - task.mean) / task.std

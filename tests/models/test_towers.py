@@ -52,7 +52,14 @@ def test_gate_with_several_tasks_in_a_batch_and_raw_orthogonality_equal_numpy():
 
 
 def test_the_reversed_adversarial_loss_equals_numpy():
-    assert_equals_reference(Harness(tiny_config("E", MIX, adversarial__form="reversal")), ["agreement"])
+    config = tiny_config("E", MIX, adversarial__form="reversal", adversarial__memory=0)
+    assert_equals_reference(Harness(config), ["agreement"])
+
+
+def test_the_printed_label_embedding_equals_numpy():
+    harness = Harness(tiny_config("C", ("books", "stars"), label_embedding__form="printed"))
+    assert "label_offset" not in harness.random_params["tasks"]["books"]
+    assert_equals_reference(harness, ["books"])
 
 
 def gradients(harness, objective, names=None):
@@ -105,7 +112,7 @@ def test_the_pos_loss_sends_no_gradient_above_layer_one():
 
 
 def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():
-    harness = Harness(tiny_config("E", adversarial__form="reversal"))
+    harness = Harness(tiny_config("E", adversarial__form="reversal", adversarial__memory=0))
     _, gradient = gradients(harness, lambda terms: terms["adversarial"], ["books"])
 
     def loss(part, scale):

@@ -199,6 +199,17 @@ def test_jmt_moves_only_its_stage_and_anchors_the_levels_below():
     assert anchor_penalty(params, {"shared_1": before["shared_1"]}, 0.5) == pytest.approx(0.5 * squares)
 
 
+def test_jmt_pulls_the_levels_below_back_to_where_their_stage_left_them():
+    def drift(delta):
+        """Of the first shared layer, over the three steps of the parsing stage."""
+        states = list(Harness(tiny_config("A", **JMT, auxiliary__delta=delta)).states(6))
+        return optax.tree.norm(
+            optax.tree.sub(states[6][0].params["shared_1"], states[3][0].params["shared_1"])
+        )
+
+    assert drift(1e6) < 0.6 * drift(1e-3)
+
+
 def same(first, second):
     return jax.tree.all(jax.tree.map(np.array_equal, first, second))
 

@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     labels: Any = None  # [B, ...], or [B, L] for word-level tasks.
     label_weights: Any = None  # [B] or [B, L]: each label's weight in the loss.
     heads: Any = None  # [B, L]
+    numbers: Any = None  # [B]: each row's number among all of its task's in the step.
     shift: Any = None  # [B, L, embedding size]: added to the tokens' vectors.
     shared: Any = None  # Of joint rows: a dict, in which `MultiTaskModel.once` keeps what all tasks reuse.
 
@@ -54,7 +55,8 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
         if (of_classes := kind_of(task).weights(task, labels)) is not None:
             weights = weights * of_classes
     inputs = (padded(rows.tokens), padded(rows.marks), mask)
-    return Batch(np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads)
+    numbers = np.arange(size, dtype=np.int32)
+    return Batch(np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads, numbers)
 
 
 def join_tasks(batches: Sequence[Batch]) -> Batch:

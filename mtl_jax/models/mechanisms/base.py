@@ -361,6 +361,8 @@ class WithMechanisms(SharedPrivate):
             network.heads[group],
             (self._params(network, task), features[None], _grouped(batch, group)),
         )
+        if self.in_label_embedding(task):
+            inputs[0]["label_offset"] = self.label_offset(task)
         if batch.labels is None:
             return _Predicted(_first(head.predict(*inputs))), None
         return _Weighed(head.loss(*inputs)[0]), None
@@ -453,7 +455,9 @@ class _JointHead(Head):
 
     def _apply(self, params: Params, inputs: jax.Array, batch: GroupBatch) -> Any:
         variables = {"params": params[self.name]}
-        return self.layer.apply(variables, inputs[0], _plain(batch, self.group), self.group.widest)
+        return self.layer.apply(
+            variables, inputs[0], _plain(batch, self.group), self.group.widest, params["label_offset"]
+        )
 
 
 class _KeyedTower(Tower):

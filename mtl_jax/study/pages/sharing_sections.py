@@ -108,7 +108,8 @@ def _activations(run: Run) -> Iterator[Block]:
         return
     relations = run.store.read_json(RELATIONS)
     alpha, beta, distance = (np.array(relations[key]) for key in ("alpha", "beta", "distance"))
-    names, positions = relations["tasks"], alpha.shape[1]
+    reach = np.trim_zeros(np.array(relations.get("reach", np.ones(alpha.shape[1]))), "b")
+    names, positions, distance = relations["tasks"], len(reach), distance[:, : len(reach)]
     palette, inputs = colours(names), np.linspace(-1.5, 1.5, 61)
 
     def by_task(x: np.ndarray, rows: np.ndarray) -> list[Curve]:
@@ -126,10 +127,12 @@ def _activations(run: Run) -> Iterator[Block]:
             apart = by_task(np.arange(1, positions + 1), distance[block].sum(2).T / (len(names) - 1))
             charts.append(chart(f"{title}: distance to the others", apart, "position"))
             file = f"distances_block{block + 1}"
-            matrices.append(_matrix(f"{title}: distance", names, distance[block].mean(0), file, ".2g"))
+            mean = np.average(distance[block], axis=0, weights=reach)
+            matrices.append(_matrix(f"{title}: distance", names, mean, file, ".2g"))
     yield (
         "Each task passes a block's output h through its own function F, which starts as the identity. Tasks "
-        "whose functions stay close share that block. The matrices are means over positions."
+        "whose functions stay close share that block. The matrices are means over positions"
+        + (", each as often as the training texts reach it." if "reach" in relations else ".")
     )
     yield Gallery(charts, list(palette.items()))
     yield Gallery(matrices)
