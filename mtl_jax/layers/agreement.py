@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.layers.generators import ActivationGenerator
 from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.layers.spd import SPDNet
 from mtl_jax.layers.transformer import TransformerLayer
 
 
@@ -55,6 +57,39 @@ def attention_probe(head_size: int = 64, causal: bool = False, dtype: Any = jnp.
 def generator_probe(positions: int, size: int = 16) -> Probe:
     layer = ActivationGenerator(blocks=2, tasks=3, positions=positions, size=size)
     return Probe(layer.apply, (drawn(jax.eval_shape(layer.init, jax.random.key(0)), lambda shape: 0.2),))
+
+
+def activation_probe() -> Probe:
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(2, 3, 5, 16), (2, 5, 8), (5, 8)]]
+    return Probe(adaptive_activation, tuple(drawn(shapes, lambda shape: 1.0)))
+
+
+def spd_probe(positions: int, basis: int = 8, layers: int = 1) -> Probe:
+    """Its thresholds are high enough for ReEig to raise some eigenvalues."""
+    net, beta = (
+        SPDNet(2, layers),
+        drawn(jax.ShapeDtypeStruct((2, positions, basis), np.float32), lambda _: 1.0),
+    )
+    params = drawn(jax.eval_shape(net.init, jax.random.key(0), beta)["params"], lambda shape: 0.1)
+    params["rotation"] = np.linalg.qr(params["rotation"])[0]
+    params["threshold_bias"] += 0.5
+    return Probe(net.apply, ({"params": params}, beta))
+
+
+def as_tasks(probe: Probe) -> Probe:
+    """A layer on two batches, as when a step holds several tasks."""
+    return Probe(jax.vmap(probe.function, (None, 0)), (probe.arguments[0], _twice(probe.arguments[1])))
+
+
+def as_towers(probe: Probe) -> Probe:
+    """Two sets of its parameters on each of two batches, as under mechanism B."""
+    return as_tasks(
+        Probe(jax.vmap(probe.function, (0, None)), (_twice(probe.arguments[0]), probe.arguments[1]))
+    )
+
+
+def _twice(tree: Any) -> Any:
+    return jax.tree.map(lambda array: np.stack([array, -0.5 * array]), tree)
 
 
 def _on_rows(layer: nn.Module, width: int, length: int) -> Probe:

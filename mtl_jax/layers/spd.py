@@ -4,7 +4,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mtl_jax.layers.kernels import UNROLL, current_kernels
 from mtl_jax.layers.metric import gaussian_metric
+from mtl_jax.layers.small_scans import small_product, with_parallel_derivative
+
+_Inputs = tuple[jax.Array, jax.Array]  # Each layer's diagonal and threshold.
 
 _LEAST_THRESHOLD = 1e-4  # Keeps the matrices definite where the threshold's ReLU gives 0.
 _FIRST_BIAS = 0.05  # Starts the ReLUs of Eq. 5 and 6 on their live side.
@@ -71,14 +75,8 @@ class SPDNet(nn.Module):
         # One threshold for all eigenvalues: with one each, ReEig would jump wherever two of them cross.
         thresholds = self._rectified("threshold", beta, 1, _FIRST_BIAS)[..., 0] + _LEAST_THRESHOLD
 
-        def step(metric: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            diagonal, threshold = inputs
-            for layer in range(self.layers):
-                metric = reeig(bimap(metric, rotation[layer], diagonal[layer]), threshold[layer])
-            metric = _unit_scale(metric)
-            return metric, metric
-
-        _, metrics = jax.lax.scan(step, _unit_scale(gaussian_metric(beta[:, 0])), (diagonals, thresholds))
+        scan = _scan_in_few_launches if current_kernels().few_launches else _scan
+        metrics = scan(rotation, _unit_scale(gaussian_metric(beta[:, 0])), (diagonals, thresholds))
         return jnp.swapaxes(metrics + metrics.mT, 0, 1) / 2
 
     def _rectified(self, name: str, beta: jax.Array, outputs: int, first_bias: float) -> jax.Array:
@@ -89,17 +87,47 @@ class SPDNet(nn.Module):
         return nn.relu(jnp.einsum("bnm,lbmo->nlbo", beta, kernel, precision="highest") + bias[None])
 
 
+def _step(rotation: jax.Array, metric: jax.Array, inputs: _Inputs) -> jax.Array:
+    diagonal, threshold = inputs
+    for layer in range(len(rotation)):
+        metric = reeig(bimap(metric, rotation[layer], diagonal[layer]), threshold[layer])
+    return _unit_scale(metric)
+
+
+def _scan(rotation: jax.Array, first: jax.Array, inputs: _Inputs, unroll: int = 1) -> jax.Array:
+    """From `first` [blocks, M, M] to the metrics [positions, blocks, M, M]."""
+    return jax.lax.scan(lambda *own: (_step(rotation, *own),) * 2, first, inputs, unroll=unroll)[1]
+
+
+def _scan_in_few_launches(rotation: jax.Array, first: jax.Array, inputs: _Inputs) -> jax.Array:
+    """As `_scan`, for accelerators."""
+    shape = first.shape
+
+    def flat_step(rotation: jax.Array, metric: jax.Array, inputs: _Inputs) -> jax.Array:
+        return _step(rotation, metric.reshape(shape), inputs).reshape(metric.shape)
+
+    metrics = _scan(*jax.lax.stop_gradient((rotation, first, inputs)), UNROLL)
+    flat = jax.lax.collapse(metrics, 2), rotation, jax.lax.collapse(first, 1), inputs
+    return with_parallel_derivative(flat_step, *flat).reshape(metrics.shape)
+
+
 def _unit_scale(matrix: jax.Array) -> jax.Array:
     """Neither layer can lower the trace, and Eq. 8 would reward its growth without bound."""
     return matrix * (matrix.shape[-1] / jnp.trace(matrix, axis1=-2, axis2=-1))[..., None, None]
 
 
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    if current_kernels().few_launches:
+        return small_product(left, right)
+    return jnp.matmul(left, right, precision="highest")
+
+
 def _congruence(outer: jax.Array, inner: jax.Array) -> jax.Array:
-    return jnp.matmul(jnp.matmul(outer, inner, precision="highest"), outer.mT, precision="highest")
+    return _product(_product(outer, inner), outer.mT)
 
 
 def _compose(values: jax.Array, vectors: jax.Array) -> jax.Array:
-    return jnp.matmul(vectors * values[..., None, :], vectors.mT, precision="highest")
+    return _product(vectors * values[..., None, :], vectors.mT)
 
 
 def _diagonal_matrix(diagonal: jax.Array) -> jax.Array:

@@ -9,7 +9,15 @@ import numpy as np
 import pytest
 from jax.experimental import rnn
 
-from mtl_jax.layers.agreement import Probe, attention_probe, generator_probe, lstm_probe, relative_error
+from mtl_jax.layers.agreement import (
+    Probe,
+    as_towers,
+    attention_probe,
+    generator_probe,
+    lstm_probe,
+    relative_error,
+    spd_probe,
+)
 from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.small_scans import with_parallel_derivative
@@ -23,12 +31,6 @@ CPU, STACKED, CUDNN = Kernels(), Kernels(few_launches=True), Kernels(True, True,
 def lstm_case(bidirectional=True):
     probe = lstm_probe(3, bidirectional, length=11)  # One trip of the unrolled loop, and some left over.
     return probe, probe.run(CPU)
-
-
-def as_towers(probe):
-    """Two sets of parameters on two batches each, as mechanism B has it when a step holds all tasks."""
-    variables, inputs = jax.tree.map(lambda array: np.stack([array, -0.5 * array]), probe.arguments)
-    return Probe(jax.vmap(jax.vmap(probe.function, (0, None)), (None, 0)), (variables, inputs))
 
 
 @pytest.mark.parametrize("bidirectional", [True, False])
@@ -97,6 +99,13 @@ def test_the_stacked_lstm_exports_for_any_length():
 def test_the_generators_equal_the_cpus():
     probe = generator_probe(positions=11, size=3)
     assert 0 < relative_error(probe.run(STACKED), probe.run(CPU)) < 1e-5
+
+
+def test_the_spdnet_equals_the_cpus():
+    probe = spd_probe(positions=3, basis=3, layers=2)
+    expected = probe.run(CPU)
+    assert all(np.abs(array).max() > 1e-4 for array in expected)  # Thresholds and diagonals are all at work.
+    assert 0 < relative_error(probe.run(STACKED), expected) < 1e-4
 
 
 def test_a_parallel_derivative_is_right_to_second_order():
