@@ -39,20 +39,32 @@ def read_spans(
                 notes.skip(line, f"not a text with a list of spans in {column!r}")
             rows.append(None)
             continue
-        tagged = to_tags(text, [span for item in items for span in as_span(item)])
-        for cause in dict.fromkeys(problem.cause for problem in tagged.problems):
+        spans, remarks = [], []
+        for item in items:
+            start, end, remark = _offsets(item, text)
+            spans += [(start, end, label) for *_, label in as_span(item)]
+            remarks.append(remark)
+        tagged = to_tags(text, spans)
+        for cause in dict.fromkeys([*filter(None, remarks), *(problem.cause for problem in tagged.problems)]):
             notes.keep(line, cause)
-        if any(_misplaced(item, text) for item in items):
-            notes.keep(line, "a span's offsets point at other characters than its own `text`")
         rows.append(tagged.tags or None)
     return _unified(rows, column, notes)
 
 
-def _misplaced(item: Any, text: str) -> bool:
-    """Tools written in JavaScript may count an emoji as two characters."""
+def _offsets(item: Any, text: str) -> tuple[int, int, str | None]:
+    """In code points, with anything to report. Only a span's own `text` shows how its tool counted."""
     start, end, _ = as_span(item)[0]
     quoted = item.get("text") if isinstance(item, dict) else None
-    return isinstance(quoted, str) and quoted.replace("\\n", " ").split() != text[start:end].split()
+    if (
+        not isinstance(quoted, str)
+        or (words := quoted.replace("\\n", " ").split()) == text[start:end].split()
+    ):
+        return start, end, None
+    units = text.encode("utf-16-le", "surrogatepass")
+    first, last = (len(units[: 2 * at].decode("utf-16-le", "replace")) for at in (start, end))
+    if start >= 0 and text[first:last].split() == words:
+        return first, last, "a span's offsets count an emoji as two, as JavaScript does, and were converted"
+    return start, end, "a span's offsets point at other characters than its own `text`"
 
 
 def _unified(rows: Tags, column: str, notes: Notes) -> Tags:

@@ -267,12 +267,25 @@ def test_spans_that_tags_cannot_hold_are_reported_with_their_lines(save, caplog)
         {"text": "Marbex sells", "label": [[7, 99, "ORG"]]},
         {"text": "it sells", "label": []},
         {"text": "it sells", "label": [["a", "b"]]},
-        {"text": "😀 a b", "label": [{"start": 3, "end": 5, "text": "a ", "label": "X"}]},
+        {"text": "it sells", "label": [{"start": 0, "end": 2, "text": "sells", "label": "X"}]},
     ]
     found = [" ".join(tags) for _, tags in pairs(save("a.jsonl", rows))]
     assert found[:5] == ["B-ORG I-ORG O", "B-ORG I-ORG O", "B-ORG O", "O O", "O O"]
     reports = ["2: a span that shares", "3: a span that cuts", "4: a span that does not lie", "6: skipped"]
-    assert all(f"a.jsonl, line {report}" in caplog.text for report in [*reports, "7: a span's offsets"])
+    assert all(f"a.jsonl, line {report}" in caplog.text for report in [*reports, "7: a span's offsets point"])
+
+
+def test_offsets_from_javascript_are_converted_where_the_spans_own_text_shows_it(save, caplog):
+    rows = [
+        {"text": "😀😀 a b", "label": [{"start": start, "end": start + 1, "label": "X"} | quoted]}
+        for start, quoted in ((5, {"text": "a"}), (3, {"text": "a"}), (5, {}))
+    ]
+    assert [" ".join(tags) for _, tags in pairs(save("a.jsonl", rows))] == [
+        "O O B-X O",
+        "O O B-X O",
+        "O O O B-X",
+    ]
+    assert "a.jsonl, line 1: a span's offsets count an emoji as two" in caplog.text
 
 
 def test_label_studios_minimal_export_wraps_only_several_choices(save):
