@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contest import Result, contest, processor
-from mtl_jax.config import Config, TaskConfig, load_config
+from mtl_jax.config import Config, TaskConfig, load_config, override
 
 Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
 LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
@@ -133,7 +133,8 @@ def htan(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 def many_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
-    six = amazon(method="shared-private")
+    # The sixty are copies of the six, and would otherwise share their steps.
+    six = override(amazon(method="shared-private"), {"train.joint_rows": False})
     tasks: dict[str, TaskConfig] = {f"{name}{n}": task for n in range(10) for name, task in six.tasks.items()}
     configs = {"6": six, "60": six.model_copy(update={"tasks": tasks})}
     few, many = contest(

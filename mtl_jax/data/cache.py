@@ -75,7 +75,8 @@ def cached(
     path = cache_folder() / name
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, *faults):
         return load(path)
-    value, failures = compute(), (OSError, *faults)
+    value = compute()
+    failures: tuple[type[Exception], ...] = (OSError, *faults)
     try:
         with replacing(path) as draft:
             save(value, draft)

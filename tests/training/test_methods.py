@@ -131,6 +131,7 @@ def test_every_shipped_config_trains_a_step(name):
     config = mtl_jax.load_config(name)
     tasks = {task: TaskConfig(dataset="synthetic/books") for task in config.tasks}
     changes = TINY | {"model.pretrained": None, "auxiliary.tasks": config.auxiliary.tasks[:1]}
+    changes["train.joint_rows"] = False  # The stand-ins have the same texts, which most real tasks have not.
     small = mtl_jax.config.override(config.model_copy(update={"tasks": tasks}), changes)
     (before, _), (after, _) = Harness(small).states(1)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))

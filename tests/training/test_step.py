@@ -149,7 +149,9 @@ def test_the_learning_rate_warms_up_and_decays():
 
 def test_compilations_do_not_grow_with_the_number_of_tasks():
     tasks = {f"task {n}": TaskConfig(dataset="synthetic/books") for n in range(12)}
-    harness = Harness(tiny_config(train__max_steps=60).model_copy(update={"tasks": tasks}))
+    harness = Harness(
+        tiny_config(train__max_steps=60, train__joint_rows=False).model_copy(update={"tasks": tasks})
+    )
     assert len({task for _, tasks in harness.states(60) for task in tasks}) == 12
     assert len(steps_of(harness.trainer, Devices.local(1)).executables) == 1
 
@@ -157,7 +159,7 @@ def test_compilations_do_not_grow_with_the_number_of_tasks():
 def test_a_step_does_not_copy_the_other_tasks_rows():
     """That would cost time in proportion to the number of tasks."""
     tasks = {f"task {n}": TaskConfig(dataset="synthetic/books") for n in range(11)}
-    harness = Harness(tiny_config("C").model_copy(update={"tasks": tasks}))
+    harness = Harness(tiny_config("C", train__joint_rows=False).model_copy(update={"tasks": tasks}))
     list(harness.states(1))
     (step,) = steps_of(harness.trainer, Devices.local(1)).executables.values()
     assert re.search(r"f32\[11,[\d,]+\]\S* parameter\(", step.as_text())

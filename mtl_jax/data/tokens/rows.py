@@ -117,11 +117,11 @@ class Preprocessor:
         else:
             runs = [run for text in texts for run in prefix + text + suffix]
         starts, counts = (np.stack(side, axis=1) for side in zip(*runs, strict=True))  # [N, runs]
-        marks = np.zeros(counts.shape, np.int8)
-        marks[:, -3:] = SECOND_TEXT * joining
+        run_marks = np.zeros(counts.shape, np.int8)
+        run_marks[:, -3:] = SECOND_TEXT * joining
         flat = counts.ravel()
         places = np.repeat(starts.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
-        marks = np.repeat(marks.ravel(), flat) if cases is None else np.pad(cases, (0, sum(sizes)))[places]
+        marks = np.repeat(run_marks, flat) if cases is None else np.pad(cases, (0, sum(sizes)))[places]
         return {
             "tokens": pool[places],
             "marks": marks,
