@@ -144,6 +144,15 @@ def many_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
     yield "From 6 tasks to 60", f"{counts} compilations", few.times_faster_than(many) + " the time"
 
 
+def all_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
+    config = load_config("amazon", {"method": "hard"})
+    for work, sizes in (("reviews", (300,)), ("texts of 12 words", (2400, 12))):
+        entries = {f"{tasks}": ("benchmarks.serving:Answers", (config, tasks, *sizes)) for tasks in (1, 6)}
+        one, six = contest(dict(entries), 3 * rounds).values()
+        measured = f"{six.rate:,.0f} against {one.rate:,.0f} texts/s"
+        yield f"Six tasks predicted on {work}: one task", measured, one.times_faster_than(six) + " the time"
+
+
 def start(scratch: Path, rounds: int) -> Iterator[Row]:
     """Cold means an empty cache of compiled steps; the data and MiniLM have been fetched."""
     program = [sys.executable, "-m", "mtl_jax"]
@@ -177,7 +186,7 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
 
 ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {
     function.__name__: function
-    for function in (layer, shared_private, abc, pairs, minilm, htan, many_tasks, start)
+    for function in (layer, shared_private, abc, pairs, minilm, htan, many_tasks, all_tasks, start)
 }
 
 

@@ -29,6 +29,7 @@ class Task:
     options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, and a `head` if not the softmax.
     thresholds: tuple[float, ...] = ()  # For each label of a multi-label task. Without any, all are 0.5.
     as_words: bool = False  # Whether it reads its texts as a tagger does, to share a pass with one.
+    temperature: float | None = None  # Of its confidence, fitted on dev once training has ended.
 
     @property
     def metric(self) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.kinds.temperature import among_classes
 
 if TYPE_CHECKING:
     import flax.linen as nn
@@ -24,11 +25,23 @@ if TYPE_CHECKING:
     from mtl_jax.tasks import Task
 
 Arrays = dict[str, Any]
+_ABOUT_AN_ANSWER = ("probabilities", "confidence", "confidences")
 
 
 class Predictions(NamedTuple):
     predicted: np.ndarray  # [N, ...], in the form of `Kind.gold`.
     probabilities: np.ndarray | None = None  # [N, classes]
+    sureness: np.ndarray | None = None  # [N]: the probability of `predicted`, where the rest are not kept.
+    listed: np.ndarray | None = None  # [N, k]: the classes that an answer is to show, if not all.
+
+
+def named(
+    task: "Task", row: np.ndarray, listed: np.ndarray | None = None, digits: int = 7
+) -> dict[str, float]:
+    """One example's probabilities [classes] by label: all, or the `listed` ones in that order."""
+    labels = task.labels if listed is None else [task.labels[at] for at in listed.tolist()]
+    shown = (row if listed is None else row[listed]).tolist()
+    return {label: float(f"{p:.{digits}g}") for label, p in zip(labels, shown, strict=True)}
 
 
 class Picture(NamedTuple):
@@ -179,9 +192,26 @@ class Kind:
     def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
         """One for each example, as `mtl-jax predict` prints it."""
         assert found.probabilities is not None
-        for label, row in zip(found.predicted.tolist(), found.probabilities.tolist(), strict=True):
-            probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
-            yield {"label": task.labels[label], "probabilities": probabilities}
+        for at, label in enumerate(found.predicted.tolist()):
+            listed = None if found.listed is None else found.listed[at]
+            yield {"label": task.labels[label], "probabilities": named(task, found.probabilities[at], listed)}
+
+    def value(self, answer: dict[str, Any]) -> Any:
+        """One of `answers` as a table's cell: its one entry besides the probabilities, or all of them."""
+        rest = {key: own for key, own in answer.items() if key not in _ABOUT_AN_ANSWER}
+        return rest.popitem()[1] if len(rest) == 1 else rest
+
+    def calibrated(self, task: "Task", found: Predictions) -> np.ndarray | None:
+        """[N, classes]: the probabilities at the task's temperature, if there are any."""
+        if found.probabilities is None or found.probabilities.ndim != 2 or found.predicted.ndim != 1:
+            return None
+        return among_classes(found.probabilities, task.temperature)
+
+    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
+        """[N]: the probability that a prediction is right, at the task's temperature. Or None."""
+        if (calibrated := self.calibrated(task, found)) is None:
+            return None
+        return calibrated[np.arange(len(calibrated)), found.predicted.astype(int)]
 
     def spans(self, task: "Task", answer: dict[str, Any]) -> "list[WordSpan] | None":
         """The spans of words in one of `answers`, if it has any to find in a raw text."""

@@ -55,13 +55,15 @@ class CRFTagging(Tagging):
         """Beside the tags, what `join_windows` needs to choose them again."""
         import jax.numpy as jnp
 
-        from mtl_jax.layers.crf import best_path
+        from mtl_jax.layers.crf import best_path_and_sureness
 
+        tags, sureness = best_path_and_sureness(outputs, batch.starts)
         transitions = jnp.broadcast_to(
             outputs.transitions, (batch.starts.shape[0], *outputs.transitions.shape)
         )
         return {
-            "tags": best_path(outputs, batch.starts),
+            "tags": tags,
+            "sureness": sureness,
             "scores": outputs.scores,
             "transitions": transitions,
         }
@@ -70,17 +72,19 @@ class CRFTagging(Tagging):
         return {"tags": arrays["tags"]}
 
     def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
-        return arrays | {name: arrays[name][starts] for name in ("tags", "scores")}
+        return arrays | {name: arrays[name][starts] for name in ("tags", "sureness", "scores")}
 
     def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
         """One path through the whole text, so that a span may cross from one window into the next."""
-        from mtl_jax.layers.crf import Chain, best_path
+        from mtl_jax.layers.crf import Chain, best_path_and_sureness
 
         if len(windows) == 1:
-            return {"tags": windows[0]["tags"]}
+            return {name: windows[0][name] for name in ("tags", "sureness")}
         scores = np.concatenate([window["scores"] for window in windows])
-        words, length = len(scores), 1 << len(scores).bit_length()  # Few lengths, so few compilations.
+        words = len(scores)
+        length = next(4**n for n in itertools.count(4) if 4**n >= words)  # Few lengths, so few compilations.
         padded: Any = np.pad(scores, [(0, length - words), (0, 0)])[None]
         allowed: Any = np.array(allowed_moves(task.labels))
-        path = best_path(Chain(padded, windows[0]["transitions"], allowed), np.arange(length)[None] < words)
-        return {"tags": np.asarray(path)[0, :words]}
+        chain = Chain(padded, windows[0]["transitions"], allowed)
+        tags, sureness = map(np.asarray, best_path_and_sureness(chain, np.arange(length)[None] < words))
+        return {"tags": tags[0, :words], "sureness": sureness[0, :words]}

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mtl_jax.errors import UserError
-from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally
+from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally, named
+from mtl_jax.kinds.temperature import yes_or_no
 from mtl_jax.kinds.thresholds import choose_thresholds
 
 if TYPE_CHECKING:
@@ -108,10 +109,20 @@ class MultiLabel(Kind):
 
     def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
         assert found.probabilities is not None
-        for chosen, row in zip(found.predicted.tolist(), found.probabilities.tolist(), strict=True):
-            probabilities = {name: float(f"{p:.7g}") for name, p in zip(task.labels, row, strict=True)}
-            labels = sorted(itertools.compress(task.labels, chosen), key=lambda name: -probabilities[name])
-            yield {"labels": labels, "probabilities": probabilities}
+        for at, row in enumerate(found.probabilities):
+            chosen = named(task, row, np.flatnonzero(found.predicted[at]))
+            probabilities = named(task, row, None if found.listed is None else found.listed[at])
+            yield {"labels": sorted(chosen, key=lambda name: -chosen[name]), "probabilities": probabilities}
+
+    def calibrated(self, task: "Task", found: Predictions) -> np.ndarray:
+        assert found.probabilities is not None
+        return yes_or_no(found.probabilities, task.temperature)
+
+    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
+        """That every label is rightly given or rightly left out."""
+        chosen = self.decode(task, {"probabilities": found.probabilities}).predicted
+        calibrated = self.calibrated(task, found)
+        return np.where(chosen, calibrated, 1 - calibrated).prod(1)
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         return ("micro_f1", "macro_f1")

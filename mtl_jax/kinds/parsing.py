@@ -51,13 +51,15 @@ class Parsing(Tagging):
         from mtl_jax.layers.trees import best_tree
 
         if not len(starts):
-            return {"tree": np.zeros((0, 2), int)}
+            return {"tree": np.zeros((0, 2), int), "sureness": np.zeros(0)}
         candidates = np.concatenate([[0], starts + 1])
         heads = best_tree(arrays["arcs"][np.ix_(starts, candidates)])
-        return {"tree": np.stack([heads, arrays["relations"][starts, candidates[heads]]], axis=1)}
+        arcs = starts, candidates[heads]
+        tree = np.stack([heads, arrays["relations"][arcs]], axis=1)
+        return {"tree": tree, "sureness": np.exp(arrays["arcs"][arcs])}
 
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
-        return Predictions(arrays["tree"])
+        return Predictions(arrays["tree"], sureness=arrays["sureness"])
 
     def of_sentence(self, task: "Task", predicted: list[Any]) -> dict[str, Any]:
         return {

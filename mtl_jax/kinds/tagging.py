@@ -9,6 +9,7 @@ import numpy as np
 
 from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally
 from mtl_jax.kinds.tags import WordSpan, marks_spans, split_tag, word_spans
+from mtl_jax.kinds.temperature import yes_or_no
 
 if TYPE_CHECKING:
     from mtl_jax.data.batches import Batch
@@ -28,10 +29,18 @@ class Tagging(Kind):
         return np.array([-1 if tags is None else 0 for tags in labels])
 
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
-        return {"tags": outputs.argmax(-1)}
+        import jax
+
+        return {"tags": outputs.argmax(-1), "sureness": jax.nn.softmax(outputs).max(-1)}
+
+    def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
+        return {name: array for name, array in arrays.items() if name != "sureness"}
 
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
-        return Predictions(arrays["tags"])
+        return Predictions(arrays["tags"], sureness=arrays.get("sureness"))
+
+    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
+        return None if found.sureness is None else yes_or_no(found.sureness, task.temperature)
 
     def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
         remaining = iter(found.predicted.tolist())
@@ -40,6 +49,10 @@ class Tagging(Kind):
 
     def of_sentence(self, task: "Task", predicted: list[Any]) -> dict[str, Any]:
         return {"tags": [task.labels[tag] for tag in predicted]}
+
+    def value(self, answer: dict[str, Any]) -> Any:
+        """The spans of a raw text, or the tags of the words that were given."""
+        return answer.get("spans", answer.get("tags", super().value(answer)))
 
     def spans(self, task: "Task", answer: dict[str, Any]) -> list[WordSpan] | None:
         """Tags such as parts of speech, which have neither `B-` nor `O`, give a span for each word."""

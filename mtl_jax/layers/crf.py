@@ -92,3 +92,11 @@ def best_path(chain: Chain, starts: jax.Array) -> jax.Array:
     ending = jnp.broadcast_to(moves[:, -1], (rows, tags + 1))
     choices = jax.lax.scan(look_back, ending, (scores.swapaxes(0, 1), starts.T), reverse=True)[1]
     return jax.lax.scan(follow, jnp.full(rows, tags, choices.dtype), (choices, starts.T))[1].T
+
+
+@jax.jit
+def best_path_and_sureness(chain: Chain, starts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Both [B, L]. The product of a row's second array is the probability of its path."""
+    tags = best_path(chain, starts)
+    # Where a token starts no word, its entry may be the text's edge, which is no tag.
+    return tags, jnp.exp(-word_losses(chain.scores, chain.transitions, starts, tags * starts))

@@ -2,8 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
+import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +16,26 @@ from mtl_jax.config import Config
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.spans import in_characters
-from mtl_jax.data.tokens.words import split_words
+from mtl_jax.data.tokens.rows import MAX_PARSED_TOKENS, Rows
 from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.base import TABLES
 from mtl_jax.models.independent import Independent
+from mtl_jax.runs.answers import Answer, answers
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.inputs import Input, as_examples, chunks, each_input
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
 
-Input = str | Sequence[str]  # A text, a pair of texts, or the words of a sentence to tag.
-_CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
+# The most that is answered at once. The last counts the probabilities of all tasks.
+_CHUNK_ROWS, _CHUNK_CHARACTERS, _CHUNK_NUMBERS = 4096, 8_000_000, 4_000_000
+_LONG_TEXTS = (256, 1024, 4096)  # In words. Joining a tagger's windows may compile too.
+_ON_DEVICES = threading.RLock()  # Two calls at once could each hold a device that the other waits for.
 
 
 class Model:
@@ -37,6 +43,7 @@ class Model:
         """Use `mtl_jax.load`. `load` gives one member's Flax variables."""
         self.blueprint, self._load, self._devices = blueprint, load, devices
         self._loaded: dict[int, Predictor] = {}
+        self._compiled: dict[str, list[Task]] = {}  # By task, all that run with it.
 
     @property
     def config(self) -> Config:
@@ -72,35 +79,113 @@ class Model:
     def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
         """`tokens`, `mask` and `marks` for `module.apply`, padded to the longest input."""
         described = self.task(task)
-        if not (items := [item for chunk in _chunks(inputs) for item in chunk]):
+        if not (items := list(each_input(inputs, [described]))):
             raise UserError("tokenize takes a list of one input or more.")
-        rows = self.blueprint.preprocessor.encode(described, _as_examples(described, items))
+        rows = self.blueprint.preprocessor.encode(described, as_examples(described, items))
         batch = task_batch(described, 0, rows, np.arange(len(rows)), len(rows), max(1, rows.longest.max()))
         return {"tokens": batch.tokens, "mask": batch.mask, "marks": batch.marks}
 
     def task(self, name: str) -> Task:
+        if not isinstance(name, str):
+            raise UserError(
+                f"A task is given by its name, not as a {type(name).__name__}. {suggest('', self.tasks)}"
+            )
         if name not in self.tasks:
             raise UserError(f"This model has no task {name!r}. {suggest(name, self.tasks)}")
         return self.tasks[name]
 
-    def predict(self, task: str, inputs: Iterable[Input]) -> list[dict[str, Any]]:
-        """One dict per input, as `mtl-jax predict` prints them."""
-        return list(self.stream(task, inputs))
+    def select(self, names: Iterable[str] | None = None) -> list[Task]:
+        """The tasks of these names. By default all but mechanism A's auxiliary ones."""
+        if names is None:
+            return [task for task in self.tasks.values() if not task.auxiliary]
+        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        if not (tasks := {task.name: task for task in map(self.task, listed)}):
+            raise UserError("`tasks` is empty. Name one or more, or leave it out for all.")
+        return list(tasks.values())
 
-    def stream(self, task: str, inputs: Iterable[Input]) -> Iterator[dict[str, Any]]:
+    def predict(
+        self, task: str, inputs: Iterable[Input], *, top_k: int | None = None, confidence: bool = False
+    ) -> list[Answer]:
+        """One dict per input, as `mtl-jax predict` prints them."""
+        return list(self.stream(task, inputs, top_k=top_k, confidence=confidence))
+
+    def stream(
+        self, task: str, inputs: Iterable[Input], *, top_k: int | None = None, confidence: bool = False
+    ) -> Iterator[Answer]:
         """`predict` in bounded memory."""
-        described = self.task(task)
-        kind = kind_of(described)
-        for chunk in _chunks(inputs):
-            examples = _as_examples(described, chunk)
-            answers = kind.answers(described, examples, self.predictions(described, examples))
-            for item, answer in zip(chunk, answers, strict=True):
-                if isinstance(item, str) and (spans := kind.spans(described, answer)) is not None:
-                    found = in_characters(item, spans)
-                    answer["spans"] = [
-                        span._asdict() | {"text": item[span.start : span.end]} for span in found
-                    ]
-                yield answer
+        for row in self.stream_all(inputs, [task], top_k=top_k, confidence=confidence):
+            yield row[task]
+
+    def predict_all(
+        self,
+        inputs: Iterable[Input],
+        tasks: Iterable[str] | None = None,
+        *,
+        top_k: int | None = None,
+        confidence: bool = False,
+    ) -> list[dict[str, Answer]]:
+        """Each input's answers by task, from one pass through what the tasks share.
+
+        By default these are all the main tasks that take such inputs: single texts, or pairs.
+        """
+        return list(self.stream_all(inputs, tasks, top_k=top_k, confidence=confidence))
+
+    def stream_all(
+        self,
+        inputs: Iterable[Input],
+        tasks: Iterable[str] | None = None,
+        *,
+        top_k: int | None = None,
+        confidence: bool = False,
+    ) -> Iterator[dict[str, Answer]]:
+        """`predict_all` in bounded memory."""
+        if top_k is not None and not (isinstance(top_k, numbers.Integral) and top_k > 0):
+            raise UserError(f"top_k takes a whole number from 1 up, not {top_k!r}.")
+        for chunk, examples, found in self.in_chunks(inputs, tasks):
+            each = [
+                answers(self.tasks[name], chunk, own, found[name], top_k, confidence)
+                for name, own in examples.items()
+            ]
+            yield from (dict(zip(examples, row, strict=True)) for row in zip(*each, strict=True))
+
+    def in_chunks(
+        self, inputs: Iterable[Input], tasks: Iterable[str] | None
+    ) -> Iterator[tuple[list[Input], dict[str, Examples], dict[str, Predictions]]]:
+        """Some inputs at a time, with their examples and predictions by task."""
+        chosen = self.select(tasks)
+        items = each_input(inputs, chosen)
+        first = list(itertools.islice(items, 1))
+        if tasks is None and first:
+            is_pair = not isinstance(first[0], str) and len(first[0]) == 2
+            chosen = [task for task in chosen if task.pair == is_pair] or chosen
+        running = (task for team in self._teams(chosen) for task in team)
+        classes = sum(len(task.labels) for task in running if not task.word_level)
+        rows = min(_CHUNK_ROWS, _CHUNK_NUMBERS // max(classes, 1) + 1)
+        beside_tagger = any(task.word_level for task in chosen)
+        for chunk in chunks(itertools.chain(first, items), rows, _CHUNK_CHARACTERS):
+            examples = _examples(chosen, chunk, beside_tagger)
+            found: dict[str, Predictions] = {}
+            for team in self._teams(chosen):
+                further = _examples([task for task in team if task.name not in examples], chunk, True)
+                found |= self._together(team, examples | further)
+            yield chunk, examples, found
+
+    def compile(self, tasks: Iterable[str] | None = None) -> "Model":
+        """Compiles every shape that these tasks can meet, by default the main ones, so that no call stalls.
+
+        From then on a call for some of them runs all that share their pass, and every member stays loaded.
+        """
+        preprocessor = self.blueprint.preprocessor
+        for team in self._teams(self.select(tasks)):
+            self._compiled |= {task.name: team for task in team}
+            pair, whole = team[0].pair, any(kind_of(task).needs_whole_sentence for task in team)
+            longest = MAX_PARSED_TOKENS if whole else preprocessor.longest_row(pair)
+            names = [task.name for task in team]
+            with _ON_DEVICES:
+                self._predictor(team[0]).compile(names, longest, 1 + (pair and not preprocessor.joined))
+            if not whole and any(task.word_level for task in team):
+                self.predict_all([["a"] * words for words in _LONG_TEXTS], names)
+        return self
 
     def evaluate(self, task: str, examples: Examples) -> dict[str, float]:
         return self.outcome(task, examples).scores(self.task(task))
@@ -109,24 +194,61 @@ class Model:
         return Outcome.of(self.task(task), examples, self.predictions(self.task(task), examples))
 
     def predictions(self, task: Task, examples: Examples) -> Predictions:
-        number, preprocessor = self.blueprint.member_of(task.name), self.blueprint.preprocessor
+        unlabelled = dataclasses.replace(examples, labels=None, heads=None)
+        return self._together([task], {task.name: unlabelled})[task.name]
+
+    def _teams(self, tasks: Iterable[Task]) -> list[list[Task]]:
+        """Those that run in one pass: they have one model, and it reads their texts in the same way."""
+        teams: dict[Any, list[Task]] = {}
+        for task in tasks:
+            if team := self._compiled.get(task.name):
+                teams[team[0].name] = team
+            else:
+                key = self.blueprint.member_of(task.name), task.pair, task.cased, task.auxiliary and task.name
+                teams.setdefault(key, []).append(task)
+        return list(teams.values())
+
+    def _together(self, team: list[Task], examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+        """The tasks all have the same inputs, which are tokenised once for each way of reading them."""
+        encoded: dict[Any, Rows] = {}
+        rows = {}
+        for task in team:
+            if (way := (task.word_level, kind_of(task).needs_whole_sentence)) not in encoded:
+                encoded[way] = self.blueprint.preprocessor.encode(task, examples[task.name])
+            rows[task.name] = encoded[way]
+        with _ON_DEVICES:
+            return self._predictor(team[0]).together(rows)
+
+    def _predictor(self, task: Task) -> Predictor:
+        number = self.blueprint.member_of(task.name)
         if number not in self._loaded:
-            if self.blueprint.pretrained:
+            if self.blueprint.pretrained and not self._compiled:
                 self._loaded.clear()  # Whole encoders, one per task, may not fit together.
-            member = self.blueprint.members[number]
+            member, limit = self.blueprint.members[number], self.blueprint.preprocessor.limit
             variables = member.model.for_inference(self._load(number))
             params = member.stack.stack(variables["params"], member.layout.names)
             params, tables = self._devices.replicate((params, variables.get(TABLES, {})))
-            self._loaded[number] = Predictor(member, params, tables, self._devices, preprocessor.limit)
-        unlabelled = dataclasses.replace(examples, labels=None, heads=None)
-        return self._loaded[number](task.name, preprocessor.encode(task, unlabelled))
+            self._loaded[number] = Predictor(member, params, tables, self._devices, limit)
+        return self._loaded[number]
 
 
-def load(location: str | os.PathLike[str] | Store, modules: Sequence[str] = ()) -> Model:
-    """The model in a run folder or an export. `modules` are the user's own, if the config named any."""
+def _examples(tasks: list[Task], inputs: list[Input], beside_tagger: bool) -> dict[str, Examples]:
+    forms = {(task.word_level, task.pair): task for task in tasks}
+    made = {form: as_examples(task, inputs, beside_tagger) for form, task in forms.items()}
+    return {task.name: made[task.word_level, task.pair] for task in tasks}
+
+
+def load(
+    location: str | os.PathLike[str] | Store, modules: Sequence[str] = (), *, compile: bool = False
+) -> Model:
+    """The model in a run folder or an export. `modules` are the user's own, if the config named any.
+
+    With `compile` it takes longer to load, and then no call has to wait for the compiler.
+    """
     folder = Folder(location)
     blueprint = open_blueprint(folder, modules)
-    return Model(blueprint, functools.partial(folder.variables, blueprint), Devices.local())
+    model = Model(blueprint, functools.partial(folder.variables, blueprint), Devices.local())
+    return model.compile() if compile else model
 
 
 def open_blueprint(folder: Folder, modules: Sequence[str]) -> Blueprint:
@@ -139,30 +261,3 @@ def open_blueprint(folder: Folder, modules: Sequence[str]) -> Blueprint:
             f"code by itself. Pass each again with --module, or with load(..., modules=[...])."
         )
     return blueprint
-
-
-def _chunks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
-    if isinstance(inputs, str):
-        raise UserError("Inputs come as a list. Put a single text in a list.")
-    chunk: list[Input] = []
-    characters = 0
-    for item in inputs:
-        is_sequence = isinstance(item, list | tuple | np.ndarray)
-        if not isinstance(item, str) and not (is_sequence and all(isinstance(part, str) for part in item)):
-            raise UserError(f"An input must be a text, a pair of texts or a list of words, not {item!r}.")
-        chunk.append(item)
-        characters += len(item) if isinstance(item, str) else sum(map(len, item))
-        if len(chunk) == _CHUNK_ROWS or characters > _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk
-
-
-def _as_examples(task: Task, inputs: list[Input]) -> Examples:
-    if task.word_level:
-        return Examples([split_words(item) if isinstance(item, str) else list(item) for item in inputs])
-    rows = [[item] if isinstance(item, str) else item for item in inputs]
-    if any(len(row) != 1 + task.pair for row in rows):
-        raise UserError(f"Task {task.name} takes {'two texts' if task.pair else 'one text'} per input.")
-    return Examples([row[0] for row in rows], seconds=[row[1] for row in rows] if task.pair else None)

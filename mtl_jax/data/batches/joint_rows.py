@@ -65,6 +65,19 @@ def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[Joi
     return found
 
 
+def join_rows(rows: Mapping[str, Rows]) -> JointRows:
+    """All these tasks' texts, however few of them they have in common."""
+    first, fields = next(iter(rows.values())), ("lengths", "tokens", "marks")
+    if all(np.array_equal(getattr(own, f), getattr(first, f)) for own in rows.values() for f in fields):
+        return JointRows(dict.fromkeys(rows, np.arange(len(first))), first)
+    places: dict[Any, int] = {}
+    found = {name: [places.setdefault(key, len(places)) for key in _keys(own)] for name, own in rows.items()}
+    numbers = {name: np.full(len(places), -1) for name in rows}
+    for name, own in found.items():
+        numbers[name][own] = np.arange(len(own))
+    return JointRows.of(numbers, rows)
+
+
 def _keys(rows: Rows) -> list[tuple[bytes, int]]:
     """Each row's input, and how often it came before: a text that a task has twice stays two rows."""
     content = np.stack([rows.tokens, rows.marks], axis=1, dtype=np.int32)

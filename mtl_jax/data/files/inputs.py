@@ -1,5 +1,6 @@
-"""The texts to predict on, one at a time."""
+"""The texts to predict on, one row at a time."""
 
+import dataclasses
 import itertools
 import logging
 import sys
@@ -14,8 +15,9 @@ from mtl_jax.data.files.labelled import expected_for
 from mtl_jax.data.files.lists import list_items
 from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.opening import open_file
-from mtl_jax.data.files.profiles import profile_table
+from mtl_jax.data.files.profiles import Profile, profile_table
 from mtl_jax.data.files.reader import expected_names
+from mtl_jax.data.files.records import TypedCell, parquet_scalars
 from mtl_jax.data.files.spills import RowMender
 from mtl_jax.data.files.table import Table, check_unique, first_rows
 from mtl_jax.data.files.targets import EMPTY_TEXT
@@ -27,20 +29,53 @@ logger = logging.getLogger(__name__)
 
 Input = str | tuple[str, str] | list[str]
 Item = tuple[Input, dict[str, str]]
+Row = tuple[list[Input], Sequence[str]]  # An input for each view, and the cells.
+
+
+@dataclasses.dataclass
+class Inputs:
+    """A row that cannot be read is an error here: leaving it out would shift every later prediction."""
+
+    views: list[list[Task]]  # Tasks that read the same columns.
+    names: list[str]  # Of a row's cells.
+    rows: Iterator[Row]
 
 
 def stream_inputs(
     source: str, task: Task, keep: Sequence[str] = (), settings: TaskConfig | None = None
 ) -> Iterator[Item]:
-    """Each row's text, pair or list of words, with its cells in the `keep` columns, in bounded memory.
+    """Each row's text, pair or list of words, with its cells in the `keep` columns, in bounded memory."""
+    for (item,), cells in open_inputs(source, [task], keep, settings or TaskConfig()).rows:
+        yield item, {name: str(cell) for name, cell in zip(keep, cells, strict=True)}
 
-    A row that cannot be read is an error here: leaving it out would shift every later prediction.
-    """
-    settings = settings or TaskConfig()
+
+def open_inputs(
+    source: str, tasks: list[Task], keep: Sequence[str] | None, settings: TaskConfig, named: bool = True
+) -> Inputs:
+    """A `keep` of None stands for every column. Unless tasks were `named`, those that do not fit go."""
     notes = Notes("standard input" if source == "-" else source)
-    for item in _items(source, task, keep, settings, notes):
+    inputs = _open(source, tasks, keep, settings, named, notes)
+    return dataclasses.replace(inputs, rows=_checked(inputs.rows, notes))
+
+
+def count_rows(source: str, tasks: list[Task], settings: TaskConfig) -> int:
+    """By reading the file once more."""
+    notes = Notes(source)
+    if _is_lines(source, settings):
+        return sum(1 for _ in _plain_lines(source, settings, notes))
+    file = _open_file(source, tasks, (), settings, notes)
+    return sum(1 for _ in (file.sentences() if isinstance(file, WordFile) else file.rows))
+
+
+def fitting(tasks: list[Task], pair: bool, named: bool) -> list[Task]:
+    """Of tasks that were not `named`, those that take such an input, if any does."""
+    return tasks if named else [task for task in tasks if task.pair == pair] or tasks
+
+
+def _checked(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
+    for row in rows:
         _refuse_skipped(notes)
-        yield item
+        yield row
     _refuse_skipped(notes)
     notes.warn()
 
@@ -50,30 +85,82 @@ def _refuse_skipped(notes: Notes) -> None:
         raise UserError(f"{notes.place(lines[0])}: {cause}. Mend or remove it.")
 
 
-def _items(
-    source: str, task: Task, keep: Sequence[str], settings: TaskConfig, notes: Notes
-) -> Iterator[Item]:
+def _as_table(settings: TaskConfig) -> bool:
+    return bool(settings.format or settings.separator or settings.text or settings.header)
+
+
+def _is_lines(source: str, settings: TaskConfig) -> bool:
+    return source == "-" or (suffix_of(Path(source)) == ".txt" and not _as_table(settings))
+
+
+def _open_file(
+    source: str, tasks: list[Task], keep: Sequence[str], settings: TaskConfig, notes: Notes
+) -> Table | WordFile:
     path = Path(source).expanduser()
-    as_table = settings.format or settings.separator or settings.text or settings.header
-    if source == "-" or (suffix_of(path) == ".txt" and not as_table):
-        if keep or as_table:
+    names = [name for task in tasks for name in expected_names(settings, expected_for(task))]
+    words = all(task.word_level for task in tasks) and suffix_of(path) != ".tsv"
+    return open_file(path, settings, words, [*names, *keep], notes)
+
+
+def _open(
+    source: str,
+    tasks: list[Task],
+    keep: Sequence[str] | None,
+    settings: TaskConfig,
+    named: bool,
+    notes: Notes,
+) -> Inputs:
+    if _is_lines(source, settings):
+        if keep or _as_table(settings):
             cure = (
                 "Save the table to a file"
                 if source == "-"
                 else f"If it is a table, give its {option('format')}"
             )
             raise UserError(f"{notes.path} is read as one text per line, and so has no columns. {cure}.")
-        return _plain(_plain_lines(source, settings, notes), task.pair, notes)
-    names = [*expected_names(settings, expected_for(task)), *keep]
-    file = open_file(path, settings, task.word_level and suffix_of(path) != ".tsv", names, notes)
+        tasks = fitting(tasks, False, named)
+        if len({task.pair for task in tasks}) > 1:
+            raise UserError(
+                f"A line of {notes.path} is either one text or a pair, and these tasks take both. "
+                "Predict them apart, or give a table with each task's columns."
+            )
+        return from_texts(tasks, _plain(_plain_lines(source, settings, notes), tasks[0].pair, notes), keep)
+    file = _open_file(source, tasks, keep or (), settings, notes)
     if isinstance(file, WordFile):
         if keep:
             raise UserError(f"{source} has one word per line, and so no column that --keep could copy.")
-        if task.pair:
-            raise UserError(f"{source} has one word per line, and task {task.name!r} takes pairs of texts.")
+        tasks = fitting(tasks, False, named)
+        if pairs := [task.name for task in tasks if task.pair]:
+            raise UserError(f"{source} has one word per line, and task {pairs[0]!r} takes pairs of texts.")
+        tagged = any(task.word_level for task in tasks)
         sentences = ([cells[file.word] for cells in words] for _, words in file.sentences())
-        return ((words if task.word_level else " ".join(words), {}) for words in sentences)
-    return _from_table(file, task, keep, settings, notes)
+        return from_texts(tasks, (words if tagged else " ".join(words) for words in sentences), keep)
+    if keep is None and notes.decisions["format"] == "parquet":
+        file = dataclasses.replace(file, rows=_with_types(file, Path(source).expanduser()))
+    elif keep is None and notes.decisions["format"] in ("json", "jsonl"):  # Any row may bring a new key.
+        whole = _open_file(source, tasks, (), settings, Notes(source))
+        assert isinstance(whole, Table)
+        for _ in whole.rows:
+            pass
+        file = dataclasses.replace(file, names=whole.names)
+    return _from_table(file, tasks, keep, settings, named, notes)
+
+
+def from_texts(tasks: list[Task], items: Iterator[Input], keep: Sequence[str] | None) -> Inputs:
+    """Without a table, the texts themselves are all the columns that there are."""
+    if keep is not None:
+        return Inputs([tasks], [], (([item], ()) for item in items))
+
+    def cells(item: Input) -> Sequence[str]:
+        return item if isinstance(item, tuple) else [item if isinstance(item, str) else " ".join(item)]
+
+    names = ["text", "second_text"][: 1 + tasks[0].pair]
+    return Inputs([tasks], names, (([item], cells(item)) for item in items))
+
+
+def _with_types(table: Table, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+    for (number, row), scalars in zip(table.rows, parquet_scalars(path), strict=True):
+        yield number, [*map(TypedCell.of, row, scalars)]
 
 
 def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Line]:
@@ -88,46 +175,86 @@ def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Li
     return TextFile(path, read_head(path), settings.encoding, notes).lines(notes)
 
 
-def _plain(lines: Iterator[Line], pair: bool, notes: Notes) -> Iterator[Item]:
+def _plain(lines: Iterator[Line], pair: bool, notes: Notes) -> Iterator[Input]:
     for number, line in lines:
         if not pair:
-            yield line, {}
+            yield line
         elif line.count("\t") == 1 or not line.strip():
             first, _, second = line.partition("\t")
-            yield (first, second), {}
+            yield first, second
         else:
             found = line.count("\t")
             raise UserError(f"{notes.place(number)}: a pair is two texts with one tab between, not {found}.")
 
 
 def _from_table(
-    table: Table, task: Task, keep: Sequence[str], settings: TaskConfig, notes: Notes
-) -> Iterator[Item]:
-    sample = first_rows(table.rows)
-    if not sample or not table.names:
-        return
-    names = list(table.names)
+    table: Table,
+    tasks: list[Task],
+    keep: Sequence[str] | None,
+    settings: TaskConfig,
+    named: bool,
+    notes: Notes,
+) -> Inputs:
+    sample, names = first_rows(table.rows), list(table.names)
+    if not sample or not names:
+        return Inputs([tasks], names if keep is None else list(keep), iter(()))
     columns, regular = profile_table(table, [row for _, row in sample])
-    text_at = choose_texts(columns, table.named, settings, expected_for(task), notes)
-    kept = {name: require(names, name, "--keep", notes) for name in keep}
-    check_unique(table, text_at, notes)
-    header = "" if table.named else ", with no header"
-    logger.info("%s: text %s%s", notes.path, listing([names[index] for index in text_at]), header)
-    mender = RowMender(columns, text_at, regular, table.separator, notes)
-    for line, row in itertools.chain(sample, table.rows):
-        if len(table.names) > len(names):  # Keys that turn up late in a JSON file.
-            row = row[: len(names)]
-        if len(row) != len(names):
-            row, doubt = mender.mend(line, row)
-            if doubt:
-                notes.keep(line, doubt)
-        texts = [row[index].strip() for index in text_at]
-        if not all(texts):
-            notes.keep(line, EMPTY_TEXT)
-        cells = {name: str(row[index]) for name, index in kept.items()}
-        if (words := list_items(row[text_at[0]])) is not None and not task.pair:
-            yield words if task.word_level else " ".join(words), cells
-        elif task.word_level:  # Offsets count from the start of the cell.
-            yield row[text_at[0]], cells
+    views = _views(tasks, columns, table.named, settings, named, notes)
+    kept = range(len(names)) if keep is None else [require(names, name, "--keep", notes) for name in keep]
+    every_text = sorted({index for text_at in views for index in text_at})
+    check_unique(table, every_text, notes)
+    for text_at, own in views.items():
+        readers = f" for {listing([task.name for task in own])}" * (len(views) > 1)
+        header = "" if table.named else ", with no header"
+        logger.info("%s: text %s%s%s", notes.path, listing([names[at] for at in text_at]), readers, header)
+    mender = RowMender(columns, every_text, regular, table.separator, notes)
+    tagged = {text_at: any(task.word_level for task in own) for text_at, own in views.items()}
+
+    def as_input(row: Sequence[str], text_at: tuple[int, ...]) -> Input:
+        cell = row[text_at[0]]
+        if text_at[1:]:
+            return cell.strip(), row[text_at[1]].strip()
+        if (words := list_items(cell)) is not None:
+            return words if tagged[text_at] else " ".join(words)
+        return str(cell) if tagged[text_at] else cell.strip()  # Offsets count from the start of the cell.
+
+    def rows() -> Iterator[Row]:
+        for line, row in itertools.chain(sample, table.rows):
+            if len(table.names) > len(names):  # Keys that turn up late in a JSON file.
+                row = row[: len(names)]
+            if len(row) != len(names):
+                row, doubt = mender.mend(line, row)
+                if doubt:
+                    notes.keep(line, doubt)
+            if not all(row[at].strip() for at in every_text):
+                notes.keep(line, EMPTY_TEXT)
+            yield [as_input(row, text_at) for text_at in views], [row[at] for at in kept]
+
+    return Inputs(list(views.values()), names if keep is None else list(keep), rows())
+
+
+def _views(
+    tasks: list[Task], columns: list[Profile], headed: bool, settings: TaskConfig, named: bool, notes: Notes
+) -> dict[tuple[int, ...], list[Task]]:
+    """By the places of their texts."""
+    views: dict[tuple[int, ...], list[Task]] = {}
+    failures = []
+    for task in tasks:
+        try:
+            text_at = tuple(choose_texts(columns, headed, settings, expected_for(task), notes))
+        except UserError as error:
+            if named:
+                raise
+            failures.append(error)
         else:
-            yield (texts[0], texts[1]) if task.pair else texts[0], cells
+            views.setdefault(text_at, []).append(task)
+    if not views:
+        raise failures[0]
+    if named or settings.text or all(len(text_at) > 1 for text_at in views):
+        return views
+
+    def is_text(at: int, task: Task) -> bool:
+        return columns[at].prose or columns[at].text_named or columns[at].name in task.text_columns
+
+    # An id beside a text is no pair, where other tasks take the text alone.
+    return {at: own for at, own in views.items() if len(at) == 1 or all(is_text(n, own[0]) for n in at)}

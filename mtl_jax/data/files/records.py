@@ -27,6 +27,22 @@ class ListCell(str):
     __slots__ = ()
 
 
+class TypedCell(str):
+    """A cell's text, with the number, date or Arrow scalar that it stands for, to write it back as it was."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, text: str, value: Any) -> "TypedCell":
+        cell = _TypedList(text) if isinstance(text, ListCell) else cls(text)
+        cell.value = value
+        return cell
+
+
+class _TypedList(TypedCell, ListCell):
+    pass
+
+
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -158,6 +174,16 @@ def parquet_rows(
                     yield number, row
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or export it again.") from None
+
+
+def parquet_scalars(path: Path) -> Iterator[tuple[Any, ...]]:
+    """What each of `parquet_rows` was in the file."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with open_seekable(path) as file:
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=256, use_threads=False):
+            yield from zip(*pyarrow.Table.from_batches([batch]).flatten().columns, strict=True)
 
 
 def _class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:

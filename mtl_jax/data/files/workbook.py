@@ -13,7 +13,7 @@ from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.header import known_names
 from mtl_jax.data.files.names import find_column
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.records import cell_text, open_seekable
+from mtl_jax.data.files.records import TypedCell, cell_text, open_seekable
 from mtl_jax.errors import UserError
 
 LAST_ROW = 1_048_576  # Of a sheet in Excel.
@@ -81,5 +81,7 @@ def _rows(sheet: Any, notes: Notes) -> Iterator[Row]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.15g}"  # Excel's own precision.
+        return TypedCell.of(f"{value:.15g}", value)  # Excel's own precision.
+    if not isinstance(value, str | None):
+        return TypedCell.of(cell_text(value), value)
     return re.sub(r"(?:_x000D_|\r)\n?", "\n", cell_text(value))

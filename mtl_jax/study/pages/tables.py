@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
+from mtl_jax.data.files.writing import like_a_formula
 from mtl_jax.study.pages.page import Cell, Number, Table
 
 _LATEX = {
@@ -53,7 +54,7 @@ def as_csv(table: Table) -> str:
     def cell(value: Cell) -> str | float | None:
         if isinstance(value, Number):
             return value.value
-        return "'" + value if re.match(r"[\t\r]|\s*[=+\-@＝＋－＠]", value) else value
+        return "'" + value if like_a_formula(value) else value
 
     content = io.StringIO()
     csv.writer(content, quoting=csv.QUOTE_NONNUMERIC).writerows(

@@ -1,0 +1,36 @@
+"""The contender of the speed table's rows on several tasks in one call."""
+
+import jax
+import numpy as np
+
+from mtl_jax import runtime
+from mtl_jax.config import Config
+from mtl_jax.devices import Devices
+from mtl_jax.runs.model import Model
+from mtl_jax.training.checks import with_defaults
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.setup import Setup
+
+runtime.configure()
+
+
+class Answers:
+    """From raw texts to the first `tasks` tasks' answers, on untrained weights. Its work is in texts."""
+
+    def __init__(self, config: Config, tasks: int, texts: int, words: int | None = None) -> None:
+        """It takes so many test texts, cut to their first `words`."""
+        config = with_defaults(config)
+        corpus = Corpus.load(config)
+        blueprint, tokens = Setup.fresh(config, corpus).blueprint, np.ones((1, 1), np.int32)
+        variables = jax.jit(blueprint.members[0].model.init)(jax.random.key(0), tokens, tokens)
+        self.model = Model(blueprint, lambda member: variables, Devices.local())
+        self.tasks = list(blueprint.tasks)[:tasks]
+        every = [text for examples in corpus.split("test").values() for text in examples.texts]
+        self.texts = [" ".join(text.split()[:words]) for text in every[:texts]]
+
+    def check(self) -> dict[str, float]:
+        (answers,) = self.model.predict_all(self.texts[:1], self.tasks)
+        return {name: max(answer["probabilities"].values()) for name, answer in answers.items()}
+
+    def round(self) -> float:
+        return len(self.model.predict_all(self.texts, self.tasks))

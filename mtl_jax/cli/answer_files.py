@@ -1,0 +1,115 @@
+"""`predict`'s answers as JSON lines, or beside the input's own columns."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mtl_jax.atomic import replacing
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.writing import WRITERS, Row
+from mtl_jax.errors import RunError, UserError
+from mtl_jax.kinds import kind_of
+from mtl_jax.runs.faults import is_full_disk
+from mtl_jax.tasks import Task
+
+Answered = Iterator[tuple[Sequence[str], dict[str, dict[str, Any]]]]  # Kept cells, and answers by task.
+
+JSON_LINES = (".jsonl", ".ndjson")
+_OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "spans", "heads", "relations")
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
+
+
+def checked_target(out: str, source: str | None) -> Path:
+    path = Path(out).expanduser()
+    if "://" in out or path.suffix.lower() not in (*WRITERS, *JSON_LINES):
+        raise UserError(f"--out takes a local file that ends in {', '.join(WRITERS)} or .jsonl, not {out}.")
+    if path.is_dir():
+        raise UserError(f"{out} is a folder. Give --out the name of a file.")
+    if source and path.resolve() == Path(source).expanduser().resolve():
+        raise UserError(f"--out would replace {source}, which is the input. Choose another name.")
+    return path
+
+
+def is_table(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in WRITERS
+
+
+def json_lines(kept: list[str], tasks: list[Task], rows: Answered, nested: bool, sure: bool) -> Iterator[str]:
+    """A line is `nested` under the tasks' names, or is the one task's answer. `sure` adds confidences."""
+    taken = [task.name for task in tasks] if nested else [*_OWN_KEYS, *["confidence", "confidences"] * sure]
+    names = _input_names(kept, taken)
+    for cells, answers in rows:
+        own = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
+        line = json.dumps(dict(zip(names, cells, strict=True)) | own, ensure_ascii=False)
+        yield line if line.isascii() else line.translate(_LINE_BREAKS)
+
+
+def write_lines(path: Path, lines: Iterator[str]) -> None:
+    with _writing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(line + "\n" for line in lines)
+
+
+def write_table(path: Path, kept: list[str], tasks: list[Task], rows: Answered, ranked: bool) -> None:
+    """With `ranked`, the classes of `--top-k` get columns too."""
+    with _writing(path) as draft:
+        first = list(itertools.islice(rows, 1))
+        ranks = {task.name: _ranks(first[0][1][task.name]) if first and ranked else () for task in tasks}
+        added = [
+            f"{name}{rank}{part}"
+            for name, own in ranks.items()
+            for rank in ("", *(f"_{rank}" for rank in own))
+            for part in ("", "_confidence")
+        ]
+        if len(set(added)) < len(added):
+            raise UserError(
+                f"Two tasks would fill the column {max(added, key=added.count)!r}. Write them to two files."
+            )
+        kinds = {task.name: kind_of(task) for task in tasks}
+
+        def row(cells: Sequence[str], answers: dict[str, dict[str, Any]]) -> Row:
+            whole: list[Any] = list(cells)
+            for name, kind in kinds.items():
+                whole += [_cell(kind.value(answers[name])), answers[name]["confidence"]]
+                top = list(answers[name].get("confidences", {}).items())
+                whole += [part for rank in ranks[name] for part in top[rank - 1]]
+            return whole
+
+        notes, body = Notes(str(path), "row"), itertools.starmap(row, itertools.chain(first, rows))
+        WRITERS[path.suffix.lower()](draft, _input_names(kept, added) + added, body, notes)
+    notes.warn()
+
+
+def _ranks(answer: dict[str, Any]) -> Sequence[int]:
+    """Those of `--top-k` that get columns. A single class is the first already."""
+    return range(1 + ("label" in answer), 1 + len(answer.get("confidences", ())))
+
+
+def _cell(value: Any) -> str | float:
+    return value if isinstance(value, str | float) else json.dumps(value, ensure_ascii=False)
+
+
+def _input_names(columns: list[str], taken: Collection[str]) -> list[str]:
+    """A kept column must not pass for an answer, or be lost under one or under another column."""
+    names: list[str] = []
+    for column in columns:
+        name = column
+        while name in taken or name in names or (name != column and name in columns):
+            name = f"input_{name}"
+        names.append(name)
+    return names
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    try:
+        with replacing(path) as draft:
+            yield draft
+    except OSError as error:
+        if is_full_disk(error):
+            raise RunError(
+                f"There is no space left to write {path}. Free some, or choose another --out."
+            ) from None
+        raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None

@@ -1,0 +1,71 @@
+"""What a program gives a model to answer."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data import memory
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.tokens.words import split_words
+from mtl_jax.errors import UserError
+from mtl_jax.tasks import Task
+
+Input = str | Sequence[str]  # A text, a pair of texts, or the words of a sentence to tag.
+
+
+def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Input]:
+    """From any iterable, or from a table in memory, whose rows are then the inputs."""
+    if isinstance(inputs, str):
+        raise UserError("Inputs come as a list. Put a single text in a list.")
+    if (names := memory.column_names(inputs)) is not None:
+        columns = [memory.column(inputs, name) for name in _text_columns(names, tasks)]
+        inputs = zip(*columns, strict=True) if columns[1:] else columns[0]
+    elif not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 1) == 0:
+        raise UserError(f"Inputs come as a list of texts or as a table, not as {reprlib.repr(inputs)}.")
+    for at, item in enumerate(map(memory.plain, inputs)):
+        is_sequence = isinstance(item, list | tuple | np.ndarray)
+        if not isinstance(item, str) and not (is_sequence and all(isinstance(part, str) for part in item)):
+            raise UserError(
+                f"An input must be a text, a pair of texts or a list of words, not {reprlib.repr(item)}. "
+                f"Mend the one at position {at}. A missing text can be given as ''."
+            )
+        yield item
+
+
+def _text_columns(names: list[Any], tasks: Sequence[Task]) -> list[Any]:
+    trained = {task.text_columns for task in tasks}
+    if len(trained) == 1 and (own := trained.pop()) and set(own) <= set(names):
+        return list(own)
+    if any(len(names) == 1 + task.pair for task in tasks):
+        return names
+    wanted = "two columns" if all(task.pair for task in tasks) else "column"
+    raise UserError(
+        f"The table has the columns {reprlib.repr(names)}. Give only the {wanted} with the texts."
+    )
+
+
+def chunks(inputs: Iterable[Input], rows: int, characters: int) -> Iterator[list[Input]]:
+    chunk: list[Input] = []
+    size = 0
+    for item in inputs:
+        chunk.append(item)
+        size += len(item) if isinstance(item, str) else sum(map(len, item))
+        if len(chunk) == rows or size > characters:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def as_examples(task: Task, inputs: list[Input], beside_tagger: bool = False) -> Examples:
+    """`beside_tagger` lets a task that labels whole texts take a tagger's inputs."""
+    if task.word_level:
+        return Examples([split_words(item) if isinstance(item, str) else list(item) for item in inputs])
+    if beside_tagger and not task.pair:
+        return Examples([item.strip() if isinstance(item, str) else " ".join(item) for item in inputs])
+    rows = [[item] if isinstance(item, str) else item for item in inputs]
+    if any(len(row) != 1 + task.pair for row in rows):
+        raise UserError(f"Task {task.name} takes {'two texts' if task.pair else 'one text'} per input.")
+    return Examples([row[0] for row in rows], seconds=[row[1] for row in rows] if task.pair else None)

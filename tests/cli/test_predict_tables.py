@@ -1,0 +1,161 @@
+"""`predict --out`. Each file is read back by another library than the one that wrote it."""
+
+import datetime
+import decimal
+import json
+import zipfile
+
+import fastparquet
+import openpyxl
+import pandas
+import pyarrow
+import pyarrow.parquet
+import pytest
+from python_calamine import CalamineWorkbook
+
+from mtl_jax.cli import main
+from tests.cli.test_predict import predict
+from tests.runs.helpers import every_kind, trained, usual
+
+pytestmark = pytest.mark.filterwarnings("ignore:The .future.infer_string")  # From fastparquet.
+
+ROWS = pandas.DataFrame(
+    {
+        "id": ["007", "1e5", "12345678901234567890", "-3.5"],
+        "text": ["a gripping read, naïve 日本", '=HYPERLINK("x") is dull', 'two\nlines, "quoted"', "#N/A"],
+        "books": ["mine", "_x0041_", "bell\x07", "tab\there"],
+    }
+)
+
+
+def read_back(path):
+    """Every cell as text."""
+    if path.suffix == ".xlsx":
+        header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+        return pandas.DataFrame(rows, columns=header).astype(str)
+    if path.suffix == ".parquet":
+        return fastparquet.ParquetFile(str(path)).to_pandas().astype(object).fillna("").astype(str)
+    return pandas.read_csv(path, sep="\t" if path.suffix == ".tsv" else ",", dtype=str, na_filter=False)
+
+
+@pytest.fixture
+def rows(tmp_path):
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    return tmp_path / "rows.csv"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])
+def test_a_table_has_the_inputs_columns_and_the_answers_of_the_json_lines(capsys, rows, suffix):
+    run, out = trained(usual()), rows.with_name("out" + suffix)
+    lines = predict(capsys, run, rows, "--confidence")
+    assert predict(capsys, run, rows, "--out", out) == []
+    table, wanted = read_back(out), ROWS.rename(columns={"books": "input_books"})
+    assert list(table) == [*wanted, "books", "books_confidence", "kitchen", "kitchen_confidence"]
+    if suffix in (".csv", ".tsv"):
+        wanted.loc[1, "text"] = "'" + wanted.loc[1, "text"]
+    assert table[list(wanted)].to_dict() == wanted.to_dict()
+    for task in ("books", "kitchen"):
+        assert table[task].tolist() == [line[task]["label"] for line in lines]
+        assert list(map(float, table[f"{task}_confidence"])) == [line[task]["confidence"] for line in lines]
+
+
+def test_json_lines_in_a_file_are_those_of_standard_output(capsys, rows):
+    out, flags = rows.with_name("out.jsonl"), ["--keep", "id", "--keep", "text", "--keep", "books"]
+    lines = predict(capsys, trained(usual()), rows, *flags)
+    predict(capsys, trained(usual()), rows, *flags, "--out", out)
+    assert pandas.read_json(out, lines=True, dtype=False, precise_float=True).to_dict("records") == lines
+    assert list(lines[0]) == ["id", "text", "input_books", "books", "kitchen"]
+    assert "naïve 日本" in out.read_text("utf-8")
+
+
+def test_no_cell_is_a_formula_and_a_changed_one_is_named(capsys, rows):
+    assert main(["predict", str(trained(usual())), str(rows), "--out", str(rows.with_name("out.csv"))]) == 0
+    assert "out.csv, row 3: a text that a spreadsheet would take for a formula" in capsys.readouterr().err
+    predict(capsys, trained(usual()), rows, "--out", rows.with_name("out.xlsx"))
+    sheet = zipfile.ZipFile(rows.with_name("out.xlsx")).read("xl/worksheets/sheet1.xml")
+    assert b"HYPERLINK" in sheet
+    assert b"<f>" not in sheet
+    assert b't="e"' not in sheet
+
+
+def test_scores_and_spans_fill_their_columns(capsys, rows):
+    run, out = trained(every_kind()), rows.with_name("out.parquet")
+    lines = predict(capsys, run, rows, "--confidence")
+    predict(capsys, run, rows, "--out", out, "--keep", "id")
+    table = pyarrow.parquet.read_table(out).to_pydict()
+    assert list(table) == ["id", "stars", "stars_confidence", "brands", "brands_confidence"]
+    assert table["stars"] == [line["stars"]["score"] for line in lines]
+    assert table["stars_confidence"] == [None] * 4
+    assert list(map(json.loads, table["brands"])) == [line["brands"]["spans"] for line in lines]
+    assert all(0 < confidence < 1 for confidence in table["brands_confidence"])
+
+
+def test_the_runners_up_get_columns(capsys, rows):
+    predict(
+        capsys, trained(usual()), rows, "--task", "kitchen", "--top-k", 5, "--out", rows.with_name("o.csv")
+    )
+    table = pandas.read_csv(rows.with_name("o.csv"))
+    assert list(table)[3:] == ["kitchen", "kitchen_confidence", "kitchen_2", "kitchen_2_confidence"]
+    assert (table["kitchen"] != table["kitchen_2"]).all()
+    assert (table["kitchen_confidence"] + table["kitchen_2_confidence"]).tolist() == pytest.approx([1] * 4)
+
+
+def test_a_parquet_files_columns_keep_their_types(capsys, tmp_path):
+    columns = {
+        "text": ["a gripping read", "the plot is dull"],
+        "count": pyarrow.array([None, 2**62], pyarrow.int64()),
+        "price": [decimal.Decimal("1.10"), None],
+        "when": pyarrow.array([1, 2], pyarrow.timestamp("ns", "UTC")),
+        "tags": [["a"], []],
+        "note": [None, ""],
+    }
+    pyarrow.parquet.write_table(given := pyarrow.table(columns), tmp_path / "in.parquet")
+    for suffix in ("parquet", "xlsx"):
+        predict(capsys, trained(usual()), tmp_path / "in.parquet", "--out", tmp_path / f"out.{suffix}")
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=list(columns)).equals(given)
+    assert read_back(tmp_path / "out.xlsx")["count"].tolist() == ["", str(2**62)]
+
+
+def test_a_sheets_numbers_and_dates_stay_what_they_were(capsys, tmp_path):
+    book, day = openpyxl.Workbook(), datetime.datetime(2024, 2, 1, 9, 30)
+    cells = [("id", "text", "price", "day"), ("007", "a gripping read", 1.5, day), ("8", "so dull", 3, None)]
+    for row in cells:
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    predict(capsys, trained(usual()), tmp_path / "in.xlsx", "--out", tmp_path / "out.xlsx")
+    assert [row[:4] for row in openpyxl.load_workbook(tmp_path / "out.xlsx").active.values] == cells
+
+
+def test_a_key_that_turns_up_late_is_a_column(capsys, tmp_path):
+    rows = [{"text": "a dull book"}] * 1100 + [{"text": "good", "late": "yes"}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    predict(capsys, trained(usual()), tmp_path / "in.jsonl", "--out", tmp_path / "out.csv")
+    assert read_back(tmp_path / "out.csv")["late"].tolist() == [""] * 1100 + ["yes"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+def test_lines_and_tables_without_rows(capsys, tmp_path, suffix):
+    (tmp_path / "in.txt").write_text("so dull\n\ngood")
+    (tmp_path / "in.csv").write_text("id,text\n")
+    for source, texts in (("in.txt", ["so dull", "", "good"]), ("in.csv", [])):
+        predict(capsys, trained(usual()), tmp_path / source, "--out", tmp_path / f"out{suffix}")
+        assert read_back(tmp_path / f"out{suffix}")["text"].tolist() == texts
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet", ".jsonl"])
+def test_a_failure_leaves_the_old_file(capsys, tmp_path, suffix):
+    (tmp_path / "in.json").write_text('{"text": "a dull book"}\n' * 5000 + "{broken\n")
+    (out := tmp_path / f"out{suffix}").write_text("old")
+    assert main(["predict", str(trained(usual())), str(tmp_path / "in.json"), "--out", str(out)]) == 2
+    assert "line 5001" in capsys.readouterr().err
+    assert out.read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("out", "said"),
+    [("rows.csv", "is the input"), ("out.xls", ".xlsx"), ("rows.csv/out.csv", "Cannot write")],
+)
+def test_mistakes(capsys, rows, out, said):
+    assert main(["predict", str(trained(usual())), str(rows), "--out", str(rows.parent / out)]) == 2
+    assert said in capsys.readouterr().err
