@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -133,13 +133,7 @@ class Checkpoints:
             temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
             save_root_metadata=False,
         )
-        arrays = ocp.type_handlers.create_type_handler_registry(
-            (np.ndarray, _ArrayWriter()), (jax.Array, ocp.type_handlers.ArrayHandler())
-        )
-        handlers = {
-            item: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, type_handler_registry=arrays)
-            for item in ("params", "state")
-        }
+        handlers = {item: _tree_handler() for item in ("params", "state")}
         handlers["progress"] = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.store.root, options=options, item_handlers=handlers)
 
@@ -177,7 +171,7 @@ class Checkpoints:
 
     def _arrays(self, step: int, *items: str) -> list[Any]:
         checksums = self._progress(step)["checksums"]
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process())
+        handler = _tree_handler()
         trees = []
         for item in items:
             with (self.store / f"{step}/{item}").on_disk() as folder:
@@ -188,15 +182,34 @@ class Checkpoints:
         return trees
 
 
-class _ArrayWriter(ocp.type_handlers.NumpyHandler):
-    """Lets every write end before it raises. Orbax abandons the rest, and each then prints a traceback."""
+class _Arrays(ocp.type_handlers.NumpyHandler):
+    """Lets all writes or reads end before it raises. Orbax abandons the rest, and each prints a traceback."""
 
     async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
         write = super()._background_serialize
-        writes = (write([value], [info], [arg]) for value, info, arg in zip(values, infos, args, strict=True))
-        for error in await asyncio.gather(*writes, return_exceptions=True):
-            if error:
-                raise error
+        await _to_the_end(
+            write([value], [info], [arg]) for value, info, arg in zip(values, infos, args, strict=True)
+        )
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
+        read = super().deserialize
+        arrays = await _to_the_end(read([info], args and [args[at]]) for at, info in enumerate(infos))
+        return [array for (array,) in arrays]
+
+
+async def _to_the_end(calls: Iterable[Awaitable[Any]]) -> list[Any]:
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
+
+
+def _tree_handler() -> Any:
+    arrays = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, _Arrays()), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process(), type_handler_registry=arrays)
 
 
 def _this_process() -> Any:

@@ -1,5 +1,6 @@
 """A small folder for inference: the best parameters, and each task's function as StableHLO."""
 
+import contextlib
 import logging
 import os
 import re
@@ -10,39 +11,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mtl_jax.atomic import PARTIAL
 from mtl_jax.data.batches import Batch
-from mtl_jax.errors import UserError
+from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.blueprint import Blueprint
-from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.model import open_blueprint
+from mtl_jax.runs.folder import CONFIG, RESULTS, Folder
+from mtl_jax.runs.model import FUNCTIONS, best_variables, open_blueprint
 from mtl_jax.runs.storage import Store
 from mtl_jax.runs.weights import flat_weights, nested_weights, weights_file, write_weights
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
-FUNCTIONS = "functions.json"
+DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
-_OWN_FILE = re.compile(r"functions\.json|weights_\d+\.safetensors|task_\d+\.jaxexport")
+_OWN_FILE = re.compile(r"weights_\d+\.safetensors|task_\d+\.jaxexport")
 
 
 def export(
     run: str | os.PathLike[str] | Store, out: str | os.PathLike[str] | Store, modules: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Writes `run`'s best checkpoint to `out`, replacing any export there. Returns its `functions.json`."""
+    """Writes `run`'s best checkpoint to `out`, and returns its `functions.json`.
+
+    An export that is there stays as it is until the whole of the new one has been written.
+    """
     source, target = Folder(run), Folder(out)
     blueprint = open_blueprint(source, modules)
     if source.holds() != "run":
         raise UserError(f"{source.store} is an export already. Copy it, or name the run that it came from.")
     target.refuse_unless_free_for("export", "--out")
-    entries = {}
+    target.store.delete(DRAFT)
+    draft = Folder(target.store / DRAFT)
+    try:
+        manifest = _write(source, blueprint, draft)
+    except BaseException:
+        with contextlib.suppress(UserError):
+            target.store.delete(DRAFT)
+        raise
+    _put_in_place(draft.store, target.store)
+    return manifest
+
+
+def _write(source: Folder, blueprint: Blueprint, target: Folder) -> dict[str, Any]:
+    finished, entries = source.store.exists(RESULTS), dict[str, Any]()
     for member in blueprint.served:
-        variables = blueprint.members[member].model.for_inference(source.variables(blueprint, member))
-        if not entries:  # Only now, so that a run with no checkpoint leaves an earlier export alone.
-            for name in filter(_OWN_FILE.fullmatch, target.store.names()):
-                target.store.delete(name)
-            target.write(blueprint, source.fingerprints(), "export")
+        variables = blueprint.members[member].model.for_inference(best_variables(source, blueprint, member))
         write_weights(target.store, member, variables)
         for number, task in enumerate(blueprint.tasks.values()):
             if blueprint.member_of(task.name) == member:
@@ -54,10 +68,28 @@ def export(
         "platforms": list(PLATFORMS),
         "max_length": blueprint.config.data.max_length,
         **blueprint.preprocessor.frame._asdict(),
+        "finished": finished,
         "tasks": {name: entries[name] for name in blueprint.tasks},
     }
-    target.store.write_json(FUNCTIONS, manifest)  # Last: it marks the export as complete.
+    target.write(blueprint, source.fingerprints(), "export")
+    target.store.write_json(FUNCTIONS, manifest)
     return manifest
+
+
+def _put_in_place(draft: Store, target: Store) -> None:
+    """On a disk this takes no space. Meanwhile `FUNCTIONS` is missing, so that no mixture can be loaded."""
+    # The config marks a folder as ours, and the manifest marks it as complete.
+    names = sorted(draft.names(), key=lambda name: (name != CONFIG, name == FUNCTIONS))
+    target.delete(FUNCTIONS)
+    try:
+        for name in filter(_OWN_FILE.fullmatch, target.names()):
+            target.delete(name)
+        for name in names:
+            target.replace(f"{DRAFT}/{name}", name)
+    except UserError as error:
+        cause = getattr(error, "cause", "There is no space left.")
+        raise RunError(f"{cause} The export in {target} is incomplete. Export the run again.") from None
+    target.delete(DRAFT)
 
 
 def task_function(blueprint: Blueprint, task: Task, variables: dict[str, Any]) -> jax.export.Exported:

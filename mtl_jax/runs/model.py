@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import logging
 import numbers
 import os
 import threading
@@ -25,13 +26,16 @@ from mtl_jax.models.base import TABLES
 from mtl_jax.models.independent import Independent
 from mtl_jax.runs.answers import Answer, answers
 from mtl_jax.runs.blueprint import Blueprint
-from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.folder import RESULTS, Folder
 from mtl_jax.runs.inputs import Input, as_examples, chunks, each_input
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
 
+logger = logging.getLogger(__name__)
+
+FUNCTIONS = "functions.json"  # An export's manifest.
 # The most that is answered at once. The last counts the probabilities of all tasks.
 _CHUNK_ROWS, _CHUNK_CHARACTERS, _CHUNK_NUMBERS = 4096, 8_000_000, 4_000_000
 _LONG_TEXTS = (256, 1024, 4096)  # In words. Joining a tagger's windows may compile too.
@@ -247,8 +251,28 @@ def load(
     """
     folder = Folder(location)
     blueprint = open_blueprint(folder, modules)
-    model = Model(blueprint, functools.partial(folder.variables, blueprint), Devices.local())
+    if folder.holds() == "export":
+        if not folder.store.exists(FUNCTIONS):
+            raise UserError(
+                f"{folder.store} is an incomplete export, with no {FUNCTIONS}. Export the run again."
+            )
+        if not folder.store.read_json(FUNCTIONS).get("finished", True):
+            logger.warning(f"{folder.store} was exported from a run that had not finished training.")
+    model = Model(blueprint, functools.partial(best_variables, folder, blueprint), Devices.local())
     return model.compile() if compile else model
+
+
+def best_variables(folder: Folder, blueprint: Blueprint, member: int) -> dict[str, Any]:
+    """`Folder.variables`, with a warning if they are not yet those of a finished run."""
+    if folder.holds() != "run" or folder.store.exists(RESULTS):
+        return folder.variables(blueprint, member)
+    step, (params,) = folder.checkpoints(blueprint, member).best("params")
+    whose = f" of the model for {', '.join(blueprint.served[member])}" * (len(blueprint.members) > 1)
+    logger.warning(
+        f"{folder.store} has not finished training, so this uses the checkpoint of step {step}{whose}. "
+        "Run the same `mtl-jax train` command again to finish it."
+    )
+    return {"params": params}
 
 
 def open_blueprint(folder: Folder, modules: Sequence[str]) -> Blueprint:

@@ -132,6 +132,11 @@ class Store:
             self.write(f"{to}/{name}", self.read(f"{folder}/{name}"))
         self.delete(folder)
 
+    def replace(self, name: str, to: str) -> None:
+        """Puts one file in the place of another."""
+        self.write(to, self.read(name))
+        self.delete(name)
+
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Refuses a second writer. If one gets in during an outage, this one's writes raise from then on."""
@@ -236,6 +241,10 @@ class LocalStore(Store):
     def move(self, folder: str, to: str) -> None:
         with writing(self / to):
             os.renames(self._path(folder), self._path(to))
+
+    def replace(self, name: str, to: str) -> None:
+        with writing(self / to):
+            os.replace(self._path(name), self._path(to))
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

@@ -130,3 +130,22 @@ def test_a_failing_mount_costs_neither_the_latest_nor_the_best(tmp_path, monkeyp
             resume()
         own.close()
     assert {2, 4} <= set(own.steps())
+
+
+def test_a_truncated_array_leaves_no_read_running(tmp_path, capfd):
+    own, random = Checkpoints(open_store(tmp_path)), np.random.default_rng(0)
+    for step in (1, 2):
+        own.save(
+            step,
+            {f"w{n}": random.normal(size=(200, 200)) for n in range(40)},
+            {"n": np.ones(1)},
+            {"best_step": step},
+        )
+    own.close()
+    for path in [path for path in tmp_path.glob("2/params/*/d/*") if path.stat().st_size > 100_000]:
+        sound = path.read_bytes()
+        path.write_bytes(sound[: len(sound) // 2])
+        assert own.best("params")[0] == 1
+        path.write_bytes(sound)
+    assert own.best("params")[0] == 2
+    assert "Event loop is closed" not in capfd.readouterr().err

@@ -71,6 +71,8 @@ def _json_format(start: str, path: Path) -> str | None:
     first, _, rest = start.partition("\n")
     if start.startswith("{") and suffix_of(path) not in (".jsonl", ".ndjson"):  # One object, or one a line?
         unclosed = first.count("{") > first.count("}") and not rest.startswith("{")
+        if re.match(r'\{\s*"[^"]*"\s*:\s*\[\s*\{', first) and first.count("[") > first.count("]") and named:
+            return "json"
         if (unclosed and (named or first.rstrip() == "{")) or (named and not rest.strip()):
             return "json"
     return "jsonl" if named or re.match(r'\{\s*"[^"\n]*"\s*:', start) else None

@@ -24,8 +24,19 @@ def check_unpacked(path: Path, size: int) -> None:
         )
 
 
-def row_too_long(place: str) -> UserError:
+class RowTooLongError(UserError):
+    pass
+
+
+def json_too_long(path: Path) -> UserError:
     return UserError(
+        f"{path} is one JSON value, over the limit of {MAX_JSON_CHARACTERS:,} characters. "
+        "Write it as JSON Lines, one object per line."
+    )
+
+
+def row_too_long(place: str) -> UserError:
+    return RowTooLongError(
         f"{place}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
         "Check that the file has one example per row, or shorten this one."
     )

@@ -69,14 +69,14 @@ def json_lines(file: TextFile, notes: Notes) -> Iterator[tuple[int, Any]]:
 
 def json_document(file: TextFile, notes: Notes) -> Any:
     parts, size = [], 0
-    for _, line in file.lines(notes, limits.MAX_JSON_CHARACTERS):
-        parts.append(line)
-        size += len(line) + 1
-        if size > limits.MAX_JSON_CHARACTERS:
-            raise UserError(
-                f"{file.path} is one JSON value, over the limit of {limits.MAX_JSON_CHARACTERS:,} "
-                "characters. Write it as JSON Lines, one object per line."
-            )
+    try:
+        for _, line in file.lines(notes, limits.MAX_JSON_CHARACTERS):
+            parts.append(line)
+            size += len(line) + 1
+            if size > limits.MAX_JSON_CHARACTERS:
+                raise limits.json_too_long(file.path)
+    except limits.RowTooLongError:  # Programs write it all on one line.
+        raise limits.json_too_long(file.path) from None
     try:
         items = _DECODER.decode("\n".join(parts))
     except (ValueError, RecursionError) as error:

@@ -54,3 +54,11 @@ def test_archives_that_unpack_to_too_much(tmp_path, monkeypatch):
     repeated = pyarrow.table({"text": ["word " * 1000] * 1000, "label": [0, 1] * 500})
     pyarrow.parquet.write_table(repeated, tmp_path / "a.parquet")
     refused(tmp_path / "a.parquet", None, "unpacks to more")
+
+
+@pytest.mark.parametrize("between", [",", ",\n"])
+@pytest.mark.parametrize("form", ["[{}]", '{{"rows": [{}]}}'])
+def test_a_json_value_over_its_limit_is_refused_as_such(tmp_path, monkeypatch, form, between):
+    monkeypatch.setattr(limits, "MAX_JSON_CHARACTERS", 1000)
+    content = form.format(between.join(['{"text": "a good book", "label": "yes"}'] * 100))
+    refused(tmp_path / "a.json", content.encode(), "limit of 1,000 characters. Write it as JSON Lines")
