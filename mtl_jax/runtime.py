@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import logging
 import os
 import pkgutil
 import platform
@@ -34,8 +35,9 @@ def configure() -> None:
             # Hosts would share out the tuning of a step, and wait a day for one that has it in its cache.
             os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false"
         return
-    if not platforms and _plugins():  # Or the CUDA plugin, which `plan` needs, complains of the missing GPU.
-        jax.config.update("jax_platforms", "cpu")
+    if _plugins():  # The extra `plan` installs JAX's CUDA plugin, which logs a traceback without a GPU.
+        jax.config.update("jax_platforms", platforms or "cpu")
+        logging.getLogger("jax._src.xla_bridge").addFilter(lambda line: "xla_cuda" not in line.getMessage())
     if platform.machine() == "x86_64" and "prefer_vector_width" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:

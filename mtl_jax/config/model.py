@@ -39,6 +39,10 @@ class ModelConfig(Section):
     """Let those blocks see only earlier positions, as Yang's Eq. 1 has it."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of matrix products. Parameters, cell states, losses and the SPD maths stay float32."""
+    lstm_kernel: Literal["auto", "scan", "cudnn"] = "auto"
+    """On an NVIDIA GPU, `auto` checks cuDNN's LSTM against the scan and takes the faster."""
+    attention_kernel: Literal["auto", "plain", "cudnn"] = "auto"
+    """The same for attention. cuDNN's needs `model.dtype=bfloat16` and `model.dropout=0`."""
 
 
 class AuxiliaryConfig(Section):

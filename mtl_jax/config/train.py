@@ -54,6 +54,8 @@ class TrainConfig(Section):
     """The largest norm of a step's gradient."""
     perturbation: float | None = Field(None, ge=0)
     """How far training shifts each text the way that hurts most. By default 0.15, or 0 on a transformer."""
+    deterministic: bool = False
+    """On a GPU, use only kernels that give the same bits each time. It changes nothing elsewhere."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between evaluations on dev. By default one epoch."""
     checkpoint_every: int = Field(500, ge=1)

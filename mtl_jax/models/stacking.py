@@ -66,7 +66,9 @@ class TaskStack:
         params = {name: value for name, value in units.items() if self.group_of(name) is None}
         for name, value in units.items():
             if group := self.group_of(name):
-                for place, classes, row in zip(group.places, group.classes, _split_rows(value), strict=True):
+                for place, classes, row in zip(
+                    group.places, group.classes, _split_rows(value, group.size), strict=True
+                ):
                     if self._is_padded(group, entry_of(name)):
                         row = jax.tree.map(functools.partial(_unpad, classes), row)
                     params.setdefault(TASKS, {}).setdefault(names[place], {})[entry_of(name)] = row
@@ -217,14 +219,14 @@ def _stack_rows(width: int | None, *rows: Any) -> Any:
     return numpy.stack(rows)
 
 
-def _split_rows(unit: Any) -> list[Any]:
+def _split_rows(unit: Any, count: int) -> list[Any]:
     """The gradient of `unstack` is one stack, where that of indexing is a sum of padded copies."""
     leaves, form = jax.tree.flatten(unit)
     columns = [
         jnp.unstack(leaf) if isinstance(leaf, jax.Array) else [leaf[row, ...] for row in range(len(leaf))]
         for leaf in leaves
     ]
-    return [form.unflatten(row) for row in zip(*columns, strict=True)]
+    return [jax.tree.unflatten(form, [column[row] for column in columns]) for row in range(count)]
 
 
 def _unpad(width: int, row: Any) -> Any:

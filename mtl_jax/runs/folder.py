@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
 RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
+DEVICES = "devices.json"
 FINE_TUNED = "fine_tuned"  # Among the checkpoints.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")

@@ -15,6 +15,7 @@ from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
 from mtl_jax.tasks import Task
+from mtl_jax.training.hardware import trained_on
 from mtl_jax.training.progress import Progress
 from mtl_jax.training.setup import Setup
 
@@ -55,6 +56,7 @@ def finish(
         "seconds": sum(member.seconds for member in progress),
         "parameters": parameters,
         "embedding_parameters": in_embeddings,
+        **trained_on(folder),
     }
     if blueprint.config.train.fine_tune_epochs:
         first = progress[0]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -14,6 +15,8 @@ from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
 logger = logging.getLogger(__name__)
 
 _MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
+# They choose among forms of one computation, so a run may change them when it moves to other hardware.
+_KERNELS = ("model.lstm_kernel", "model.attention_kernel", "train.deterministic")
 _SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS)  # Of a task's keys.
 _FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
 
@@ -47,6 +50,10 @@ def _limit(value: int | None) -> float:
 
 def training_limits(config: Config) -> dict[str, int | None]:
     return {key: getattr(config.train, key.removeprefix("train.")) for key in _MAY_GROW}
+
+
+def kernel_settings(config: Config) -> dict[str, Any]:
+    return {key: operator.attrgetter(key)(config) for key in _KERNELS}
 
 
 def results_alone(folder: Folder, config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
@@ -97,5 +104,7 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield key, [PurePath(module).name for module in value]
         elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
-        elif not (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree):
+        elif not (
+            key in _KERNELS or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)
+        ):
             yield key, value

@@ -21,7 +21,7 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.runs.blueprint import Member, layouts
 from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import CHECKPOINTS, MISTAKES, MODEL, RELATIONS, RESULTS, Folder
+from mtl_jax.runs.folder import CHECKPOINTS, DEVICES, MISTAKES, MODEL, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import PREDICTIONS, Outcome
@@ -29,12 +29,20 @@ from mtl_jax.runs.stage_tasks import check_stage_tasks, fine_tuned_tasks
 from mtl_jax.runs.storage import Store
 from mtl_jax.training.checks import check_config, with_defaults
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.hardware import Hardware, find_devices
+from mtl_jax.training.kernel_choice import Trial
 from mtl_jax.training.loop import Loop, Scores
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
 from mtl_jax.training.rereading import corpus_of
 from mtl_jax.training.results import finish
-from mtl_jax.training.resuming import check_same_data, continued_config, results_alone, training_limits
+from mtl_jax.training.resuming import (
+    check_same_data,
+    continued_config,
+    kernel_settings,
+    results_alone,
+    training_limits,
+)
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.signals import stop_requests
 from mtl_jax.training.stages import check_stages, discard_fine_tuned, fine_tuning_start, trainer_of
@@ -68,7 +76,7 @@ def train(
     folder = Folder(workdir)
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
-    placement = Devices.everywhere() if devices is None else Devices.local(devices)
+    placement = find_devices(config, devices)
     hosts.on_lead(lambda: folder.refuse_unless_free_for("run", "--workdir"))
     config = with_defaults(with_forms(config, _begun_with(folder)))
     corpus = corpus_of(folder, config)
@@ -113,7 +121,7 @@ def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
             logger.warning(
                 f"{folder.store} holds no complete checkpoint, so training starts again from step 0."
             )
-        for name in (CHECKPOINTS, MODEL, METRICS, EVENTS, PREDICTIONS, MISTAKES, RELATIONS):
+        for name in (CHECKPOINTS, MODEL, DEVICES, METRICS, EVENTS, PREDICTIONS, MISTAKES, RELATIONS):
             folder.store.delete(name)
         folder.write(setup.blueprint, corpus.fingerprints)
 
@@ -130,8 +138,9 @@ def _reopen(folder: Folder, config: Config, corpus: Corpus) -> Setup:
 
 
 def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
-    """Every host must have the folder's config and data, and must mean to stop at the same step."""
-    limits = hosts.on_lead(lambda: training_limits(config))
+    """Every host must have the folder's config and data, the same kernels and the same last step."""
+    own = training_limits(config) | kernel_settings(config)
+    leads = hosts.on_lead(lambda: own)
 
     def check() -> None:
         if folder.holds() is None:
@@ -140,8 +149,8 @@ def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
             )
         continued_config(folder, config)
         check_same_data(folder, corpus.fingerprints)
-        if training_limits(config) != limits:
-            raise UserError(f"process 0 has {limits}. Give every process the same config.")
+        if own != leads:
+            raise UserError(f"process 0 has {leads}. Give every process the same config.")
 
     hosts.on_each(check)
 
@@ -177,15 +186,18 @@ def _train_members(
         if not done:
             hosts.on_lead(lambda: discard_fine_tuned(folder))
         hosts.on_lead(lambda: folder.write_config(config))
+        hardware.record(folder)
 
     start = functools.partial(fine_tuning_start, folder, setup.blueprint)
     feeds = setup.feeds(len(devices))
+    first = trainer_of(setup.blueprint.members[0], feeds[0].config, optimizer)
+    hardware = Hardware.settle(folder, Trial(first, feeds[0], devices, setup.first_params))
     with stop_requests() as stop:
         for member, feed in zip(setup.blueprint.members, feeds, strict=True):
             progress, step = Loop(
                 trainer_of(member, feed.config, optimizer),
                 feed,
-                devices,
+                hardware.devices,
                 folder.checkpoints(setup.blueprint, feed.member),
                 start if member.fine_tuned else setup.first_params,
                 begin,

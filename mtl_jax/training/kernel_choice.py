@@ -1,0 +1,149 @@
+"""Whether a run on NVIDIA GPUs takes cuDNN's kernels. Each must first be right, and then be faster."""
+
+import dataclasses
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtl_jax import hosts
+from mtl_jax.config import Config
+from mtl_jax.devices import Devices, to_host
+from mtl_jax.errors import UserError
+from mtl_jax.layers.agreement import Probe, attention_probe, lstm_probe, relative_error
+from mtl_jax.layers.kernels import Kernels
+from mtl_jax.models.stacking import Units
+from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.feed import Feed
+from mtl_jax.training.step import Trainer
+
+logger = logging.getLogger(__name__)
+
+OWN = {"lstm": "scan", "attention": "plain"}  # By layer: what `model.LAYER_kernel` calls our own kernel.
+_TOLERANCE = 0.05  # Rounding to TF32 or bfloat16 stays well within this, and a wrong kernel does not.
+_TIMED_STEPS = 5
+
+
+def kernels_named(names: dict[str, str], on_cpu: bool) -> Kernels:
+    return Kernels(not on_cpu, **{f"cudnn_{layer}": name == "cudnn" for layer, name in names.items()})
+
+
+@dataclasses.dataclass
+class Trial:
+    """Takes training steps from a state of its own, so the run itself is as if there had been none."""
+
+    trainer: Trainer
+    feed: Feed
+    devices: Devices
+    first_params: Callable[[], Units]
+
+    @property
+    def config(self) -> Config:
+        return self.feed.config
+
+    def choose(self, kept: dict[str, str]) -> dict[str, str]:
+        """Each layer's kernel. `kept` is what an earlier start chose, on devices like these."""
+        chosen = dict(OWN)
+        for layer in OWN:
+            asked = getattr(self.config.model, f"{layer}_kernel")
+            if asked == "auto" and not self._obstacle(layer):
+                if layer in kept:
+                    chosen[layer] = kept[layer]
+                elif self._probes[layer] and self._cudnn_wins(layer, chosen):
+                    chosen[layer] = "cudnn"
+            elif asked == "cudnn":
+                if obstacle := self._obstacle(layer) or self._fault(layer):
+                    raise UserError(f"model.{layer}_kernel=cudnn cannot serve: {obstacle}. Set it to auto.")
+                chosen[layer] = asked
+        return chosen
+
+    def _obstacle(self, layer: str) -> str | None:
+        """What rules cuDNN out before anything is tried."""
+        model = self.config.model
+        if not self.devices.on_gpu:
+            return f"it needs an NVIDIA GPU, and this run has {self.devices.description}"
+        if self.trainer.algorithm.second_order:
+            return (
+                f"train.algorithm={self.config.train.algorithm} takes second derivatives, which cuDNN lacks"
+            )
+        if self.config.train.deterministic:
+            return "train.deterministic rules it out"
+        if layer == "attention" and (model.dtype != "bfloat16" or model.dropout):
+            return "it needs model.dtype=bfloat16 and model.dropout=0"
+        return None
+
+    @functools.cached_property
+    def _first_params(self) -> Units:
+        return self.first_params()
+
+    @functools.cached_property
+    def _probes(self) -> dict[str, list[Probe]]:
+        """The parameters show which layers there are, in a user's encoder too."""
+        state = jax.eval_shape(self.trainer.init, self.feed.seed, self._first_params)
+        leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state.params)}
+        lstms = {
+            (leaf.shape[-2], path.replace("forward_", "reverse_") in leaves)
+            for path, leaf in leaves.items()
+            if "forward_recurrent" in path
+        }
+        attends = any("query_key_value" in path for path in leaves)
+        return {
+            "lstm": [lstm_probe(*sizes) for sizes in sorted(lstms)],
+            "attention": [attention_probe(causal=self.config.model.causal)] if attends else [],
+        }
+
+    def _fault(self, layer: str) -> str | None:
+        """Every host checks its own GPU, and all get the same verdict."""
+        if not self._probes[layer]:
+            return f"the model has no {layer} layer"
+        own, cudnn = kernels_named({}, False), kernels_named({layer: "cudnn"}, False)
+        try:
+            error = max(relative_error(probe.run(cudnn), probe.run(own)) for probe in self._probes[layer])
+            fault = None if error < _TOLERANCE else f"its values or gradients are off by {error:.0%}"
+        except Exception as failure:  # The CUDA libraries raise no narrower type.
+            fault = _first_line(failure)
+        return (fault or "it failed on another host") if hosts.any_host(bool(fault)) else None
+
+    def _cudnn_wins(self, layer: str, chosen: dict[str, str]) -> bool:
+        logger.info(f"Trying cuDNN's {layer} kernel. model.{layer}_kernel={OWN[layer]} skips this.")
+        if not (fault := self._fault(layer)):
+            seconds, norm = self._time(chosen)
+            try:
+                cudnn_seconds, cudnn_norm = self._time(chosen | {layer: "cudnn"})
+            except Exception as failure:
+                fault = _first_line(failure)
+            else:
+                if math.isclose(cudnn_norm, norm, rel_tol=_TOLERANCE):
+                    logger.info(
+                        f"A step takes {1e3 * cudnn_seconds:.1f} ms with it, {1e3 * seconds:.1f} without."
+                    )
+                    return hosts.on_lead(lambda: cudnn_seconds < seconds)
+                fault = f"a step's gradient has the norm {cudnn_norm:.4g} with it and {norm:.4g} without"
+        logger.warning(f"cuDNN's {layer} kernel is not used: {fault}.")
+        return False
+
+    def _time(self, names: dict[str, str]) -> tuple[float, float]:
+        """The seconds that a step of median length takes, and the norm of its first gradient."""
+        devices = dataclasses.replace(self.devices, kernels=kernels_named(names, False))
+        steps = steps_of(self.trainer, devices)  # The run then finds the winner's step compiled.
+        some = sorted((self.feed[n] for n in range(min(self.feed.steps, 15))), key=lambda each: each.tokens)
+        inputs = some[len(some) // 2]
+        state: Any = devices.replicate(steps.init(self.feed.seed, self._first_params))
+        if not steps.ready_for(inputs):
+            steps.compile(state, [inputs])
+        state, report = steps(state, inputs)
+        norm, times = float(to_host(report).metrics["gradient_norm"]), []
+        for _ in range(_TIMED_STEPS):
+            began = time.perf_counter()
+            state, _ = jax.block_until_ready(steps(state, inputs))
+            times.append(time.perf_counter() - began)
+        return float(np.median(times)), norm
+
+
+def _first_line(failure: Exception) -> str:
+    return f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0][:300]}".rstrip(".")
