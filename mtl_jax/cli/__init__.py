@@ -23,9 +23,10 @@ COMMANDS = {
     "report": "write the report of a run or a study",
     "export": "write a small folder for inference",
     "glue-submit": "write the zip that the GLUE server takes",
+    "plan": "say whether a config fits an accelerator, before you rent one",
     "launch": "train on a TPU VM",
 }
-_COMPUTING = ("train", "evaluate", "predict", "compare", "report", "export", "glue-submit")
+_COMPUTING = ("train", "evaluate", "predict", "compare", "report", "export", "glue-submit", "plan")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,1 @@
+"""Compiling a config for hardware that is not at hand."""

@@ -1,0 +1,130 @@
+"""A config's longest steps, compiled for an accelerator: what they need, and what would fit instead."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtl_jax.config import Config, override
+from mtl_jax.devices import Devices
+from mtl_jax.layers.kernels import Kernels, use_kernels
+from mtl_jax.models.base import EMBEDDING
+from mtl_jax.planning.accelerators import Gpu, Tpu
+from mtl_jax.planning.launches import count_launches, has_open_loop
+from mtl_jax.training.checks import check_config, with_defaults
+from mtl_jax.training.compiling import first_of_each_length
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.feed import Feed
+from mtl_jax.training.setup import Setup
+from mtl_jax.training.stages import check_stages, trainer_of
+from mtl_jax.training.step import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """One device's part of a step. A TPU's compiler refuses a step that does not fit, which leaves None."""
+
+    length: int  # Padded.
+    state_bytes: int  # The parameters, and what the optimiser and the rest keep.
+    memory_bytes: int | None = None
+    hlo: str = ""
+
+    def fits(self, accelerator: Gpu | Tpu) -> bool:
+        return self.memory_bytes is not None and self.memory_bytes <= accelerator.usable_bytes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Step:
+    trainer: Trainer
+    feed: Feed
+    number: int
+    table: jax.ShapeDtypeStruct  # The embedding's.
+
+    def compile(self, devices: Devices, split: int = 1) -> Compiled:
+        """With the batch split into so many, whose gradients are accumulated."""
+        config = override(self.feed.config, _split(self.feed.config, split))
+        inputs = dataclasses.replace(self.feed, config=config)[self.number]
+        length = max(batch.mask.shape[-1] for batch in inputs.batches.values())
+        logger.info(f"Compiling a step of {config.train.batch_size} rows and {length} tokens.")
+        state = jax.eval_shape(self.trainer.init, self.feed.seed, {EMBEDDING: self.table})
+        found = Compiled(length, sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)))
+        arguments = (*devices.abstract((state, inputs.common)), devices.abstract(inputs.batches, split=True))
+        with use_kernels(Kernels(few_launches=True)):
+            lowered = devices.spread_by_mesh(self.trainer.step, donate=True).lower(*arguments)
+        try:
+            compiled = lowered.compile()
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            return found
+        sizes = compiled.memory_analysis()
+        held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        return dataclasses.replace(
+            found, memory_bytes=held + sizes.temp_size_in_bytes, hlo=compiled.as_text()
+        )
+
+
+def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[str, Any], str]:
+    """What `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
+    check_config(config)
+    check_stages(config)
+    config, on_gpu = with_defaults(config), isinstance(accelerator, Gpu)
+    devices = Devices(tuple(accelerator.devices(count)), deterministic=on_gpu and config.train.deterministic)
+    compiled = {step: step.compile(devices) for step in _longest_steps(config, count)}
+    longest = max(compiled.values(), key=lambda each: count_launches(each.hlo) if each.hlo else 0)
+    largest = max(compiled, key=lambda step: compiled[step].memory_bytes or np.inf)
+    fits, counted = compiled[largest].fits(accelerator), on_gpu and longest.hlo
+    return {
+        "accelerator": accelerator.name,
+        "devices": count,
+        "batch_size": config.train.batch_size,
+        "accumulate": config.train.accumulate,
+        "length": longest.length,
+        "memory_bytes": compiled[largest].memory_bytes,
+        "state_bytes": compiled[largest].state_bytes,
+        "usable_bytes": accelerator.usable_bytes,
+        "fits": fits,
+        "kernel_launches": count_launches(longest.hlo) if counted else None,
+        "usual_kernel_launches": count_launches(longest.hlo, "shortest") if counted else None,
+        "open_loop": has_open_loop(longest.hlo),
+        "instead": None if fits else _what_fits(largest, compiled[largest], accelerator, devices),
+    }, longest.hlo
+
+
+def _longest_steps(config: Config, devices: int) -> list[Step]:
+    """One for each model and mix of task groups. Steps that differ only in length need less."""
+    setup = Setup.fresh(config, Corpus.load(config))
+    blueprint, longest = setup.blueprint, dict[Any, tuple[int, Step]]()
+    table = jax.ShapeDtypeStruct((blueprint.vocabulary_size, blueprint.embedding_size), np.float32)
+    for feed in setup.feeds(devices):
+        trainer = trainer_of(blueprint.members[feed.member], feed.config)
+        for number in first_of_each_length(feed, 0):
+            batches = feed[number].batches
+            key, size = (trainer, *batches), sum(batch.mask.size for batch in batches.values())
+            if key not in longest or size > longest[key][0]:
+                longest[key] = size, Step(trainer, feed, number, table)
+    return [step for _, step in longest.values()]
+
+
+def _what_fits(
+    step: Step, found: Compiled, accelerator: Gpu | Tpu, devices: Devices
+) -> dict[str, Any] | None:
+    """The largest batch that fits and divides the config's, so that a step keeps its examples."""
+    size, tried = step.feed.config.train.batch_size, 1
+    room = accelerator.usable_bytes - found.state_bytes
+    for split in (n for n in range(2, size // len(devices) + 1) if size % n == 0):
+        # At best, all but the state shrinks with the batch. Only what may then fit is worth compiling.
+        if room > 0 and ((found.memory_bytes or 0) - found.state_bytes) * tried / split <= room:
+            found, tried = step.compile(devices, split), split
+            if found.fits(accelerator):
+                return {"set": _split(step.feed.config, split), "memory_bytes": found.memory_bytes}
+    return None
+
+
+def _split(config: Config, parts: int) -> dict[str, int]:
+    train = config.train
+    return {"train.batch_size": train.batch_size // parts, "train.accumulate": train.accumulate * parts}
