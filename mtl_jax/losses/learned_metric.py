@@ -14,6 +14,8 @@ from mtl_jax.layers.stiefel import stiefel_sgd
 # Under `scaled`, as multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
 # The diagonals have further to go than W, since they must grow to several times the mean eigenvalue.
 _ROTATION_SPEED, _DIAGONAL_SPEED = 5, 20
+# Eq. 8 drives the SPDNet towards rank one, and the tasks would then differ freely in all other directions.
+_GAUSSIAN_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +76,7 @@ class LearnedMetric:
         if self.scaled:
             gaussian = gaussian_metric(beta)
             metric *= (jnp.trace(gaussian, axis1=-2, axis2=-1) / beta.shape[-1])[..., None, None]
+            metric = (1 - _GAUSSIAN_SHARE) * metric + _GAUSSIAN_SHARE * gaussian
             found["first_objective"] = objective(jnp.broadcast_to(gaussian[:, :1], gaussian.shape))
         value = objective(metric)
         return -value, found | {"metric": metric, "objective": value}

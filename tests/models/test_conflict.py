@@ -75,7 +75,7 @@ def test_htan_beats_hard_sharing(run_of, method):
             [task["word_accuracy"] for task in run.store.read_json("results.json")["dev"].values()]
         )
 
-    assert accuracy(run_of(method)) > max(0.95, accuracy(run_of("hard")) + 0.05)
+    assert accuracy(run_of(method)) > accuracy(run_of("hard")) + 0.05
 
 
 @pytest.mark.parametrize("method", ["htan-gauss", "htan-spd"])

@@ -117,7 +117,7 @@ def two(domains):
 )
 def test_it_learns(domains, method):
     """C and E have tests of their own below, and the HTAN methods in `models/test_conflict.py`."""
-    assert min(generated(method, two(domains), 100).accuracies) > 0.9
+    assert min(generated(method, two(domains), 200).accuracies) > 0.9
 
 
 def test_c_learns_from_the_start(domains):

@@ -8,7 +8,7 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import TaskConfig, TrainConfig
-from mtl_jax.devices import Devices
+from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.runs.checkpoints import Checkpoints
@@ -201,15 +201,15 @@ def test_jmt_moves_only_its_stage_and_anchors_the_levels_below():
     assert anchor_penalty(params, {"shared_1": before["shared_1"]}, 0.5) == pytest.approx(0.5 * squares)
 
 
-def test_jmt_pulls_the_levels_below_back_to_where_their_stage_left_them():
-    def drift(delta):
-        """Of the first shared layer, over the three steps of the parsing stage."""
-        states = list(Harness(tiny_config("A", **JMT, auxiliary__delta=delta)).states(6))
-        return optax.tree.norm(
-            optax.tree.sub(states[6][0].params["shared_1"], states[3][0].params["shared_1"])
-        )
-
-    assert drift(1e6) < 0.6 * drift(1e-3)
+def test_jmt_pulls_a_held_level_towards_its_anchor():
+    """The anchor is so far away that its pull outweighs the task's gradient."""
+    harness, devices = Harness(tiny_config("A", **JMT)), Devices.local(1)
+    (before, _), _ = harness.states(1)
+    far = before.algorithm | {"anchor": jax.tree.map(lambda p: p + 1e9, before.algorithm["anchor"])}
+    state = devices.replicate(before._replace(algorithm=far))
+    after, _ = steps_of(harness.trainer, devices)(state, harness.setup.feeds(1)[0][0])
+    moves = to_host(after).params["embedding"] - before.params["embedding"]
+    assert moves.min() == 0 < moves.max()
 
 
 def same(first, second):
