@@ -82,6 +82,12 @@ class Loop:
                 f"{self.title}: stopped early at step {progress.step}, after {progress.stale} evaluations "
                 f"without a gain. A higher train.patience continues it."
             )
+        elif progress.still_rising and not (train := self.feed.config.train).fine_tune_epochs:
+            capped = self.feed.steps < train.epochs * self.feed.schedule.steps_per_epoch
+            logger.info(
+                f"{self.title}: the dev score was still rising at the last step. A higher "
+                f"train.{'max_steps' if capped else 'epochs'} continues the run."
+            )
         self.write_logs(progress.lines, True)
         hosts.any_host(0)  # The lead has written all that the others read next.
         return progress, resumed_from

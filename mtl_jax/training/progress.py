@@ -53,6 +53,12 @@ class Progress:
         else:
             self.stale += 1
 
+    @property
+    def still_rising(self) -> bool:
+        """Whether the last score is clearly the best. That says little if it is only the second."""
+        scores = [line["dev"] for line in self.lines if "dev" in line]
+        return len(scores) > 2 and scores[-1] > max(scores[:-1]) + 0.005
+
 
 def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
     yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())

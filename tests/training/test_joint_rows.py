@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import json
+import logging
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
 from mtl_jax.training.loop import Loop
 from mtl_jax.training.objective import OBJECTIVE, Objective
+from mtl_jax.training.progress import Progress
 from tests.harness import Harness
 from tests.tiny import tiny_config, write_tiny_bert
 from tests.training.test_step import PLAIN, assert_close, same
@@ -348,3 +350,25 @@ def test_a_run_from_before_joint_rows_keeps_its_schedule(folder, tmp_path):
         Checkpoints(open_store(tmp_path / n / "checkpoints")).latest() for n in ("older", "apart")
     )
     assert same(older[1:], apart[1:])
+
+
+@pytest.mark.parametrize(
+    ("scores", "rising"),
+    [([0.2, 0.5, 0.6], True), ([0.2, 0.5], False), ([0.2, 0.5, 0.502], False), ([0.7, 0.5, 0.6], False)],
+)
+def test_a_score_that_is_still_rising(scores, rising):
+    lines = [line for score in scores for line in ({"loss": 1.0}, {"dev": score})]
+    assert Progress(lines=lines).still_rising == rising
+
+
+@slow
+def test_a_run_that_ends_too_soon_says_what_continues_it(folder, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    settings = {
+        "train__max_steps": None,
+        "train__epochs": 5,
+        "train__learning_rate": 0.03,
+        "train__decay": "none",
+    }
+    mtl_jax.train(config_of(folder, ("c0", "slots"), **settings), tmp_path, devices=1)
+    assert "still rising at the last step. A higher train.epochs" in caplog.text
