@@ -3,6 +3,7 @@ import html.parser
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -14,12 +15,13 @@ from mtl_jax.errors import UserError
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study import compare, report, summarise
+from mtl_jax.study.folder import Study
 from mtl_jax.study.pages.charts import logged
 from mtl_jax.study.pages.page import Number, Table
 from mtl_jax.study.pages.probes import sketch
 from mtl_jax.study.pages.run_sections import confusion
 from mtl_jax.study.pages.sharing_sections import activation, label_covariances
-from mtl_jax.study.pages.study_sections import methods_table
+from mtl_jax.study.pages.study_sections import methods_table, study_sections
 from mtl_jax.study.pages.tables import as_csv, as_latex, as_markdown
 from tests.study.fabricated import Fabricator
 from tests.tiny import tiny_config
@@ -94,18 +96,23 @@ def test_gates_are_those_at_the_best_step(odd_study):
     np.testing.assert_allclose([float(rows[1][2]), float(rows[1][3]), float(rows[2][1])], [0.41, 0.42, 0.43])
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_runs_nothing(odd_study, tmp_path):
+def in_browser(page, scratch):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     command = [
         "chromium",
         *flags.split(),
-        f"--user-data-dir={tmp_path}",
-        (odd_study / "report.html").as_uri(),
+        "--window-size=1200,900",
+        f"--user-data-dir={scratch}",
+        page.as_uri(),
     ]
-    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_runs_nothing(odd_study, tmp_path):
+    page = in_browser(odd_study / "report.html", tmp_path)
     assert "<title>Study study</title>" in page
     assert "script" not in Page(page).tags
 
@@ -207,3 +214,85 @@ def test_a_sketch_keeps_cosines():
     short = [sketch(vector, 10_000) for vector in (first, second)]
     assert len(short[0]) == 10_000
     assert short[0] @ short[1] / np.prod(np.linalg.norm(short, axis=1)) == pytest.approx(0.5, abs=0.03)
+
+
+LONG = "customer_satisfaction_with_the_delivery_of_WIDE_PARCELS_"
+
+
+@pytest.fixture(scope="module")
+def wide_study(tmp_path_factory):
+    """Twelve tasks with long names, under the 16 settings of a grid."""
+    tasks = {
+        f"{LONG}{n}" if n % 2 else "x" * 5 * (n + 1): TaskConfig(dataset="synthetic/books") for n in range(12)
+    }
+    grid = {
+        "train.learning_rate": [0.1, 0.01],
+        "train.balancer": ["fixed", "uncertainty"],
+        "model.word_dropout": [0, 0.1],
+    }
+    folder, fabricator = tmp_path_factory.mktemp("wide"), Fabricator()
+    fabricator.accuracy = {("hard", f"{LONG}1"): 1.0, ("hard", f"{LONG}3"): 0.5}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mtl_jax.study.running.train", fabricator)
+        patch.setattr("mtl_jax.study.running.fit_baselines", lambda *arguments: None)
+        compare(
+            Config(tasks=tasks, model=tiny_config().model),
+            folder,
+            ["hard", "mmoe"],
+            2,
+            grid=grid,
+            gradients=False,
+        )
+    return folder
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_a_study_opens_with_its_gains_and_has_one_grid_of_them(tmp_path, fabricator):
+    fabricator.accuracy = {("hard", "books"): 1.0, ("hard", "kitchen"): 0.9, "mmoe": 0.5}
+    summary = compare(tiny_config(), tmp_path, ["mmoe", "hard"], 3, gradients=False)
+    first, _, by_task, *_ = study_sections(Study.find(tmp_path), summary)
+    (picture,), grid = first.blocks, by_task.blocks[1]
+    assert [row[0] for row in picture.rows] == ["hard", "mmoe"]
+    places, labels = zip(*picture.ticks, strict=True)
+    on_axis = np.poly1d(np.polyfit(places, list(map(float, labels)), 1))
+    for (name, *_), bar in zip(picture.rows, picture.bars, strict=True):
+        own = summary["methods"][name]
+        assert on_axis(bar[:4]) == pytest.approx(
+            [own["gain_interval"][0], own["gain"], own["gain_interval"][1], 0], abs=2e-3
+        )
+    for name, *cells in grid.rows:
+        wanted = [
+            (own["gain"], own["verdict"] in ("better", "worse"))
+            for own in summary["methods"][name]["tasks"].values()
+        ]
+        assert [(cell.value, cell.strong) for cell in cells] == wanted
+    assert len(read_csv(tmp_path / "tables/gains.csv")) == 5
+    assert "Each task<" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_wide_table_comes_in_parts_that_lose_nothing():
+    table = Table("", ["name", *map(str, range(60))], [["a", *map(Number, range(60))]])
+    parts = table.parts()
+    assert len(parts) > 2
+    assert {part.rows[0][0] for part in parts} == {"a"}
+    assert [cell for part in parts for cell in part.rows[0][1:]] == table.rows[0][1:]
+
+
+# Names every element that is cut off or scrolls sideways. The page forbids scripts, so a copy gets this one.
+CLIPPED = """<script>
+document.querySelectorAll("details").forEach(own => own.open = true);
+const clipped = [...document.querySelectorAll("html, .scroll, td, th:not(.axis), p, h2, figure")]
+    .filter(own => own.scrollWidth > own.clientWidth + 1).map(own => own.textContent.slice(0, 60));
+document.title = `${innerWidth} wide, clipped: ${JSON.stringify(clipped)}`;
+</script>"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_nothing_is_clipped_at_1200_pixels(wide_study, tmp_path):
+    text = re.sub("<meta http-equiv.*", "", (wide_study / "report.html").read_text())
+    (tmp_path / "page.html").write_text(text + CLIPPED)
+    assert (
+        re.findall("<title>(.*)</title>", in_browser(tmp_path / "page.html", tmp_path))[0]
+        == "1200 wide, clipped: []"
+    )

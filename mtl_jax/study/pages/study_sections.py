@@ -1,31 +1,85 @@
 """The parts of a report that compare a study's methods."""
 
-from collections.abc import Sequence
+import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from mtl_jax.study.analysis.conclusion import Entry, compared
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
 from mtl_jax.study.pages.charts import chart, colours, logged
-from mtl_jax.study.pages.page import Bar, Block, Cell, Gallery, Number, Section, Table
+from mtl_jax.study.pages.page import Bar, Block, Cell, Filed, Gallery, Number, Section, Table
 
 _GAIN = ("gain", "low", "high", "verdict")
 
 
 def study_sections(study: Study, summary: Summary) -> list[Section]:
-    methods, tasks = summary["comparisons"], len(summary["tasks"])
-    gains: list[Block] = [
+    scores: list[Block] = [
         "Scores are on the test split, at the best checkpoint on dev, averaged over seeds; std is their "
-        "spread over seeds. A gain is over the method's own unshared baseline. Low and high bound its 95% "
-        f"interval, corrected for {methods} {'method' if methods == 1 else 'methods'}; "
-        f"those of single tasks are corrected for all {methods * tasks} such comparisons.",
+        "spread over seeds. A gain is over the method's own unshared baseline, and low and high bound its "
+        "95% interval.",
         methods_table(summary),
+        _scores_table(summary),
     ]
-    if compared(summary):
-        gains.append(gains_table(summary))
     return [
+        *([Section("Gains", [_picture(summary)])] if compared(summary) else []),
         Section("Conclusion", summary["conclusion"]),
-        Section("Gains", [*gains, _scores_table(summary)]),
+        *([Section("Gains by task", _by_task(summary))] if compared(summary) else []),
+        Section("Scores", scores),
         Section("Learning curves", _curves(study, summary)),
+    ]
+
+
+def _picture(summary: Summary) -> Table:
+    """The largest gain first. All are on one scale, which includes 0."""
+    entries = dict(sorted(compared(summary).items(), key=lambda pair: -pair[1]["gain"]))
+    ends = [0, *(end for entry in entries.values() for end in entry["gain_interval"])]
+
+    def place(value: float) -> float:
+        return round(5 + 90 * (value - min(ends)) / (max(ends) - min(ends) or 1), 1)
+
+    def bar(entry: Entry) -> Bar:
+        low, high = entry["gain_interval"]
+        return Bar(place(low), place(entry["gain"]), place(high), place(0), entry["verdict"])
+
+    values = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(min(ends), max(ends))
+    ticks = [(place(value), f"{value:+.3g}" if value else "0") for value in np.round(values, 9).tolist()]
+    rows: list[list[Cell]] = [
+        [name, Number(entry["gain"], "+.4f"), entry["verdict"]] for name, entry in entries.items()
+    ]
+    methods = summary["comparisons"]
+    title = (
+        "Each method's gain in the mean test score over its unshared baseline, with its 95% interval, "
+        f"corrected for {methods} {'method' if methods == 1 else 'methods'}"
+    )
+    bars, shown = [*map(bar, entries.values())], dict(tick for tick in ticks if 4 <= tick[0] <= 96)
+    return Table(title, ["method", "gain", "verdict"], rows, bars=bars, ticks=list(shown.items()))
+
+
+def _by_task(summary: Summary) -> list[Block]:
+    methods = compared(summary)
+    largest = max(abs(entry["gain"]) for own in methods.values() for entry in own["tasks"].values()) or 1.0
+
+    def cell(entry: Entry) -> Number:
+        note = "{:+.4f} to {:+.4f}: {}".format(*entry["gain_interval"], entry["verdict"])
+        return Number(
+            entry["gain"], "+.3f", entry["gain"] / largest, entry["verdict"] in ("better", "worse"), note
+        )
+
+    rows: list[list[Cell]] = [
+        [name, *(cell(own["tasks"][task]) for task in summary["tasks"])] for name, own in methods.items()
+    ]
+    return [
+        "Blue is a gain over the baseline, and orange a loss. A bold one has a 95% interval that leaves out "
+        f"0, after correcting for all {summary['comparisons'] * len(summary['tasks'])} such comparisons. "
+        "Point at a cell for its interval; tables/gains.csv has them all.",
+        Table(
+            "The gain in each task's deciding metric",
+            ["method", *summary["tasks"]],
+            rows,
+            "grid",
+            matrix=True,
+        ),
+        Filed(gains_table(summary)),
     ]
 
 
@@ -40,20 +94,18 @@ def methods_table(summary: Summary) -> Table:
     entries = summary["methods"] | summary["linear"]
     header = ["method", "seeds", "parameters", "seconds", "dev", "test", "std", *_GAIN]
     rows = [row(name, entry) for name, entry in entries.items()]
-    return Table("The mean over tasks", header, rows, "methods", _bars(list(entries.values())))
+    return Table("The mean over tasks", header, rows, "methods")
 
 
 def gains_table(summary: Summary) -> Table:
     rows: list[list[Cell]] = []
-    entries = []
     for name, method in compared(summary).items():
         for task, entry in method["tasks"].items():
             alone = summary["methods"][method["baseline"]]["tasks"][task]["mean"]
             scores = [Number(alone), Number(entry["mean"]), Number(entry["std"])]
             rows.append([name, task, summary["tasks"][task]["metric"], *scores, *_gain_cells(entry)])
-            entries.append(entry)
     header = ["method", "task", "metric", "baseline", "test", "std", *_GAIN]
-    return Table("Each task", header, rows, "gains", _bars(entries))
+    return Table("Each task", header, rows, "gains")
 
 
 def _scores_table(summary: Summary) -> Table:
@@ -76,20 +128,6 @@ def _has_gain(entry: Entry) -> bool:
 def _gain_cells(entry: Entry) -> list[Cell]:
     figures = [entry["gain"], *entry["gain_interval"]] if _has_gain(entry) else [None] * 3
     return [*(Number(figure, "+.4f") for figure in figures), entry.get("verdict") or ""]
-
-
-def _bars(entries: Sequence[Entry]) -> list[Bar | None]:
-    """All on one scale, which includes 0."""
-    ends = [0, *(end for entry in filter(_has_gain, entries) for end in entry["gain_interval"])]
-
-    def place(value: float) -> float:
-        return round(4 + 92 * (value - min(ends)) / (max(ends) - min(ends) or 1), 1)
-
-    def bar(entry: Entry) -> Bar:
-        low, high = entry["gain_interval"]
-        return Bar(place(low), place(entry["gain"]), place(high), place(0), entry["verdict"])
-
-    return [bar(entry) if _has_gain(entry) else None for entry in entries]
 
 
 def _curves(study: Study, summary: Summary) -> list[Block]:
