@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-newest lint
+.PHONY: install demo test test-all test-newest test-plan lint
 
 install: .venv/.installed
 
@@ -34,6 +34,12 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable . hypothesis pytest pytest-xdist
 	.venv-newest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE)
+
+# The CUDA plugin changes how JAX starts, so it gets an environment of its own.
+test-plan:
+	$(PYTHON) -m venv .venv-plan
+	.venv-plan/bin/pip install --quiet --no-compile -r requirements.txt --editable ".[plan]" hypothesis pytest
+	.venv-plan/bin/pytest -m "" tests/planning
 
 lint: install
 	$(BIN)/ruff check .

@@ -40,7 +40,7 @@ class Result:
         return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def contest(entries: dict[str, tuple[str, tuple]], rounds: int) -> dict[str, Result]:
+def contest(entries: dict[str, tuple[str, tuple]], rounds: int, tolerance: float = 2e-3) -> dict[str, Result]:
     """Each entry is `module:class` and its arguments. All must agree with the first on what they check."""
     context = multiprocessing.get_context("spawn")
     results, pipes = {}, {}
@@ -54,7 +54,7 @@ def contest(entries: dict[str, tuple[str, tuple]], rounds: int) -> dict[str, Res
             results[name] = Result(pipes[name].recv())
             expected = next(iter(results.values())).check
             for key in expected.keys() & results[name].check.keys():
-                if abs(results[name].check[key] - expected[key]) > 2e-3 * abs(expected[key]):
+                if abs(results[name].check[key] - expected[key]) > tolerance * abs(expected[key]):
                     raise SystemExit(
                         f"{name} gives {results[name].check[key]} for {key}, not {expected[key]}."
                     )

@@ -1,5 +1,6 @@
 """The contenders in JAX: mtl_jax, and the same models on Flax's `RNN`."""
 
+import dataclasses
 import functools
 import pickle
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs
+from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs, random_texts
 from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
@@ -19,10 +20,11 @@ from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.models import shared_private
 from mtl_jax.runs.model import Model
 from mtl_jax.training.checks import with_defaults
-from mtl_jax.training.compiling import Steps
+from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.kernel_choice import Trial, kernels_named
 from mtl_jax.training.setup import Setup
-from mtl_jax.training.step import Trainer
+from mtl_jax.training.stages import trainer_of
 
 runtime.configure()
 
@@ -94,9 +96,15 @@ class Matmul:
         return 5 * 2 * len(self.matrices) * self.matrices.shape[1] ** 3
 
 
-def fresh_setup(config: Config) -> Setup:
+def fresh_setup(config: Config, words: int | None = None) -> Setup:
+    """With `words`, random texts of about that length take the place of the main tasks' training texts."""
     config = with_defaults(config)
-    return Setup.fresh(config, Corpus.load(config))
+    corpus = Corpus.load(config)
+    for seed, name in enumerate(config.tasks if words else ()):
+        splits, rows = corpus.data[name].splits, corpus.data[name].splits["train"]
+        replaced = dataclasses.replace(rows, texts=random_texts(len(rows), words or 0, seed))
+        corpus.data[name] = dataclasses.replace(corpus.data[name], splits=splits | {"train": replaced})
+    return Setup.fresh(config, corpus)
 
 
 def some_texts(setup: Setup) -> list[str]:
@@ -106,14 +114,20 @@ def some_texts(setup: Setup) -> list[str]:
 class Training:
     """Steps of the real trainer, from building their batches to the optimiser's update."""
 
-    def __init__(self, config: Config, handover: Path | None = None, form: str = "ours") -> None:
+    def __init__(
+        self, config: Config, handover: Path | None = None, form: str = "ours", words: int | None = None
+    ) -> None:
         if form == "flax":
             setattr(shared_private, "BiLSTM", FlaxBiLSTM)  # noqa: B010
-        self.setup, self.devices = fresh_setup(config), Devices.local()
+        self.setup, self.devices = fresh_setup(config, words), Devices.local()
         self.member = self.setup.blueprint.members[0]
         self.layout = self.member.layout
         self.feed = self.setup.feeds(len(self.devices))[0]
-        self.steps = Steps(Trainer.from_config(self.member, self.feed.config), self.devices)
+        trainer = trainer_of(self.member, self.feed.config)
+        trial = Trial(trainer, self.feed, self.devices, self.setup.first_params)
+        self.kernels = trial.choose({})  # As a run would.
+        kernels = kernels_named(self.kernels, self.devices.on_cpu)
+        self.steps = steps_of(trainer, dataclasses.replace(self.devices, kernels=kernels))
         self.state = self.devices.replicate(self.steps.init(self.feed.seed, self.setup.first_params()))
         self.done, self.handover = 0, handover
         epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
@@ -149,7 +163,7 @@ class Training:
                 "texts": some_texts(self.setup),
             }
             self.handover.write_bytes(pickle.dumps(shared))
-        return losses
+        return losses | ({"with cuDNN": 1.0} if "cudnn" in self.kernels.values() else {})
 
     def round(self) -> float:
         tokens = 0

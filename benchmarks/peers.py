@@ -19,6 +19,7 @@ from mtl_jax.heap import HEAP
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HEAP.keep_freed_memory()  # The allocator settings help PyTorch too.
 torch.set_flush_denormal(True)  # As XLA does.
+torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # TF32, as XLA has it.
 
 
 def tensor(array: Any) -> torch.Tensor:
@@ -264,7 +265,9 @@ class Transformer(Training):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.config.model.pretrained)
 
     def pooled(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return pool(self.encoder(tokens, mask).last_hidden_state, mask)
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=self.config.model.dtype == "bfloat16"):
+            states = self.encoder(tokens, mask).last_hidden_state
+        return pool(states.float(), mask)
 
     def forward(self, name: str, batch: Any) -> torch.Tensor:
         return self.head_loss(name, self.drop(self.pooled(batch.tokens, batch.mask)), batch)

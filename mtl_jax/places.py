@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_folder() -> Path:
     """Downloads, tokenised data and compiled steps. All of it can be deleted at any time."""
-    return Path(os.environ.get("MTL_JAX_CACHE") or platformdirs.user_cache_dir("mtl_jax")).absolute()
+    if given := os.environ.get("MTL_JAX_CACHE"):
+        return Path(given).absolute()
+    import platformdirs  # Only here, so that `benchmarks.gpu` runs without it.
+
+    return Path(platformdirs.user_cache_dir("mtl_jax"))
 
 
 def data_folder() -> Path | None:

@@ -1,5 +1,10 @@
 """The peers must be the same models, or their timings mean nothing."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from benchmarks import ours
@@ -29,3 +34,24 @@ def test_the_peer_has_the_same_loss(method, tasks, tmp_path):
     }
     results = contest(entries, rounds=1)
     assert results["peer"].check == pytest.approx(results["ours"].check, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_gpu_command_runs_to_its_end_without_a_gpu_or_the_larger_libraries(tmp_path):
+    pytest.importorskip("transformers", reason="BERT's peer is written with Transformers")
+    absent = ("platformdirs", "tensorflow_datasets", "array_record", "gcsfs", "openpyxl", "chardet")
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    root = Path(__file__).parents[1]
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root}", "JAX_PLATFORMS": "cpu"}
+    environment["JAX_NUM_CPU_DEVICES"] = "1"
+    command = [sys.executable, "-m", "benchmarks.gpu", "--minutes", "30"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count(": done in ") == 6
+    assert "skipped cuDNN's LSTM: it needs an NVIDIA GPU" in done.stdout
+
+
+def test_the_gpu_command_says_what_it_had_no_time_for():
+    command = [sys.executable, "-m", "benchmarks.gpu", "kernels", "--minutes", "0"]
+    assert "kernels: skipped, for want of time" in subprocess.check_output(command, text=True)

@@ -1,0 +1,1 @@
+"""For whoever has a GPU: `python -m benchmarks.gpu`."""
