@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `mtl-jax --help` does not wait for JAX.
 _HOMES = {
     "Config": "mtl_jax.config",
+    "MultiTaskEstimator": "mtl_jax.estimator",
     "TaskConfig": "mtl_jax.config",
     "Task": "mtl_jax.tasks",
     "UserError": "mtl_jax.errors",

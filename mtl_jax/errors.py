@@ -1,7 +1,9 @@
 """The errors that users are meant to read."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(Exception):
@@ -22,6 +24,12 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.status = 128 + signal_number
+
+
+def require(value: object, types: Any, rule: str) -> None:
+    """For an argument from a user's program."""
+    if not isinstance(value, types):
+        raise UserError(f"{rule}, not {reprlib.repr(value)}.")
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -7,6 +7,8 @@ import logging
 import os
 import pkgutil
 import platform
+from pathlib import Path
+from typing import Any
 
 from mtl_jax.heap import HEAP
 from mtl_jax.places import cache_folder
@@ -29,6 +31,7 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        _repair_cache_entries(cache_folder() / "compiled")
     flags, platforms = os.environ.get("XLA_FLAGS", ""), jax.config.values["jax_platforms"]
     if not _cpu_only(platforms):
         if has_nvidia_gpu() and "shard_autotuning" not in flags:
@@ -45,6 +48,22 @@ def configure() -> None:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
     HEAP.keep_freed_memory()
+
+
+def _repair_cache_entries(folder: Path) -> None:
+    """JAX writes an entry in place, and never replaces one that a kill or a full disk has cut short."""
+    from jax._src import compilation_cache
+
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_remove(key: str, *arguments: Any, **named: Any) -> Any:
+        try:
+            return read(key, *arguments, **named)
+        except Exception:  # Damage surfaces as almost any type of error.
+            (folder / f"{key}-cache").unlink(missing_ok=True)
+            return None, None
+
+    setattr(compilation_cache, read.__name__, read_or_remove)
 
 
 def has_nvidia_gpu() -> bool:

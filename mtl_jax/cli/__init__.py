@@ -4,11 +4,16 @@ Command modules import JAX only inside `run`, so that `--help` answers at once.
 """
 
 import argparse
+import contextlib
+import errno
 import importlib
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from types import FrameType
 
 from mtl_jax import __version__
 from mtl_jax.errors import Interrupted, UserError
@@ -30,7 +35,33 @@ _COMPUTING = ("train", "evaluate", "predict", "compare", "report", "export", "gl
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with _quiet_interrupts():
+            try:
+                return _run(list(sys.argv[1:] if argv is None else argv))
+            finally:
+                sys.stdout.flush()  # At exit, a failure would be past reporting.
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.status
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return stop.status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `mtl-jax predict ... | head`.
+        _drop_output()
+        return 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _drop_output()
+        what = error.filename or "The output"
+        print(f"error: {what} is incomplete: {error.strerror}. Free some space, and repeat.", file=sys.stderr)
+        return 1
+
+
+def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="mtl-jax", description="Multi-task learning for text.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -45,23 +76,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     parse = parsers[name].parse_args if name == "launch" else parsers[name].parse_intermixed_args
     arguments = parse(words[1:])
     _log_to_stderr()
-    try:
-        if name in _COMPUTING:
-            from mtl_jax.runtime import configure
+    if name in _COMPUTING:
+        from mtl_jax.runtime import configure
 
-            configure()
-        return module.run(arguments) or 0
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.status
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return stop.status
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # As in `mtl-jax predict ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        configure()
+    return module.run(arguments) or 0
+
+
+def _drop_output() -> None:
+    """Or Python would try again to write what is left in the buffer."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def _quiet_interrupts() -> Iterator[None]:
+    """A library that is being imported may turn KeyboardInterrupt into another error, or swallow it."""
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        while frame is not None:
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                os._exit(130)
+            frame = frame.f_back
+        raise KeyboardInterrupt
+
+    usual = signal.default_int_handler
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is usual
+    if ours:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, usual)
 
 
 class _StderrHandler(logging.Handler):

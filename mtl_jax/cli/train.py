@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import statistics
 import sys
 import traceback
 
@@ -73,13 +74,17 @@ def _verdict(error: BaseException) -> tuple[int, str]:
 
 def _train(config: Config, arguments: argparse.Namespace) -> None:
     from mtl_jax import hosts
+    from mtl_jax.runs.folder import split_scores
     from mtl_jax.training.run import train
 
     results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
     if not hosts.is_lead():
         return
-    training = results.pop("train")
-    print(score_table(results))
+    training = results["train"]
+    print(score_table(split_scores(results)))
+    if errors := [own["test"] for own in results.get("calibration", {}).values()]:
+        before, after = (statistics.mean(own[when] for own in errors) for when in ("before", "after"))
+        logger.info(f"Mean calibration error on test: {before:.3f} as trained, {after:.3f} after scaling.")
     if config.synthetic:
         print("These scores are on synthetic data.")
     logger.info(

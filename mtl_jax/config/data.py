@@ -1,5 +1,6 @@
 """Where each task's rows come from, and how they are cut."""
 
+import os
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -25,7 +26,7 @@ class TaskConfig(Section):
     path: str | None = None
     """One file, or a folder of train, dev and test files."""
     train: str | None = None
-    """The training file, in place of `path`."""
+    """The training file, in place of `path`. From Python, it and the next two may be tables in memory."""
     dev: str | None = None
     """The dev file. By default the folder's, or rows carved out of the training file."""
     test: str | None = None
@@ -81,6 +82,15 @@ class TaskConfig(Section):
         if isinstance(value, list | tuple):
             return tuple(str(part) if type(part) is int else part for part in value)
         return str(value) if type(value) is int else value
+
+    @field_validator(*PATH_KEYS, mode="before")
+    @classmethod
+    def _tables_become_files(cls, value: Any) -> Any:
+        if value is None or isinstance(value, str | bytes | int | float | os.PathLike):
+            return value
+        from mtl_jax.data.memory import as_file
+
+        return str(as_file(value))
 
     @field_validator("kind")
     @classmethod

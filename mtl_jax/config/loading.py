@@ -1,6 +1,7 @@
 """Config files, and the user's modules that they name."""
 
 import importlib
+import os
 import runpy
 import traceback
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ import pydantic
 
 from mtl_jax.config.experiment import Config
 from mtl_jax.config.overrides import explain, override
-from mtl_jax.errors import UserError, suggest
+from mtl_jax.errors import UserError, require, suggest
 from mtl_jax.places import shipped_folder
 
 
@@ -21,13 +22,14 @@ def shipped_configs() -> dict[str, Path]:
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config in a Python file, the shipped one of that name, or the defaults; then `overrides`."""
+    require(source, str | os.PathLike | None, "load_config takes a file or a shipped config's name")
     config = Config() if source is None else _run_config_file(_find(str(source)))
     return override(config, overrides or {})
 
 
-def import_modules(modules: Iterable[str]) -> None:
+def import_modules(modules: Iterable[str | os.PathLike[str]]) -> None:
     """Run the user's modules, so that they register what they add."""
-    for module in modules:
+    for module in map(str, [modules] if isinstance(modules, str | os.PathLike) else modules):
         try:
             runpy.run_path(module) if module.endswith(".py") else importlib.import_module(module)
         except (ImportError, OSError) as error:

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from mtl_jax.config.experiment import Config
 from mtl_jax.config.section import Section
-from mtl_jax.errors import UserError, suggest
+from mtl_jax.errors import UserError, require, suggest
 
 
 def walk_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -26,9 +26,11 @@ def walk_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tup
 
 def override(config: Config, changes: Mapping[str, Any]) -> Config:
     """A copy with `changes` such as `{"train.epochs": 3}`. Strings are read as on the command line."""
+    require(config, Config, "The config must be an mtl_jax.Config, such as load_config gives")
+    require(changes, Mapping, "Overrides come as a dict, such as {'train.epochs': 3}")
     tree = config.model_dump()
     for key, value in changes.items():
-        path, annotation = _locate(key, tree)
+        path, annotation = _locate(str(key), tree)
         parent = tree
         for name in path[:-1]:
             if not isinstance(parent.get(name), dict):

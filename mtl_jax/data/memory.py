@@ -3,13 +3,22 @@
 They are told by what they offer, so none of those libraries is imported.
 """
 
+import hashlib
+import json
+import reprlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mtl_jax.data.cache import make_once
+from mtl_jax.data.files.records import class_names
 from mtl_jax.errors import UserError
+from mtl_jax.places import cache_folder
+
+_ROW_NAMES = {2: ("text", "label"), 3: ("text", "second_text", "label")}
 
 
 def column_names(table: Any) -> list[Any] | None:
@@ -51,3 +60,62 @@ def plain(value: Any) -> Any:
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
     return None if isinstance(value, float) and value != value else value
+
+
+def as_file(table: Any) -> Path:
+    """The table as JSON Lines in the cache, named by its content. Row n is line n.
+
+    It is then read, checked and resumed from exactly as a user's file is.
+    """
+    content = "".join(json.dumps(row, default=_for_json) + "\n" for row in _records(table)).encode()
+    if not content:
+        raise UserError("The table has no rows.")
+    target = cache_folder() / "tables" / f"{hashlib.sha256(content).hexdigest()[:16]}.jsonl"
+
+    def write(draft: Path) -> None:
+        draft.write_bytes(content)
+
+    return make_once(target, write)
+
+
+def _for_json(value: Any) -> Any:
+    """Of what JSON has no type for, inside a cell too."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return str(value) if (own := plain(value)) is value else own
+
+
+def _records(table: Any) -> Iterator[dict[str, Any]]:
+    if (names := column_names(table)) is not None:
+        columns = {str(name): _with_names(column(table, name), _class_names(table, name)) for name in names}
+        if len(sizes := {len(own) for own in columns.values()}) > 1:
+            raise UserError(f"The table's columns differ in length: from {min(sizes):,} to {max(sizes):,}.")
+        yield from (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return
+    for at, row in enumerate(values(table, "A task's data, if it is not a path or a table,")):
+        if isinstance(row, Mapping):
+            yield {str(name): plain(value) for name, value in row.items()}
+        elif isinstance(row, list | tuple) and len(row) in _ROW_NAMES:
+            yield dict(zip(_ROW_NAMES[len(row)], map(plain, row), strict=True))
+        else:
+            raise UserError(
+                f"The row at position {at} is {reprlib.repr(row)}. A row must be a dict of its columns, "
+                "(text, label), or (text, second text, label)."
+            )
+
+
+def _class_names(table: Any, name: Any) -> Sequence[str]:
+    """Hugging Face keeps each class as its number, and the names in the Arrow schema."""
+    arrow = table.data if hasattr(type(table), "features") and hasattr(type(table), "data") else table
+    metadata = getattr(arrow.schema, "metadata", None) if hasattr(type(arrow), "schema") else None
+    return class_names((metadata or {}).get(b"huggingface", b"{}")).get(name, ())
+
+
+def _with_names(cells: list[Any], names: Sequence[str]) -> list[Any]:
+    """A number that is no class's, such as -1, is a missing label."""
+    known = dict(enumerate(names))
+    return (
+        [_with_names(own, names) if isinstance(own, list) else known.get(own) for own in cells]
+        if names
+        else cells
+    )

@@ -73,7 +73,7 @@ class Method:
         raise NotImplementedError
 
     def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
-        """The arrays of `relations.json`, from the model's tables and a checkpoint's flat state."""
+        """`alpha`, `beta` and `metric`, from the model's tables and a checkpoint's flat state."""
         raise NotImplementedError
 
 

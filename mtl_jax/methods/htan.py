@@ -31,12 +31,11 @@ class Htan(Method):
         import jax
         import numpy as np
 
-        from mtl_jax.layers.metric import gaussian_metric, task_distances
+        from mtl_jax.layers.metric import gaussian_metric
 
         metric = state.get("regularisers-spd-distance-metric")
         metric = jax.jit(gaussian_metric)(tables["beta"]) if metric is None else metric
-        found = {"distance": jax.jit(task_distances)(tables["alpha"], metric), **tables}
-        return {name: np.asarray(array) for name, array in found.items()}
+        return {name: np.asarray(array) for name, array in {"metric": metric, **tables}.items()}
 
 
 class HtanGauss(Htan):

@@ -24,6 +24,7 @@ DEVICES = "devices.json"
 FINE_TUNED = "fine_tuned"  # Among the checkpoints.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
+_BESIDE_SCORES = ("train", "calibration")
 
 Fingerprints = dict[str, dict[str, str]]  # By task and split.
 
@@ -132,6 +133,11 @@ class Folder:
         if config.sharing.independent:
             return store / f"task_{member}"
         return store / FINE_TUNED / f"task_{member - 1}" if member else store
+
+
+def split_scores(results: dict[str, Any]) -> dict[str, Any]:
+    """Of `results.json`, the scores by split, task and metric."""
+    return {key: own for key, own in results.items() if key not in _BESIDE_SCORES}
 
 
 def refuse_newer(store: Store, version: int, known: int) -> None:

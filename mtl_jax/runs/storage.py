@@ -17,7 +17,7 @@ import filelock
 from etils import epath
 
 from mtl_jax.atomic import PARTIAL, replacing
-from mtl_jax.errors import UserError
+from mtl_jax.errors import UserError, require
 from mtl_jax.runs.faults import ABSENT, reading, writing
 from mtl_jax.runs.lease import Lease, busy
 
@@ -34,6 +34,7 @@ def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
     """Touches nothing yet."""
     if isinstance(location, Store):
         return location
+    require(location, str | os.PathLike, "A folder is given by its path")
     text = os.fspath(location)
     if text.startswith("gs://"):
         _list_buckets_afresh()

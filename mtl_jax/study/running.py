@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import numbers
 import os
 import statistics
 import time
@@ -14,7 +15,7 @@ from tqdm import tqdm
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import with_forms
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
-from mtl_jax.errors import RunError, UserError
+from mtl_jax.errors import RunError, UserError, require
 from mtl_jax.runs.blueprint import check_tasks
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
@@ -47,6 +48,10 @@ def compare(
     `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
     only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
     """
+    require(config, Config, "compare takes an mtl_jax.Config, such as load_config gives")
+    require(seeds, numbers.Integral, "seeds takes how many to train")
+    require(devices, numbers.Integral | None, "devices takes a number")
+    require(grid, Mapping | None, "grid takes lists of values by config key")
     index, shards = shard
     if not 0 <= index < shards:
         raise UserError(f"--shard takes I/N with I from 0 to N - 1, not {index}/{shards}.")

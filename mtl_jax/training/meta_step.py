@@ -47,7 +47,7 @@ class MetaFeed(Feed):
                     for episode in planned.rows.get(name, ())
                     for chosen in episode
                 ]
-                like = padded(names[0], self.rows[names[0]].longest.argmin(keepdims=True))
+                like = padded(names[0], np.array([self.rows[names[0]].longest.argmin()]))
                 empty = jax.tree.map(np.zeros_like, like)._replace(task=np.array(_EMPTY, np.int32))
                 batches[group] = join_tasks(own + [empty] * (room - len(own)))
         return batches

@@ -1,5 +1,6 @@
 """What a finished run leaves for people and scripts, all from its best checkpoints."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,10 +8,11 @@ import numpy as np
 
 from mtl_jax import hosts
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import Devices
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.base import EMBEDDING, TABLES
+from mtl_jax.runs import relations
+from mtl_jax.runs.calibration import before_and_after, with_temperature
 from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
 from mtl_jax.runs.model import Model
 from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
@@ -36,17 +38,24 @@ def finish(
 
     model = Model(blueprint, best_variables, devices)
     outcomes: Outcomes = {split: {} for split in corpus.scored_splits}
-    tasks = dict(blueprint.tasks)
+    tasks, calibration = dict(blueprint.tasks), {}
     for name, data in corpus.data.items():
-        task, splits = tasks[name], data.splits
+        task, splits = dataclasses.replace(tasks[name], temperature=None), data.splits
         found = {split: model.predictions(task, splits[split]) for split in outcomes if split in splits}
         tasks[name] = kind_of(task).tuned(task, splits["dev"], found["dev"])
         for split, predictions in found.items():
             outcomes[split][name] = Outcome.of(tasks[name], splits[split], predictions)
+        tasks[name] = task = with_temperature(tasks[name], splits["dev"], found["dev"], outcomes["dev"][name])
+        if task.temperature:
+            calibration[name] = {"temperature": task.temperature} | {
+                split: before_and_after(task, splits[split], own, outcomes[split][name])
+                for split, own in found.items()
+            }
     results: dict[str, Any] = {
         split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
         for split, own in outcomes.items()
     }
+    results["calibration"] = calibration
     parameters, in_embeddings = np.sum(list(sizes.values()), axis=0).tolist()
     results["train"] = {
         "steps": sum(member.step for member in progress),
@@ -75,8 +84,8 @@ def finish(
         folder.store.write_json(
             MISTAKES, {n: _mistakes(corpus.tasks[n], dev[n], outcomes["dev"][n]) for n in dev}
         )
-        if relations := _relations(folder, setup):
-            folder.store.write_json(RELATIONS, relations, indent=None)
+        if related := _relations(folder, setup):
+            folder.store.write_json(RELATIONS, related, indent=None)
         folder.store.write_json(RESULTS, results)  # Last: it marks the run as finished.
 
     hosts.on_lead(write)
@@ -113,25 +122,6 @@ def _relations(folder: Folder, setup: Setup) -> dict[str, Any] | None:
         folder.checkpoints(blueprint, 0).best("params", "state"),
     )
     found = method.relations(member.model.for_inference({"params": params})[TABLES], state)
-    positions = found["beta"].shape[1]
     order = [member.layout.places[name] for name in blueprint.tasks]
-
-    def rounded(array: np.ndarray) -> Any:
-        return np.asarray(array, float).round(8).tolist()
-
-    return {
-        "tasks": list(blueprint.tasks),
-        "distance": rounded(found["distance"][:, :, order][:, :, :, order]),
-        "alpha": rounded(found["alpha"][:, :, order]),
-        "beta": rounded(found["beta"]),
-        "reach": rounded(np.mean([_reach(rows, positions) for rows in setup.training_rows.values()], axis=0)),
-    }
-
-
-def _reach(rows: Rows, positions: int) -> np.ndarray:
-    """[positions]: each one's weight in a mean over a text's tokens, and then over the texts."""
-    lengths = np.maximum(rows.lengths.sum(1), 1)
-    weights = np.bincount(lengths - 1, 1 / lengths, positions)[::-1].cumsum()[::-1] / len(lengths)
-    return np.append(
-        weights[: positions - 1], weights[positions - 1 :].sum()
-    )  # The last row serves the rest.
+    found["alpha"] = found["alpha"][:, :, order]
+    return relations.describe(list(blueprint.tasks), found, setup.training_rows.values())

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import numbers
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from mtl_jax import hosts
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import with_forms
 from mtl_jax.devices import Devices
-from mtl_jax.errors import Interrupted, RunError, UserError
+from mtl_jax.errors import Interrupted, RunError, UserError, require
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.runs.blueprint import Member, layouts
@@ -63,6 +64,8 @@ def train(
     `devices` limits the number of local devices used. `profile` records a few steps in `workdir/profile`.
     `optimizer` takes the place of the config's, with its learning rate, clipping and weight decay.
     """
+    require(config, Config, "train takes an mtl_jax.Config, such as load_config gives")
+    require(devices, numbers.Integral | None, "devices takes a number")
     if optimizer is not None:
         if not isinstance(optimizer, optax.GradientTransformation):
             raise UserError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from typing import Any
 
 import optax
 
@@ -52,7 +53,7 @@ def check_stages(config: Config) -> None:
 def fine_tuning_config(config: Config) -> Config:
     """The settings of the second stage, as those of a run of its own."""
     train = config.train
-    changes = {
+    changes: dict[str, Any] = {
         "epochs": train.fine_tune_epochs,
         "max_steps": None,
         "learning_rate": train.fine_tune_learning_rate or train.learning_rate,

@@ -95,3 +95,42 @@ with replacing(pathlib.Path(sys.argv[1])) as draft:
         assert len(list(tmp_path.glob(".killed.*.partial"))) == 1
         assert python(program, tmp_path / "later").returncode == 0
     assert contents(tmp_path) == {"living": b"kept", "later": b"new", "mine.partial": b""}
+
+
+MAIN = "import sys; from mtl_jax.cli import main; sys.exit(main(sys.argv[1:]))"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_standard_output_on_a_full_disk_is_an_error_without_a_traceback(tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\na fine book,pos\na dull book,neg\n")
+    with open("/dev/full", "w") as full:
+        done = python(MAIN, "inspect", tmp_path / "rows.csv", stdout=full)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("error: The output is incomplete: No space left")
+    assert "Traceback" not in done.stderr
+
+
+def test_ctrl_c_inside_an_import_that_would_mask_it_ends_quietly(tmp_path):
+    masking = (
+        "import signal\ntry:\n    signal.raise_signal(2)\nexcept BaseException:\n    raise ImportError\n"
+    )
+    (tmp_path / "jax.py").write_text(masking)
+    program = "import signal; signal.signal(2, signal.default_int_handler); " + MAIN
+    done = python(program, "train", "quickstart", "--workdir", "run", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (130, "")
+
+
+def test_a_truncated_entry_of_the_compilation_cache_is_written_again(tmp_path):
+    program = """
+import jax, mtl_jax, pathlib, sys
+mtl_jax.configure()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def double(x): return 2 * x
+jax.jit(double)(1.0)
+(entry,) = pathlib.Path(sys.argv[1]).glob("compiled/jit_double*-cache")
+entry.write_bytes(entry.read_bytes()[:20])
+jax.clear_caches()
+print(jax.jit(double)(1.0), entry.stat().st_size > 20)
+"""
+    done = python(program, tmp_path, env=os.environ | {"MTL_JAX_CACHE": str(tmp_path)})
+    assert (done.stdout, done.stderr) == ("2.0 True\n", "")

@@ -143,9 +143,9 @@ def open_seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 def parquet_rows(
-    path: Path, names: list[str], class_names: dict[str, tuple[str, ...]], notes: Notes
+    path: Path, names: list[str], classes: dict[str, tuple[str, ...]], notes: Notes
 ) -> Iterator[Row]:
-    """It fills in `names` and `class_names`."""
+    """It fills in `names` and `classes`."""
     import pyarrow
     import pyarrow.parquet
 
@@ -154,7 +154,7 @@ def parquet_rows(
         try:
             parquet = pyarrow.parquet.ParquetFile(file)
             about = parquet.metadata
-            class_names |= _class_names((parquet.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
+            classes |= class_names((parquet.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
             if about.num_rows > limits.MAX_ROWS:
                 raise limits.too_many_rows(path)
             if about.num_columns > limits.MAX_COLUMNS:
@@ -186,7 +186,7 @@ def parquet_scalars(path: Path) -> Iterator[tuple[Any, ...]]:
             yield from zip(*pyarrow.Table.from_batches([batch]).flatten().columns, strict=True)
 
 
-def _class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
+def class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
     """Hugging Face stores each class as its number, and the names of a `ClassLabel` in the schema."""
     found = {}
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):

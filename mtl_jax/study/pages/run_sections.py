@@ -6,7 +6,7 @@ import numpy as np
 
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Tally
-from mtl_jax.runs.folder import MISTAKES
+from mtl_jax.runs.folder import MISTAKES, split_scores
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.stage_tasks import fine_tuned_tasks
 from mtl_jax.study.folder import Run
@@ -27,7 +27,7 @@ _TERMS = {
 
 def scores_section(run: Run) -> Section:
     training = run.results["train"]
-    splits = [split for split in run.results if split != "train"]
+    splits = list(split_scores(run.results))
     rows: list[list[Cell]] = [
         [name, metric, *(Number(run.results[split].get(name, {}).get(metric)) for split in splits)]
         for name, task in run.tasks.items()
@@ -47,9 +47,17 @@ def scores_section(run: Run) -> Section:
         )
     if run.config.synthetic:
         about += " These scores are on synthetic data."
-    return Section(
-        "Scores", [about, Table("At the best checkpoint", ["task", "metric", *splits], rows, "scores")]
-    )
+    scores = Table("At the best checkpoint", ["task", "metric", *splits], rows, "scores")
+    return Section("Scores", [about, scores, *_calibration(run.results.get("calibration", {}))])
+
+
+def _calibration(by_task: dict[str, Any]) -> list[Block]:
+    rows: list[list[Cell]] = [
+        [name, Number(own["temperature"], ".2f"), *(Number(error, ".3f") for error in own["test"].values())]
+        for name, own in by_task.items()
+    ]
+    title = "Calibration error on test: the mean gap between confidence and accuracy"
+    return [Table(title, ["task", "temperature", "before", "after"], rows, "calibration")] if rows else []
 
 
 def training_section(run: Run) -> Section:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from mtl_jax.runs.folder import RELATIONS
+from mtl_jax.runs.relations import distances_at
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.study.folder import Run
 from mtl_jax.study.pages.charts import Curve, chart, colours
@@ -107,9 +108,9 @@ def _activations(run: Run) -> Iterator[Block]:
         yield f"They cannot be shown, as the run's {RELATIONS} is gone."
         return
     relations = run.store.read_json(RELATIONS)
-    alpha, beta, distance = (np.array(relations[key]) for key in ("alpha", "beta", "distance"))
+    alpha, beta = np.array(relations["alpha"]), np.array(relations["beta"])
     reach = np.trim_zeros(np.array(relations.get("reach", np.ones(alpha.shape[1]))), "b")
-    names, positions, distance = relations["tasks"], len(reach), distance[:, : len(reach)]
+    names, positions = relations["tasks"], len(reach)
     palette, inputs = colours(names), np.linspace(-1.5, 1.5, 61)
 
     def by_task(x: np.ndarray, rows: np.ndarray) -> list[Curve]:
@@ -124,10 +125,14 @@ def _activations(run: Run) -> Iterator[Block]:
             change = activation(alpha[block, position - 1], beta[block, position - 1], inputs) - inputs
             charts.append(chart(f"{title}: F(h) − h at position {position}", by_task(inputs, change), "h"))
         if len(names) > 1:
-            apart = by_task(np.arange(1, positions + 1), distance[block].sum(2).T / (len(names) - 1))
+            mean, others = np.zeros((len(names), len(names))), np.zeros((len(names), positions))
+            for position, weight in enumerate(reach / reach.sum()):
+                distances = distances_at(relations, block, position)
+                mean += weight * distances
+                others[:, position] = distances.sum(1) / (len(names) - 1)
+            apart = by_task(np.arange(1, positions + 1), others)
             charts.append(chart(f"{title}: distance to the others", apart, "position"))
             file = f"distances_block{block + 1}"
-            mean = np.average(distance[block], axis=0, weights=reach)
             matrices.append(_matrix(f"{title}: distance", names, mean, file, ".2g"))
     yield (
         "Each task passes a block's output h through its own function F, which starts as the identity. Tasks "

@@ -1,0 +1,255 @@
+"""`MultiTaskEstimator`: training on a table in memory, by scikit-learn's conventions."""
+
+import os
+import reprlib
+import shutil
+import statistics
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import sklearn.base
+import sklearn.exceptions
+from sklearn.utils import ClassifierTags
+
+from mtl_jax.config import Config, TaskConfig, load_config, override
+from mtl_jax.data import memory
+from mtl_jax.data.files.labelled import read_labelled
+from mtl_jax.data.files.labels import spell_as
+from mtl_jax.data.files.records import cell_text
+from mtl_jax.errors import UserError
+from mtl_jax.kinds import kind_of
+from mtl_jax.runs.model import Model, load
+from mtl_jax.tasks import Task
+from mtl_jax.training.run import train
+
+
+class NotFittedError(UserError, sklearn.exceptions.NotFittedError):
+    pass
+
+
+class MultiTaskEstimator(sklearn.base.BaseEstimator):
+    """X is a column of texts, or two for pairs. Each column of y is a task, and a missing value is no label.
+
+    `config` is a `Config`, a file or a shipped name, whose settings are used without its tasks. `method` and
+    `overrides` change it. `set_params` also takes config keys, as `train__epochs`.
+    """
+
+    def __init__(
+        self,
+        method: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        config: Config | str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.method, self.overrides, self.config = method, overrides, config
+
+    def set_params(self, **params: Any) -> Self:
+        own = self.get_params(deep=False)
+        super().set_params(**{name: value for name, value in params.items() if name in own})
+        if keys := {name.replace("__", "."): value for name, value in params.items() if name not in own}:
+            self.overrides = {**(self.overrides or {}), **keys}
+        return self
+
+    def fit(self, X: Any, y: Any) -> Self:
+        columns, texts = _label_columns(y), _text_columns(X)
+        labels = {str(name): cells for name, cells in columns.items()}
+        if clash := labels.keys() & texts.keys():
+            raise UserError(f"Both X and y have a column named {clash.pop()!r}. Rename one.")
+        file = _joined(texts, labels)
+        # In memory a gap is None or NaN, so every word is a class.
+        tasks = {name: TaskConfig(path=file, text=tuple(texts), label=name, missing="") for name in labels}
+        config = self.config if isinstance(self.config, Config) else load_config(self.config)
+        config = override(config.model_copy(update={"tasks": tasks}), self.overrides or {})
+        config = override(config, {} if self.method is None else {"method": self.method})
+        folder = tempfile.TemporaryDirectory(prefix="mtl_jax_")
+        self.results_ = train(config, folder.name)
+        self._open(folder, config.modules)
+        self._names, self._form = list(columns), _form(y)
+        self._classes = {name: _as_given(self.model_.tasks[name], cells) for name, cells in labels.items()}
+        return self
+
+    @property
+    def classes_(self) -> Any:
+        """In the order of `predict_proba`'s columns. A list of them if y had columns."""
+        self._fitted()
+        return self._each([np.array(list(own.values())) if own else None for own in self._classes.values()])
+
+    def predict(self, X: Any) -> Any:
+        """In the form of the y that was fitted on, and for pandas on the index of X."""
+        model = self._fitted()
+        columns: dict[str, list[Any]] = {name: [] for name in self._classes}
+        for answers in model.stream_all(X, columns, top_k=1):
+            for name, answer in answers.items():
+                columns[name].append(_restored(kind_of(model.tasks[name]).value(answer), self._classes[name]))
+        arrays = dict(zip(self._names, map(_array, columns.values()), strict=True))
+        if self._form in ("frame", "series"):
+            import pandas
+
+            index = X.index if isinstance(X, pandas.Series | pandas.DataFrame) else None
+            frame = pandas.DataFrame(arrays, index=index)
+            return frame if self._form == "frame" else frame.iloc[:, 0]
+        if self._form == "matrix":
+            alike = len({own.dtype.kind for own in arrays.values()}) == 1
+            return np.stack(list(arrays.values()), 1, dtype=None if alike else object)
+        return self._each(list(arrays.values())) if self._form == "column" else arrays
+
+    def predict_proba(self, X: Any) -> Any:
+        """[rows, classes]. If y had columns, a list of them, with None for scores and tags."""
+        parts: dict[str, list[np.ndarray]] = {
+            name: [] for name in self._fitted().tasks if name in self._classes
+        }
+        for _, _, found in self.model_.in_chunks(X, parts):
+            for name, own in parts.items():
+                if (probabilities := found[name].probabilities) is not None:
+                    own.append(probabilities)
+        if not any(parts.values()):
+            raise UserError("There are no probabilities: X is empty, or no task has classes. Use predict.")
+        return self._each([np.concatenate(own) if own else None for own in parts.values()])
+
+    def score(self, X: Any, y: Any) -> float:
+        """The mean of the tasks' deciding metrics, each over the rows that have its label."""
+        model, columns = self._fitted(), _label_columns(y)
+        labels = {str(name): cells for name, cells in columns.items()}
+        if len(labels) == len(self._classes) and _form(y) not in ("frame", "table"):
+            labels = dict(zip(self._classes, columns.values(), strict=True))
+        tasks = [model.task(name) for name, cells in labels.items() if any(own is not None for own in cells)]
+        if not tasks:
+            raise UserError("y has no labels to score.")
+        texts = _text_columns(X)
+        file, scores = _joined(texts, labels), []
+        for task in tasks:
+            examples = read_labelled(file, task, TaskConfig(text=tuple(texts), label=task.name, missing=""))
+            scores.append(model.evaluate(task.name, examples)[task.metric])
+        return statistics.mean(scores)
+
+    def save(self, workdir: str | os.PathLike[str]) -> None:
+        """As a run folder, which `mtl_jax.load` and every command take."""
+        self._fitted()
+        try:
+            target = Path(workdir).expanduser()
+            if "://" in os.fspath(workdir) or (target.exists() and any(target.iterdir())):
+                raise UserError(f"Cannot save to {workdir}. Give a new or empty folder on this machine.")
+            shutil.copytree(self._folder, target, dirs_exist_ok=True)
+        except (OSError, TypeError) as error:
+            raise UserError(f"Cannot save to {workdir}: {error}.") from None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        # Only once fitted: a classifier's folds would be stratified, which fails on gaps and on scores.
+        if self.__sklearn_is_fitted__() and all(self._classes.values()):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_classes" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The run's files take the place of the model, which lives on devices."""
+        state = {key: value for key, value in vars(self).items() if key not in ("model_", "_folder")}
+        if self.__sklearn_is_fitted__():
+            files = filter(Path.is_file, self._folder.rglob("*"))
+            state["_files"] = {str(path.relative_to(self._folder)): path.read_bytes() for path in files}
+            state["_modules"] = self.model_.config.modules
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if files := vars(self).pop("_files", None):
+            folder = tempfile.TemporaryDirectory(prefix="mtl_jax_")
+            for name, content in files.items():
+                Path(folder.name, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder.name, name).write_bytes(content)
+            self._open(folder, vars(self).pop("_modules"))
+
+    def _open(self, folder: tempfile.TemporaryDirectory[str], modules: tuple[str, ...]) -> None:
+        """The folder lives as long as the model, which reads it when it first predicts."""
+        self._folder, self.model_ = Path(folder.name), load(folder.name, modules)
+        weakref.finalize(self.model_, folder.cleanup)
+
+    def _fitted(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This MultiTaskEstimator has not been fitted. Call fit first.")
+        return self.model_
+
+    def _each(self, by_task: list[Any]) -> Any:
+        return by_task[0] if self._form in ("series", "column") else by_task
+
+
+def _form(y: Any) -> str:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(y, pandas.DataFrame | pandas.Series):
+        return "frame" if y.ndim == 2 else "series"
+    if memory.column_names(y) is not None:
+        return "table"
+    return "matrix" if getattr(y, "ndim", 1) == 2 else "column"
+
+
+def _label_columns(y: Any) -> dict[Any, list[Any]]:
+    if (names := memory.column_names(y)) is not None:
+        return {name: memory.column(y, name) for name in names}
+    if _form(y) == "matrix":
+        return {f"y{at}": memory.values(cells, "y") for at, cells in enumerate(np.asarray(y).T)}
+    name = getattr(y, "name", None)
+    return {"y" if name is None else name: memory.values(y, "y")}
+
+
+def _text_columns(X: Any) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]]
+    if (names := memory.column_names(X)) is not None:
+        # A column that goes by a number would be taken for a position.
+        columns = {own if isinstance(own, str) else f"text_{own}": memory.column(X, own) for own in names}
+    else:
+        rows = memory.values(X, "X")
+        if rows and (getattr(X, "ndim", 1) == 2 or all(isinstance(row, tuple) for row in rows)):
+            if len(widths := {*map(len, rows)}) > 1:
+                raise UserError(f"The rows of X have from {min(widths)} to {max(widths)} texts.")
+            columns = {f"text_{at}": list(cells) for at, cells in enumerate(zip(*rows, strict=True))}
+        else:
+            columns = {name if isinstance(name := getattr(X, "name", None), str) else "text": rows}
+    if len(columns) not in (1, 2):
+        raise UserError(f"X has {len(columns)} columns. Give only the one with the texts, or a pair's two.")
+    for cells in columns.values():
+        for at, cell in enumerate(cells):
+            if not isinstance(cell, str | list):
+                raise UserError(
+                    f"X has {reprlib.repr(cell)} at position {at}, which is no text. "
+                    "A missing text can be given as ''."
+                )
+    return columns
+
+
+def _joined(texts: dict[str, list[Any]], labels: dict[str, list[Any]]) -> str:
+    rows = len(next(iter(texts.values())))
+    for name, cells in labels.items():
+        if len(cells) != rows:
+            raise UserError(f"X has {rows:,} rows, and {name!r} in y has {len(cells):,}.")
+    return str(memory.as_file(texts | labels))
+
+
+def _as_given(task: Task, cells: list[Any]) -> dict[str, Any]:
+    """The task's classes, each with the value that y had for it, such as 1 or True."""
+    if task.word_level or not task.labels:
+        return {}
+    each = (own for cell in cells for own in (cell if isinstance(cell, list | tuple) else [cell]))
+    given = {cell_text(value): value for value in each if value is not None}
+    values = {label: given[text] for text, label in spell_as(given, task.labels).items()}
+    return {label: given.get(label, values.get(label, label)) for label in task.labels}
+
+
+def _restored(value: Any, classes: dict[str, Any]) -> Any:
+    if not classes:
+        return value
+    return [classes[own] for own in value] if isinstance(value, list) else classes.get(value, value)
+
+
+def _array(cells: list[Any]) -> np.ndarray:
+    """[rows], also where each cell is a list."""
+    if len({*map(type, cells)}) == 1 and not isinstance(cells[0], list | dict):
+        return np.array(cells)
+    return np.fromiter(cells, object, len(cells))

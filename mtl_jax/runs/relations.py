@@ -1,0 +1,49 @@
+"""`relations.json`: an adaptive method's activations, and the distances between its tasks."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data.tokens.rows import Rows
+
+MOST_DISTANCES = 4_000_000  # Their number grows with the square of the tasks'. So many take 50 MB.
+
+
+def describe(tasks: list[str], tables: Mapping[str, np.ndarray], rows: Iterable[Rows]) -> dict[str, Any]:
+    """`tables` are `Method.relations`, with alpha in the order of `tasks`. `rows` are their training rows."""
+    alpha, beta, metric = (np.asarray(tables[name], float) for name in ("alpha", "beta", "metric"))
+    blocks, positions = beta.shape[:2]
+    arrays = {
+        "alpha": alpha,
+        "beta": beta,
+        "reach": np.mean([_reach(own, positions) for own in rows], axis=0),
+    }
+    if blocks * positions * len(tasks) ** 2 <= MOST_DISTANCES:
+        arrays["distance"] = _distances(alpha, metric)
+    else:
+        arrays["metric"] = metric
+    return {"tasks": tasks} | {name: array.round(8).tolist() for name, array in arrays.items()}
+
+
+def distances_at(relations: Mapping[str, Any], block: int, position: int) -> np.ndarray:
+    """[tasks, tasks], from a file of either size."""
+    if "distance" in relations:
+        return np.array(relations["distance"][block][position])
+    return _distances(*(np.array(relations[name][block][position]) for name in ("alpha", "metric")))
+
+
+def _distances(alpha: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """As `task_distances`, for a report that needs no device."""
+    alpha = alpha - alpha[..., :1, :]
+    products = alpha @ metric @ alpha.mT
+    squares = products.diagonal(0, -2, -1)
+    return np.maximum(squares[..., :, None] + squares[..., None, :] - (products + products.mT), 0)
+
+
+def _reach(rows: Rows, positions: int) -> np.ndarray:
+    """[positions]: each one's weight in a mean over a text's tokens, and then over the texts."""
+    lengths = np.maximum(rows.lengths.sum(1), 1)
+    weights = np.bincount(lengths - 1, 1 / lengths, positions)[::-1].cumsum()[::-1] / len(lengths)
+    later = weights[positions - 1 :].sum()  # The last row serves them all.
+    return np.append(weights[: positions - 1], later)
