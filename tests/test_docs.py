@@ -115,9 +115,18 @@ def test_each_equation_is_where_the_page_says():
         )
 
 
+def test_a_dataframe_with_gaps_gives_predictions_and_a_run(tmp_path, monkeypatch):
+    pytest.importorskip("pandas")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(examples("python.md")[1], names)
+    assert names["answers"].to_dict("list") == {"topic": ["kitchen", "books"], "mood": ["happy", "sad"]}
+    assert main(["predict", "runs/table", "--text", "our poem was great"]) == 0
+
+
 def test_both_models_learn_in_a_plain_loop_and_a_runs_module_applies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, _, loop, module, _ = examples("python.md")
+    first, _, _, loop, module, _ = examples("python.md")
     names = {}
     with jax.numpy_rank_promotion("allow"):
         exec(first + loop + module, names)

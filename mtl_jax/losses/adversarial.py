@@ -81,6 +81,10 @@ class RememberingAdversarial(Adversarial):
             STATISTIC + "pooled_shares": among_all_rows("shares", _shares(batch, pooled)),
         }
 
+    def _terms(self, losses: jax.Array, logits: jax.Array, batch: Batch) -> Terms:
+        # An even guess hides a text. To pay for more would teach it to pose as another task.
+        return super()._terms(jnp.minimum(losses, math.log(logits.shape[-1])), logits, batch)
+
     def update(
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:
