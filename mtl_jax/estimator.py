@@ -43,7 +43,7 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         self,
         method: str | None = None,
         overrides: Mapping[str, Any] | None = None,
-        config: Config | str | os.PathLike[str] | None = None,
+        config: Config | str | Path | None = None,
     ) -> None:
         self.method, self.overrides, self.config = method, overrides, config
 
@@ -159,13 +159,13 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if files := vars(self).pop("_files", None):
+        self.__dict__.update(state)
+        if files := self.__dict__.pop("_files", None):
             folder = tempfile.TemporaryDirectory(prefix="mtl_jax_")
             for name, content in files.items():
                 Path(folder.name, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder.name, name).write_bytes(content)
-            self._open(folder, vars(self).pop("_modules"))
+            self._open(folder, self.__dict__.pop("_modules"))
 
     def _open(self, folder: tempfile.TemporaryDirectory[str], modules: tuple[str, ...]) -> None:
         """The folder lives as long as the model, which reads it when it first predicts."""

@@ -49,3 +49,4 @@ def _logs_reach_caplog():
     """The command line takes over the package's logger; give it back before each test."""
     logger = logging.getLogger("mtl_jax")
     logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

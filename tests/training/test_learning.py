@@ -125,12 +125,28 @@ def test_c_learns_from_the_start(domains):
     assert np.mean(generated("C", domains, 100).accuracies) > 0.9
 
 
-def test_c_learns_regression_and_pairs_from_the_start():
-    tasks = {name: TaskConfig(dataset=f"synthetic/{name}") for name in ("stars", "agreement")}
-    trained = generated("C", tasks, 400)
-    batch, output = trained.on_dev["stars"]
-    assert np.corrcoef(output.outputs, batch.labels)[0, 1] > 0.7
-    assert trained.accuracy("agreement") > 0.6
+def test_c_learns_regression_and_pairs_from_the_start(tmp_path):
+    """As printed, the pairs are at chance and the correlations under 0.3."""
+    random, tasks = np.random.default_rng(0), {}
+
+    def text(domain, cue):
+        words = [*(f"{domain}{n}" for n in random.integers(10, size=5)), f"{cue}{random.integers(10)}"]
+        return " ".join(random.permutation(words))
+
+    for name in "ab":
+        rows = [(text(name, "x"), text(name, label), label) for label in random.choice(["good", "bad"], 1000)]
+        task = write(tmp_path / f"{name}.tsv", ("first", "second", "label"), rows)
+        tasks[name] = TaskConfig(path=task.path, text=("first", "second"), label="label")
+    for name in "cd":
+        rows = [
+            (text(name, f"s{'abcde'[n]}"), f"{n + random.random():.2f}")
+            for n in random.integers(5, size=1000)
+        ]
+        tasks[name] = write(tmp_path / f"{name}.tsv", ("text", "label"), rows)
+    trained = generated("C", tasks, 100)
+    assert min(trained.accuracy(name) for name in "ab") > 0.8
+    for batch, output in (trained.on_dev[name] for name in "cd"):
+        assert np.corrcoef(output.outputs, batch.labels)[0, 1] > 0.7
 
 
 @pytest.mark.parametrize("schedule", ["sampled", "all"])

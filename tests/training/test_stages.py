@@ -154,7 +154,7 @@ def test_an_export_holds_each_tasks_model(run, tmp_path, capsys):
             weights["params/embedding"], checkpoints(run, member).best("params")[1][0]["embedding"]
         ), name
     assert main(["evaluate", str(tmp_path / "out"), "--split", "test", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == results(run)["test"]
+    assert json.loads(capsys.readouterr().out) == {"test": results(run)["test"]}
 
 
 @pytest.mark.slow
