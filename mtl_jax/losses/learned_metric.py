@@ -13,9 +13,9 @@ from mtl_jax.layers.stiefel import stiefel_sgd
 
 # Under `scaled`, as multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
 # The diagonals have further to go than W, since they must grow to several times the mean eigenvalue.
-_ROTATION_SPEED, _DIAGONAL_SPEED = 5, 20
+_ROTATION_SPEED, _DIAGONAL_SPEED = 2, 10
 # Eq. 8 drives the SPDNet towards rank one, and the tasks would then differ freely in all other directions.
-_GAUSSIAN_SHARE = 0.25
+_GAUSSIAN_SHARE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)

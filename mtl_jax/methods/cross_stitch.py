@@ -14,6 +14,7 @@ from mtl_jax.encoders import Encoder
 from mtl_jax.methods.base import Method
 from mtl_jax.models import HardSharing
 from mtl_jax.models.base import Activations
+from mtl_jax.models.gate import own_row
 from mtl_jax.tasks import Task
 
 _COLUMN = "column"
@@ -54,7 +55,7 @@ class CrossStitchNetwork(HardSharing):
         column = Column(self.encoder.clone(parent=None), self.dropout * train, parent=None)
         inputs = (vectors, batch.mask, segments, stitches)
         states = self.once(batch, _COLUMN, lambda: self.for_each(tasks, _COLUMN, column, *inputs))
-        return {"words": states[batch.task]}
+        return {"words": own_row(states, batch.task)}
 
     @property
     def provides(self) -> tuple[str, ...]:

@@ -6,6 +6,12 @@ import jax.numpy as jnp
 from mtl_jax.data.batches import Batch
 
 
+def own_row(values: jax.Array, task: jax.Array) -> jax.Array:
+    """`values[task]`. Under `vmap` the gradient of that is a scatter, which can abort XLA's GPU compiler."""
+    own = jnp.expand_dims(jnp.arange(len(values)) == task, range(1, values.ndim))
+    return jnp.where(own, values, 0).sum(0)
+
+
 def gated_sum(gates: jax.Array, values: jax.Array, task: jax.Array) -> jax.Array:
     """Σ over n ≠ task of gates[n] * values[n]. Both are [T, ...], and the sum is [...]."""
     others = jnp.expand_dims(jnp.arange(len(values)) != task, range(1, values.ndim))

@@ -16,7 +16,7 @@ from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.models.base import Activations, MultiTaskModel
-from mtl_jax.models.gate import gated_sum, openness
+from mtl_jax.models.gate import gated_sum, openness, own_row
 from mtl_jax.models.label_embedding import LabelEmbedding
 from mtl_jax.tasks import Task
 
@@ -146,13 +146,14 @@ class SharedPrivate(MultiTaskModel):
             return jax.nn.sigmoid(self.for_each(tasks, name, layer, values, in_axes=0).astype(values.dtype))
 
         word_gates = self.once(batch, "word_gate", lambda: gates("word_gate", states))
-        words = states[batch.task] + gated_sum(word_gates, states, batch.task)
+        words = own_row(states, batch.task) + gated_sum(word_gates, states, batch.task)
         pooled = mean_max_pool(words, batch.mask)
         if not task.word_level:
             vectors = mean_max_pool(states, batch.mask[None])
             pooled += gated_sum(gates("pooled_gate", vectors), vectors, batch.task)
         metrics = {"gate": openness(word_gates, batch)}
-        return {"private": private[batch.task], "words": words, "pooled": pooled, "metrics": metrics}
+        private = own_row(private, batch.task)
+        return {"private": private, "words": words, "pooled": pooled, "metrics": metrics}
 
     def project_pair(self, compared: jax.Array, task: Task) -> jax.Array:
         return self.own(task, "pair", nn.Dense(2 * self.width, parent=None))(compared)

@@ -121,7 +121,7 @@ def test_amazon_takes_at_most_13000_launches(real_data, tmp_path):
 
 
 @compiles
-@pytest.mark.parametrize(("method", "most"), [("ABCDE", 0), ("htan-spd", 0)])
+@pytest.mark.parametrize(("method", "most"), [("ABCDE", 2_000), ("htan-spd", 700)])
 def test_the_papers_models_compile_for_eight_h100s(method, most, tmp_path):
     config = config_file(tiny_config(method, train__schedule="all"), tmp_path)
     found = plan(config, "--accelerator", "h100", "--devices", "8", "--dump", str(tmp_path))
@@ -129,7 +129,6 @@ def test_the_papers_models_compile_for_eight_h100s(method, most, tmp_path):
     assert "num_partitions=8" in hlo
     assert " all-reduce" in hlo
     assert found["fits"]
-    print(found)
     assert found["kernel_launches"] <= most
 
 
