@@ -144,7 +144,13 @@ class Training(nn.Module):
         task, before = self.layout.tasks[name], self.layout.names[: self.layout.places[name]]
         if "label_embedding" in self.weights and not task.level:
             start = sum(len(self.layout.tasks[other].labels) for other in before)
-            logits, labels = self.dense("label_embedding", inputs), batch.labels + start
+            logits, labels = (
+                self.dense("label_embedding", inputs / len(self.layout.main)),
+                batch.labels + start,
+            )
+            own, head_start = len(task.labels), torch.zeros(logits.shape[-1], device=DEVICE)
+            head_start[start : start + own] = np.log(99 * (len(head_start) - own) / own)
+            logits = logits + head_start + self.part(f"tasks/{name}")["label_offset"]
         else:
             logits, labels = self.dense(f"tasks/{name}/head", inputs), batch.labels
         if not task.labels:

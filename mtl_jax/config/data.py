@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from mtl_jax.config.section import Section
+from mtl_jax.kinds import AUXILIARY_ONLY
 
 Format = Literal[
     "csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu",
@@ -95,8 +96,8 @@ class TaskConfig(Section):
     @field_validator("kind")
     @classmethod
     def _not_auxiliary(cls, kind: str | None) -> str | None:
-        if kind == "parsing":
-            raise ValueError("parsing is an auxiliary task of mechanism A. Set auxiliary.treebank.path.")
+        if kind in AUXILIARY_ONLY:
+            raise ValueError(f"{kind} is an auxiliary task of mechanism A. Set auxiliary.treebank.path.")
         return kind
 
     @field_validator("text")

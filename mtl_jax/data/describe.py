@@ -8,7 +8,7 @@ from typing import Any
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.kinds import KINDS, kind_of
+from mtl_jax.kinds import KINDS, has_other_heads, kind_of
 from mtl_jax.metrics import is_registered
 from mtl_jax.tasks import Task
 
@@ -45,7 +45,7 @@ def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, st
     """Of the several tasks that one entry may give, its `head` is meant for those that can take it."""
     if settings.head == "softmax":
         return []
-    if data.kind == "tagging":
+    if has_other_heads(data.kind):
         return [("head", settings.head)]
     if data.source is None:
         raise UserError(f"{name} is a {data.kind} task, and a CRF is for tagging. Remove tasks.{name}.head.")

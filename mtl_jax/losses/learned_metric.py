@@ -13,7 +13,7 @@ from mtl_jax.layers.stiefel import stiefel_sgd
 
 # Under `scaled`, as multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
 # The diagonals have further to go than W, since they must grow to several times the mean eigenvalue.
-_ROTATION_SPEED, _DIAGONAL_SPEED = 2, 10
+_ROTATION_SPEED, _DIAGONAL_SPEED = 5, 20
 # Eq. 8 drives the SPDNet towards rank one, and the tasks would then differ freely in all other directions.
 _GAUSSIAN_SHARE = 0.5
 
@@ -27,7 +27,8 @@ class LearnedMetric:
     state["metric"])`, and so sees the metric as a constant. Throughout, alpha is
     [blocks, positions, tasks, M] and beta [blocks, positions, M].
 
-    With `scaled`, Eq. 8 takes the distances over their mean, and the metric has the Gaussian one's trace.
+    With `scaled`, Eq. 8 takes the distances over their mean, and the metric is the mean of the
+    Gaussian one and the SPDNet's at the same trace. `objective` is under the SPDNet's own.
     The state then also holds `first_objective`: Eq. 8 under the Gaussian metric that the SPDNet starts from.
     """
 
@@ -72,13 +73,12 @@ class LearnedMetric:
             return separation(relative(distances) if self.scaled else distances, reach)
 
         metric: Any = self._net(beta).apply({"params": params}, beta)
-        found = {}
+        value, found = objective(metric), {}
         if self.scaled:
             gaussian = gaussian_metric(beta)
             metric *= (jnp.trace(gaussian, axis1=-2, axis2=-1) / beta.shape[-1])[..., None, None]
             metric = (1 - _GAUSSIAN_SHARE) * metric + _GAUSSIAN_SHARE * gaussian
             found["first_objective"] = objective(jnp.broadcast_to(gaussian[:, :1], gaussian.shape))
-        value = objective(metric)
         return -value, found | {"metric": metric, "objective": value}
 
     def _net(self, beta: jax.Array) -> SPDNet:
