@@ -32,8 +32,11 @@ SETTINGS = {
     "train.learning_rate": 5e-3,
     "train.eval_every": 100_000,
 }
-KEYS = ("orthogonality.weight", "adversarial.weight", "adversarial.form")
-RUNS = [(0, 0, "fitted"), (0.1, 0, "fitted"), (1, 0, "fitted"), (0, 0.01, "fitted"), (0, 0.05, "reversal")]
+KEYS = ("orthogonality.weight", "adversarial.weight", "adversarial.form", "adversarial.memory")
+RUNS = [
+    *((d, e, "fitted", 0) for d, e in ((0, 0), (0.1, 0), (1, 0), (0, 0.01))),
+    *((0, e, "reversal", memory) for e, memory in ((0.05, 0), (0.01, 8), (0.05, 8))),
+]
 ROWS = 100
 
 
@@ -67,12 +70,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     mtl_jax.configure()
-    print(
-        "| D's weight | E's weight | E's form | Overlap | Task probe | Accuracy |\n|---|---|---|---|---|---|"
-    )
+    print("| D's weight | E's weight | E's form | Memory | Overlap | Task probe | Accuracy |")
+    print("|---" * 7 + "|")
     for values in RUNS:
         config = mtl_jax.load_config("amazon_small", SETTINGS | dict(zip(KEYS, values, strict=True)))
-        run = Folder(folder / "D{}-E{}-{}".format(*values))
+        run = Folder(folder / "D{}-E{}-{}-{}".format(*values))
         scores = [task["accuracy"] for task in mtl_jax.train(config, run.store)["dev"].values()]
         blueprint, corpus = run.blueprint(), Corpus.load(config)
         variables = run.variables(blueprint, 0)
@@ -80,7 +82,7 @@ def main() -> None:
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(features, tasks)
         features, tasks, overlaps = look_inside(blueprint, variables, corpus.split("dev"))
         scores_found = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
-        print("| {} | {} | {} | {} |".format(*values, scores_found), flush=True)
+        print("| {} | {} | {} | {} | {} |".format(*values, scores_found), flush=True)
 
 
 if __name__ == "__main__":

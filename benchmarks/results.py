@@ -38,13 +38,15 @@ def lone_runs(name: str) -> dict[str, Any]:
 
 def commands(name: str, summaries: dict[str, Summary]) -> list[str]:
     """Those that give the finished runs of a shipped config's study."""
-    by_seeds = collections.defaultdict(list)
-    for method, own in summaries[name]["methods"].items():
-        if own["baseline"] != method:
-            by_seeds[len(own["seeds"])].append(method)
+    alike = collections.defaultdict(list)
+    for row, own in summaries[name]["methods"].items():
+        if own["baseline"] != row:
+            method, *grid = row.split(",")
+            alike["".join(f" --grid {each}" for each in grid), -len(own["seeds"])].append(method)
+    start = f"mtl-jax compare {name} --workdir runs/{name}"
     return [
-        f"mtl-jax compare {name} --workdir runs/{name} --seeds {seeds} --methods {','.join(sorted(methods))}"
-        for seeds, methods in sorted(by_seeds.items(), reverse=True)
+        f"{start} --seeds {-seeds} --methods {','.join(sorted(methods))}{grid}"
+        for (grid, seeds), methods in sorted(alike.items())
     ]
 
 
