@@ -19,6 +19,9 @@ class LabelEmbedding(nn.Module):
     """The tasks' labels lie side by side in one output matrix, and are never merged by name."""
 
     anchors: tuple[tuple[float, ...], ...]  # By task: the evenly spaced targets that its labels stand for.
+    # How many towers the states are summed over. They are then so large that a few steps on the matrix would
+    # undo the offsets. So it starts as a usual head does, and moves that many times more slowly.
+    towers: int | None = None
 
     @nn.compact
     def __call__(
@@ -30,7 +33,9 @@ class LabelEmbedding(nn.Module):
         `offset` [all labels] is the task's learned one, which starts at 0. None gives Eq. 18 as printed.
         """
         kind, sizes = kind_of(task), np.array([len(own) for own in self.anchors])
-        kernel = self.param("kernel", nn.initializers.normal(0.02), (pooled.shape[-1], int(sizes.sum())))
+        spread = self.towers / pooled.shape[-1] ** 0.5 if self.towers else 0.02
+        kernel = self.param("kernel", nn.initializers.normal(spread), (pooled.shape[-1], int(sizes.sum())))
+        kernel = kernel / (self.towers or 1)
         bias = self.param("bias", nn.initializers.zeros, (int(sizes.sum()),))
         if offset is not None:
             # Without it the states must first tell the softmax their task, and saturate to do so.

@@ -161,9 +161,6 @@ class SharedPrivate(MultiTaskModel):
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
         if not self.in_label_embedding(task):
             return super().head(features, batch, task)
-        if self.label_offsets and "B" in self.mechanisms and not task.pair:
-            # These are sums over T towers. At that size one step on the shared matrix undoes the offsets.
-            features /= len(self.main_tasks)
         return self.label_embedding_layer(name="label_embedding")(
             features, batch, task, self.label_offset(task)
         )
@@ -185,7 +182,8 @@ class SharedPrivate(MultiTaskModel):
 
     @nn.nowrap
     def label_embedding_layer(self, **where: Any) -> LabelEmbedding:
-        return LabelEmbedding(tuple(tuple(own.values()) for own in self.anchors), **where)
+        towers = len(self.main_tasks) if self.label_offsets and "B" in self.mechanisms else None
+        return LabelEmbedding(tuple(tuple(own.values()) for own in self.anchors), towers, **where)
 
     @property
     def anchors(self) -> list[dict[str, float]]:

@@ -124,7 +124,7 @@ def example_terms(harness, params, name, number):
         compared = np.concatenate([vector, second[0], np.abs(vector - second[0]), vector * second[0]])
         vector = np.tanh(dense(own["pair"], compared))
     if "C" in letters:
-        if "B" in letters and "label_offset" in own and not second:
+        if "B" in letters and "label_offset" in own:
             vector = vector / len(layout.main)
         return terms | joint_head(layout, params, task, vector, label)
     outputs = dense(own["head"], vector)
