@@ -1,7 +1,7 @@
 """Six Amazon review domains at a size that lets a laptop compare all methods.
 
-Mean test accuracy over three seeds: 0.815 for `single`, 0.860 for `shared-private`, 0.852 for ABC and 0.869
-for `hard`. A run takes 2, 7, 25 and 2 minutes on one core of a server.
+Mean test accuracy over three seeds: 0.815 for `single`, 0.860 for `shared-private`, 0.847 for C and 0.869
+for `hard`. A run takes 2, 7, 2 and 2 minutes on one core of a server.
 
 mtl-jax compare amazon_small --methods ABC,hard --workdir runs/amazon_small
 """
