@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-newest test-plan lint
+.PHONY: install demo test test-long test-all test-newest test-plan lint
 
 install: .venv/.installed
 
@@ -22,6 +22,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-long: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m long
 
 test-all: install
 	XLA_FLAGS= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""

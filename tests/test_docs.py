@@ -81,6 +81,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.long
 def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("quiet.py").write_text(*examples("mechanisms.md"))
@@ -91,6 +92,7 @@ def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys
     assert '"probabilities"' in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_the_five_additions_train_together_and_predict(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text("\n".join(examples("architecture.md")))
@@ -124,6 +126,7 @@ def test_a_dataframe_with_gaps_gives_predictions_and_a_run(tmp_path, monkeypatch
     assert main(["predict", "runs/table", "--text", "our poem was great"]) == 0
 
 
+@pytest.mark.long
 def test_both_models_learn_in_a_plain_loop_and_a_runs_module_applies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, _, _, loop, module, _ = examples("python.md")

@@ -13,6 +13,7 @@ def command(tmp_path):
     return ["train", config_file(usual(), tmp_path), "--workdir", str(tmp_path / "run")]
 
 
+@pytest.mark.long
 def test_scores_go_to_stdout_and_a_profile_is_recorded(command, tmp_path, capsys):
     assert main([*command, "--profile"]) == 0
     out, err = capsys.readouterr()

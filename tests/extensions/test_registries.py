@@ -104,6 +104,7 @@ def test_they_export_evaluate_and_report(trained, tmp_path, capsys):
     assert "colours: label-set" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_another_process_needs_the_module_and_says_so(trained):
     command = ["predict", trained[1], "--task", "colours", "--text", "green w3"]
     without, given = wait(start(command), start([*command, "--module", MINE]))

@@ -16,7 +16,7 @@ from tests.runs.helpers import lines
 RUNS = ["mechanism", "mechanism-on-c", "pretrained", "jmt", "taan"]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[*range(1, FORMAT_VERSION), pytest.param(FORMAT_VERSION, marks=pytest.mark.long)])
 def answers(request, tmp_path, monkeypatch):
     unpack(f"version{request.param}_unfinished", tmp_path)
     shutil.copy(HERE / "mechanisms.py", tmp_path)

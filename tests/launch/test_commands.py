@@ -92,7 +92,9 @@ tasks.stars.dataset=synthetic/books tasks.brands.dataset=synthetic/kitchen"""  #
 
 
 @pytest.mark.parametrize(
-    "settings", [SHRUNK, pytest.param("", marks=pytest.mark.slow)], ids=["shrunk", "whole"]
+    "settings",
+    [pytest.param(SHRUNK, marks=pytest.mark.long), pytest.param("", marks=pytest.mark.slow)],
+    ids=["shrunk", "whole"],
 )
 def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
     run = tmp_path / "the run"

@@ -86,7 +86,10 @@ def test_shared_layers_of_each_combination(letters):
 @pytest.mark.parametrize(
     "letters",
     [
-        c if len(c) == 1 or c in ("ABC", "ABCDE") else pytest.param(c, marks=pytest.mark.slow)
+        pytest.param(
+            c,
+            marks=[] if c == "ABCDE" else pytest.mark.long if len(c) == 1 or c == "ABC" else pytest.mark.slow,
+        )
         for c in COMBINATIONS
     ],
 )

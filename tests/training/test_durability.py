@@ -61,6 +61,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     assert_identical(folder, trained(usual()))
 
 
+@pytest.mark.long
 def test_independent_models_killed_in_the_second_stop_early_at_the_same_step(tmp_path):
     config, folder = stalling("single"), tmp_path / "run"
     (killed,) = wait(start(["train", config_file(config, tmp_path), "--workdir", folder], at=37, signal=9))

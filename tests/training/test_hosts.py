@@ -62,6 +62,7 @@ def test_two_hosts_train_as_one_device_does(tmp_path, method):
         assert all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)
 
 
+@pytest.mark.long
 def test_sigterm_on_either_host_stops_both_at_one_step_and_one_process_resumes(tmp_path):
     config, term = usual(**PLAIN), {"signal": signal.SIGTERM}
     for plans, saved in ((({}, term | {"at": 11}), 12), ((term | {"at": 3}, {}), 16)):
@@ -73,7 +74,9 @@ def test_sigterm_on_either_host_stops_both_at_one_step_and_one_process_resumes(t
     assert_close(folder, trained(config, devices=1))
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "victim", [pytest.param(1, marks=pytest.mark.long), pytest.param(0, marks=pytest.mark.slow)]
+)
 def test_a_killed_host_makes_the_other_fail_and_loses_only_unsaved_steps(tmp_path, victim):
     config, plans = usual(**PLAIN), [{}, {}]
     plans[victim] = {"at": 17, "signal": signal.SIGKILL}

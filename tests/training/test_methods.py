@@ -41,6 +41,7 @@ def test_every_example_is_scored_once_in_order_whatever_its_neighbours(tmp_path)
     assert outcome.labels[outcome.gold].tolist() == list(test.labels)
 
 
+@pytest.mark.long
 def test_each_term_is_logged_and_the_model_tags_and_parses_raw_text(tmp_path):
     mtl_jax.train(tiny_config("ABCDE", train__schedule="all", train__balancer="famo"), tmp_path, devices=1)
     line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])

@@ -14,7 +14,7 @@ from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
 from mtl_jax.training import balancers
-from mtl_jax.training.balancers import Balancer, Weights
+from mtl_jax.training.balancers import Weights
 from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.loop import Loop
 from mtl_jax.training.optimizer import learning_rates
@@ -97,7 +97,9 @@ def test_per_task_gradients_add_up_to_the_joint_one():
 
 def test_a_balancer_weighs_a_task_together_with_its_regularisers_terms(monkeypatch):
     half = jax.numpy.full(2, 0.5)
-    halves = Balancer(lambda _: {}, lambda state, *_: (Weights(half, half), state), weights=lambda _: half)
+    halves = balancers.get_balancer("fixed", {})._replace(
+        update=lambda state, *_: (Weights(half, half), state), weights=lambda _: half
+    )
     monkeypatch.setitem(balancers._FACTORIES, "halves", lambda: halves)
     settings = PLAIN | {"orthogonality__weight": 10}
     whole, _ = change(tiny_config("D", **settings))
