@@ -112,7 +112,7 @@ def test_a_table_in_memory_gives_the_rows_of_its_file(frame, form, tmp_path):
     frame = frame[["text", "region"]].rename(columns={"region": "label"}).reset_index(drop=True)
     frame.to_csv(tmp_path / "rows.csv", index=False)
     if form == "dataset":
-        datasets = pytest.importorskip("datasets", reason="needs Hugging Face's datasets")
+        datasets = pytest.importorskip("datasets", reason="needs requirements-peers.txt")
         table = datasets.Dataset.from_pandas(frame).class_encode_column("label")
     else:
         table = {
