@@ -120,7 +120,8 @@ def test_a_step_along_a_tasks_gradient_changes_each_loss_by_the_inner_product(co
 def test_reports_of_the_mechanisms(tmp_path, method, tables):
     train(tiny_config(method, ("books", "stars", "kitchen")), tmp_path, devices=1)
     report(tmp_path)
-    assert {path.stem for path in (tmp_path / "tables").iterdir()} == {"scores", "gradient_cosine", *tables}
+    written = {path.stem for path in (tmp_path / "tables").iterdir()}
+    assert written == {"scores", "calibration", "gradient_cosine", *tables}
     probes = json.loads((tmp_path / "probes.json").read_text())
     np.testing.assert_allclose(np.diagonal(probes["gradient_cosine"]["cosine"]), 1)
     if "C" in method:
