@@ -16,6 +16,7 @@ from mtl_jax.config import load_config, override
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.runs.export import export
 from mtl_jax.runs.folder import Folder
+from mtl_jax.study import compare, report
 from mtl_jax.study.plan import plan_arms
 from mtl_jax.training.loop import Loop
 from mtl_jax.training.run import train
@@ -202,7 +203,7 @@ def test_other_methods_take_both_stages_and_report(method, settings, tmp_path):
     last = lines(tmp_path)[-1]
     assert {key for key in last if "/" not in key} == {"step", "epoch", "loss", "gradient_norm", "dev"}
     assert last["loss"] == last["loss/stars"]
-    assert "went on alone" in Path(mtl_jax.report(tmp_path)).read_text()
+    assert "went on alone" in Path(report(tmp_path)).read_text()
 
 
 @pytest.mark.slow
@@ -211,9 +212,7 @@ def test_a_study_compares_them_with_one_baseline(tmp_path):
     variants = {
         name: {"train.algorithm": name, f"options.{name}.tasks_per_step": 2} for name in ALGORITHMS[1:]
     }
-    summary = mtl_jax.compare(
-        override(config, {"variants": variants}), tmp_path, ["hard", *variants], 1, devices=1
-    )
+    summary = compare(override(config, {"variants": variants}), tmp_path, ["hard", *variants], 1, devices=1)
     assert {"single-stack", "hard", "fomaml", "reptile"} <= set(summary["methods"])
     assert not summary["unfinished"]
     assert "first_stage" not in results(tmp_path / "single-stack-seed0")["train"]
