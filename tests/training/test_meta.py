@@ -39,7 +39,7 @@ def in_float64(harness):
     [
         pytest.param("hard", {}, id="bilstm"),
         pytest.param("hard", {"model__block": "attention", "model__attention_heads": 2}, id="transformer"),
-        pytest.param("htan-gauss", {}, id="htan", marks=pytest.mark.slow),
+        pytest.param("htan-gauss", {"htan__learning_rate": RATE}, id="htan", marks=pytest.mark.slow),
         pytest.param("BCD", {}, id="towers", marks=pytest.mark.slow),
         pytest.param(
             "hard", {"model__block": "attention", "model__remat": True}, id="remat", marks=pytest.mark.slow
