@@ -300,7 +300,10 @@ def test_a_task_without_a_label_in_the_step_is_neither_logged_nor_balanced(folde
     [
         ("hard", {}),
         pytest.param("AC", {"train__schedule": "jmt", "auxiliary__tasks": "pos"}, marks=slow),
-        pytest.param("A", {"train__schedule": "all", "auxiliary__tasks": "pos"}, marks=slow),
+        # With joint rows or without, the slots of this small network leave a plateau late.
+        pytest.param(
+            "A", {"train__schedule": "all", "auxiliary__tasks": "pos", "train__epochs": 48}, marks=slow
+        ),
     ],
 )
 def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
@@ -308,7 +311,7 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
 ):
     sizes = {"model__hidden_size": 8, "train__max_steps": None, "train__epochs": 24, "train__patience": None}
     sizes |= {"train__eval_every": 48, "train__learning_rate": 0.03}
-    config = config_of(folder, ("c0", "gaps", "slots"), method, **sizes, **settings)
+    config = config_of(folder, ("c0", "gaps", "slots"), method, **sizes | settings)
     results = mtl_jax.train(config, tmp_path / "whole", devices=1)
     assert results["test"]["c0"]["accuracy"] > 0.9
     assert results["test"]["slots"]["span_f1"] > 0.9
