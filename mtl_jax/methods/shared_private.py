@@ -39,7 +39,7 @@ class Towers(Method):
         }
         if not self._users_letters:
             return SharedPrivate(**fields)
-        from mtl_jax.models.mechanisms.base import WithMechanisms
+        from mtl_jax.models.mechanisms.adapter import WithMechanisms
 
         return WithMechanisms.build(config, self._users_letters, fields)
 

@@ -1,4 +1,4 @@
-"""Mechanisms of your own for `SharedPrivate`, named by a letter. `base.py` adapts them."""
+"""Mechanisms of your own for `SharedPrivate`, named by a letter. `adapter.py` runs them."""
 
 from mtl_jax.models.mechanisms.base import Mechanism, register_mechanism
 
