@@ -26,6 +26,7 @@ class Method:
     uses_encoder: ClassVar[bool] = True  # Its model takes one, and reads a pair as one sequence.
     takes_pretrained: ClassVar[bool] = True
     adaptive: ClassVar[bool] = False  # Whether it has `relations`.
+    linear: ClassVar[bool] = False  # Whether a solver fits it to fixed features, in place of the loop.
 
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
         """`fields` are those of `MultiTaskModel`, and `encoder` if it uses one."""

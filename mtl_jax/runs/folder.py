@@ -24,7 +24,7 @@ DEVICES = "devices.json"
 FINE_TUNED = "fine_tuned"  # Among the checkpoints.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
-_BESIDE_SCORES = ("train", "calibration")
+_BESIDE_SCORES = ("train", "calibration", "warnings", "majority", "moved", "auto")
 
 Fingerprints = dict[str, dict[str, str]]  # By task and split.
 

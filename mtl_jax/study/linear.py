@@ -20,6 +20,7 @@ from mtl_jax.training.corpus import Corpus
 logger = logging.getLogger(__name__)
 
 PER_TASK, POOLED = "tfidf", "tfidf-pooled"
+BASELINES = (PER_TASK, POOLED, "frozen")
 _STRENGTHS = (1.0, 10.0, 100.0)  # Inverse weights of the L2 penalty. Dev chooses.
 _MOST_TERMS, _MOST_WEIGHTS = 200_000, 4_000_000
 # Chinese, Japanese and Thai have no spaces, so each character is a term. Python's \w lacks Indic vowel signs.
