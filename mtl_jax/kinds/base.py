@@ -166,6 +166,23 @@ class Kind:
         """`outputs` under mechanism C, from its slice [B, A] of the joint softmax and its anchors [A]."""
         return log_probabilities
 
+    # Distillation. A word-level kind learns a teacher's tags as if they were labels, and needs neither.
+
+    def teacher_targets(self, task: "Task", answers: np.ndarray) -> np.ndarray:
+        """[N, K] for `batch.teacher`, from a teacher's probabilities or, if it has none, its predictions."""
+        return answers
+
+    def teacher_losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        """[B]: T² times the divergence from the teacher at temperature T (Hinton et al. 2015)."""
+        import jax
+        import jax.numpy as jnp
+
+        temperature = batch.temperature[:, None]
+        wanted = batch.teacher[:, : outputs.shape[-1]] ** (1 / temperature)
+        wanted /= jnp.maximum(wanted.sum(-1, keepdims=True), 1e-30)
+        found = jax.nn.log_softmax(outputs / temperature)
+        return (temperature**2 * (jax.scipy.special.xlogy(wanted, wanted) - wanted * found)).sum(-1)
+
     # Decoding.
 
     def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
@@ -230,6 +247,15 @@ class Kind:
     def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
         """[N, ...]: the right answers. `labels` are the task's, then those that training never saw."""
         return self.indices(labels, examples.labels or ())
+
+    def majority(self, task: "Task", gold: np.ndarray) -> np.ndarray | None:
+        """The one answer that a model must beat, as a row of `gold`: the commonest, or the mean of scores."""
+        if gold.dtype.kind == "f":
+            return gold.mean(0)
+        if gold.dtype.kind not in "biu":
+            return None
+        answers, counts = np.unique(gold, axis=0, return_counts=True)
+        return answers[counts.argmax()]
 
     def badness(
         self, gold: np.ndarray, predicted: np.ndarray, confidence: np.ndarray | None

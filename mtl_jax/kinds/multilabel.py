@@ -80,6 +80,14 @@ class MultiLabel(Kind):
         present, absent = batch.labels, batch.labels == 0
         return (present * jax.nn.softplus(-outputs) + absent * jax.nn.softplus(outputs)).sum(-1)
 
+    def teacher_losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        import jax
+        import optax
+
+        temperature = batch.temperature[:, None]
+        wanted = jax.nn.sigmoid(jax.scipy.special.logit(batch.teacher) / temperature)
+        return (temperature**2 * optax.sigmoid_binary_cross_entropy(outputs / temperature, wanted)).sum(-1)
+
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
         import jax
 
@@ -129,6 +137,15 @@ class MultiLabel(Kind):
 
     def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
         return self._present(labels, examples.labels or ())
+
+    def majority(self, task: "Task", gold: np.ndarray) -> np.ndarray | None:
+        """The set with the best F1: so many of the commonest labels, or all of them for macro-F1."""
+        counts = gold.sum(0)
+        if task.metric == "macro_f1":
+            return counts > 0
+        ranked = np.sort(counts)[::-1]
+        f1 = ranked.cumsum() / (counts.sum() + len(gold) * np.arange(1, len(counts) + 1))
+        return counts >= ranked[f1.argmax()]
 
     def badness(
         self, gold: np.ndarray, predicted: np.ndarray, confidence: np.ndarray | None
