@@ -2,44 +2,46 @@
 
 import contextlib
 import json
-import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tokenizers
 
+from mtl_jax.data.hub_cache import CONFIG, fetch_optional, find_folder
 from mtl_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
-
-_CONFIG = "config.json"
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-_TIMEOUT_SECONDS = 10
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-# The hub resolves old ids such as `bert-base-uncased` by itself, but not these.
-_SENTENCE_TRANSFORMERS = re.compile(r"(all|paraphrase|multi-qa)-[\w.-]+")
-_TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings|embed_tokens|wte|shared)\.weight$")
+_TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings|tok_embeddings|embed_tokens|wte|shared)\.weight$")
 
 
 def model_folder(source: str) -> Path:
     """A local folder as it is, or the folder that holds a hub model's config, tokenizer and weights."""
-    return _folder(source, lambda folder: _has_tokenizer(folder) and _has_weights(folder), _model_files)
+    return find_folder(source, lambda folder: _has_tokenizer(folder) and _has_weights(folder), _model_files)
 
 
 def load_model_config(source: str) -> dict[str, Any]:
     """A model's config.json. Nothing else is downloaded, so that an unfit model is refused quickly."""
-    folder = _folder(source, lambda folder: True, lambda source, offered: [])
-    if not (folder / _CONFIG).is_file():
-        raise UserError(f"{folder} has no {_CONFIG}. Name a folder written by `save_pretrained`.")
-    return _read_json(folder / _CONFIG)
+    return _read_json(_config_folder(source) / CONFIG)
+
+
+def load_optional(source: str, files: Sequence[str]) -> dict[str, Any]:
+    """What those of a model's JSON `files` hold that it has. Raises `NotFetched` if that is not known."""
+    folder = _config_folder(source)
+    fetch_optional(source, folder, files)
+    found = {}
+    for file in files:
+        if (path := folder / file).is_file():
+            with _reading(path):
+                found[file] = json.loads(path.read_text(encoding="utf-8"))
+    return found
 
 
 def load_tokenizer(source: str) -> tokenizers.Tokenizer:
     """A model's tokenizer, which neither pads nor truncates."""
-    folder = _folder(source, _has_tokenizer, _tokenizer_files)
+    folder = find_folder(source, _has_tokenizer, _tokenizer_files)
     if not _has_tokenizer(folder):
         raise _no_tokenizer(str(folder))
     path = folder / "tokenizer.json"
@@ -74,57 +76,11 @@ def load_tensors(source: str, wanted: Callable[[str], bool]) -> dict[str, np.nda
     return tensors
 
 
-def _folder(
-    source: str, complete: Callable[[Path], bool], choose: Callable[[str, list[str]], list[str]]
-) -> Path:
-    """The folder of `source`. Unless its cached copy is `complete`, `choose` picks files to download."""
-    path = Path(source).expanduser()
-    if source and path.is_dir():
-        return path
-    if path.is_file():
-        raise UserError(f"{source} is a file. Name the model's folder, {path.parent}, or a hub id.")
-    if not _HUB_ID.fullmatch(source) or ".." in source or "--" in source:
-        raise UserError(
-            f"{source!r} is neither a folder nor a hub id such as sentence-transformers/all-MiniLM-L6-v2."
-        )
-    import huggingface_hub
-
-    name = f"sentence-transformers/{source}" if _SENTENCE_TRANSFORMERS.fullmatch(source) else source
-    with _asking_hub(name):
-        cached = huggingface_hub.try_to_load_from_cache(name, _CONFIG)
-        if isinstance(cached, str) and complete(Path(cached).parent):
-            return Path(cached).parent
-        # Unlike a download, this call does not retry for minutes when the hub is out of reach.
-        listing = huggingface_hub.model_info(name, timeout=_TIMEOUT_SECONDS)
-        offered = [file.rfilename for file in listing.siblings or []]
-        if _CONFIG not in offered:
-            raise UserError(f"{name} has no {_CONFIG}, so it is not a Transformers model. Choose another.")
-        for file in [_CONFIG, *choose(name, offered)]:
-            if file.endswith(".safetensors"):
-                logger.info("Downloading %s of %s", file, name)
-            downloaded = huggingface_hub.hf_hub_download(name, file)
-    return Path(downloaded).parent
-
-
-@contextlib.contextmanager
-def _asking_hub(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # The hub client's HTTP library, and so its errors, vary by version.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            raise UserError(
-                f"{name} is not a folder, and the hub offers no such model (HTTP {status}). Check the "
-                "spelling and give the full id, such as sentence-transformers/all-MiniLM-L6-v2. For a "
-                "private or gated model, set HF_TOKEN."
-            ) from error
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise UserError(
-            f"{name} is not a folder, is not in the hub cache, and could not be downloaded: {reason}. "
-            "Check the connection and HF_HUB_OFFLINE, or copy the model here and name its folder."
-        ) from error
+def _config_folder(source: str) -> Path:
+    folder = find_folder(source, lambda folder: True, lambda source, offered: [])
+    if not (folder / CONFIG).is_file():
+        raise UserError(f"{folder} has no {CONFIG}. Name a folder written by `save_pretrained`.")
+    return folder
 
 
 def _tokenizer_files(name: str, offered: list[str]) -> list[str]:

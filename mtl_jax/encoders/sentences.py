@@ -1,0 +1,130 @@
+"""How a pretrained model makes one vector of a text, read from the files of sentence-transformers."""
+
+import logging
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from mtl_jax.data import hub
+from mtl_jax.data.hub_cache import NotFetched
+from mtl_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_MODULES, _MODEL, _TOKENIZER = "modules.json", "config_sentence_transformers.json", "tokenizer_config.json"
+# The encoder's settings. Early releases named the file after its family.
+_ENCODER = [
+    f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "camembert", "xlm-roberta")
+]
+_OLD_POOLING_KEYS = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+# E5 was trained with a prompt that only its cards state. This finds its id, a clone, or its cached folder.
+_E5 = re.compile(
+    r"(/|/models--intfloat--)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"
+    r"(@.+|/snapshots/\w+)?$"
+)
+_NO_LIMIT = 10**6  # A tokenizer without a limit is saved with a huge one.
+_CURE = "Choose a model that only pools and normalises, such as sentence-transformers/all-MiniLM-L6-v2."
+
+
+def sentence_settings(source: str) -> dict[str, Any]:
+    """`pooling` (mean, cls or max), `normalise`, `prompt`, `max_length` and `lowercase`, as JSON.
+
+    `max_length` counts the special tokens and the prompt. None leaves the encoder's own limit.
+    """
+    settings = {"pooling": "mean", "normalise": False, "prompt": "", "max_length": None, "lowercase": False}
+    if _is_e5(source):
+        settings["prompt"] = "query: "
+    try:
+        return settings | _stated_settings(source, settings["prompt"])
+    except NotFetched as error:
+        logger.warning(
+            f"{error} So its vectors are the plain mean of its states, which may not be how it was "
+            "trained. Run once with a connection to fetch its settings."
+        )
+        return settings
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The sentence-transformers files of {source} are malformed ({error!r}). Copy or download "
+            "them again."
+        ) from error
+
+
+def _is_e5(source: str) -> bool:
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return bool(_E5.search(folder.absolute().as_posix()))
+    return source.startswith("intfloat/") and bool(_E5.search(source))
+
+
+def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
+    files = hub.load_optional(source, [_MODULES, _MODEL])
+    model = files.get(_MODEL, {})
+    # The modules of a cross-encoder or a sparse model make no sentence vector, and are passed over.
+    if _MODULES not in files or model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return {}
+    kinds = [module["type"].rpartition(".")[2] for module in files[_MODULES]]
+    _check_modules(source, kinds)
+    if model.get("truncate_dim"):
+        raise UserError(f"{source} cuts its vectors short with truncate_dim, which is not supported. {_CURE}")
+
+    encoder_folder, pooling_folder = (_inner_folder(module["path"]) for module in files[_MODULES][:2])
+    encoder_files, pooling_file = [str(encoder_folder / f) for f in _ENCODER], f"{pooling_folder}/config.json"
+    files = hub.load_optional(source, [pooling_file, *encoder_files, _TOKENIZER])
+    if pooling_file not in files:
+        raise UserError(f"{source} lacks {pooling_file}, which its {_MODULES} names. Copy the whole folder.")
+    encoder = next((files[file] for file in encoder_files if file in files), {})
+
+    prompts, default = model.get("prompts") or {}, model.get("default_prompt_name")
+    prompt = (prompts[default] if default else prompts.get("classification") or prompt) or ""
+    if prompt and not files[pooling_file].get("include_prompt", True):
+        raise UserError(
+            f"{source} leaves its prompt out of the pooling (include_prompt), which is not supported. {_CURE}"
+        )
+    return {
+        "pooling": _pooling_mode(source, files[pooling_file]),
+        "normalise": "Normalize" in kinds,
+        "prompt": prompt,
+        "max_length": _max_length(encoder, files.get(_TOKENIZER, {})),
+        "lowercase": bool(encoder.get("do_lower_case")),
+    }
+
+
+def _check_modules(source: str, kinds: list[str]) -> None:
+    for kind in kinds:
+        if kind not in ("Transformer", "Pooling", "Normalize"):
+            raise UserError(f"{source} has a {kind} module, which is not supported. {_CURE}")
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        raise UserError(f"{source} has the modules {kinds}, not a Transformer and then Pooling. {_CURE}")
+
+
+def _inner_folder(name: str) -> PurePosixPath:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{name} lies outside the model")
+    return path
+
+
+def _pooling_mode(source: str, pooling: dict[str, Any]) -> str:
+    stated = pooling.get("pooling_mode") or [m for key, m in _OLD_POOLING_KEYS.items() if pooling.get(key)]
+    mode = stated if isinstance(stated, str) else " and ".join(stated) or "mean"
+    if mode not in ("mean", "cls", "max"):
+        raise UserError(f"{source} pools by {mode}. Choose a model that pools by one of mean, cls and max.")
+    return mode
+
+
+def _max_length(encoder: dict[str, Any], tokenizer: dict[str, Any]) -> int | None:
+    """Recent releases save the length with the tokenizer alone."""
+    overrides = encoder.get("processor_kwargs") or encoder.get("tokenizer_args") or {}
+    length = (
+        overrides.get("model_max_length")
+        or encoder.get("max_seq_length")
+        or tokenizer.get("model_max_length")
+    )
+    return int(length) if length and length < _NO_LIMIT else None
