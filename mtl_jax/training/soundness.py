@@ -15,7 +15,7 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.runs.scoring import Outcome, Outcomes
 from mtl_jax.tasks import Task
 
-FEWEST_ROWS = 20  # Of dev and of test. With fewer, one row is worth more than five points.
+_FEWEST_ROWS = 20  # Of dev and of test. With fewer, one row is worth more than five points.
 _FEWEST_FOR_CONSTANT = 10  # Answers that can be alike by chance.
 _STANDARD_ERRORS = 1.645  # A model that guesses gets so far ahead one time in twenty.
 _RESAMPLES, _WEIGHTS_AT_ONCE = 200, 2_000_000
@@ -28,6 +28,8 @@ _TEXTS_READ, _CHARACTERS_READ = 1000, 1000
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}_]+(?:['’]\p{L}+)?")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Yi}]")
+_CONSTANT, _BEHIND = "the model gives a constant answer", "the model does not beat the majority"
+_FEW_ROWS = "there are too few rows to measure anything"
 _OTHER_ENCODER = (
     "Use `mtl-jax auto`, which picks an encoder for the script, or set model.pretrained to a multilingual "
     "encoder."
@@ -69,46 +71,71 @@ def assess(
     return {"warnings": warnings, "majority": majority}
 
 
-def standing(task: Task, outcomes: Outcomes, taught: np.ndarray) -> Standing:
-    """`taught` are the right answers that the commonest is taken from, in the form of `Kind.gold`."""
+def standing(
+    task: Task, outcomes: Outcomes, taught: np.ndarray, majority: dict[str, float] | None = None
+) -> Standing:
+    """The commonest answer is taken from `taught`, a `Kind.gold`. `majority` are its scores, if known."""
     test = outcomes["test"][task.name]
     score, labels = test.scores(task)[task.metric], test.labels.tolist()
     answers = _always(task, taught, test)
-    majority = {} if answers is None else metrics.score(task, test.gold, answers, test.offsets, labels)
+    if majority is None:
+        majority = {} if answers is None else metrics.score(task, test.gold, answers, test.offsets, labels)
     if _is_constant(list(_held_out(task, outcomes).values())):
         return Standing(score, majority, "constant")
     if answers is None:
         return Standing(score, majority, None)
     if (lead := round(score - majority[task.metric], 12)) <= 0:
         return Standing(score, majority, "behind")
-    measured = len(test.text_keys) >= FEWEST_ROWS
+    measured = len(test.text_keys) >= _FEWEST_ROWS
     by_chance = measured and lead < _STANDARD_ERRORS * _standard_error(task, test, answers)
     return Standing(score, majority, "noise" if by_chance else None)
 
 
 def of_outcomes(task: Task, outcomes: Outcomes, found: Standing) -> Iterator[str]:
     """The warnings that need only a run's saved predictions, without the task's name."""
-    rows = {split: len(own.text_keys) for split, own in _held_out(task, outcomes).items()}
-    if few := [f"{split} has {_counted(n, 'row')}" for split, n in rows.items() if n < FEWEST_ROWS]:
-        yield (
-            f"{' and '.join(few)}, too few to measure anything. Label more rows, so that dev and test each "
-            f"have {FEWEST_ROWS} at the very least, and better 100."
-        )
+    yield from too_few_rows(task, outcomes)
+    test = outcomes["test"][task.name]
     if found.fault == "constant":
-        test = outcomes["test"][task.name]
         answer = kind_of(task).shown(test.labels.tolist(), test.predicted[0])
         shown = f"{answer:.4g}" if isinstance(answer, float) else repr(answer)
         yield (
-            f"the model gives the constant answer {shown} to every {'word' if task.word_level else 'text'} "
-            f"of dev and test, so its {task.metric} of {found.score:.4f} shows no learning. {_cure(task, test)}"
+            f"{_CONSTANT}, {shown}, to every {'word' if task.word_level else 'text'} of dev and test, so its "
+            f"{task.metric} of {found.score:.4f} shows no learning. {cure(task, test)}"
         )
     elif found.fault:
-        how = "does not beat the majority" + " by more than chance" * (found.fault == "noise")
         yield (
-            f"the model {how}: its test {task.metric} is {found.score:.4f}, and always giving the "
-            f"{'commonest' if task.labels else 'mean'} answer scores {found.majority[task.metric]:.4f}. "
-            f"{_cure(task, outcomes['test'][task.name])}"
+            f"{_BEHIND}{' by more than chance' * (found.fault == 'noise')}: its test {task.metric} is "
+            f"{found.score:.4f}, and always giving the {'commonest' if task.labels else 'mean'} answer "
+            f"scores {found.majority[task.metric]:.4f}. {cure(task, test)}"
         )
+
+
+def is_of_outcomes(warning: str) -> bool:
+    """Whether `of_outcomes` gave it."""
+    return warning.startswith((_CONSTANT, _BEHIND, _FEW_ROWS))
+
+
+def too_few_rows(task: Task, outcomes: Outcomes) -> Iterator[str]:
+    rows = {split: len(own.text_keys) for split, own in _held_out(task, outcomes).items()}
+    if few := [f"{split} has {_counted(n, 'row')}" for split, n in rows.items() if n < _FEWEST_ROWS]:
+        yield (
+            f"{_FEW_ROWS}: {' and '.join(few)}. Label more, so that dev and test each have {_FEWEST_ROWS} "
+            "at the very least, and better 100."
+        )
+
+
+def cure(task: Task, test: Outcome) -> str:
+    """For a model that did not learn."""
+    general = "Check the labels, add rows or steps, or try `mtl-jax auto`."
+    one_of_many = bool(task.labels) and test.gold.ndim == 1 and test.gold.dtype.kind in "iu"
+    if not one_of_many or task.class_weights or not len(test.gold):
+        return general
+    if (share := np.bincount(test.gold).max() / len(test.gold)) < 0.8:
+        return general
+    settings = f"tasks.{task.name}.class_weights=balanced"
+    if "macro_f1" in task.metrics[1:]:
+        settings += f" and tasks.{task.name}.metric=macro_f1"
+    return f"One label is {share:.1%} of test: add examples of the rare ones, or set {settings}."
 
 
 def _held_out(task: Task, outcomes: Outcomes) -> dict[str, Outcome]:
@@ -151,19 +178,6 @@ def _standard_error(task: Task, test: Outcome, other: np.ndarray) -> float:
     at_once = min(max(_WEIGHTS_AT_ONCE // rows, 1), _RESAMPLES)
     batches = (random.standard_exponential((at_once, rows)) for _ in range(0, _RESAMPLES, at_once))
     return float(np.concatenate([model(weights) - rival(weights) for weights in batches]).std())
-
-
-def _cure(task: Task, test: Outcome) -> str:
-    cure = "Check the labels, give it more rows or steps, or try `mtl-jax auto`."
-    one_of_many = bool(task.labels) and test.gold.ndim == 1 and test.gold.dtype.kind in "iu"
-    if not one_of_many or task.class_weights or not len(test.gold):
-        return cure
-    if (share := np.bincount(test.gold).max() / len(test.gold)) < 0.8:
-        return cure
-    settings = f"tasks.{task.name}.class_weights=balanced"
-    if "macro_f1" in task.metrics[1:]:
-        settings += f" and tasks.{task.name}.metric=macro_f1"
-    return f"One label is {share:.1%} of test: add examples of the rare ones, or set {settings}."
 
 
 def _few_steps(steps: int, found: Standing) -> Iterator[str]:

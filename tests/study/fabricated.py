@@ -14,11 +14,14 @@ from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.scoring import Outcome, write_outcomes
 from mtl_jax.training.corpus import Corpus
 
+CONSTANT = "constant"  # In place of an accuracy: always the first label.
+
 
 class Fabricator:
     def __init__(self):
         self.accuracy = {}  # By method, or by (method, task), or by (method, task, split). Otherwise 0.8.
         self.errors = {}  # To raise, by (method, seed).
+        self.warnings = {}  # To record, by method. Otherwise the results are as an older run's.
         self.trained = []
 
     def __call__(self, config, workdir, devices=None):
@@ -42,6 +45,8 @@ class Fabricator:
             "seconds": 60.0,
             "parameters": 1000 * (len(corpus.tasks) if config.sharing.independent else 1),
         }
+        if config.method in self.warnings:
+            results["warnings"] = [own.format(seed=config.seed) for own in self.warnings[config.method]]
         folder.write_config(config)
         tasks = [dataclasses.asdict(task) for task in corpus.tasks.values()]
         folder.store.write_json("model.json", {"tasks": tasks, "data": corpus.fingerprints})
@@ -53,7 +58,9 @@ class Fabricator:
 
 
 def _outcome(random, task, examples, accuracy):
-    if task.kind == "regression":
+    if accuracy == CONSTANT:
+        predicted = np.zeros(len(examples), int)
+    elif task.kind == "regression":
         predicted = examples.labels + random.normal(0, 4 * (1 - accuracy), len(examples))
     else:
         gold = np.array([task.labels.index(label) for label in all_labels(task, examples)])

@@ -1,4 +1,4 @@
-"""A summary in plain words: what to use, what sharing hurts, and what is noise."""
+"""A summary in plain words: what to use, what did not learn, what sharing hurts, and what is noise."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,8 +12,18 @@ _MOST_SPELT_OUT = 3  # Of methods with one verdict. More are listed in one sente
 
 def conclude(summary: Entry) -> list[str]:
     """Short paragraphs, the advice first."""
-    parts = (_advice, _gains, _harm, _help, _rivals, _linear, _caveats)
-    return [paragraph for part in parts if (paragraph := " ".join(part(summary)))]
+    parts = (_gains, _harm, _help, _rivals, _linear, _caveats)
+    rest = [paragraph for part in parts if (paragraph := " ".join(part(summary)))]
+    return [" ".join(_advice(summary)), *alarms(summary), *rest]
+
+
+def alarms(summary: Entry) -> list[str]:
+    """The paragraphs on what shows nothing. Tasks that have a warning word for word share it."""
+    tasks: dict[str, list[str]] = {}
+    for warning in summary.get("warnings", ()):
+        task = max((name for name in summary["tasks"] if warning.startswith(f"{name}: ")), key=len)
+        tasks.setdefault(warning.removeprefix(task), []).append(task)
+    return [*_void(summary), *(listed(names) + words for words, names in tasks.items())]
 
 
 def compared(summary: Entry) -> dict[str, Entry]:
@@ -22,17 +32,45 @@ def compared(summary: Entry) -> dict[str, Entry]:
     return {name: entry for name, entry in methods if entry["verdict"] not in ("baseline", None)}
 
 
+def _unlearnt(entry: Entry) -> list[str]:
+    return [task for task, own in entry["tasks"].items() if not own.get("learnt", True)]
+
+
 def _advice(summary: Entry) -> Iterator[str]:
-    best = summary["recommended"]
-    entry = summary["methods"][best]
-    opening = f"Use {best}: it has the best mean on dev"
-    if len(summary["methods"]) == 1:
-        opening = f"Only {best} has scores. Its mean on dev is"
-    yield f"{opening} ({entry['dev']:.4f}), and scores {entry['mean']:.4f} on test."
-    if entry["verdict"] == "baseline" and compared(summary):
+    network, everyone = summary["recommended"], summary["methods"] | summary["linear"]
+    best = summary.get("best", network)
+    entry, unlearnt = everyone[best], _unlearnt(everyone[best])
+    scores = "({dev:.4f}), and scores {mean:.4f} on test.".format_map
+    if len(unlearnt) == len(summary["tasks"]):
+        yield f"{best} has the best mean on dev {scores(entry)}"
+        yield "But it is no better than always giving the commonest answer, so do not use it."
+        return
+    if len(everyone) == 1:
+        yield f"Only {best} has scores. Its mean on dev is {scores(entry)}"
+    else:
+        yield f"Use {best}: it has the best mean on dev {scores(entry)}"
+    if unlearnt:
+        yield f"On {listed(unlearnt)} it is no better than always giving the commonest answer."
+    if best != network:
+        yield f"It is a linear model on {'a frozen sentence encoder' if best == 'frozen' else 'TF-IDF'}."
+        if entry["servable"]:
+            yield f"`mtl-jax predict` takes the study's folder {best}."
+        else:
+            yield f"The study has only its scores, so train it with `mtl-jax train --set method={best}`."
+        yield f"Of the networks, {network} has the best mean on dev {scores(everyone[network])}"
+    elif entry["verdict"] == "baseline" and compared(summary):
         yield "It trains each task alone."
         if len(summary["tasks"]) > 1:
             yield "Each picks its own best checkpoint, which flatters that dev score a little."
+
+
+def _void(summary: Entry) -> Iterator[str]:
+    for baseline in dict.fromkeys(entry["baseline"] for entry in compared(summary).values()):
+        if tasks := _unlearnt(summary["methods"][baseline]):
+            yield (
+                f"The baseline {baseline} did not learn {listed(tasks)}, so the comparison with it shows "
+                f"nothing about sharing{' there' * (len(tasks) < len(summary['tasks']))}."
+            )
 
 
 def _gains(summary: Entry) -> Iterator[str]:
@@ -41,14 +79,21 @@ def _gains(summary: Entry) -> Iterator[str]:
         "worse": "{} is worse than {} on average",
         "noise": "The mean gap between {} and {} is within the noise",
     }
-    methods = compared(summary)
+    # A mean that includes a task which the baseline did not learn would credit sharing with that.
+    methods = {
+        name: {**entry, **entry.get("where_learnt", {})}
+        for name, entry in compared(summary).items()
+        if entry["verdict"] != "void" or "where_learnt" in entry
+    }
+    if any("where_learnt" in entry for entry in methods.values()):
+        yield "These means leave out the tasks that a baseline did not learn."
     for verdict, phrase in phrases.items():
         own = {name: entry for name, entry in methods.items() if entry["verdict"] == verdict}
         if verdict == "noise" and own and len(methods) > 1:
-            yield f"The mean gain over the unshared baseline is within the noise for {_listed(own)}."
+            yield f"The mean gain over the unshared baseline is within the noise for {listed(own)}."
         elif len(own) > _MOST_SPELT_OUT:
             gains = (f"{name} ({entry['gain']:+.4f})" for name, entry in own.items())
-            yield f"On average {_listed(gains)} are {verdict} than their unshared baselines."
+            yield f"On average {listed(gains)} are {verdict} than their unshared baselines."
         else:
             for name, entry in own.items():
                 yield f"{phrase.format(name, entry['baseline'])} {_figures(entry)}."
@@ -60,17 +105,18 @@ def _harm(summary: Entry) -> Iterator[str]:
         if worse := _tasks_that_are("worse", entry):
             yield f"{name} hurts {worse}."
         for task, own in entry["tasks"].items():
-            if own["gain"] < 0:
+            if own["gain"] < 0 and own["verdict"] != "void":
                 losses.append((own, f"{task} under {name}"))
                 if own["verdict"] == "noise" and own["p_value"] < RISK:
                     doubts.append(f"{task} under {name} ({own['gain']:+.4f})")
-    if compared(summary) and not any(own["verdict"] == "worse" for own, _ in losses):
+    verdicts = {own["verdict"] for entry in compared(summary).values() for own in entry["tasks"].values()}
+    if verdicts - {"void"} and "worse" not in verdicts:
         yield "No task is shown to be hurt by sharing."
         if losses and not doubts:
             own, which = min(losses, key=lambda loss: loss[0]["gain"])
             yield f"The largest loss is that of {which} {_figures(own)}."
     if doubts:
-        yield f"Watch {_listed(doubts)}: such a loss would count if it were the only one tested."
+        yield f"Watch {listed(doubts)}: such a loss would count if it were the only one tested."
 
 
 def _help(summary: Entry) -> Iterator[str]:
@@ -83,7 +129,7 @@ def _tasks_that_are(verdict: str, entry: Entry) -> str:
     tasks = [
         f"{task} ({own['gain']:+.4f})" for task, own in entry["tasks"].items() if own["verdict"] == verdict
     ]
-    return _listed(tasks) if tasks else ""
+    return listed(tasks) if tasks else ""
 
 
 def _rivals(summary: Entry) -> Iterator[str]:
@@ -95,7 +141,7 @@ def _rivals(summary: Entry) -> Iterator[str]:
     ]
     for verdict, phrase in (("better", "beats"), ("noise", "cannot be told from"), ("worse", "loses to")):
         if names := [name for name in rivals if over[name]["verdict"] == verdict]:
-            yield f"On test, {best} {phrase} {_listed(names)}."
+            yield f"On test, {best} {phrase} {listed(names)}."
 
 
 def _linear(summary: Entry) -> Iterator[str]:
@@ -103,25 +149,26 @@ def _linear(summary: Entry) -> Iterator[str]:
     phrases = {"better": "beats it", "worse": "loses to it", "noise": "is within the noise of it"}
     for name, entry in summary["linear"].items():
         gap, tasks = summary["recommended_over"][name], entry["tasks"]
-        where = "" if len(tasks) == len(summary["tasks"]) else f" on {_listed(tasks)}"
+        where = "" if len(tasks) == len(summary["tasks"]) else f" on {listed(tasks)}"
         yield (
             f"The linear model {name} scores {entry['mean']:.4f}{where}, and {best} "
             f"{phrases[gap['verdict']]} {_figures(gap)}."
         )
-        if entry["dev"] > sum(summary["methods"][best]["tasks"][task]["dev"] for task in tasks) / len(tasks):
+        rival = sum(summary["methods"][best]["tasks"][task]["dev"] for task in tasks) / len(tasks)
+        if entry["dev"] > rival and name != summary.get("best") and len(_unlearnt(entry)) < len(tasks):
             yield f"On dev, {name} is ahead of {best}{where}: consider a linear model."
 
 
 def _caveats(summary: Entry) -> Iterator[str]:
     if lone := [name for name, entry in summary["methods"].items() if len(entry["seeds"]) == 1]:
         yield (
-            f"With one seed of {_listed(lone)}, the intervals cover test examples only, and not how "
+            f"With one seed of {listed(lone)}, the intervals cover test examples only, and not how "
             f"{'its' if len(lone) == 1 else 'their'} scores vary by seed."
         )
     if any(len(entry["seeds"]) == 2 for entry in summary["methods"].values()):
         yield "Two seeds say little of the spread, which widens the intervals. Train three or more."
     if small := [name for name, task in summary["tasks"].items() if task["test_examples"] < _FEW_EXAMPLES]:
-        yield f"With fewer than {_FEW_EXAMPLES} test examples of {_listed(small)}, the intervals are rough."
+        yield f"With fewer than {_FEW_EXAMPLES} test examples of {listed(small)}, the intervals are rough."
     unfinished = summary["unfinished"]
     for run in unfinished:
         if run["error"]:
@@ -137,6 +184,6 @@ def _figures(entry: Entry) -> str:
     return f"({entry['gain']:+.4f}, interval {low:+.4f} to {high:+.4f})"
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last

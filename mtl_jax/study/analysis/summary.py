@@ -1,19 +1,21 @@
 """`summary.json`, from the predictions that a study's runs saved."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mtl_jax.errors import UserError
 from mtl_jax.metrics import Scorer, weighted_scorer
+from mtl_jax.runs.folder import CONFIG
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.analysis.conclusion import conclude
 from mtl_jax.study.analysis.statistics import Sample, difference, resample
+from mtl_jax.study.analysis.usefulness import learnt, standings_of, study_warnings
 from mtl_jax.study.folder import FORMAT_VERSION, Scores, Study
-from mtl_jax.study.linear import PER_TASK, POOLED
+from mtl_jax.study.linear import BASELINES
 from mtl_jax.tasks import Task
 
 Summary = dict[str, Any]
@@ -39,6 +41,18 @@ def summary_of(study: Study) -> Summary:
     tasks, keys = _main_tasks(study)
     runs, everyone, samples = study.finished, _scored(study), samples_of(study)
     entries = {name: _entry(tasks, own, samples[name]) for name, own in everyone.items()}
+    standings = standings_of(tasks, everyone)
+    for name, entry in entries.items():
+        for task, seeds in standings[name].items():
+            entry["tasks"][task]["learnt"] = learnt(seeds)
+        if name not in runs:
+            entry["servable"] = (study.store / name).exists(CONFIG)
+    # The tasks on which a gain over each unshared baseline says nothing about sharing.
+    void = {
+        name: [task for task, own in entries[name]["tasks"].items() if not own["learnt"]]
+        for name in runs
+        if study.arms[name].baseline == name
+    }
 
     # Planned, not finished, so that an interval does not widen as the other runs come in.
     comparisons = max(sum(arm.baseline != name for name, arm in study.arms.items()), 1)
@@ -46,13 +60,18 @@ def summary_of(study: Study) -> Summary:
         entry, arm = entries[name], study.arms[name]
         own, baseline = samples[name], samples.get(arm.baseline)
         entry |= {"baseline": arm.baseline, "seeds": list(study.finished[name])}
-        entry |= _gain(own, baseline, list(tasks.values()), comparisons)
+        unlearnt = void.get(arm.baseline, [])
+        entry |= _judged_gain(own, baseline, list(tasks.values()), comparisons, unlearnt)
         for task in tasks:
-            entry["tasks"][task] |= _gain(own, baseline, [tasks[task]], comparisons * len(tasks))
+            entry["tasks"][task] |= _judged_gain(
+                own, baseline, [tasks[task]], comparisons * len(tasks), unlearnt
+            )
 
     # Of equals on dev the first wins, and a baseline comes before the methods that it serves.
     best = max(runs, key=lambda name: round(entries[name]["dev"], 12))
     rivals = [name for name in everyone if name != best]
+    complete = [name for name in everyone if name not in runs and len(samples[name]) == len(tasks)]
+    first = next(iter(standings.values()))
     summary = {
         "format_version": FORMAT_VERSION,
         "tasks": {
@@ -61,11 +80,20 @@ def summary_of(study: Study) -> Summary:
         "methods": {name: entries[name] for name in runs},
         "linear": {name: entries[name] for name in everyone if name not in runs},
         "comparisons": comparisons,
+        "best": max([best, *complete], key=lambda name: round(entries[name]["dev"], 12)),
         "recommended": best,
         "recommended_over": {
-            name: _gain(samples[best], samples[name], [tasks[task] for task in samples[name]], len(rivals))
+            name: _judged_gain(
+                samples[best],
+                samples[name],
+                [tasks[task] for task in samples[name]],
+                len(rivals),
+                void.get(name, []),
+            )
             for name in rivals
         },
+        "majority": {task: seeds[0].majority for task, seeds in first.items() if seeds[0].majority},
+        "warnings": study_warnings(tasks, everyone, standings),
         "unfinished": [
             {
                 "method": name,
@@ -86,13 +114,14 @@ def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
     first = next((run for own in study.finished.values() for run in own.values()), None)
     if first is None:
         raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
-    tasks = {name: first.tasks[name] for name in first.main}
+    tasks = {name: first.tasks[name] for name in first.main if name in first.outcomes["test"]}
     return tasks, {name: first.outcomes["test"][name].text_keys for name in tasks}
 
 
 def _scored(study: Study) -> dict[str, Sequence[Scores]]:
     """Each method's runs, then the linear models."""
-    linear = {name: [fit] for name in (PER_TASK, POOLED) if (fit := Scores(study.store / name)).finished}
+    fits = {name: Scores(study.store / name) for name in BASELINES if name not in study.arms}
+    linear = {name: [fit] for name, fit in fits.items() if fit.finished}
     return {**{name: list(own.values()) for name, own in study.finished.items()}, **linear}
 
 
@@ -137,6 +166,21 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
         "seconds": over_seeds("train", "seconds"),
         "tasks": by_task,
     }
+
+
+def _judged_gain(
+    own: Samples, other: Samples | None, tasks: Sequence[Task], comparisons: int, unlearnt: Collection[str]
+) -> dict[str, Any]:
+    """Its verdict is `void` if it rests on the `unlearnt` tasks, those that `other` did not learn."""
+    gain = _gain(own, other, tasks, comparisons)
+    rest = [task for task in tasks if task.name not in unlearnt]
+    if own is other or len(rest) == len(tasks):
+        return gain
+    if not rest:
+        return gain | {"verdict": "void"}
+    where_learnt = _gain(own, other, rest, comparisons)
+    stands = gain["verdict"] != "better" or where_learnt["verdict"] == "better"
+    return gain | {"verdict": gain["verdict"] if stands else "void", "where_learnt": where_learnt}
 
 
 def _gain(own: Samples, other: Samples | None, tasks: Sequence[Task], comparisons: int) -> dict[str, Any]:

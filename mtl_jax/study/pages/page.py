@@ -120,7 +120,15 @@ class Filed:
     table: Table
 
 
-Block = str | Table | Gallery | Folded | Filed
+@dataclasses.dataclass(frozen=True)
+class Notice:
+    """A paragraph that must not be missed."""
+
+    kind: ClassVar[str] = "notice"
+    text: str
+
+
+Block = str | Notice | Table | Gallery | Folded | Filed
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,7 +36,8 @@ Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a ve
 def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
     """Each matrix that applies to the run, or the reason why it is missing."""
     sharing, steps = run.config.sharing, run.results["train"]["steps"]
-    sources = source_tasks(run.config, run.tasks)  # The others' heads are untrained at that checkpoint.
+    # The others' heads are untrained at that checkpoint, or were kept from an earlier run without their data.
+    sources = [name for name in source_tasks(run.config, run.tasks) if name in run.outcomes["test"]]
     saved = run.store.read_json(PROBES) if run.store.exists(PROBES) else {}
     if saved.get("steps") != steps:  # The run was continued since.
         saved = {"steps": steps}
@@ -54,7 +55,9 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
         blueprint, params = best()
         logger.info("Measuring the tasks' gradients, which --no-gradients skips.")
         vectors = task_gradients(blueprint, params, _training_rows(run, blueprint))
-        return _cosines(sources, np.stack([vectors[name] for name in sources]))
+        if len(names := [name for name in sources if name in vectors]) < 2:
+            raise UserError("The run has the training rows of one task only.")
+        return _cosines(names, np.stack([vectors[name] for name in names]))
 
     def of_labels() -> Matrix:
         blueprint, params = best()
@@ -84,6 +87,8 @@ def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
         raise UserError(f"The training data are gone. {error}") from None
     rows, fingerprints = {}, Folder(run.store).fingerprints()
     for name in run.main:
+        if name not in data and run.config.init_from:
+            continue
         if name not in data or fingerprint(data[name].splits["train"]) != fingerprints[name]["train"]:
             raise UserError(f"The training rows of {name} have changed since the run.")
         examples = data[name].splits["train"]
@@ -107,8 +112,9 @@ def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) 
     }
     rest, vectors = {name: own for name, own in units.items() if name not in shared}, {}
     for group in stack.main_groups:
-        length = max(int(rows[name].longest.max()) for name in layout.members[group])
-        for place, name in zip(group.places, layout.members[group], strict=True):
+        places = {n: place for place, n in zip(group.places, layout.members[group], strict=True) if n in rows}
+        length = max((int(rows[name].longest.max()) for name in places), default=0)
+        for name, place in places.items():
             count, total = len(rows[name]), np.zeros((), np.float32)
             for chosen in np.array_split(np.arange(count), -(-count // size)):
                 batch = join_tasks([task_batch(layout.tasks[name], place, rows[name], chosen, size, length)])

@@ -1,6 +1,5 @@
 """`report`: one self-contained page for a run or a study, and its tables as files."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 
@@ -10,9 +9,10 @@ from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary, summary_of
 from mtl_jax.study.folder import SUMMARY, Run, Study
+from mtl_jax.study.pages.auto_sections import trials_section
 from mtl_jax.study.pages.page import Section, render, tables_in
 from mtl_jax.study.pages.probes import probe
-from mtl_jax.study.pages.run_sections import errors_section, scores_section, training_section
+from mtl_jax.study.pages.run_sections import errors_section, opening_sections, training_blocks
 from mtl_jax.study.pages.sharing_sections import TABLE_FILES, sharing_sections
 from mtl_jax.study.pages.study_sections import study_sections
 from mtl_jax.study.pages.tables import FORMATS
@@ -38,8 +38,13 @@ def report(
         )
     elif not (run := Run(store)).finished:
         raise UserError(f"{store} has not finished. Run `mtl-jax train` again to resume it.")
+    elif "auto" in run.results:
+        _write(
+            store, "Run", [*opening_sections(run), trials_section(run.results["auto"]), errors_section(run)]
+        )
     else:
-        _write(store, "Run", [scores_section(run), *_inside(run, gradients, modules)])
+        training = [Section("Training", blocks)] if (blocks := training_blocks(run)) else []
+        _write(store, "Run", [*opening_sections(run), *training, *_inside(run, gradients, modules)])
     return str(store / REPORT)
 
 
@@ -51,22 +56,20 @@ def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summa
         methods, key=lambda name: (not study.arms[name].config.sharing.independent, methods[name]["dev"])
     )
     seed, run = next(iter(study.finished[name].items()))
-    training, *others = _inside(run, gradients, modules)
     which = (
         f"The rest of this page is about one run: {name} with seed {seed}. For another, give its folder to "
         f"`mtl-jax report`."
     )
-    training = dataclasses.replace(training, title=f"Inside {name}", blocks=[which, *training.blocks])
-    _write(study.store, "Study", [*study_sections(study, summary), training, *others])
+    training = Section(f"Inside {name}", [which, *training_blocks(run)])
+    _write(
+        study.store, "Study", [*study_sections(study, summary), training, *_inside(run, gradients, modules)]
+    )
     return summary
 
 
 def _inside(run: Run, gradients: bool, modules: Sequence[str]) -> list[Section]:
-    return [
-        training_section(run),
-        *sharing_sections(run, probe(run, gradients, modules)),
-        errors_section(run),
-    ]
+    probes = {} if run.config.sharing.linear else probe(run, gradients, modules)
+    return [*sharing_sections(run, probes), errors_section(run)]
 
 
 def _write(store: Store, kind: str, sections: list[Section]) -> None:

@@ -9,9 +9,10 @@ from mtl_jax.kinds.base import Tally
 from mtl_jax.runs.folder import MISTAKES, split_scores
 from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.stage_tasks import fine_tuned_tasks
+from mtl_jax.study.analysis.usefulness import judged
 from mtl_jax.study.folder import Run
 from mtl_jax.study.pages.charts import COLOURS, Curve, chart, colours, logged
-from mtl_jax.study.pages.page import Block, Cell, Chart, Folded, Gallery, Number, Section, Table
+from mtl_jax.study.pages.page import Block, Cell, Chart, Folded, Gallery, Notice, Number, Section, Table
 from mtl_jax.tasks import Task
 
 _MOST_LABELS, _MOST_DOTS = 15, 500
@@ -25,30 +26,75 @@ _TERMS = {
 }
 
 
-def scores_section(run: Run) -> Section:
-    training = run.results["train"]
-    splits = list(split_scores(run.results))
-    rows: list[list[Cell]] = [
-        [name, metric, *(Number(run.results[split].get(name, {}).get(metric)) for split in splits)]
-        for name, task in run.tasks.items()
-        for metric in task.metrics
+def opening_sections(run: Run) -> list[Section]:
+    """The warnings come first, so that no score is read without them."""
+    verdict = judged(run)
+    notices = [Notice(warning) for warning in verdict["warnings"]]
+    return [
+        *([Section("Warnings", notices)] if notices else []),
+        _scores_section(run, verdict["majority"]),
+        *([_moved_section(moved)] if (moved := run.results.get("moved")) else []),
     ]
-    about = (
-        f"Method {run.config.method}, seed {run.config.seed}: {training['parameters']:,} parameters, "
+
+
+def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
+    splits = split_scores(run.results)
+    columns = splits | ({"majority": majority} if majority else {})
+    scored = [name for name in run.tasks if any(name in own for own in splits.values())]
+    rows: list[list[Cell]] = [
+        [name, metric, *(Number(own.get(name, {}).get(metric)) for own in columns.values())]
+        for name in scored
+        for metric in run.tasks[name].metrics
+    ]
+    about = _how_trained(run)
+    if kept := [name for name in run.main if name not in scored]:
+        about += f" Kept from an earlier run, and not scored here: {', '.join(kept)}."
+    if majority:
+        source = "training" if "majority" in run.results else "dev"
+        about += f" The majority is the test score of always giving the commonest {source} answer."
+    if run.config.synthetic:
+        about += " These scores are on synthetic data."
+    stepped = "auto" not in run.results and run.results["train"]["steps"]
+    title = "At the best checkpoint" if stepped else "By task"
+    scores = Table(title, ["task", "metric", *columns], rows, "scores")
+    return Section("Scores", [about, scores, *_calibration(run.results.get("calibration", {}))])
+
+
+def _how_trained(run: Run) -> str:
+    if "auto" in run.results:
+        return "These are the scores of the models that `mtl-jax auto` chose on dev."
+    training = run.results["train"]
+    about = f"Method {run.config.method}, seed {run.config.seed}: {training['parameters']:,} parameters, "
+    if not training["steps"]:
+        return f"{about}fitted in {training['seconds']:,.0f} s."
+    about += (
         f"{training['steps']:,} steps in {training['seconds']:,.0f} s. Each task's first metric picked the "
         f"checkpoint. One run cannot tell whether sharing helps; `mtl-jax compare` can."
     )
-    if names := fine_tuned_tasks(run.config, run.tasks):
-        first = training["first_stage"]
+    if first := training.get("first_stage"):
         about += (
             f" The first stage took {first['steps']:,} of those steps, and reached {first['dev']:.3f} on "
-            f"dev. Then {', '.join(names)} went on alone, each from that checkpoint. What this page says "
-            f"about sharing is measured in the first stage."
+            f"dev. Then {', '.join(fine_tuned_tasks(run.config, run.tasks))} went on alone, each from that "
+            f"checkpoint. What this page says about sharing is measured in the first stage."
         )
-    if run.config.synthetic:
-        about += " These scores are on synthetic data."
-    scores = Table("At the best checkpoint", ["task", "metric", *splits], rows, "scores")
-    return Section("Scores", [about, scores, *_calibration(run.results.get("calibration", {}))])
+    return about
+
+
+def _moved_section(moved: dict[str, dict[str, Any]]) -> Section:
+    rows: list[list[Cell]] = [
+        [
+            name,
+            own["metric"],
+            Number(own["before"]),
+            Number(own["after"]),
+            Number(own["after"] - own["before"], "+.4f"),
+        ]
+        for name, own in moved.items()
+    ]
+    title = "Test scores of the earlier run's tasks, before and after this training"
+    return Section(
+        "Earlier tasks", [Table(title, ["task", "metric", "before", "after", "change"], rows, "moved")]
+    )
 
 
 def _calibration(by_task: dict[str, Any]) -> list[Block]:
@@ -60,7 +106,10 @@ def _calibration(by_task: dict[str, Any]) -> list[Block]:
     return [Table(title, ["task", "temperature", "before", "after"], rows, "calibration")] if rows else []
 
 
-def training_section(run: Run) -> Section:
+def training_blocks(run: Run) -> list[Block]:
+    """Nothing for a run without a log, such as a linear model's."""
+    if not run.lines:
+        return []
     palette = colours(run.tasks)
     by_task = {
         "Dev score": {name: f"dev/{name}/{task.metric}" for name, task in run.tasks.items()},
@@ -77,18 +126,19 @@ def training_section(run: Run) -> Section:
         for key in terms
         if key not in ("step", "epoch", "dev")
     ]
-    return Section("Training", [Gallery(charts + others, list(palette.items()))])
+    return [Gallery(charts + others, list(palette.items()))]
 
 
 def errors_section(run: Run) -> Section:
-    pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in run.main]
+    tested = [name for name in run.main if name in run.outcomes["test"]]
+    pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in tested]
     blocks: list[Block] = ["On the test split."]
     if any(pictures):
         blocks = [
             "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
             Gallery([picture for picture in pictures if picture]),
         ]
-    for number, name in enumerate(run.main, 1):
+    for number, name in enumerate(tested, 1):
         own = run.outcomes["test"][name]
         if tally := kind_of(run.tasks[name]).tally(own.labels.tolist(), own.gold, own.predicted, own.offsets):
             blocks.append(_by_label(run.tasks[name], tally, f"by_label{number}"))

@@ -69,7 +69,7 @@ def _gates(run: Run) -> Iterator[Block]:
     best = (
         training["first_stage"]["best_step"]
         if "first_stage" in training
-        else training["best_step"][run.main[0]]
+        else next(iter(training["best_step"].values()))
     )
     lines = [line for line in run.lines if line["step"] <= best]
     latest = {key: value for line in lines for key, value in line.items()}

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from mtl_jax.study.analysis.conclusion import Entry, compared
+from mtl_jax.study.analysis.conclusion import Entry, alarms, compared
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
 from mtl_jax.study.pages.charts import chart, colours, logged
-from mtl_jax.study.pages.page import Bar, Block, Cell, Filed, Gallery, Number, Section, Table
+from mtl_jax.study.pages.page import Bar, Block, Cell, Filed, Gallery, Notice, Number, Section, Table
 
 _GAIN = ("gain", "low", "high", "verdict")
 
@@ -16,16 +16,17 @@ def study_sections(study: Study, summary: Summary) -> list[Section]:
     scores: list[Block] = [
         "Scores are on the test split, at the best checkpoint on dev, averaged over seeds; std is their "
         "spread over seeds. A gain is over the method's own unshared baseline, and low and high bound its "
-        "95% interval.",
+        "95% interval. The majority is the score of always giving the commonest answer.",
         methods_table(summary),
         _scores_table(summary),
     ]
+    alarming = alarms(summary)
     return [
         *([Section("Gains", [_picture(summary)])] if compared(summary) else []),
-        Section("Conclusion", summary["conclusion"]),
+        Section("Conclusion", [Notice(own) if own in alarming else own for own in summary["conclusion"]]),
         *([Section("Gains by task", _by_task(summary))] if compared(summary) else []),
         Section("Scores", scores),
-        Section("Learning curves", _curves(study, summary)),
+        *([Section("Learning curves", curves)] if (curves := _curves(study, summary)) else []),
     ]
 
 
@@ -57,13 +58,13 @@ def _picture(summary: Summary) -> Table:
 
 def _by_task(summary: Summary) -> list[Block]:
     methods = compared(summary)
-    largest = max(abs(entry["gain"]) for own in methods.values() for entry in own["tasks"].values()) or 1.0
+    entries = [entry for own in methods.values() for entry in own["tasks"].values()]
+    largest = max((abs(entry["gain"]) for entry in entries if entry["verdict"] != "void"), default=0) or 1.0
 
     def cell(entry: Entry) -> Number:
         note = "{:+.4f} to {:+.4f}: {}".format(*entry["gain_interval"], entry["verdict"])
-        return Number(
-            entry["gain"], "+.3f", entry["gain"] / largest, entry["verdict"] in ("better", "worse"), note
-        )
+        shade = 0 if entry["verdict"] == "void" else entry["gain"] / largest
+        return Number(entry["gain"], "+.3f", shade, entry["verdict"] in ("better", "worse"), note)
 
     rows: list[list[Cell]] = [
         [name, *(cell(own["tasks"][task]) for task in summary["tasks"])] for name, own in methods.items()
@@ -71,7 +72,9 @@ def _by_task(summary: Summary) -> list[Block]:
     return [
         "Blue is a gain over the baseline, and orange a loss. A bold one has a 95% interval that leaves out "
         f"0, after correcting for all {summary['comparisons'] * len(summary['tasks'])} such comparisons. "
-        "Point at a cell for its interval; tables/gains.csv has them all.",
+        "Point at a cell for its interval; tables/gains.csv has them all."
+        + " A gain over a baseline that did not learn is void, and has no colour."
+        * any(entry["verdict"] == "void" for entry in entries),
         Table(
             "The gain in each task's deciding metric",
             ["method", *summary["tasks"]],
@@ -115,10 +118,10 @@ def _scores_table(summary: Summary) -> Table:
         scores = [entry["tasks"].get(task, {}).get("mean") for entry in entries.values()]
         best = max(score for score in scores if score is not None)
         cells = [Number(score, shade=0.3 * (score == best)) for score in scores]
-        rows.append([task, about["metric"], Number(about["test_examples"], ",d"), *cells])
-    return Table(
-        "Test scores, with each task's best shaded", ["task", "metric", "examples", *entries], rows, "scores"
-    )
+        majority = Number(summary["majority"].get(task, {}).get(about["metric"]))
+        rows.append([task, about["metric"], Number(about["test_examples"], ",d"), *cells, majority])
+    header = ["task", "metric", "examples", *entries, "majority"]
+    return Table("Test scores, with each task's best shaded", header, rows, "scores")
 
 
 def _has_gain(entry: Entry) -> bool:
@@ -131,6 +134,8 @@ def _gain_cells(entry: Entry) -> list[Cell]:
 
 
 def _curves(study: Study, summary: Summary) -> list[Block]:
+    if not any(run.lines for own in study.finished.values() for run in own.values()):
+        return []
     palette = colours(study.finished)
 
     def gallery(keys: dict[str, str]) -> Gallery:

@@ -1,0 +1,101 @@
+"""Which models of a run or a study learnt nothing, from their saved predictions and warnings."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mtl_jax.study.analysis.conclusion import listed
+from mtl_jax.study.folder import Run, Scores
+from mtl_jax.tasks import Task
+from mtl_jax.training import soundness
+from mtl_jax.training.soundness import Standing
+
+Standings = Mapping[str, Mapping[str, Sequence[Standing]]]  # By model and task, one for each seed.
+
+
+def judged(run: Run) -> dict[str, Any]:
+    """A run's `warnings` and `majority`. An older run has neither, and gets what its predictions show."""
+    if "warnings" in run.results:
+        return {"warnings": run.results["warnings"], "majority": run.results.get("majority", {})}
+    tasks = [run.tasks[name] for name in run.main if name in run.outcomes.get("test", {})]
+    found = {task: _standing(task, run, None) for task in tasks}
+    return {
+        "warnings": [
+            f"{task.name}: {warning}"
+            for task, own in found.items()
+            for warning in soundness.of_outcomes(task, run.outcomes, own)
+        ],
+        "majority": {task.name: own.majority for task, own in found.items() if own.majority},
+    }
+
+
+def standings_of(tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores]]) -> Standings:
+    """All are held against one majority, which is known exactly if any run recorded it."""
+    runs = [run for seeds in models.values() for run in seeds]
+    majority = {task: own for run in runs for task, own in run.results.get("majority", {}).items()}
+    return {
+        model: {
+            name: [_standing(task, run, majority.get(name)) for run in seeds]
+            for name, task in tasks.items()
+            if name in seeds[0].outcomes["test"]
+        }
+        for model, seeds in models.items()
+    }
+
+
+def learnt(seeds: Sequence[Standing]) -> bool:
+    """In most of its seeds."""
+    return 2 * sum(own.fault is None for own in seeds) > len(seeds)
+
+
+def study_warnings(
+    tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores]], standings: Standings
+) -> list[str]:
+    """Each cause once for a task, however many methods and seeds have it."""
+    outcomes = next(iter(models.values()))[0].outcomes
+    warnings = []
+    for name, task in tasks.items():
+        by_model = {model: own[name] for model, own in standings.items() if name in own}
+        found = [*soundness.too_few_rows(task, outcomes), *_useless(task, by_model)]
+        if any(own.fault for seeds in by_model.values() for own in seeds):
+            found[-1] += f" {soundness.cure(task, outcomes['test'][name])}"
+        warnings += [f"{name}: {warning}" for warning in (*found, *_recorded(name, models))]
+    return warnings
+
+
+def _standing(task: Task, run: Scores, majority: dict[str, float] | None) -> Standing:
+    """No run keeps its training answers, so dev's stand in for them."""
+    gold = (run.outcomes.get("dev", {}).get(task.name) or run.outcomes["test"][task.name]).gold
+    if task.labels and gold.ndim == 1 and gold.dtype.kind in "iu":
+        gold = gold[gold < len(task.labels)]  # The others are labels that training never saw.
+    return soundness.standing(task, run.outcomes, gold, majority)
+
+
+def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]]) -> Iterator[str]:
+    constant: list[str] = []
+    behind: list[str] = []
+    for model, seeds in by_model.items():
+        if faults := [own.fault for own in seeds if own.fault]:
+            some = f" ({len(faults)} of {len(seeds)} seeds)" * (len(faults) < len(seeds))
+            (constant if set(faults) == {"constant"} else behind).append(model + some)
+    clauses = []
+    if constant:
+        clauses.append(f"{listed(constant)} gave a constant answer")
+    if behind:
+        clauses.append(f"{listed(behind)} did not beat the majority by more than chance")
+    if clauses:
+        majority = next(iter(by_model.values()))[0].majority
+        figure = f" The majority's test {task.metric} is {majority[task.metric]:.4f}." if majority else ""
+        yield f"{', and '.join(clauses)}.{figure}"
+
+
+def _recorded(task: str, models: Mapping[str, Sequence[Scores]]) -> Iterator[str]:
+    """The runs' warnings that predictions cannot show. Those that differ only in a figure are one."""
+    causes: dict[str, tuple[str, dict[str, None]]] = {}
+    for model, seeds in models.items():
+        for warning in (warning for run in seeds for warning in run.results.get("warnings", ())):
+            words = warning.removeprefix(f"{task}: ")
+            if words != warning and not soundness.is_of_outcomes(words):
+                causes.setdefault(re.sub(r"[\d,.]+|s\b", "", words), (words, {}))[1][model] = None
+    for words, affected in causes.values():
+        yield f"under {listed(affected)}, {words}"
