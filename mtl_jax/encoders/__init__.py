@@ -3,6 +3,7 @@
 from mtl_jax.config import ModelConfig
 from mtl_jax.data import hub
 from mtl_jax.encoders.base import Encoder, PretrainedEncoder
+from mtl_jax.encoders.checkpoint import SUPPORTED
 from mtl_jax.errors import UserError
 from mtl_jax.registry import Registry
 
@@ -20,7 +21,11 @@ ENCODERS: Registry[Encoder] = Registry(
 # By the `model_type` in a pretrained model's config.json. MiniLM calls itself bert.
 PRETRAINED: Registry[PretrainedEncoder] = Registry(
     "pretrained encoder",
-    dict.fromkeys(("bert", "distilbert", "roberta", "xlm-roberta"), "mtl_jax.encoders.bert:Bert"),
+    dict.fromkeys(
+        ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "mpnet"),
+        "mtl_jax.encoders.bert:Bert",
+    )
+    | {"modernbert": "mtl_jax.encoders.modernbert:ModernBert"},
 )
 register_encoder = ENCODERS.register
 register_pretrained = PRETRAINED.register
@@ -34,8 +39,5 @@ def describe_pretrained(source: str) -> dict:
     """What a run keeps of the encoder in a folder or on the hub, from its config.json alone."""
     model_type = hub.load_model_config(source).get("model_type", "")
     if model_type not in PRETRAINED:
-        raise UserError(
-            f"{source} has the model_type {model_type!r}, which is not supported. Choose a BERT, MiniLM, "
-            "DistilBERT, RoBERTa or XLM-R model."
-        )
+        raise UserError(f"{source} has the model_type {model_type!r}, which is not supported. {SUPPORTED}")
     return {"model_type": model_type, **pretrained_family(model_type).describe(source)}

@@ -60,7 +60,10 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def describe(cls, source: str) -> dict[str, Any]:
-        """Its sizes, as JSON for the run folder. `vocab_size` and `max_positions` are among them."""
+        """Its sizes, as JSON for the run folder.
+
+        `vocab_size`, `max_positions`, `width`, `layers` and `inner_size` are among them.
+        """
         raise NotImplementedError
 
     @classmethod

@@ -1,4 +1,4 @@
-"""BERT, MiniLM, DistilBERT, RoBERTa and XLM-R, which all have the same layers."""
+"""BERT, MiniLM, DistilBERT, RoBERTa, XLM-R, CamemBERT, ELECTRA and MPNet, which have the same layers."""
 
 import dataclasses
 from typing import Any, Self
@@ -31,7 +31,9 @@ class Bert(PretrainedEncoder):
         return load_encoder(source)[1:]
 
     def layers_above(self, name: str) -> int:
-        return self.depth - (0 if name == "input" else 1 + int(name.removeprefix("layer_")))
+        if name in ("input", "relative_positions"):
+            return self.depth
+        return self.depth - 1 - int(name.removeprefix("layer_"))
 
     @property
     def width(self) -> int:

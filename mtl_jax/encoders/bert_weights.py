@@ -1,132 +1,100 @@
 """Reads the checkpoints of Hugging Face Transformers into the parameters of `Encoder`."""
 
-import re
 from typing import Any
 
 import numpy as np
 
-from mtl_jax.data import hub
+from mtl_jax.encoders.checkpoint import SUPPORTED, Checkpoint, Settings
 from mtl_jax.errors import UserError
+from mtl_jax.layers.positions import RELATIVE_BUCKETS
 from mtl_jax.layers.transformer import EncoderShape
 
-_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta")  # MiniLM calls itself bert.
-_SUPPORTED = "Choose a BERT, MiniLM, DistilBERT, RoBERTa or XLM-R model."
+_ROBERTAS = ("roberta", "xlm-roberta", "camembert")
+_FAMILIES = ("bert", "distilbert", "electra", "mpnet", *_ROBERTAS)  # MiniLM calls itself bert.
 
-# Settings that change the function, each with the only value that `Encoder` computes.
-_FIXED_SETTINGS = {
-    "hidden_act": "gelu",
-    "activation": "gelu",
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-}
-
-# The parts of a layer: our name, then BERT's and RoBERTa's, then DistilBERT's.
+# The parts of a layer: our name, then BERT's, DistilBERT's and MPNet's. The rest follow BERT.
 _LAYER_PARTS = {
-    "query": ("attention.self.query", "attention.q_lin"),
-    "key": ("attention.self.key", "attention.k_lin"),
-    "value": ("attention.self.value", "attention.v_lin"),
-    "attention_output": ("attention.output.dense", "attention.out_lin"),
-    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
-    "inner": ("intermediate.dense", "ffn.lin1"),
-    "output": ("output.dense", "ffn.lin2"),
-    "output_norm": ("output.LayerNorm", "output_layer_norm"),
+    "query": ("attention.self.query", "attention.q_lin", "attention.attn.q"),
+    "key": ("attention.self.key", "attention.k_lin", "attention.attn.k"),
+    "value": ("attention.self.value", "attention.v_lin", "attention.attn.v"),
+    "attention_output": ("attention.output.dense", "attention.out_lin", "attention.attn.o"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm", "attention.LayerNorm"),
+    "inner": ("intermediate.dense", "ffn.lin1", "intermediate.dense"),
+    "output": ("output.dense", "ffn.lin2", "output.dense"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm", "output.LayerNorm"),
 }
-# A model with a head keeps its encoder under a prefix, such as `bert.`.
-_ENCODER_TENSOR = re.compile(r"(?:^|\.)((?:embeddings|(?:encoder|transformer)\.layer)\..*)")
+_ROOTS = r"embeddings|embeddings_project|(?:encoder|transformer)\.(?:layer|relative_attention_bias)"
 
 
 def encoder_shape(source: str) -> EncoderShape:
     """The shape of the encoder in a folder or on the hub, from its config.json alone."""
-    config = hub.load_model_config(source)
-    family = config.get("model_type")
+    settings = Settings(source)
+    family, size = settings.values.get("model_type"), settings.size
     if family not in _FAMILIES:
-        raise UserError(f"{source} has the model_type {family!r}, which is not supported. {_SUPPORTED}")
-    for name, value in _FIXED_SETTINGS.items():
-        if config.get(name, value) != value:
-            raise UserError(
-                f"{source} sets {name} to {config[name]!r}, and only {value!r} is supported. {_SUPPORTED}"
-            )
-
-    def size(name: str, default: int | None = None, least: int = 1) -> int:
-        value = config.get(name, default)
-        if not isinstance(value, int) or value < least:
-            raise UserError(f"The config.json of {source} needs a whole number for {name}, not {value!r}.")
-        return value
-
-    distilled = family == "distilbert"
-    offset = size("pad_token_id", 1, least=0) + 1 if "roberta" in family else 0
-    shape = EncoderShape(
+        cure = "Read it with `mtl_jax.encoders.describe_pretrained`." if family == "modernbert" else SUPPORTED
+        raise UserError(f"{source} has the model_type {family!r}, which is not supported here. {cure}")
+    settings.require(
+        hidden_act="gelu",
+        activation="gelu",
+        position_embedding_type="absolute",
+        is_decoder=False,
+        relative_attention_num_buckets=RELATIVE_BUCKETS,
+    )
+    distilled, mpnet = family == "distilbert", family == "mpnet"
+    # Positions count on from the padding token's id, which MPNet takes to be 1 whatever its config says.
+    offset = size("pad_token_id", 1, least=0) + 1 if family in _ROBERTAS else 2 if mpnet else 0
+    width = size("dim" if distilled else "hidden_size")
+    embedding_size = size("embedding_size", 128) if family == "electra" else width
+    return EncoderShape(
         vocab_size=size("vocab_size"),
-        width=size("dim" if distilled else "hidden_size"),
+        width=width,
         layers=size("n_layers" if distilled else "num_hidden_layers"),
-        heads=size("n_heads" if distilled else "num_attention_heads"),
+        heads=settings.heads("n_heads" if distilled else "num_attention_heads", width),
         inner_size=size("hidden_dim" if distilled else "intermediate_size"),
         max_positions=size("max_position_embeddings", 512) - offset,
         position_offset=offset,
-        segment_types=0 if distilled else size("type_vocab_size", 2),
-        epsilon=1e-12 if distilled else config.get("layer_norm_eps", 1e-12),
+        segment_types=0 if distilled or mpnet else size("type_vocab_size", 2),
+        epsilon=1e-12 if distilled else settings.values.get("layer_norm_eps", 1e-12),
+        embedding_size=None if embedding_size == width else embedding_size,
+        relative_positions=mpnet,
     )
-    if shape.width % shape.heads:
-        raise UserError(
-            f"The config.json of {source} has {shape.heads} heads, which do not divide its width."
-        )
-    return shape
 
 
 def load_encoder(source: str) -> tuple[EncoderShape, dict[str, Any], np.ndarray]:
-    """The shape, the NumPy parameters for `Encoder(shape)`, and the token table [vocabulary, width].
+    """The shape, the NumPy parameters for `Encoder(shape)`, and the token table [vocabulary, embedding size].
 
     The checkpoint's pooler and heads are left out.
     """
     shape = encoder_shape(source)
-    checkpoint = _Checkpoint(source)
-    width, position_rows = shape.width, shape.position_offset + shape.max_positions
-    embeddings = {
-        "positions": checkpoint.tensor("embeddings.position_embeddings.weight", position_rows, width),
-        "norm": checkpoint.norm("embeddings.LayerNorm", width),
+    checkpoint = Checkpoint(source, _ROOTS)
+    params: dict[str, Any] = {"input": _input(checkpoint, shape)}
+    if shape.relative_positions:
+        name = "encoder.relative_attention_bias.weight"
+        params["relative_positions"] = checkpoint.tensor(name, RELATIVE_BUCKETS, shape.heads)
+    params |= {f"layer_{index}": _layer(checkpoint, shape, index) for index in range(shape.layers)}
+    size = shape.embedding_size or shape.width
+    return shape, params, checkpoint.tensor("embeddings.word_embeddings.weight", shape.vocab_size, size)
+
+
+def _input(checkpoint: Checkpoint, shape: EncoderShape) -> dict[str, Any]:
+    size, position_rows = shape.embedding_size or shape.width, shape.position_offset + shape.max_positions
+    params = {
+        "positions": checkpoint.tensor("embeddings.position_embeddings.weight", position_rows, size),
+        "norm": checkpoint.norm("embeddings.LayerNorm", size),
     }
     if shape.segment_types:
         name = "embeddings.token_type_embeddings.weight"
-        embeddings["segments"] = checkpoint.tensor(name, shape.segment_types, width)
-    layers = {f"layer_{index}": _layer(checkpoint, shape, index) for index in range(shape.layers)}
-    table = checkpoint.tensor("embeddings.word_embeddings.weight", shape.vocab_size, width)
-    return shape, {"input": embeddings, **layers}, table
+        params["segments"] = checkpoint.tensor(name, shape.segment_types, size)
+    if shape.embedding_size:
+        params["projection"] = checkpoint.dense(["embeddings_project"], size, shape.width)
+    return params
 
 
-class _Checkpoint:
-    """Hands out each of an encoder's tensors once, checked against the shape that its config implies."""
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.tensors = {}
-        for name, tensor in hub.load_tensors(source, lambda name: bool(_ENCODER_TENSOR.search(name))).items():
-            bare = _ENCODER_TENSOR.findall(name)[0]
-            self.tensors[bare.replace(".gamma", ".weight").replace(".beta", ".bias")] = tensor
-
-    def tensor(self, name: str, *shape: int) -> np.ndarray:
-        tensor = self.tensors.pop(name, None)
-        if tensor is None or tensor.shape != shape:
-            found = "is missing" if tensor is None else f"has the shape {tensor.shape}, not {shape}"
-            raise UserError(
-                f"The weights of {self.source} do not fit its config.json: {name} {found}. "
-                "Take both files from the same model."
-            )
-        return tensor
-
-    def norm(self, name: str, width: int) -> dict[str, np.ndarray]:
-        return {"scale": self.tensor(f"{name}.weight", width), "bias": self.tensor(f"{name}.bias", width)}
-
-    def dense(self, names: list[str], inputs: int, outputs: int) -> dict[str, np.ndarray]:
-        """Linear layers that read the same input, side by side."""
-        weights = np.concatenate([self.tensor(f"{name}.weight", outputs, inputs) for name in names])
-        bias = np.concatenate([self.tensor(f"{name}.bias", outputs) for name in names])
-        return {"kernel": np.ascontiguousarray(weights.T), "bias": bias}
-
-
-def _layer(checkpoint: _Checkpoint, shape: EncoderShape, index: int) -> dict[str, Any]:
-    distilled = shape.segment_types == 0
+def _layer(checkpoint: Checkpoint, shape: EncoderShape, index: int) -> dict[str, Any]:
+    distilled = shape.segment_types == 0 and not shape.relative_positions
     prefix = f"{'transformer' if distilled else 'encoder'}.layer.{index}"
-    name = {part: f"{prefix}.{names[distilled]}" for part, names in _LAYER_PARTS.items()}
+    column = 2 if shape.relative_positions else 1 if distilled else 0
+    name = {part: f"{prefix}.{names[column]}" for part, names in _LAYER_PARTS.items()}
     width = shape.width
     return {
         "query_key_value": checkpoint.dense([name["query"], name["key"], name["value"]], width, width),

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from mtl_jax.layers import cudnn
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.layers.positions import RELATIVE_BUCKETS, relative_bias
 
 _normal = nn.initializers.normal(0.02)
 
@@ -31,6 +32,8 @@ class EncoderShape:
     position_offset: int = 0  # RoBERTa's first position is row 2 of its table.
     segment_types: int = 2
     epsilon: float = 1e-12
+    embedding_size: int | None = None  # Of the token vectors, where it is not the width, as in ELECTRA.
+    relative_positions: bool = False  # MPNet adds to each attention score a term for the tokens' distance.
 
 
 @jax.custom_jvp
@@ -48,20 +51,61 @@ def _gelu_derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> t
     return values * below, change * (below + values * density)
 
 
+def gated_gelu(values: jax.Array) -> jax.Array:
+    """[..., 2 · size] -> [..., size]: the first half's GELU times the second half."""
+    inputs, gates = jnp.split(values, 2, axis=-1)
+    return _gelu(inputs) * gates
+
+
 def _product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
     summed = jnp.promote_types(dtype, jnp.float32)
     return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=summed)
 
 
-class _Dense(nn.Module):
+class Dense(nn.Module):
+    """[rows, inputs] -> [rows, features]. It multiplies in `dtype` and sums in float32."""
+
     features: int
     dtype: DTypeLike
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
         kernel = self.param("kernel", _normal, (rows.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return _product("ni,io->no", rows, kernel, self.dtype) + bias[None]
+        product = _product("ni,io->no", rows, kernel, self.dtype)
+        if not self.use_bias:
+            return product
+        return product + self.param("bias", nn.initializers.zeros, (self.features,))[None]
+
+
+def split_heads(projected: jax.Array, mask: jax.Array, heads: int) -> list[jax.Array]:
+    """projected [batch · length, 3 · width] -> queries, keys and values [batch, heads, length, size]."""
+    parts = jnp.split(projected, 3, axis=1)
+    return [part.reshape(*mask.shape, heads, part.shape[1] // heads).swapaxes(1, 2) for part in parts]
+
+
+def attend(
+    queries: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    visible: jax.Array,
+    dtype: DTypeLike,
+    rate: float,
+    key: jax.Array | None,
+    bias: jax.Array | None = None,
+) -> jax.Array:
+    """softmax(q kᵀ / √size + bias) v: three of [batch, heads, length, size] -> [batch, length, heads, size].
+
+    `visible` broadcasts to [batch, heads, query, key], and `bias` is [heads, query, key].
+    """
+    scores = _product("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys, dtype)
+    if bias is not None:
+        scores += bias[None]
+    scores += jnp.where(visible, 0, -1e30)  # Finite, so that a row of padding alone gives no NaN.
+    # The softmax's division comes after the product, where the array is smaller.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+    mixed = _product("bhqk,bhkd->bhqd", dropout(weights, rate, key), values, dtype)
+    return (mixed / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
 class TransformerLayer(nn.Module):
@@ -79,39 +123,38 @@ class TransformerLayer(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, hidden: jax.Array, mask: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """hidden [batch, length, width], mask [batch, length] -> as hidden. No key, no dropout."""
+    def __call__(
+        self, hidden: jax.Array, mask: jax.Array, key: jax.Array | None = None, bias: jax.Array | None = None
+    ) -> jax.Array:
+        """hidden [batch, length, width], mask [batch, length] -> as hidden. No key, no dropout.
+
+        `bias` [heads, length, length] is added to the attention scores.
+        """
         rows = hidden.reshape(-1, self.width)
-        projected = _Dense(3 * self.width, self.dtype, name="query_key_value")(rows)
-        mixed = self._attend(projected, mask, fold(key, 0)).reshape(rows.shape)
-        attended = _Dense(self.width, self.dtype, name="attention_output")(mixed)
+        projected = Dense(3 * self.width, self.dtype, name="query_key_value")(rows)
+        mixed = self._attend(projected, mask, fold(key, 0), bias).reshape(rows.shape)
+        attended = Dense(self.width, self.dtype, name="attention_output")(mixed)
         rows += dropout(attended, self.dropout, fold(key, 1))
         rows = nn.LayerNorm(self.epsilon, name="attention_norm")(rows)
-        inner = _gelu(_Dense(self.inner_size, self.dtype, name="inner")(rows))
-        rows += dropout(_Dense(self.width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
+        inner = _gelu(Dense(self.inner_size, self.dtype, name="inner")(rows))
+        rows += dropout(Dense(self.width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
         return nn.LayerNorm(self.epsilon, name="output_norm")(rows).reshape(hidden.shape)
 
-    def _attend(self, projected: jax.Array, mask: jax.Array, key: jax.Array | None) -> jax.Array:
+    def _attend(
+        self, projected: jax.Array, mask: jax.Array, key: jax.Array | None, bias: jax.Array | None
+    ) -> jax.Array:
         """projected [batch · length, 3 · width] -> [batch, length, heads, width / heads]."""
         if self.width % self.heads:
             raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
         size = self.width // self.heads
-        fused = current_kernels().cudnn_attention and (key is None or not self.dropout)
+        fused = current_kernels().cudnn_attention and bias is None and (key is None or not self.dropout)
         if fused and cudnn.serves_attention(self.dtype, size, mask.shape[1]):
             return cudnn.attention(projected.reshape(*mask.shape, 3, self.heads, size), mask, self.causal)
-        queries, keys, values = (
-            part.reshape(*mask.shape, self.heads, size).swapaxes(1, 2)
-            for part in jnp.split(projected, 3, axis=1)
-        )
         visible = mask[:, None, None, :]
         if self.causal:
             visible = visible & jnp.tri(mask.shape[1], dtype=bool)[None, None]
-        scores = _product("bhqd,bhkd->bhqk", queries * size**-0.5, keys, self.dtype)
-        scores += jnp.where(visible, 0, -1e30)  # Finite, so that a row of padding alone gives no NaN.
-        # The softmax's division comes after the product, where the array is smaller.
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
-        mixed = _product("bhqk,bhkd->bhqd", dropout(weights, self.dropout, key), values, self.dtype)
-        return (mixed / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
+        queries, keys, values = split_heads(projected, mask, self.heads)
+        return attend(queries, keys, values, visible, self.dtype, self.dropout, key, bias)
 
 
 class EncoderInput(nn.Module):
@@ -125,22 +168,26 @@ class EncoderInput(nn.Module):
     def __call__(
         self, token_vectors: jax.Array, segments: jax.Array, key: jax.Array | None = None
     ) -> jax.Array:
-        """token_vectors [batch, length, width], segments [batch, length] -> [batch, length, width]."""
+        """token_vectors [batch, length, size], segments [batch, length] -> [batch, length, width]."""
         shape, length = self.shape, token_vectors.shape[1]
         if length > shape.max_positions:
             raise ValueError(f"This encoder reads at most {shape.max_positions} tokens, not {length}.")
-        start = shape.position_offset
-        positions = self.param("positions", _normal, (start + shape.max_positions, shape.width))
+        start, size = shape.position_offset, shape.embedding_size or shape.width
+        positions = self.param("positions", _normal, (start + shape.max_positions, size))
         hidden = token_vectors + positions[None, start : start + length]
         if shape.segment_types:
-            table = self.param("segments", _normal, (shape.segment_types, shape.width))
+            table = self.param("segments", _normal, (shape.segment_types, size))
             chosen = jax.nn.one_hot(jnp.minimum(segments, shape.segment_types - 1), shape.segment_types)
             hidden += jnp.matmul(chosen, table, precision="highest")  # A look-up's gradient would scatter.
-        return dropout(nn.LayerNorm(shape.epsilon, name="norm")(hidden), self.dropout, key)
+        hidden = dropout(nn.LayerNorm(shape.epsilon, name="norm")(hidden), self.dropout, key)
+        if shape.embedding_size:
+            rows = Dense(shape.width, self.dtype, name="projection")(hidden.reshape(-1, size))
+            hidden = rows.reshape(*hidden.shape[:2], shape.width)
+        return hidden
 
 
 class Encoder(nn.Module):
-    """BERT, MiniLM, DistilBERT or RoBERTa, from token vectors to the last layer's hidden states."""
+    """BERT or one of its relatives, from token vectors to the last layer's hidden states."""
 
     shape: EncoderShape
     dropout: float = 0.0
@@ -157,7 +204,7 @@ class Encoder(nn.Module):
         after_layer: Callable[[jax.Array, Any], jax.Array] | None = None,
         per_layer: Any = None,
     ) -> jax.Array:
-        """token_vectors [batch, length, width], segments and mask [batch, length] -> as token_vectors.
+        """token_vectors [batch, length, size], segments and mask [batch, length] -> [batch, length, width].
 
         Padding goes on the right. After layer n, `hidden = after_layer(hidden, per_layer[n])`, where
         `per_layer` is a pytree whose leaves have a leading axis of layers.
@@ -165,11 +212,15 @@ class Encoder(nn.Module):
         shape = self.shape
         embed = EncoderInput(shape, self.dropout, self.dtype, name="input")
         hidden = embed(token_vectors, segments, fold(key, shape.layers))
+        bias = None
+        if shape.relative_positions:
+            table = self.param("relative_positions", _normal, (RELATIVE_BUCKETS, shape.heads))
+            bias = relative_bias(table, mask.shape[1])
         layer_type = nn.remat(TransformerLayer) if self.remat else TransformerLayer
         sizes = (shape.width, shape.heads, shape.inner_size)
         for index in range(shape.layers):  # On a CPU a scan compiles no faster, and its step is slower.
             layer = layer_type(*sizes, self.dropout, False, shape.epsilon, self.dtype, name=f"layer_{index}")
-            hidden = layer(hidden, mask, fold(key, index))
+            hidden = layer(hidden, mask, fold(key, index), bias)
             if after_layer is not None:
                 hidden = after_layer(hidden, jax.tree.map(operator.itemgetter(index), per_layer))
         return hidden

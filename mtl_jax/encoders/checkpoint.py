@@ -1,0 +1,85 @@
+"""A Transformers model's config.json and tensors, checked as they are read."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data import hub
+from mtl_jax.errors import UserError
+
+SUPPORTED = (
+    "Choose a BERT, MiniLM, DistilBERT, RoBERTa, XLM-R, CamemBERT, ELECTRA, MPNet or ModernBERT model."
+)
+
+
+class Settings:
+    """A model's config.json."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.values = hub.load_model_config(source)
+
+    def require(self, **fixed: Any) -> None:
+        """Refuses another value of a setting for which we compute only one."""
+        for name, value in fixed.items():
+            if self.values.get(name, value) != value:
+                raise self.unsupported(name, self.values[name], value)
+
+    def unsupported(self, name: str, found: Any, wanted: Any) -> UserError:
+        return UserError(
+            f"{self.source} sets {name} to {found!r}, and only {wanted!r} is supported. {SUPPORTED}"
+        )
+
+    def size(self, name: str, default: int | None = None, least: int = 1) -> int:
+        value = self.values.get(name, default)
+        if not isinstance(value, int) or value < least:
+            raise UserError(
+                f"The config.json of {self.source} needs a whole number for {name}, not {value!r}."
+            )
+        return value
+
+    def heads(self, name: str, width: int) -> int:
+        if width % (heads := self.size(name)):
+            raise UserError(
+                f"The config.json of {self.source} has {heads} heads, which do not divide its width."
+            )
+        return heads
+
+
+class Checkpoint:
+    """Hands out each of an encoder's tensors once, checked against the shape that its config implies."""
+
+    def __init__(self, source: str, roots: str) -> None:
+        """`roots` is a pattern for how the names of the encoder's tensors begin."""
+        self.source = source
+        self.tensors = {}
+        # A model with a head keeps its encoder under a prefix, such as `bert.`.
+        pattern = re.compile(rf"(?:^|\.)((?:{roots})\..*)")
+        for name, tensor in hub.load_tensors(source, lambda name: bool(pattern.search(name))).items():
+            bare = pattern.findall(name)[0]
+            self.tensors[bare.replace(".gamma", ".weight").replace(".beta", ".bias")] = tensor
+
+    def tensor(self, name: str, *shape: int) -> np.ndarray:
+        tensor = self.tensors.pop(name, None)
+        if tensor is None or tensor.shape != shape:
+            found = "is missing" if tensor is None else f"has the shape {tensor.shape}, not {shape}"
+            raise UserError(
+                f"The weights of {self.source} do not fit its config.json: {name} {found}. "
+                "Take both files from the same model."
+            )
+        return tensor
+
+    def norm(self, name: str, width: int, bias: bool = True) -> dict[str, np.ndarray]:
+        params = {"scale": self.tensor(f"{name}.weight", width)}
+        if bias:
+            params["bias"] = self.tensor(f"{name}.bias", width)
+        return params
+
+    def dense(self, names: list[str], inputs: int, outputs: int, bias: bool = True) -> dict[str, np.ndarray]:
+        """Linear layers that read the same input, side by side: a kernel [inputs, len(names) · outputs]."""
+        weights = np.concatenate([self.tensor(f"{name}.weight", outputs, inputs) for name in names])
+        params = {"kernel": np.ascontiguousarray(weights.T)}
+        if bias:
+            params["bias"] = np.concatenate([self.tensor(f"{name}.bias", outputs) for name in names])
+        return params
