@@ -1,7 +1,9 @@
-"""The files of a pretrained model, from a folder or from the Hugging Face Hub."""
+"""Reads a pretrained model's files. A `source` is a folder, a hub id, or `ID@REVISION`."""
 
 import contextlib
+import functools
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,9 +12,13 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from mtl_jax.data.hub_cache import CONFIG, fetch_optional, find_folder
+from mtl_jax.data.hub_cache import CONFIG, NotFetched, fetch_optional, find_folder
+from mtl_jax.data.hub_tokenizer import check_class
 from mtl_jax.errors import UserError
 
+logger = logging.getLogger(__name__)
+
+_TOKENIZER, _VOCABULARY, _TOKENIZER_CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings|tok_embeddings|embed_tokens|wte|shared)\.weight$")
 
@@ -44,9 +50,13 @@ def load_tokenizer(source: str) -> tokenizers.Tokenizer:
     folder = find_folder(source, _has_tokenizer, _tokenizer_files)
     if not _has_tokenizer(folder):
         raise _no_tokenizer(str(folder))
-    path = folder / "tokenizer.json"
-    with _reading(path if path.is_file() else folder / "vocab.txt"):
-        tokenizer = tokenizers.Tokenizer.from_file(str(path)) if path.is_file() else _word_pieces(folder)
+    settings, path = _tokenizer_settings(source, folder), folder / _TOKENIZER
+    config = _read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    check_class(source, settings, config, path.is_file())
+    with _reading(path if path.is_file() else folder / _VOCABULARY):
+        tokenizer = (
+            tokenizers.Tokenizer.from_file(str(path)) if path.is_file() else _word_pieces(folder, settings)
+        )
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
@@ -83,13 +93,34 @@ def _config_folder(source: str) -> Path:
     return folder
 
 
+def _tokenizer_settings(source: str, folder: Path) -> dict[str, Any]:
+    """tokenizer_config.json. A cached copy may lack it, or tokenizer.json, though the model has them."""
+    try:
+        fetch_optional(source, folder, [_TOKENIZER_CONFIG])
+    except NotFetched as error:
+        if not (folder / _TOKENIZER).is_file():
+            raise UserError(
+                f"{error} That file says how to use {_VOCABULARY}. Run once with a connection, or name the "
+                f"folder {folder} if the model has no such file."
+            ) from error
+        _warn_once(f"{error} So its {_TOKENIZER} is used unchecked. Run once with a connection.")
+    else:
+        with contextlib.suppress(NotFetched):  # `check_class` says whether the vocabulary will do.
+            fetch_optional(source, folder, [_TOKENIZER])
+    return _read_json(folder / _TOKENIZER_CONFIG) if (folder / _TOKENIZER_CONFIG).is_file() else {}
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
 def _tokenizer_files(name: str, offered: list[str]) -> list[str]:
-    if "tokenizer.json" in offered:
-        return ["tokenizer.json"]
-    if "vocab.txt" not in offered:
+    if _TOKENIZER not in offered and _VOCABULARY not in offered:
         raise _no_tokenizer(name)
-    # The vocabulary comes last, since its presence marks the download as complete.
-    return [file for file in ("tokenizer_config.json", "vocab.txt") if file in offered]
+    main = _TOKENIZER if _TOKENIZER in offered else _VOCABULARY
+    # The main file comes last, since its presence marks the download as complete.
+    return [file for file in (_TOKENIZER_CONFIG, main) if file in offered]
 
 
 def _model_files(name: str, offered: list[str]) -> list[str]:
@@ -100,7 +131,7 @@ def _model_files(name: str, offered: list[str]) -> list[str]:
 
 
 def _has_tokenizer(folder: Path) -> bool:
-    return (folder / "tokenizer.json").is_file() or (folder / "vocab.txt").is_file()
+    return (folder / _TOKENIZER).is_file() or (folder / _VOCABULARY).is_file()
 
 
 def _has_weights(folder: Path) -> bool:
@@ -115,12 +146,10 @@ def _weight_paths(folder: Path) -> list[Path]:
         return sorted({folder / Path(shard).name for shard in shards})
 
 
-def _word_pieces(folder: Path) -> tokenizers.Tokenizer:
+def _word_pieces(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     """BERT's tokenizer, for models that ship only its vocabulary."""
-    path = folder / "tokenizer_config.json"
-    settings = _read_json(path) if path.is_file() else {}
     built = tokenizers.BertWordPieceTokenizer(
-        str(folder / "vocab.txt"),
+        str(folder / _VOCABULARY),
         lowercase=settings.get("do_lower_case", True),
         strip_accents=settings.get("strip_accents"),
         handle_chinese_chars=settings.get("tokenize_chinese_chars", True),

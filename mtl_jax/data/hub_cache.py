@@ -11,6 +11,13 @@ from mtl_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 CONFIG = "config.json"
+# Their absence is noted with any download, so that offline it is not taken for a download cut short.
+_OFTEN_ABSENT = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "modules.json",
+    "config_sentence_transformers.json",
+)
 _TIMEOUT_SECONDS = 10
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 # The hub resolves old ids such as `bert-base-uncased` by itself, but not these.
@@ -25,8 +32,8 @@ def find_folder(
     source: str, complete: Callable[[Path], bool], choose: Callable[[str, list[str]], list[str]]
 ) -> Path:
     """The folder of `source`. Unless its cached copy is `complete`, `choose` picks files to download."""
-    if folder := _local_folder(source):
-        return folder
+    if local := _local_folder(source):
+        return local
     import huggingface_hub
 
     name, revision = _name_and_revision(source)
@@ -40,8 +47,11 @@ def find_folder(
         for file in [CONFIG, *choose(name, offered)]:
             if file.endswith(".safetensors"):
                 logger.info("Downloading %s of %s", file, name)
-            downloaded = huggingface_hub.hf_hub_download(name, file, revision=revision)
-    return Path(downloaded).parent
+            folder = Path(huggingface_hub.hf_hub_download(name, file, revision=revision)).parent
+    for file in _OFTEN_ABSENT:
+        if file not in offered:
+            _note_absent(folder, file)
+    return folder
 
 
 def fetch_optional(source: str, folder: Path, files: Sequence[str]) -> None:

@@ -79,7 +79,7 @@ def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
     files = hub.load_optional(source, [pooling_file, *encoder_files, _TOKENIZER])
     if pooling_file not in files:
         raise UserError(f"{source} lacks {pooling_file}, which its {_MODULES} names. Copy the whole folder.")
-    encoder = next((files[file] for file in encoder_files if file in files), {})
+    encoder: dict[str, Any] = next((files[file] for file in encoder_files if file in files), {})
 
     prompts, default = model.get("prompts") or {}, model.get("default_prompt_name")
     prompt = (prompts[default] if default else prompts.get("classification") or prompt) or ""

@@ -1,20 +1,15 @@
-import contextlib
-import hashlib
-import http.server
 import json
 import subprocess
 import sys
-import threading
-import types
 
 import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import HfApi, constants
 
 from mtl_jax.data import hub
 from mtl_jax.errors import UserError
+from tests.encoders.local_hub import serve_model
 
 TABLE = np.arange(16, dtype=np.float16).reshape(8, 2)
 FILES = {
@@ -35,45 +30,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def local_hub(tmp_path, monkeypatch):
-    """A hub on loopback with one model, and an empty cache."""
-    state = types.SimpleNamespace(files=dict(FILES), requests=[])
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            state.requests.append(self.path)
-            listing = {"id": NAME, "siblings": [{"rfilename": name} for name in state.files]}
-            pages = {f"/{NAME}/resolve/main/{name}": content for name, content in state.files.items()}
-            body = {**pages, f"/api/models/{NAME}": json.dumps(listing).encode()}.get(self.path, b"")
-            self.send_response(200 if body else 404)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    endpoint = f"http://127.0.0.1:{server.server_port}"
-    for name, value in {
-        "ENDPOINT": endpoint,
-        "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    monkeypatch.setattr(huggingface_hub, "model_info", HfApi(endpoint).model_info)
-    with contextlib.ExitStack() as stack:
-        stack.callback(server.server_close)
-        stack.callback(server.shutdown)
-        state.stop = stack.close
+    with serve_model(NAME, FILES, tmp_path / "cache", monkeypatch) as state:
         yield state
 
 
@@ -113,7 +70,9 @@ def test_an_unknown_model_and_an_unreachable_hub_are_told_apart(local_hub):
         hub.model_folder(NAME)
 
 
-@pytest.mark.parametrize("source", ["", "./missing", "/no/such/folder", "a/b/c", "two words"])
+@pytest.mark.parametrize(
+    "source", ["", "./missing", "/no/such/folder", "a/b/c", "two words", "a/b@", "a/b@c/../d", "./a@v1"]
+)
 def test_a_missing_folder_is_not_taken_for_a_hub_id(local_hub, source):
     with pytest.raises(UserError, match="neither a folder nor a hub id"):
         hub.model_folder(source)
@@ -168,3 +127,107 @@ def test_a_damaged_or_missing_file_is_named(folder, name, load):
 def test_reading_a_model_imports_no_jax(folder):
     code = "import sys, mtl_jax.data.hub as h; h.load_token_table(sys.argv[1]); exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, str(folder)]).returncode == 0
+
+
+@pytest.mark.parametrize("revision", ["v1", "b" * 40])
+def test_a_pinned_revision_is_kept_apart_from_main_and_is_read_offline(local_hub, revision):
+    older = safetensors.numpy.save({"embeddings.word_embeddings.weight": -TABLE})
+    local_hub.revisions["v1"] = ("b" * 40, FILES | {"model.safetensors": older})
+    for _ in ("online", "offline"):
+        np.testing.assert_array_equal(hub.load_token_table(NAME), TABLE)
+        np.testing.assert_array_equal(hub.load_token_table(f"{NAME}@{revision}"), -TABLE)
+        assert hub.load_tokenizer(f"all-tiny@{revision}").encode("read").ids == [2, 5, 3]
+        local_hub.stop()
+
+
+def test_an_unknown_revision_is_told_from_an_unknown_model_and_never_replaced_by_main(local_hub):
+    hub.model_folder(NAME)
+    with pytest.raises(UserError, match="has no revision 'v9'"):
+        hub.model_folder(f"{NAME}@v9")
+    with pytest.raises(UserError, match="no such model"):
+        hub.model_folder("someone/else@v9")
+    local_hub.stop()
+    with pytest.raises(UserError, match=r"@v9 .*not in the hub cache"):
+        hub.model_folder(f"{NAME}@v9")
+
+
+def test_a_folder_may_have_an_at_sign_in_its_name(tmp_path, monkeypatch):
+    (tmp_path / "bert@v1").mkdir()
+    (tmp_path / "bert@v1/config.json").write_text('{"model_type": "mine"}')
+    monkeypatch.chdir(tmp_path)
+    assert hub.load_model_config("bert@v1") == {"model_type": "mine"}
+
+
+JAPANESE = {"tokenizer_class": "BertJapaneseTokenizer"}
+
+
+@pytest.mark.parametrize("has_json", [False, True])
+@pytest.mark.parametrize(
+    ("file", "settings", "name"),
+    [
+        ("tokenizer_config.json", JAPANESE, "BertJapaneseTokenizer"),
+        ("config.json", JAPANESE, "BertJapaneseTokenizer"),
+        ("config.json", {"model_type": "roformer"}, "RoFormerTokenizer"),
+        (
+            "tokenizer_config.json",
+            {"tokenizer_class": "Mine", "auto_map": {"AutoTokenizer": ["my.Mine"]}},
+            "Mine",
+        ),
+    ],
+)
+def test_a_tokenizer_that_runs_its_own_code_is_refused(folder, file, settings, name, has_json):
+    if has_json:
+        hub.load_tokenizer(str(folder)).save(str(folder / "tokenizer.json"))
+    (folder / file).write_text(json.dumps(settings))
+    with pytest.raises(UserError, match=f"class {name}, .*Choose a model"):
+        hub.load_tokenizer(str(folder))
+
+
+@pytest.mark.parametrize("config", [{"model_type": "mpnet"}, {"tokenizer_class": "MPNetTokenizerFast"}])
+def test_another_class_than_berts_needs_its_tokenizer_json(folder, config):
+    tokenizer = hub.load_tokenizer(str(folder))
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match=r"MPNetTokenizer.*save_pretrained"):
+        hub.load_tokenizer(str(folder))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    assert hub.load_tokenizer(str(folder)).encode("read").ids == [2, 5, 3]
+
+
+def test_the_tokenizers_own_config_overrules_the_models(folder):
+    (folder / "config.json").write_text(json.dumps(JAPANESE))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "ElectraTokenizerFast"}')
+    assert hub.load_tokenizer(str(folder)).encode("read").ids == [2, 5, 3]
+
+
+def cache_only(local_hub, folder, main):
+    """A Japanese model, of which the cache has `main` but not the file that names the class."""
+    local_hub.files["tokenizer_config.json"] = json.dumps(JAPANESE).encode()
+    if main == "tokenizer.json":
+        local_hub.files[main] = hub.load_tokenizer(str(folder)).to_str().encode()
+    for file in ("config.json", main):
+        huggingface_hub.hf_hub_download(NAME, file)
+
+
+@pytest.mark.parametrize("main", ["vocab.txt", "tokenizer.json"])
+def test_a_partial_download_is_completed_and_checked(local_hub, folder, main):
+    cache_only(local_hub, folder, main)
+    for _ in ("online", "offline"):
+        with pytest.raises(UserError, match="BertJapaneseTokenizer"):
+            hub.load_tokenizer(NAME)
+        local_hub.stop()
+
+
+def test_offline_a_vocabulary_without_its_settings_is_refused(local_hub, folder):
+    cache_only(local_hub, folder, "vocab.txt")
+    local_hub.stop()
+    with pytest.raises(UserError, match=r"lacks tokenizer_config\.json.*with a connection"):
+        hub.load_tokenizer(NAME)
+
+
+def test_offline_the_tokenizer_that_an_earlier_release_cached_serves_with_a_warning(
+    local_hub, folder, caplog
+):
+    cache_only(local_hub, folder, "tokenizer.json")
+    local_hub.stop()
+    assert hub.load_tokenizer(NAME).encode("read").ids == [2, 5, 3]
+    assert "used unchecked" in caplog.text

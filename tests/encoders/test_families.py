@@ -243,6 +243,20 @@ def test_a_family_trains_predicts_and_exports(transformers, tmp_path, name, meth
     assert np.abs(trained - load(tmp_path / "gone")[1]["layer_0"]["query_key_value"]["kernel"]).max() > 1e-3
 
 
+# Longer than ModernBERT's window. One sentence repeated would not do: on that, ModernBERT magnifies rounding
+# until Transformers' own two kinds of attention differ by more than 1e-4.
+STORY = (
+    "A man plays the flute by the river while his dog sleeps under a willow. Barges pass on their way to "
+    "the coast, heavy with gravel and timber, and their crews wave without slowing. At noon the baker's "
+    "daughter crosses the bridge with two baskets, leaves a loaf on the bench, and hurries back before the "
+    "ovens cool. Nobody remembers when he first came, though the postman says that it was in the year of "
+    "the great flood, when the school stood empty for eleven weeks. In winter he mends clocks in a room "
+    "above the chemist's shop, and charges less than he should. Visitors sometimes ask for a tune that they "
+    "know; he listens politely, nods, and then plays something else altogether, which they hum all the way "
+    "to the station."
+)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
@@ -270,12 +284,12 @@ def test_a_real_model_tokenises_and_encodes_as_in_transformers(transformers, nam
     ]
     for text in texts:
         assert ours.encode([text])[0].tolist() == theirs(text, add_special_tokens=False)["input_ids"]
-    pair = ("A man plays the flute by the river, while his dog sleeps. " * 14, "Nobody makes müsic.")
-    first, second = (ours.encode([text.strip()])[0].tolist() for text in pair)
+    pair = (STORY, "Nobody makes müsic.")
+    first, second = (ours.encode([text])[0].tolist() for text in pair)
     prefix, middle, suffix = ours.frame
-    assert prefix + first + middle + second + suffix == theirs(pair[0].strip(), pair[1])["input_ids"]
+    assert prefix + first + middle + second + suffix == theirs(*pair)["input_ids"]
 
-    batch = theirs([(pair[0].strip(), pair[1]), *((text, "Yes.") for text in texts[:2])], padding=True)
+    batch = theirs([pair, *((text, "Yes.") for text in texts[:2])], padding=True)
     ids, mask = np.array(batch["input_ids"]), np.array(batch["attention_mask"], bool)
     segments = np.array(batch.get("token_type_ids", 0 * ids))
     error = difference(name, transformers.AutoModel.from_pretrained(name).eval(), ids, mask, segments)
