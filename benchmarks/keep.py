@@ -35,9 +35,9 @@ def _keep_scores(source: Path, target: Path) -> None:
         return  # An archive holds the time of its writing, so each new copy would differ.
     target.mkdir(parents=True, exist_ok=True)
     unwanted = set()
-    if (source / CONFIG).exists():  # A linear baseline has none.
+    if (source / CONFIG).exists():  # An older study's linear baseline has none.
         _copy_without_paths(source, target, CONFIG)
-        for name in (MODEL, METRICS):
+        for name in filter(lambda name: (source / name).exists(), (MODEL, METRICS)):
             shutil.copyfile(source / name, target / name)
         # The right answers of word-level tasks are most of a treebank.
         unwanted = {name for name, task in Folder(source).tasks().items() if task.word_level}

@@ -13,6 +13,7 @@ from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
 from mtl_jax.data.public.vectors import VECTORS
 from mtl_jax.data.sources import local_files, read_source
 from mtl_jax.data.tokens.vectors import HUB
+from mtl_jax.data.unlabelled import public_texts
 from mtl_jax.errors import UserError
 
 CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.
@@ -50,6 +51,11 @@ class Inputs:
         for key, task in settings.items():
             if key.startswith("tasks.") or config.sharing.has_hierarchy:
                 self._add_data_set(key, task)
+        for key in ("init_from", "teacher"):
+            if tree[key] and not tree[key].startswith("gs://"):
+                raise UserError(
+                    f"{key}: the workers cannot see {tree[key]}. Copy it to a bucket, and name that."
+                )
         tree["modules"] = [self._add_module(module) for module in config.modules]
         tree["model"]["vectors"] = self._add_vectors(config.model.vectors)
         if config.model.pretrained:
@@ -95,6 +101,8 @@ class Inputs:
             )
         for file in find_set(task.dataset).files.values():
             self._add_public(file)
+        if task.unlabelled and (texts := public_texts(task.unlabelled)):
+            self._add_public(texts)
 
     def _add_public(self, file: PublicFile) -> None:
         """The user's copy, or what it is made from. Workers download the rest."""
@@ -124,8 +132,9 @@ class Inputs:
     def _add_model(self, key: str, source: str) -> str:
         if (folder := Path(source).expanduser()).is_dir():
             members = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_SUFFIXES]
+            members += sorted(folder.glob("*_Pooling/config.json"))  # Of sentence-transformers.
             return self._add(folder, members)
-        if source.startswith(("/", ".", "~")) or source.count("/") > 1:
+        if source.startswith(("/", ".", "~")) or source.partition("@")[0].count("/") > 1:
             raise UserError(f"{key}: there is no folder {source}. Name a model's folder, or a hub id.")
         return source
 

@@ -12,6 +12,7 @@ _HOMES = {
     "TaskConfig": "mtl_jax.config",
     "Task": "mtl_jax.tasks",
     "UserError": "mtl_jax.errors",
+    "auto": "mtl_jax.search.run",
     "configure": "mtl_jax.runtime",
     "load": "mtl_jax.runs.model",
     "load_config": "mtl_jax.config",

@@ -29,6 +29,12 @@ class Heap:
             for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
                 self._libc.mallopt(option, value)
 
+    def trim(self) -> None:
+        """Gives back what is free, and forgets how much the steps so far needed."""
+        if self._libc is not None:
+            self._libc.malloc_trim(0)
+            self._limit, self._just_trimmed = 0.0, False
+
     def between_steps(self) -> None:
         """Small objects settle in a freed block, which then no longer fits a step. Such blocks pile up."""
         if self._libc is None:

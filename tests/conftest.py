@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import mtl_jax
+from tests.tiny import write_word_bert
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MTL_JAX_OFFLINE"] = "1"
@@ -42,6 +43,19 @@ def real_data(monkeypatch):
         pytest.skip("needs the public data sets under $MTL_JAX_DATA")
     monkeypatch.setenv("MTL_JAX_DATA", REAL_DATA)
     return Path(REAL_DATA)
+
+
+@pytest.fixture(autouse=True)
+def _no_frozen_baseline(monkeypatch, request):
+    """It would download an encoder, and take longer than the tiny study around it."""
+    if "frozen" not in request.node.name:
+        monkeypatch.setattr("mtl_jax.study.linear.BASELINES", ("tfidf", "tfidf-pooled"))
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A folder with a random encoder that knows the synthetic sets' words."""
+    return write_word_bert(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(autouse=True)

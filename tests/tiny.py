@@ -1,5 +1,7 @@
 """Configs small enough that compiling is nearly all of their cost."""
 
+import json
+
 from mtl_jax.config import Config, TaskConfig, override
 
 TINY = {
@@ -41,5 +43,43 @@ def write_tiny_bert(folder):
     settings = transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=20, **sizes)
     transformers.set_seed(0)
     transformers.BertModel(settings).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    return folder
+
+
+def write_word_bert(folder, width=32):
+    """Two layers that read the synthetic sets' words. Needs neither Transformers nor PyTorch."""
+    import numpy as np
+    import safetensors.numpy
+
+    from mtl_jax.data.examples import all_texts
+    from mtl_jax.data.synthetic import load_synthetic
+
+    splits = [load_synthetic(name, None).splits["train"] for name in ("books", "kitchen", "brands", "stars")]
+    words = sorted({word for text in all_texts(splits) for word in text.lower().split()})
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    rows = {"word": len(tokens), "position": 40, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (count, width) for name, count in rows.items()}
+    dense = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
+    norms = ["embeddings.LayerNorm"]
+    for prefix in ("encoder.layer.0", "encoder.layer.1"):
+        norms += [f"{prefix}.attention.output.LayerNorm", f"{prefix}.output.LayerNorm"]
+        for name in (*dense, "intermediate.dense", "output.dense"):
+            shapes |= {f"{prefix}.{name}.weight": (width, width), f"{prefix}.{name}.bias": (width,)}
+    random = np.random.default_rng(0)
+    tensors = {name: random.normal(0, 1 if "word" in name else 0.1, shape) for name, shape in shapes.items()}
+    for name in norms:
+        tensors |= {f"{name}.weight": np.ones(width), f"{name}.bias": np.zeros(width)}
+    safetensors.numpy.save_file(
+        {name: own.astype(np.float32) for name, own in tensors.items()}, folder / "model.safetensors"
+    )
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
+    settings = {"model_type": "bert", "vocab_size": len(tokens), "max_position_embeddings": 40, **sizes}
+    (folder / "config.json").write_text(json.dumps(settings))
     (folder / "vocab.txt").write_text("\n".join(tokens))
     return folder

@@ -19,6 +19,7 @@ from mtl_jax import __version__
 from mtl_jax.errors import Interrupted, UserError
 
 COMMANDS = {
+    "auto": "find the best model that fits in a given time",
     "train": "train a model, or resume one",
     "evaluate": "score a run's best checkpoint",
     "predict": "label new text with a run or an export",
@@ -31,7 +32,7 @@ COMMANDS = {
     "plan": "say whether a config fits an accelerator, before you rent one",
     "launch": "train on a TPU VM",
 }
-_COMPUTING = ("train", "evaluate", "predict", "compare", "report", "export", "glue-submit", "plan")
+_COMPUTING = ("auto", "train", "evaluate", "predict", "compare", "report", "export", "glue-submit", "plan")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--grid", action="append", default=[], metavar="KEY=V1,V2", help="try each value of a config key")
     add("--shard", default="0/1", metavar="I/N", help="train only part I of N, counted from 0")
     add("--devices", type=int, metavar="N", help="use only so many of the local devices")
+    add("--no-baselines", dest="baselines", action="store_false", help="skip tfidf, tfidf-pooled and frozen")
     add_gradients_argument(parser)
 
 
@@ -53,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         shard=(int(shard[1]), int(shard[2])),
         devices=arguments.devices,
         gradients=arguments.gradients,
+        baselines=arguments.baselines,
     )
     tables = [as_text(table) for table in (gains_table(summary), methods_table(summary)) if table.rows]
     words = [

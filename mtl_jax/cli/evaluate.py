@@ -64,7 +64,8 @@ def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dic
         raise UserError(
             f"{error}\nTo score the run without its own data, give --task NAME --file FILE."
         ) from None
-    for difference in data_differences(Folder(arguments.run).fingerprints(), corpus.fingerprints):
+    before = Folder(arguments.run).fingerprints()
+    for difference in data_differences(before, {name: corpus.fingerprints.get(name, {}) for name in before}):
         logger.warning(f"Since training, {difference}. Rows that were trained on may now be scored.")
     names = [arguments.task] if arguments.task else model.tasks
     splits = {
@@ -73,6 +74,9 @@ def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dic
         if split.startswith(arguments.split or "")
         and (chosen := {name: examples for name, examples in corpus.split(split).items() if name in names})
     }
+    for name in names if "dev" in splits else ():
+        if model.trained_on_dev(name):
+            logger.warning(f"{name} was fitted on dev too, so its dev score here is too high.")
     if not splits:
         raise UserError(
             f"There are no labelled {arguments.split or 'dev'} rows for {', '.join(names)}. "

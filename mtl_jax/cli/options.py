@@ -3,7 +3,6 @@
 import argparse
 
 from mtl_jax.config import Config, TaskConfig, load_config, override
-from mtl_jax.config.overrides import validate
 from mtl_jax.errors import UserError
 
 
@@ -31,13 +30,15 @@ def config_from(arguments: argparse.Namespace) -> Config:
         and not any(s.startswith("tasks") for s in arguments.set)
     ):
         raise UserError("Name a config, such as quickstart, or give your own data with --task NAME=PATH.")
-    tree = load_config(arguments.config).model_dump()
+    config = load_config(arguments.config)
+    tasks = dict(config.tasks)
     for text in arguments.task:
         name, path = split_pair(text, "--task", "NAME=PATH")
-        if name in tree["tasks"]:
+        if name in tasks:
             raise UserError(f"There are two tasks named {name!r}. Give each its own name.")
-        tree["tasks"][name] = TaskConfig(path=path)
-    return override(validate(tree), dict(split_pair(text, "--set", "KEY=VALUE") for text in arguments.set))
+        tasks[name] = TaskConfig(path=path)
+    config = override(config.model_copy(update={"tasks": tasks}), {})  # This checks the tasks' names.
+    return override(config, dict(split_pair(text, "--set", "KEY=VALUE") for text in arguments.set))
 
 
 def add_module_argument(parser: argparse.ArgumentParser) -> None:

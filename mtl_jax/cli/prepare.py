@@ -3,7 +3,7 @@
 import argparse
 
 from mtl_jax.cli.options import add_config_arguments, config_from
-from mtl_jax.config import ModelConfig
+from mtl_jax.config import Config, ModelConfig
 from mtl_jax.config.loading import import_modules
 
 
@@ -21,7 +21,23 @@ def run(arguments: argparse.Namespace) -> None:
         for name, data in load(config).items():
             sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
             print(f"{name}: {data.kind}; {sizes}", flush=True)
-    print(_fetch_model(config.model))
+    if config.sharing.keeps_encoder:
+        print(_fetch_frozen_encoder(config))
+    elif not config.sharing.linear:
+        print(_fetch_model(config.model))
+
+
+def _fetch_frozen_encoder(config: Config) -> str:
+    from mtl_jax.data.hub import model_folder
+    from mtl_jax.encoders.sentences import sentence_settings
+    from mtl_jax.training.corpus import Corpus
+    from mtl_jax.training.languages import ENGLISH, default_encoder
+
+    source = config.model.pretrained or ENGLISH
+    if config.sharing.linear:
+        source = config.model.pretrained or default_encoder(Corpus.load(config))
+        sentence_settings(source)
+    return f"encoder: {model_folder(source)}"
 
 
 def _fetch_model(model: ModelConfig) -> str:

@@ -8,7 +8,7 @@ import sys
 import traceback
 
 from mtl_jax.cli.options import add_config_arguments, config_from
-from mtl_jax.cli.tables import score_table
+from mtl_jax.cli.tables import print_results
 from mtl_jax.config import Config
 from mtl_jax.errors import Interrupted, UserError
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir", required=True, metavar="RUN", help="the run folder; one that exists is resumed"
     )
+    parser.add_argument("--from", dest="init_from", metavar="RUN", help="start from an earlier run or export")
     parser.add_argument("--devices", type=int, metavar="N", help="use only so many of the local devices")
     parser.add_argument("--profile", action="store_true", help="record steps 11 to 20 in RUN/profile")
     add = parser.add_argument_group("several processes").add_argument
@@ -33,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     config = config_from(arguments)
+    if arguments.init_from is not None:
+        config = config.model_copy(update={"init_from": arguments.init_from})
     by_hand = (arguments.coordinator, arguments.num_processes, arguments.process_id)
     if any(value is not None for value in by_hand):
         if None in by_hand or not 0 <= arguments.process_id < arguments.num_processes:
@@ -74,20 +77,20 @@ def _verdict(error: BaseException) -> tuple[int, str]:
 
 def _train(config: Config, arguments: argparse.Namespace) -> None:
     from mtl_jax import hosts
-    from mtl_jax.runs.folder import split_scores
     from mtl_jax.training.run import train
 
     results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
     if not hosts.is_lead():
         return
     training = results["train"]
-    print(score_table(split_scores(results)))
+    print_results(results)
     if errors := [own["test"] for own in results.get("calibration", {}).values()]:
         before, after = (statistics.mean(own[when] for own in errors) for when in ("before", "after"))
         logger.info(f"Mean calibration error on test: {before:.3f} as trained, {after:.3f} after scaling.")
     if config.synthetic:
         print("These scores are on synthetic data.")
-    logger.info(
-        f"{training['steps']:,} steps in {training['seconds']:.0f} s, at "
-        f"{training['tokens_per_second']:,.0f} tokens a second. The run is in {arguments.workdir}."
-    )
+    took = f"Fitted in {training['seconds']:.0f} s"
+    if training["steps"]:
+        speed = f"{training['tokens_per_second']:,.0f} tokens a second"
+        took = f"{training['steps']:,} steps in {training['seconds']:.0f} s, at {speed}"
+    logger.info(f"{took}. The run is in {arguments.workdir}.")

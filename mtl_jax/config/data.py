@@ -32,6 +32,8 @@ class TaskConfig(Section):
     """The dev file. By default the folder's, or rows carved out of the training file."""
     test: str | None = None
     """The test file. By default the folder's, or rows carved out of the training file."""
+    unlabelled: str | None = None
+    """Further texts for the `teacher` to answer: a file that `predict` could read, or `amazon/DOMAIN`."""
     dataset: str | None = None
     """A public set such as `amazon/books`, `glue/cola` or `tfds:NAME`, or `synthetic/NAME`."""
     text: str | tuple[str, ...] | None = None
@@ -84,7 +86,7 @@ class TaskConfig(Section):
             return tuple(str(part) if type(part) is int else part for part in value)
         return str(value) if type(value) is int else value
 
-    @field_validator(*PATH_KEYS, mode="before")
+    @field_validator(*PATH_KEYS, "unlabelled", mode="before")
     @classmethod
     def _tables_become_files(cls, value: Any) -> Any:
         if value is None or isinstance(value, str | bytes | int | float | os.PathLike):

@@ -1,7 +1,7 @@
 """The whole config, and the checks that span its sections."""
 
 import re
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -16,7 +16,7 @@ from mtl_jax.config.model import (
     OrthogonalityConfig,
 )
 from mtl_jax.config.section import Section
-from mtl_jax.config.train import TrainConfig
+from mtl_jax.config.train import DistillationConfig, TrainConfig
 from mtl_jax.methods import DEFAULT, Method, canonical_name, method_of
 
 
@@ -33,6 +33,15 @@ class Config(Section):
     """Decides initialisation, dropout and the order of the data."""
     tasks: dict[str, TaskConfig] = Field(default_factory=dict)
     """The main tasks, by name."""
+    init_from: str | None = None
+    """A run or export to start from. `--from` sets it."""
+    init_keep: Literal["all", "shared"] = "all"
+    """What is kept of that run: its tasks too, or only what they share."""
+    earlier_tasks: tuple[dict[str, TaskConfig], ...] = ()
+    """The `tasks` of that run and of those before it, oldest first. It is filled in for you."""
+    teacher: str | None = None
+    """A run or export whose answers are learnt too."""
+    distillation: DistillationConfig = DistillationConfig()
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -69,11 +78,13 @@ class Config(Section):
     @pydantic.model_validator(mode="after")
     def _parts_fit(self) -> Self:
         model = self.model
+        if self.train.folds == 1:
+            raise ValueError("train.folds takes 2 or more, or 0 for no cross-validation.")
         if model.pretrained and not self.sharing.takes_pretrained:
             raise ValueError(
-                f"method {self.method} cannot use model.pretrained. Choose single, hard, mmoe, taan or an "
-                f"htan method, to which regularisers=adversarial adds E; or take its token table with "
-                f"model.vectors=hub:ID."
+                f"method {self.method} cannot use model.pretrained. Choose single, hard, mmoe, lora, frozen, "
+                f"taan or an htan method, to which regularisers=adversarial adds E; or take its token table "
+                f"with model.vectors=hub:ID."
             )
         if model.pretrained and model.causal:
             raise ValueError("a pretrained encoder reads in both directions. Set model.causal=false.")

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from mtl_jax.config.data import TaskConfig
 from mtl_jax.config.section import Section
@@ -26,7 +26,9 @@ class ModelConfig(Section):
     embedding_std: float | None = Field(None, gt=0)
     """Spread of the random vectors of words that have none. By default that of the others, or 0.3."""
     pretrained: str | None = None
-    """A hub id or folder of a pretrained encoder."""
+    """A hub id or folder of a pretrained encoder. `ID@REVISION` pins a version."""
+    freeze: Literal["none", "shared"] | NonNegativeInt = "none"
+    """`shared` holds what the earlier run or the pretrained encoder has, and a number so many low layers."""
     remat: bool = False
     """Recompute each transformer layer in the backward pass, to save memory."""
     block: str = "lstm"

@@ -28,9 +28,10 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
     """A copy with `changes` such as `{"train.epochs": 3}`. Strings are read as on the command line."""
     require(config, Config, "The config must be an mtl_jax.Config, such as load_config gives")
     require(changes, Mapping, "Overrides come as a dict, such as {'train.epochs': 3}")
-    tree = config.model_dump()
+    tree, given = config.model_dump(), given_keys(config)
     for key, value in changes.items():
         path, annotation = _locate(str(key), tree)
+        given |= {path[0], ".".join(path[:2])}
         parent = tree
         for name in path[:-1]:
             if not isinstance(parent.get(name), dict):
@@ -40,7 +41,19 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
         if replacing and f"{key.removesuffix('path')}dataset" not in changes:
             parent["dataset"] = None  # The user's files take the place of the default data set.
         parent[path[-1]] = _parse(value, annotation) if isinstance(value, str) else value
-    return validate(tree)
+    changed = validate(tree)
+    for prefix, section in _sections(changed):  # Validating a whole tree counts all its keys as given.
+        section.model_fields_set.intersection_update({n for n, _ in section if prefix + n in given})
+    return changed
+
+
+def given_keys(config: Config) -> set[str]:
+    """The keys that were set, even if to their defaults. Those inside tasks are not listed."""
+    return {prefix + name for prefix, section in _sections(config) for name in section.model_fields_set}
+
+
+def _sections(config: Config) -> list[tuple[str, Section]]:
+    return [("", config), *((f"{name}.", own) for name, own in config if isinstance(own, Section))]
 
 
 def validate(tree: Mapping[str, Any]) -> Config:

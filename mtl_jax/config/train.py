@@ -38,10 +38,14 @@ class TrainConfig(Section):
     """The tasks that are fine-tuned. By default all."""
     fine_tune_learning_rate: float | None = Field(None, gt=0)
     """The peak in fine-tuning. By default `train.learning_rate`."""
+    folds: int = Field(0, ge=0)
+    """A linear method cross-validates on train and dev in so many folds, then fits both. 0 uses dev alone."""
     optimizer: Literal["adam", "sgd", "custom"] = "adam"
     """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak. By default 5e-3; 2e-3 on attention blocks, and 5e-5 on a pretrained encoder."""
+    """The peak. By default 5e-3, or 2e-3 on attention blocks. A pretrained encoder follows the recipe."""
+    recipe: bool | None = None
+    """Whether a pretrained encoder without a learning rate gets settings that suit it. By default it does."""
     layer_decay: float = Field(1.0, gt=0, le=1)
     """Each layer of a pretrained encoder learns at this share of the rate of the layer above."""
     warmup: float = Field(0.05, ge=0, le=1)
@@ -62,3 +66,10 @@ class TrainConfig(Section):
     """Steps between checkpoints. Each evaluation saves one too."""
     log_every: int = Field(25, ge=1)
     """Steps between log lines."""
+
+
+class DistillationConfig(Section):
+    weight: float = Field(0.7, ge=0, le=1)
+    """The teacher's share of a labelled row's loss. An unlabelled row has only the teacher."""
+    temperature: float = Field(2.0, gt=0)
+    """Divides the logits of both, so that the teacher's small probabilities count too."""

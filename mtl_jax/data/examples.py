@@ -1,7 +1,7 @@
 """Labelled text as read, before tokenising."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -29,6 +29,13 @@ class Examples:
         rows = list(indices)
         columns = {name: column for name, column in vars(self).items() if column is not None}
         return Examples(**{name: [column[row] for row in rows] for name, column in columns.items()})
+
+
+def all_texts(splits: Iterable[Examples]) -> Iterator[str]:
+    """Both texts of a pair, and a tagged sentence as one string."""
+    for examples in splits:
+        yield from (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
+        yield from examples.seconds or ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
 from mtl_jax.data.files.reading import Target, text_keys
 from mtl_jax.data.sources import Source, read_source, read_sources
-from mtl_jax.data.splits import Pool, carve
+from mtl_jax.data.splits import ROLES, Pool, carve
 from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,34 @@ logger = logging.getLogger(__name__)
 
 def load_tasks(config: Config) -> dict[str, TaskData]:
     """The main tasks in the config's order. An entry with several label columns gives `NAME.COLUMN`s."""
-    return split_sources(read_sources(config), config.data)
+    earlier = load_earlier(config)
+    tasks = split_sources(read_sources(config), config.data, earlier.values())
+    return tasks if config.model.freeze == "shared" else earlier | tasks
+
+
+def load_earlier(config: Config) -> dict[str, TaskData]:
+    """The tasks of the runs that this one starts from, with the splits that they had.
+
+    Those that it does not train on may be gone. They only keep their training texts out of new test splits.
+    """
+    tasks: dict[str, TaskData] = {}
+    frozen = config.model.freeze == "shared"
+    for age, entries in enumerate(config.earlier_tasks, 1):
+        later = {name for own in (*config.earlier_tasks[age:], config.tasks) for name in own}
+        if frozen and entries.keys().isdisjoint(config.tasks):
+            continue
+        sources = []
+        for name, settings in entries.items():
+            try:
+                sources.append(read_source(name, f"tasks.{name}", settings))
+            except UserError as error:
+                if not frozen and name not in later:
+                    raise UserError(
+                        f"{error}\nThat is the data of the earlier run's task {name!r}. Restore it, or give "
+                        f"it anew with --task. Neither model.freeze=shared nor init_keep=shared needs it."
+                    ) from None
+        tasks |= split_sources(sources, config.data, list(tasks.values()))
+    return tasks
 
 
 def load_auxiliary(config: Config, main: Mapping[str, TaskData] | None = None) -> dict[str, TaskData]:
@@ -58,9 +85,12 @@ def _without(name: str, data: TaskData, held_out: np.ndarray) -> TaskData:
     return dataclasses.replace(data, splits=data.splits | {"train": train.take(rows)})
 
 
-def split_sources(sources: list[Source], settings: DataConfig) -> dict[str, TaskData]:
+def split_sources(
+    sources: list[Source], settings: DataConfig, earlier: Iterable[TaskData] = ()
+) -> dict[str, TaskData]:
+    """A text that is in one of the `earlier` tasks goes to the split that it has there."""
     tasks: dict[str, TaskData] = {}
-    for source, rows in zip(sources, _carved_rows(sources, settings), strict=True):
+    for source, rows in zip(sources, _carved_rows(sources, settings, earlier), strict=True):
         train = source.readings["train"]
         several = len(train.targets) > 1
         for target in train.targets:
@@ -78,7 +108,9 @@ def split_sources(sources: list[Source], settings: DataConfig) -> dict[str, Task
     return tasks
 
 
-def _carved_rows(sources: list[Source], settings: DataConfig) -> list[dict[str, np.ndarray]]:
+def _carved_rows(
+    sources: list[Source], settings: DataConfig, earlier: Iterable[TaskData]
+) -> list[dict[str, np.ndarray]]:
     if not any(source.missing for source in sources):
         return [{} for _ in sources]
     pools: list[Pool] = []
@@ -103,7 +135,8 @@ def _carved_rows(sources: list[Source], settings: DataConfig) -> list[dict[str, 
                 pool.held_out[role] = np.concatenate(
                     [pool.held_out.get(role, reading.keys[:0]), reading.keys]
                 )
-    carved = carve(pools, settings)
+    settled = [(text_keys(data.splits[split]), role) for data in earlier for split, role in ROLES.items()]
+    carved = carve(pools, settings, settled)
     return [carved[place] for place in places]
 
 

@@ -43,8 +43,9 @@ def local_files(config: Config) -> dict[str, Path]:
     return {
         f"{prefix}.{key}": Path(path).expanduser()
         for prefix, settings in entries.items()
-        for key in PATH_KEYS
+        for key in (*PATH_KEYS, "unlabelled")
         if (path := getattr(settings, key)) and "://" not in path
+        if key in PATH_KEYS or Path(path).expanduser().exists()  # Or else it names a public set.
     }
 
 

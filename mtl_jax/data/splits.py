@@ -30,10 +30,15 @@ class Pool:
     held_out: dict[str, np.ndarray]  # The keys of the `dev` and `test` splits that it came with.
 
 
-def carve(pools: list[Pool], settings: DataConfig) -> list[dict[str, np.ndarray]]:
-    """For each pool, the rows of `train` and of each missing split. Nothing for a pool that lacks none."""
+def carve(
+    pools: list[Pool], settings: DataConfig, settled: Sequence[tuple[np.ndarray, int]] = ()
+) -> list[dict[str, np.ndarray]]:
+    """For each pool, the rows of `train` and of each missing split. Nothing for a pool that lacks none.
+
+    `settled` are the keys of texts that have a role already, each with that role.
+    """
     results: list[dict[str, np.ndarray]] = [{} for _ in pools]
-    fixed = [(pool.keys, TRAIN) for pool in pools if not pool.missing]
+    fixed = [*settled, *((pool.keys, TRAIN) for pool in pools if not pool.missing)]
     carved: list[tuple[np.ndarray, int]] = []
     # The pools with the least freedom choose first.
     order = [index for index, pool in enumerate(pools) if pool.missing]

@@ -279,7 +279,7 @@ class Kind:
         return Picture(gold, predicted) if gold.ndim == 1 else None
 
     def linear_model(self, strength: float) -> Any:
-        """The scikit-learn model of a study's TF-IDF baseline, or None. `strength` is the inverse penalty."""
+        """For `tfidf` and `frozen`, or None: see `linear_models`. `strength` is the inverse penalty."""
         return None
 
     def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
@@ -288,5 +288,9 @@ class Kind:
         weights = self.weights(task, gold)
         return gold, np.ones(len(gold)) if weights is None else weights
 
-    def linear_predictions(self, task: "Task", model: Any, inputs: Any) -> Predictions:
-        return Predictions(model.predict(inputs))
+    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+        """As `outputs`, `predict` and `decode` give them. `scores` [N, classes] may be overwritten."""
+        scores -= scores.max(1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores /= scores.sum(1, keepdims=True)
+        return Predictions(scores.argmax(1), scores)

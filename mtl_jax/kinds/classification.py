@@ -18,6 +18,6 @@ class Classification(Kind):
         return {"probabilities": arrays["probabilities"][:, : len(task.labels)]}
 
     def linear_model(self, strength: float) -> Any:
-        from sklearn.linear_model import LogisticRegression
+        from mtl_jax.kinds.linear_models import Softmax
 
-        return LogisticRegression(C=strength, max_iter=200)
+        return Softmax(strength)

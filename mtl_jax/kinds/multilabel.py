@@ -161,12 +161,14 @@ class MultiLabel(Kind):
         return Tally("label", list(labels), gold.sum(0), predicted.sum(0), (gold & predicted).sum(0))
 
     def linear_model(self, strength: float) -> Any:
-        from mtl_jax.kinds.one_vs_rest import OneVsRest
+        from mtl_jax.kinds.linear_models import OneVsRest
 
         return OneVsRest(strength)
 
-    def linear_predictions(self, task: "Task", model: Any, inputs: Any) -> Predictions:
-        return self.decode(task, {"probabilities": model.predict_proba(inputs).astype(np.float32)})
+    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+        from scipy.special import expit
+
+        return self.decode(task, {"probabilities": expit(scores)})
 
     def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
         targets = self.targets(task, examples.labels or ())

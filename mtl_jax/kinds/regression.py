@@ -57,6 +57,12 @@ class Regression(Kind):
     def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
         return (outputs - batch.labels) ** 2
 
+    def teacher_targets(self, task: "Task", answers: np.ndarray) -> np.ndarray:
+        return self.targets(task, answers.tolist())[:, None]
+
+    def teacher_losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        return (outputs - batch.teacher[:, 0]) ** 2
+
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
         return {"score": outputs}
 
@@ -102,3 +108,9 @@ class Regression(Kind):
         from sklearn.linear_model import Ridge
 
         return Ridge(10 / strength)
+
+    def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
+        return self.targets(task, examples.labels or ()), np.ones(len(examples))
+
+    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+        return self.decode(task, {"score": scores[:, 0]})

@@ -77,3 +77,13 @@ class Tagging(Kind):
         types = sorted({label for letter, label in map(split_tag, labels) if letter != "O"})
         counts = (Counter(label for _, (_, _, label) in own) for own in (true, said, true & said))
         return Tally("entity", types, *(np.array([own[name] for name in types]) for own in counts))
+
+    def linear_model(self, strength: float) -> Any:
+        from mtl_jax.kinds.linear_models import Softmax
+
+        return Softmax(strength)
+
+    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+        tags, probabilities, *_ = super().linear_predictions(task, scores)
+        assert probabilities is not None
+        return Predictions(tags, sureness=probabilities.max(1))

@@ -25,6 +25,10 @@ METHODS: Registry[Method] = Registry(
         "htan-spd": "mtl_jax.methods.htan:HtanSpd",
         "cross-stitch": "mtl_jax.methods.cross_stitch:CrossStitch",
         "mmoe": "mtl_jax.methods.mmoe:Mmoe",
+        "lora": "mtl_jax.methods.lora:Lora",
+        "frozen": "mtl_jax.methods.linear:Frozen",
+        "tfidf": "mtl_jax.methods.linear:Tfidf",
+        "tfidf-pooled": "mtl_jax.methods.linear:TfidfPooled",
     },
 )
 register_method = METHODS.register

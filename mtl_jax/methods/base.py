@@ -23,14 +23,26 @@ class Method:
     independent: ClassVar[bool] = False  # One model per task.
     baseline: ClassVar[str] = "single-stack"  # What a study compares it with.
     is_baseline: ClassVar[bool] = False
-    uses_encoder: ClassVar[bool] = True  # Its model takes one, and reads a pair as one sequence.
+    uses_encoder: ClassVar[bool] = True  # Its model takes one.
     takes_pretrained: ClassVar[bool] = True
     adaptive: ClassVar[bool] = False  # Whether it has `relations`.
     linear: ClassVar[bool] = False  # Whether a solver fits it to fixed features, in place of the loop.
+    extends: ClassVar[str | None] = None  # A method whose runs it can start from, with their answers intact.
+    keeps_encoder: ClassVar[bool] = False  # Whether it needs a pretrained encoder, and never changes it.
 
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
         """`fields` are those of `MultiTaskModel`, and `encoder` if it uses one."""
         raise NotImplementedError
+
+    @property
+    def joins_pairs(self) -> bool:
+        """Whether its model reads a pair as one sequence."""
+        return self.uses_encoder
+
+    @property
+    def reads_all_tasks(self) -> bool:
+        """Whether a further task changes the function of the others, even if no parameter moves."""
+        return False
 
     @property
     def regularisers(self) -> tuple[str, ...]:

@@ -67,6 +67,7 @@ class CrossStitch(Method):
     own_share: Annotated[float, Field(ge=0, le=1)] = 0.9
 
     takes_pretrained = False
+    reads_all_tasks = True
 
     def model(self, config: Config, **fields: Any) -> CrossStitchNetwork:
         return CrossStitchNetwork(**fields, own_share=self.own_share)

@@ -55,6 +55,10 @@ class Towers(Method):
         return model.rate_scales if self._users_letters else {}
 
     @property
+    def reads_all_tasks(self) -> bool:
+        return "B" in self.letters or "C" in self.letters
+
+    @property
     def has_hierarchy(self) -> bool:
         return "A" in self.letters
 

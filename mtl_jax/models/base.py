@@ -130,6 +130,8 @@ class MultiTaskModel(nn.Module):
         features = self.drop(activations["words" if own.word_level else "pooled"], train)
         outputs, losses = self.head(features, batch, own)
         loss = None if losses is None else (losses * batch.label_weights).sum()
+        if batch.teacher is not None:
+            loss += (kind_of(own).teacher_losses(outputs, batch) * batch.teacher_weights).sum()
         return Output(outputs, loss, activations | {"vectors": vectors})
 
     def predict(self, batch: Batch, task: str) -> dict[str, jax.Array]:
@@ -175,6 +177,11 @@ class MultiTaskModel(nn.Module):
     def layers_above(self, path: Sequence[str]) -> int:
         """How many pretrained layers lie above a parameter."""
         return 0
+
+    @nn.nowrap
+    def layer_of(self, path: Sequence[str]) -> int | None:
+        """For `model.freeze`: a shared parameter's layer from 1, or 0 below the first. None if above all."""
+        return self.levels.get(path[0])
 
     # What a subclass may call.
 

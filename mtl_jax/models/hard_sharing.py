@@ -74,6 +74,15 @@ class HardSharing(MultiTaskModel):
             return 0
         return self.encoder.depth if path[0] == EMBEDDING else self.encoder.layers_above(path[1])
 
+    @nn.nowrap
+    def layer_of(self, path: Sequence[str]) -> int | None:
+        if path[0] != ENCODER or len(path) < 2:
+            return 0 if path[0] == "in_both" else super().layer_of(path)
+        if isinstance(self.encoder, PretrainedEncoder):
+            return self.encoder.depth - self.encoder.layers_above(path[1])
+        number = path[1].rpartition("_")[2]
+        return int(number) + 1 if number.isdecimal() else 0
+
 
 def _in_both_texts(batch: Batch, looks_ahead: bool) -> jax.Array:
     """[B, L]: whether a pair's other text has the token too."""

@@ -1,6 +1,7 @@
 """A config's longest steps, compiled for an accelerator: what they need, and what would fit instead."""
 
 import dataclasses
+import functools
 import logging
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from mtl_jax.config import Config, override
 from mtl_jax.devices import Devices
+from mtl_jax.errors import UserError
 from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.planning.accelerators import Gpu, Tpu
@@ -17,6 +19,8 @@ from mtl_jax.training.checks import check_config, with_defaults
 from mtl_jax.training.compiling import first_of_each_length
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.feed import Feed
+from mtl_jax.training.inheriting import inherit
+from mtl_jax.training.recipe import with_recipe
 from mtl_jax.training.setup import Setup
 from mtl_jax.training.stages import check_stages, trainer_of
 from mtl_jax.training.step import Trainer
@@ -70,8 +74,13 @@ class Step:
 
 def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[str, Any], str]:
     """What `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
+    if config.init_from:
+        config = inherit(config)
     check_config(config)
     check_stages(config)
+    if config.sharing.linear:
+        raise UserError(f"method {config.method} is fitted by a solver, so it has no training step to plan.")
+    config = with_recipe(config, functools.partial(Corpus.load, config), on_cpu=False)
     config, on_gpu = with_defaults(config), isinstance(accelerator, Gpu)
     devices = Devices(tuple(accelerator.devices(count)), deterministic=on_gpu and config.train.deterministic)
     compiled = {step: step.compile(devices) for step in _longest_steps(config, count)}

@@ -10,6 +10,7 @@ from mtl_jax.data.tokens.rows import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.encoders import ENCODERS, Encoder, pretrained_family
 from mtl_jax.errors import UserError
+from mtl_jax.kinds import kind_of
 from mtl_jax.losses import Regulariser
 from mtl_jax.losses.perturbation import Perturbation
 from mtl_jax.models import MultiTaskModel
@@ -29,6 +30,8 @@ class Member:
     model: MultiTaskModel
     trains: tuple[str, ...]  # Of the layout's tasks.
     fine_tuned: bool = False
+    kept: tuple[str, ...] = ()  # See `Blueprint`.
+    inherited: tuple[str, ...] = ()
 
     @functools.cached_property
     def stack(self) -> TaskStack:
@@ -44,13 +47,19 @@ class Blueprint:
     tokenizer: Tokenizer
     embedding_size: int
     pretrained: dict[str, Any] | None = None  # See `describe_pretrained`.
+    sentences: dict[str, Any] | None = None  # For `frozen`. See `sentence_settings`.
+    # Of a run that started from another: the tasks that it does not train, and the other's shared parameters.
+    kept: tuple[str, ...] = ()
+    inherited: tuple[str, ...] = ()
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         limit = self.pretrained["max_positions"] if self.pretrained else None
-        return Preprocessor(
-            self.tokenizer, self.config.data.max_length, self.config.sharing.uses_encoder, limit
-        )
+        usual = (self.tokenizer, self.config.data.max_length, self.config.sharing.joins_pairs)
+        if not (limit and self.sentences):
+            return Preprocessor(*usual, limit)
+        limit = min(limit, self.sentences["max_length"] or limit)
+        return Preprocessor(*usual, limit, self.sentences["prompt"], keeps_tail=False)
 
     @property
     def vocabulary_size(self) -> int:
@@ -67,17 +76,18 @@ class Blueprint:
     def members(self) -> list[Member]:
         members, sources = [], source_tasks(self.config, self.tasks)
         for layout in layouts(self.config, self.tasks):
-            trains = (name for name, task in layout.tasks.items() if task.auxiliary or name in sources)
-            members.append(Member(layout, self._model(layout), tuple(trains)))
+            staged = (name for name, task in layout.tasks.items() if task.auxiliary or name in sources)
+            trains = tuple(name for name in staged if name not in self.kept)
+            members.append(Member(layout, self._model(layout), trains, False, self.kept, self.inherited))
         if names := fine_tuned_tasks(self.config, self.tasks):
             # A task's weight means nothing when it is alone.
             layout = Layout(dataclasses.replace(task, weight=1.0) for task in self.tasks.values())
-            members += [Member(layout, self._model(layout), (name,), fine_tuned=True) for name in names]
+            members += [Member(layout, self._model(layout), (n,), True, (), self.inherited) for n in names]
         return members
 
     def member_of(self, task: str) -> int:
         """The one that serves it. Under `slh` all train the auxiliary tasks, and the first serves them."""
-        trained = [number for number, member in enumerate(self.members) if task in member.trains]
+        trained = [number for number, member in enumerate(self.members) if task in member.trains] or [0]
         return next((number for number in trained if self.members[number].fine_tuned), trained[0])
 
     @functools.cached_property
@@ -90,10 +100,12 @@ class Blueprint:
         return dict(sorted(served.items()))
 
     def _model(self, layout: Layout) -> MultiTaskModel:
-        sizes = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
+        fields = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
+        if self.sentences:
+            fields |= {key: self.sentences[key] for key in ("pooling", "normalise")}
         longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
         # In `Independent`, Flax would take one encoder in several models for one set of parameters.
-        return _model(self.config, layout, self.encoder.clone(), max_length=longest, **sizes)
+        return _model(self.config, layout, self.encoder.clone(), max_length=longest, **fields)
 
 
 def layouts(config: Config, tasks: dict[str, Task]) -> list[Layout]:
@@ -124,6 +136,13 @@ def build_regularisers(config: Config, model: MultiTaskModel) -> dict[str, Regul
 def check_tasks(config: Config, tasks: dict[str, Task]) -> None:
     """Refuses a method that cannot work on these tasks, before anything is downloaded."""
     check_stage_tasks(config, tasks)
+    if config.sharing.linear:
+        for task in tasks.values():
+            if kind_of(task).linear_model(1) is None:
+                raise UserError(
+                    f"method {config.method} has no linear model for {task.name}, whose kind is {task.kind}. "
+                    f"Choose another method, or give the kind a `linear_model`."
+                )
     for layout in layouts(config, tasks):
         build_regularisers(config, _model(config, layout, untrained_encoder(config), vocabulary_size=1))
 

@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 
 DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
-_OWN_FILE = re.compile(r"weights_\d+\.safetensors|task_\d+\.jaxexport")
+_PART = "model_"
+_OWN_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+")
 
 
 def export(
@@ -36,15 +37,17 @@ def export(
 
     An export that is there stays as it is until the whole of the new one has been written.
     """
-    source, target = Folder(run), Folder(out)
-    blueprint = open_blueprint(source, modules)
+    source, target = Folder(run).whole(), Folder(out)
+    parts = source.parts()
+    folders = {part: Folder(source.store / part) for part in parts.values()} or {"": source}
+    blueprints = {part: open_blueprint(folder, modules) for part, folder in folders.items()}
     if source.holds() != "run":
         raise UserError(f"{source.store} is an export already. Copy it, or name the run that it came from.")
     target.refuse_unless_free_for("export", "--out")
     target.store.delete(DRAFT)
     draft = Folder(target.store / DRAFT)
     try:
-        manifest = _write(source, blueprint, draft)
+        manifest = _write_parts(source, blueprints, draft) if parts else _write(source, blueprints[""], draft)
     except BaseException:
         with contextlib.suppress(UserError):
             target.store.delete(DRAFT)
@@ -68,10 +71,25 @@ def _write(source: Folder, blueprint: Blueprint, target: Folder) -> dict[str, An
         "platforms": list(PLATFORMS),
         "max_length": blueprint.config.data.max_length,
         **blueprint.preprocessor.frame._asdict(),
+        "keeps_tail": blueprint.preprocessor.keeps_tail,
         "finished": finished,
         "tasks": {name: entries[name] for name in blueprint.tasks},
     }
     target.write(blueprint, source.fingerprints(), "export")
+    target.store.write_json(FUNCTIONS, manifest)
+    return manifest
+
+
+def _write_parts(source: Folder, blueprints: dict[str, Blueprint], target: Folder) -> dict[str, Any]:
+    """Each model of `auto` is a whole export in a subfolder, since each has its own tokenizer."""
+    places = {part: f"{_PART}{number}" for number, part in enumerate(blueprints)}
+    for part, blueprint in blueprints.items():
+        _write(Folder(source.store / part), blueprint, Folder(target.store / places[part]))
+    parts = {task: places[part] for task, part in source.parts().items()}
+    tasks = {task: {"export": place} for task, place in parts.items()}
+    manifest = {"platforms": list(PLATFORMS), "finished": True, "tasks": tasks}
+    target.write_config(source.config(), "export")
+    target.write_parts(source.tasks(), parts, source.fingerprints())
     target.store.write_json(FUNCTIONS, manifest)
     return manifest
 
@@ -85,7 +103,7 @@ def _put_in_place(draft: Store, target: Store) -> None:
         for name in filter(_OWN_FILE.fullmatch, target.names()):
             target.delete(name)
         for name in names:
-            target.replace(f"{DRAFT}/{name}", name)
+            (target.move if name.startswith(_PART) else target.replace)(f"{DRAFT}/{name}", name)
     except UserError as error:
         cause = getattr(error, "cause", "There is no space left.")
         raise RunError(f"{cause} The export in {target} is incomplete. Export the run again.") from None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
 RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
-DEVICES = "devices.json"
+DEVICES, SEARCH, TEACHER = "devices.json", "auto.json", "teacher.json"
 FINE_TUNED = "fine_tuned"  # Among the checkpoints.
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
@@ -73,6 +73,9 @@ class Folder:
         }
 
     def blueprint(self) -> Blueprint:
+        if parts := self.parts():
+            listed = ", ".join(str(self.store / part) for part in dict.fromkeys(parts.values()))
+            raise UserError(f"{self.store} is the work of `mtl-jax auto`. Name one of its models: {listed}.")
         config, model = self.config(), self.store.read_json(MODEL)
         text = self.store.read(TOKENIZER)
         try:
@@ -84,7 +87,23 @@ class Folder:
         pretrained = (
             model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
         )  # Format 1 had no other.
-        return Blueprint(config, self.tasks(), tokenizer, model["embedding_size"], pretrained)
+        further = (model.get("sentences"), tuple(model.get("kept", ())), tuple(model.get("inherited", ())))
+        return Blueprint(config, self.tasks(), tokenizer, model["embedding_size"], pretrained, *further)
+
+    def parts(self) -> dict[str, str]:
+        """If `auto` made it, the subfolder that serves each task. Each is a run or an export."""
+        if self.holds() and self.store.exists(SEARCH) and not self.store.exists(MODEL):
+            raise UserError(f"{self.store} has not finished. Run the same `mtl-jax auto` command again.")
+        return self.store.read_json(MODEL).get("parts", {}) if self.holds() else {}
+
+    def whole(self) -> "Folder":
+        """The one part that serves all tasks, if there is one. Otherwise this folder."""
+        parts = set(self.parts().values())
+        return Folder(self.store / parts.pop()) if len(parts) == 1 else self
+
+    def write_parts(self, tasks: dict[str, Task], parts: dict[str, str], fingerprints: Fingerprints) -> None:
+        described = [dataclasses.asdict(task) for task in tasks.values()]
+        self.store.write_json(MODEL, {"tasks": described, "parts": parts, "data": fingerprints})
 
     def write(self, blueprint: Blueprint, fingerprints: Fingerprints, holding: str = "run") -> None:
         # First, so that a folder left half-made is seen as ours.
@@ -94,6 +113,9 @@ class Folder:
             "tasks": [dataclasses.asdict(task) for task in blueprint.tasks.values()],
             "embedding_size": blueprint.embedding_size,
             "pretrained": blueprint.pretrained,
+            "sentences": blueprint.sentences,
+            "kept": blueprint.kept,
+            "inherited": blueprint.inherited,
             "data": fingerprints,
         }
         self.store.write_json(MODEL, model)

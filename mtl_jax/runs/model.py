@@ -80,6 +80,10 @@ class Model:
     def _is_one_model(self) -> bool:
         return not (self.config.sharing.independent or self.config.train.fine_tune_epochs)
 
+    def trained_on_dev(self, task: str) -> bool:
+        """As it is after cross-validation."""
+        return bool(self.config.train.folds)
+
     def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
         """`tokens`, `mask` and `marks` for `module.apply`, padded to the longest input."""
         described = self.task(task)
@@ -249,8 +253,7 @@ def load(
 
     With `compile` it takes longer to load, and then no call has to wait for the compiler.
     """
-    folder = Folder(location)
-    blueprint = open_blueprint(folder, modules)
+    folder = Folder(location).whole()
     if folder.holds() == "export":
         if not folder.store.exists(FUNCTIONS):
             raise UserError(
@@ -258,7 +261,15 @@ def load(
             )
         if not folder.store.read_json(FUNCTIONS).get("finished", True):
             logger.warning(f"{folder.store} was exported from a run that had not finished training.")
-    model = Model(blueprint, functools.partial(best_variables, folder, blueprint), Devices.local())
+    model: Model
+    if parts := folder.parts():
+        from mtl_jax.runs.combined import Combined
+
+        loaded = {part: load(folder.store / part, modules) for part in dict.fromkeys(parts.values())}
+        model = Combined(folder.config(), {task: loaded[part] for task, part in parts.items()})
+    else:
+        blueprint = open_blueprint(folder, modules)
+        model = Model(blueprint, functools.partial(best_variables, folder, blueprint), Devices.local())
     return model.compile() if compile else model
 
 

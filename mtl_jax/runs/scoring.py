@@ -46,7 +46,7 @@ class Outcome:
 Outcomes = dict[str, dict[str, Outcome]]  # By split and task.
 
 
-def write_outcomes(store: Store, outcomes: Outcomes) -> None:
+def write_outcomes(store: Store, outcomes: Outcomes, file: str = PREDICTIONS) -> None:
     pairs = [(split, task) for split, tasks in outcomes.items() for task in tasks]
     arrays = {"index": np.array(pairs, str)}
     for number, (split, task) in enumerate(pairs):
@@ -54,12 +54,12 @@ def write_outcomes(store: Store, outcomes: Outcomes) -> None:
         arrays |= {f"{number}_{field}": array for field, array in fields if array is not None}
     content = io.BytesIO()
     np.savez_compressed(content, allow_pickle=False, **arrays)
-    store.write(PREDICTIONS, content.getvalue())
+    store.write(file, content.getvalue())
 
 
-def read_outcomes(store: Store) -> Outcomes:
+def read_outcomes(store: Store, file: str = PREDICTIONS) -> Outcomes:
     outcomes: Outcomes = {}
-    with np.load(io.BytesIO(store.read(PREDICTIONS))) as arrays:
+    with np.load(io.BytesIO(store.read(file))) as arrays:
         for number, (split, task) in enumerate(arrays["index"].tolist()):
             keys = {field.name: f"{number}_{field.name}" for field in dataclasses.fields(Outcome)}
             fields = {field: arrays[key] for field, key in keys.items() if key in arrays}

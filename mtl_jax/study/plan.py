@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mtl_jax.config import Config, override
@@ -54,14 +54,22 @@ class Arm:
 
 
 def plan_arms(
-    config: Config, methods: Sequence[str] | None, seeds: int, grid: Mapping[str, Sequence[Any]]
+    config: Config,
+    methods: Sequence[str] | None,
+    seeds: int,
+    grid: Mapping[str, Sequence[Any]],
+    recipe: Callable[[Config], Config] = lambda config: config,
 ) -> dict[str, Arm]:
-    """Each baseline comes before the first arm that it serves."""
+    """Each baseline comes before the first arm that it serves. `recipe` fills in what depends on the data."""
+    if config.init_from:
+        raise UserError("A study's baselines start from nothing, so it takes no init_from. Leave that out.")
     if seeds < 1:
         raise UserError(f"--seeds takes how many seeds to train, 1 or more, not {seeds}.")
     import_modules(config.modules)
     if methods is None:
-        methods = [DEFAULT if config.sharing.is_baseline else config.method]
+        methods = [DEFAULT if config.sharing.is_baseline or config.sharing.linear else config.method]
+    elif networks := [name for name in methods if not _is_linear(config, name)]:
+        methods = networks  # The others are fitted anyway.
     if not methods:
         raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
     numbers = tuple(range(config.seed, config.seed + seeds))
@@ -70,10 +78,14 @@ def plan_arms(
         name, changes = _look_up(config, asked)
         _refuse_unpaired(f"Variant {name}", changes)
         try:
-            own = _configure(config, changes | point)
+            own = _configure(config, changes | point, recipe)
+            if own.sharing.linear:
+                raise UserError("linear methods are among every study's baselines. Name only networks.")
             method = baseline_of(own)
             kept = {key: value for key, value in (changes | point).items() if not _is_about_sharing(key)}
-            alone = _configure(config, kept | {"method": method})
+            if own.model.pretrained and not config.model.pretrained and "model.pretrained" not in kept:
+                kept["model.pretrained"] = own.model.pretrained  # The method's default.
+            alone = _configure(config, kept | {"method": method}, recipe)
         except UserError as error:
             raise UserError(f"{_with_point(name, point)}: {error}") from None
         name, baseline = _with_point(name, point), _with_point(method, kept)
@@ -88,6 +100,11 @@ def plan_arms(
 def common_config(config: Config) -> Config:
     """What must stay the same for a study to go on. Methods, variants and seeds may be added."""
     return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
+
+
+def _is_linear(config: Config, name: str) -> bool:
+    method, changes = _look_up(config, name)
+    return changes == {"method": method} and method in METHODS and METHODS.create(method, {}).linear
 
 
 def _is_about_sharing(key: str) -> bool:
@@ -132,7 +149,7 @@ def _refuse_unpaired(what: str, changes: Mapping[str, Any]) -> None:
         )
 
 
-def _configure(config: Config, changes: Changes) -> Config:
+def _configure(config: Config, changes: Changes, recipe: Callable[[Config], Config]) -> Config:
     """An independent method sheds the settings that it would refuse, or that would weaken it."""
     method = override(Config(modules=config.modules), {"method": changes.get("method", config.method)})
     if method.sharing.is_baseline:
@@ -148,7 +165,7 @@ def _configure(config: Config, changes: Changes) -> Config:
         changes = changes | _NO_BALANCER | _ONE_STAGE
     config = override(config, changes | {"variants": {}})
     check_config(config)
-    return with_defaults(config)
+    return with_defaults(recipe(config))
 
 
 def _with_point(name: str, point: Changes) -> str:

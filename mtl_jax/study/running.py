@@ -1,6 +1,7 @@
 """`compare`: trains a study's runs, one after another."""
 
 import dataclasses
+import functools
 import logging
 import numbers
 import os
@@ -15,15 +16,18 @@ from tqdm import tqdm
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import with_forms
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
+from mtl_jax.devices import Devices
 from mtl_jax.errors import RunError, UserError, require
+from mtl_jax.methods import stand_in
 from mtl_jax.runs.blueprint import check_tasks
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
-from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
+from mtl_jax.study.linear import BASELINES, fit_baselines
 from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.recipe import with_recipe
 from mtl_jax.training.rereading import read_again, reading_like
 from mtl_jax.training.run import train
 
@@ -42,11 +46,13 @@ def compare(
     shard: tuple[int, int] = (0, 1),
     devices: int | None = None,
     gradients: bool = True,
+    baselines: bool = True,
 ) -> Summary:
     """Trains what `workdir` still lacks, writes the report, and returns the contents of `summary.json`.
 
     `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
     only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
+    `baselines=False` leaves out the linear models.
     """
     require(config, Config, "compare takes an mtl_jax.Config, such as load_config gives")
     require(seeds, numbers.Integral, "seeds takes how many to train")
@@ -59,14 +65,18 @@ def compare(
         raise UserError("--devices takes a positive number.")
     if before := Study.find(workdir):
         config = with_forms(config, before.config)
-    arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {})
+    placement = Devices.local(devices)
+    data = functools.cache(lambda: Corpus.load(override(config, {"method": stand_in(config)})))
+    recipe = functools.partial(with_recipe, corpus=data, on_cpu=placement.on_cpu)
+    arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {}, recipe)
+    data.cache_clear()
     # Seed by seed, so that a study cut short has something on every method.
     jobs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
     if shards > len(jobs):
         raise UserError(f"The study has {len(jobs)} runs, too few for {shards} shards.")
     study, corpus = _open(open_store(workdir), config, arms)
-    if index == 0:
-        fit_baselines(study.store, corpus)
+    if index == 0 and baselines:
+        fit_baselines(study.store, corpus, config, placement)
     del corpus
     own = jobs[index * len(jobs) // shards : (index + 1) * len(jobs) // shards]
     errors = _train_all(study, [(study.arms[name], seed) for name, seed in own], devices)
@@ -86,7 +96,7 @@ def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Co
         raise UserError(
             f"{store} holds other files, such as {names[0]}. Give --workdir a new or empty folder."
         )
-    for name in arms.keys() & {PER_TASK, POOLED}:
+    for name in arms.keys() & set(BASELINES):
         raise UserError(f"The variant {name} has the name of a linear baseline. Rename it.")
     first = next(iter(arms.values())).config  # A baseline's, which has no auxiliary task.
     corpus, reading = read_again(first, before.data) if before else (Corpus.load(first), first)

@@ -31,6 +31,9 @@ class Display:
     def advance(self) -> None:
         self._bar.update()
 
+    def set_total(self, steps: int) -> None:
+        self._steps = self._bar.total = steps
+
     def show(self, line: Line, tokens_per_second: float, seconds_left: float) -> None:
         left = tqdm.format_interval(seconds_left)
         status = f"loss {line['loss']:.3f}, {tokens_per_second:,.0f} tokens/s, {left} left"

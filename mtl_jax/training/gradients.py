@@ -19,6 +19,7 @@ from mtl_jax.devices import AXIS
 from mtl_jax.losses import STATISTIC, Clock, Statistics
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.training.balancers import Balancer
+from mtl_jax.training.freezing import NOTHING, Held
 from mtl_jax.training.objective import LABELLED, OBJECTIVE, Objective
 from mtl_jax.training.rows import Selection
 
@@ -47,6 +48,7 @@ class Problem:
     balancer: Balancer
     balancer_state: Any
     key: jax.Array  # The same on every device.
+    held: Held = NOTHING
 
     @property
     def stack(self) -> TaskStack:
@@ -72,7 +74,7 @@ class Problem:
         """Of the objectives' sum, main task t's times `weights[t]`."""
 
         def loss(params: Units, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
-            params = self.frozen | params
+            params = self.frozen | self.held.without_gradient(params, self.stack)
             tables, total = self.stack.tables(params), jnp.zeros(())
             values = self.objective.of_step(params, tables, batches, key)
             for group, batch in batches.items():

@@ -17,7 +17,12 @@ logger = logging.getLogger(__name__)
 def may_join(config: Config) -> bool:
     """A balancer that compares the tasks' gradients needs a backward pass for each anyway."""
     balancer = get_balancer(config.train.balancer, config.train.balancer_options)
-    apart = config.sharing.independent or balancer.needs_gradients or meta_algorithm(config)
+    apart = (
+        config.sharing.independent
+        or config.sharing.linear
+        or balancer.needs_gradients
+        or meta_algorithm(config)
+    )
     return bool(config.train.joint_rows) and not apart
 
 

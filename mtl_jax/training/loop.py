@@ -28,6 +28,7 @@ from mtl_jax.training.step import Report, State, Trainer
 logger = logging.getLogger(__name__)
 
 Scores = dict[str, dict[str, float]]  # By task and metric.
+Pace = Callable[[Progress, Feed], int]  # Asked at each log line, it says anew how many steps to take in all.
 _STEPS_AHEAD = 2  # The host prepares and transfers batches this far ahead of the devices.
 
 
@@ -44,6 +45,7 @@ class Loop:
     stop: StopRequest
     profiler: Profiler
     title: str
+    pace: Pace | None = None
 
     def run(self) -> tuple[Progress, int]:
         """Trains to the end, and gives the progress and the step that it resumed from."""
@@ -82,7 +84,9 @@ class Loop:
                 f"{self.title}: stopped early at step {progress.step}, after {progress.stale} evaluations "
                 f"without a gain. A higher train.patience continues it."
             )
-        elif progress.still_rising and not (train := self.feed.config.train).fine_tune_epochs:
+        elif (
+            progress.still_rising and not self.pace and not (train := self.feed.config.train).fine_tune_epochs
+        ):
             capped = self.feed.steps < train.epochs * self.feed.schedule.steps_per_epoch
             logger.info(
                 f"{self.title}: the dev score was still rising at the last step. A higher "
@@ -122,6 +126,8 @@ class Loop:
             self._collect()
             if logging_:
                 self._log(scoring)
+            if self.pace and progress.step < self.feed.steps:
+                self._replan(max(progress.step + 1, self.pace(progress, self.feed)))
             signal_number = hosts.any_host(self.stop.signal_number)
             if saving or signal_number:
                 self._save()
@@ -131,6 +137,12 @@ class Loop:
                 message = f"Saved step {progress.step}. Run the same command again to resume."
                 raise Interrupted(message, signal_number)
             self._clock = time.perf_counter()
+
+    def _replan(self, steps: int) -> None:
+        """The learning rate then falls towards the new end."""
+        if steps != self.feed.steps:
+            self.feed = dataclasses.replace(self.feed, steps=steps)
+            self.display.set_total(steps)
 
     def _step(self) -> None:
         inputs, progress, steps = self.feed[self.progress.step], self.progress, self._steps

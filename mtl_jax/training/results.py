@@ -1,31 +1,34 @@
 """What a finished run leaves for people and scripts, all from its best checkpoints."""
 
-import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
 from mtl_jax import hosts
-from mtl_jax.data.examples import Examples
 from mtl_jax.devices import Devices
-from mtl_jax.kinds import kind_of
 from mtl_jax.models.base import EMBEDDING, TABLES
 from mtl_jax.runs import relations
-from mtl_jax.runs.calibration import before_and_after, with_temperature
-from mtl_jax.runs.folder import MISTAKES, RELATIONS, RESULTS, Folder
+from mtl_jax.runs.folder import RELATIONS, Folder
 from mtl_jax.runs.model import Model
-from mtl_jax.runs.scoring import Outcome, Outcomes, write_outcomes
-from mtl_jax.tasks import Task
+from mtl_jax.training.earlier_scores import add_earlier_scores
+from mtl_jax.training.feed import Feed
 from mtl_jax.training.hardware import trained_on
 from mtl_jax.training.progress import Progress
+from mtl_jax.training.scored import Scored
 from mtl_jax.training.setup import Setup
+from mtl_jax.training.soundness import assess
 
-_MISTAKES_KEPT, _CHARACTERS_KEPT = 10, 600
+_EPOCHS_COUNTED = 100  # Each task has a step in each epoch.
 
 
 def finish(
-    folder: Folder, setup: Setup, devices: Devices, progress: list[Progress], resumed_from: int
+    folder: Folder,
+    setup: Setup,
+    devices: Devices,
+    feeds: list[Feed],
+    progress: list[Progress],
+    resumed_from: int,
 ) -> dict[str, Any]:
     blueprint, corpus = setup.blueprint, setup.corpus
     sizes: dict[int, tuple[int, int]] = {}
@@ -37,25 +40,15 @@ def finish(
         return {"params": params}
 
     model = Model(blueprint, best_variables, devices)
-    outcomes: Outcomes = {split: {} for split in corpus.scored_splits}
-    tasks, calibration = dict(blueprint.tasks), {}
-    for name, data in corpus.data.items():
-        task, splits = dataclasses.replace(tasks[name], temperature=None), data.splits
-        found = {split: model.predictions(task, splits[split]) for split in outcomes if split in splits}
-        tasks[name] = kind_of(task).tuned(task, splits["dev"], found["dev"])
-        for split, predictions in found.items():
-            outcomes[split][name] = Outcome.of(tasks[name], splits[split], predictions)
-        tasks[name] = task = with_temperature(tasks[name], splits["dev"], found["dev"], outcomes["dev"][name])
-        if task.temperature:
-            calibration[name] = {"temperature": task.temperature} | {
-                split: before_and_after(task, splits[split], own, outcomes[split][name])
-                for split, own in found.items()
-            }
-    results: dict[str, Any] = {
-        split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
-        for split, own in outcomes.items()
-    }
-    results["calibration"] = calibration
+    scored = Scored.of(
+        blueprint.tasks,
+        corpus,
+        lambda task, split: model.predictions(task, corpus.data[task.name].splits[split]),
+    )
+    results = scored.results
+    results |= assess(
+        scored.tasks, corpus.data, scored.outcomes, blueprint.tokenizer, _steps_by_task(feeds, progress)
+    )
     parameters, in_embeddings = np.sum(list(sizes.values()), axis=0).tolist()
     results["train"] = {
         "steps": sum(member.step for member in progress),
@@ -74,43 +67,29 @@ def finish(
             "best_step": first.best_step,
             "dev": first.best_score,
         }
+    if blueprint.config.init_from:
+        add_earlier_scores(blueprint, corpus, scored)
 
     def write() -> None:
         folder.write_config(blueprint.config)  # Its limits may have grown without a step being left to take.
-        if tasks != blueprint.tasks:
-            folder.write_tasks(tasks)
-        write_outcomes(folder.store, outcomes)
-        dev = corpus.split("dev")
-        folder.store.write_json(
-            MISTAKES, {n: _mistakes(corpus.tasks[n], dev[n], outcomes["dev"][n]) for n in dev}
-        )
+        if scored.tasks != blueprint.tasks:
+            folder.write_tasks(scored.tasks)
         if related := _relations(folder, setup):
             folder.store.write_json(RELATIONS, related, indent=None)
-        folder.store.write_json(RESULTS, results)  # Last: it marks the run as finished.
+        scored.write(folder.store)
 
     hosts.on_lead(write)
     return results
 
 
-def _mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str, Any]]:
-    """The most confident wrong classes, or the largest errors of a score."""
-    badness = kind_of(task).badness(outcome.gold, outcome.predicted, outcome.confidence)
-    if badness is None:
-        return []
-    mistakes = []
-    for row in np.argsort(-badness, kind="stable")[: min(_MISTAKES_KEPT, np.count_nonzero(badness))]:
-        texts = [examples.texts[row], *([examples.seconds[row]] if examples.seconds else [])]
-        answers = [outcome.gold[row], outcome.predicted[row]]
-        gold, predicted = (kind_of(task).shown(outcome.labels.tolist(), answer) for answer in answers)
-        mistakes.append(
-            {
-                "texts": [text[:_CHARACTERS_KEPT] + "…" * (len(text) > _CHARACTERS_KEPT) for text in texts],
-                "gold": gold,
-                "predicted": predicted,
-                "confidence": None if outcome.confidence is None else float(outcome.confidence[row]),
-            }
-        )
-    return mistakes
+def _steps_by_task(feeds: list[Feed], progress: list[Progress]) -> dict[str, int]:
+    """How many steps each task took part in. It matters only if they are few, so a long run is cut short."""
+    counts = dict.fromkeys((name for feed in feeds for name in feed.rows), 0)
+    for feed, own in zip(feeds, progress, strict=True):
+        for step in range(min(own.step, _EPOCHS_COUNTED * feed.schedule.steps_per_epoch)):
+            for name in feed.schedule[step].rows:
+                counts[name] += 1
+    return counts
 
 
 def _relations(folder: Folder, setup: Setup) -> dict[str, Any] | None:

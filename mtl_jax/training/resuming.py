@@ -10,14 +10,15 @@ from typing import Any
 from mtl_jax.config import Config, override
 from mtl_jax.config.data import PATH_KEYS, READING_KEYS
 from mtl_jax.errors import UserError
-from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, Fingerprints, Folder
+from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, TEACHER, Fingerprints, Folder
 
 logger = logging.getLogger(__name__)
 
 _MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
 # They choose among forms of one computation, so a run may change them when it moves to other hardware.
 _KERNELS = ("model.lstm_kernel", "model.attention_kernel", "train.deterministic")
-_SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS)  # Of a task's keys.
+_SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS, "unlabelled")  # Of a task's keys.
+_PLACES = ("model.vectors", "model.pretrained", "init_from", "teacher")  # Which may move.
 _FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
 
 
@@ -26,6 +27,8 @@ def continued_config(folder: Folder, config: Config) -> Config:
     before = folder.config()
     if config.model.vectors == "auto":
         config = override(config, {"model.vectors": before.model.vectors})
+    if config.sharing.keeps_encoder and not config.model.pretrained:
+        config = override(config, {"model.pretrained": before.model.pretrained})
     if not before.train.fine_tune_epochs:  # So these have had no effect yet.
         before = override(before, {f"train.{key}": getattr(config.train, key) for key in _FINE_TUNING})
     if differences := config_differences(before, config, _MAY_GROW):
@@ -77,6 +80,12 @@ def check_same_data(folder: Folder, fingerprints: Fingerprints) -> None:
         raise _refusal(folder, "data", differences)
 
 
+def check_same_teacher(folder: Folder, identity: Mapping[str, str]) -> None:
+    before = folder.store.read_json(TEACHER)
+    if changed := [key for key in {**before, **identity} if before.get(key) != identity.get(key)]:
+        raise _refusal(folder, "teaching", [f"the {key} changed" for key in changed])
+
+
 def data_differences(before: Fingerprints, fingerprints: Fingerprints) -> list[str]:
     return [
         f"the {split} rows of {task} have changed"
@@ -102,7 +111,7 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _settings(value, key + ".") if key != "variants" else ()
         elif key == "modules":
             yield key, [PurePath(module).name for module in value]
-        elif key in ("model.vectors", "model.pretrained") and value and PurePath(value).is_absolute():
+        elif key in _PLACES and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
         elif not (
             key in _KERNELS or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)

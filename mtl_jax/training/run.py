@@ -22,7 +22,17 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.models.stacking import TaskStack, Units
 from mtl_jax.runs.blueprint import Member, layouts
 from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import CHECKPOINTS, DEVICES, MISTAKES, MODEL, RELATIONS, RESULTS, Folder
+from mtl_jax.runs.folder import (
+    CHECKPOINTS,
+    DEVICES,
+    MISTAKES,
+    MODEL,
+    RELATIONS,
+    RESULTS,
+    SEARCH,
+    TEACHER,
+    Folder,
+)
 from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
 from mtl_jax.runs.predictor import Predictor
 from mtl_jax.runs.scoring import PREDICTIONS, Outcome
@@ -30,15 +40,20 @@ from mtl_jax.runs.stage_tasks import check_stage_tasks, fine_tuned_tasks
 from mtl_jax.runs.storage import Store
 from mtl_jax.training.checks import check_config, with_defaults
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.feed import Feed
 from mtl_jax.training.hardware import Hardware, find_devices
+from mtl_jax.training.inheriting import inherit
 from mtl_jax.training.kernel_choice import Trial
-from mtl_jax.training.loop import Loop, Scores
+from mtl_jax.training.linear.run import fit_linear
+from mtl_jax.training.loop import Loop, Pace, Scores
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
+from mtl_jax.training.recipe import with_recipe
 from mtl_jax.training.rereading import corpus_of
 from mtl_jax.training.results import finish
 from mtl_jax.training.resuming import (
     check_same_data,
+    check_same_teacher,
     continued_config,
     kernel_settings,
     results_alone,
@@ -74,23 +89,49 @@ def train(
         config = override(config, {"train.optimizer": "custom"})
     elif config.train.optimizer == "custom":
         raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
+    folder = Folder(workdir)
+    if config.init_from:
+        config = inherit(config, folder, _begun_with(folder))
     check_config(config)
     check_stages(config)
-    folder = Folder(workdir)
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
     placement = find_devices(config, devices)
-    hosts.on_lead(lambda: folder.refuse_unless_free_for("run", "--workdir"))
-    config = with_defaults(with_forms(config, _begun_with(folder)))
-    corpus = corpus_of(folder, config)
+    hosts.on_lead(lambda: _refuse_other_work(folder))
+    begun = _begun_with(folder)
+    config = with_forms(config, begun)
+    corpus = corpus_of(folder, with_defaults(config))
+    config = with_defaults(with_recipe(config, lambda: corpus, begun, on_cpu=placement.on_cpu))
+    return train_on(corpus, config, folder, placement, profile, optimizer)
+
+
+def train_on(
+    corpus: Corpus,
+    config: Config,
+    folder: Folder,
+    placement: Devices,
+    profile: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    pace: Pace | None = None,
+) -> dict[str, Any]:
+    """`train`, for data that are loaded and a config that has been checked and through `with_defaults`."""
+    if config.sharing.linear:
+        return fit_linear(corpus, config, folder, placement)
     with contextlib.ExitStack() as stack, _advice_on_memory():
         hosts.on_lead(lambda: stack.enter_context(folder.store.lock()))
         saved = hosts.on_lead(lambda: _members_saved(folder))
         if not (saved and all(saved)) and hosts.on_lead(lambda: folder.store.exists(RESULTS)):
             return hosts.on_lead(lambda: results_alone(folder, config, corpus.fingerprints))
         setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
-        progress, resumed_from = _train_members(folder, setup, placement, profile, optimizer)
-        return finish(folder, setup, placement, progress, resumed_from)
+        feeds = setup.feeds(len(placement))
+        progress, resumed_from = _train_members(folder, setup, feeds, placement, profile, optimizer, pace)
+        return finish(folder, setup, placement, feeds, progress, resumed_from)
+
+
+def _refuse_other_work(folder: Folder) -> None:
+    folder.refuse_unless_free_for("run", "--workdir")
+    if folder.store.exists(SEARCH):
+        raise UserError(f"{folder.store} is the work of `mtl-jax auto`. Choose another --workdir.")
 
 
 def _begun_with(folder: Folder) -> Config | None:
@@ -127,6 +168,8 @@ def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
         for name in (CHECKPOINTS, MODEL, DEVICES, METRICS, EVENTS, PREDICTIONS, MISTAKES, RELATIONS):
             folder.store.delete(name)
         folder.write(setup.blueprint, corpus.fingerprints)
+        if setup.teacher:
+            folder.store.write_json(TEACHER, setup.teacher.identity)
 
     hosts.on_lead(write)
     if jax.process_count() > 1:
@@ -137,7 +180,10 @@ def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
 def _reopen(folder: Folder, config: Config, corpus: Corpus) -> Setup:
     _check_hosts(folder, config, corpus)
     check_stage_tasks(config, corpus.tasks)  # Fine-tuning may be new to the run.
-    return Setup(corpus, dataclasses.replace(folder.blueprint(), config=continued_config(folder, config)))
+    setup = Setup(corpus, dataclasses.replace(folder.blueprint(), config=continued_config(folder, config)))
+    if setup.teacher:
+        check_same_teacher(folder, setup.teacher.identity)
+    return setup
 
 
 def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
@@ -161,9 +207,11 @@ def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
 def _train_members(
     folder: Folder,
     setup: Setup,
+    feeds: list[Feed],
     devices: Devices,
     profile: bool,
     optimizer: optax.GradientTransformation | None,
+    pace: Pace | None,
 ) -> tuple[list[Progress], int]:
     config = setup.blueprint.config
     writer, earlier = LogWriter(folder.store), list[Line]()
@@ -192,7 +240,6 @@ def _train_members(
         hardware.record(folder)
 
     start = functools.partial(fine_tuning_start, folder, setup.blueprint)
-    feeds = setup.feeds(len(devices))
     first = trainer_of(setup.blueprint.members[0], feeds[0].config, optimizer)
     hardware = Hardware.settle(folder, Trial(first, feeds[0], devices, setup.first_params))
     with stop_requests() as stop:
@@ -209,6 +256,7 @@ def _train_members(
                 stop,
                 profiler,
                 title=member.trains[0] if config.sharing.independent or member.fine_tuned else config.method,
+                pace=pace,
             ).run()
             earlier += numbered(progress.lines)
             done.append(progress)

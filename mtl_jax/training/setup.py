@@ -12,6 +12,7 @@ from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.joint_rows import read_as_words
 from mtl_jax.data.batches.schedule import apportion, choose_buckets
+from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
@@ -20,10 +21,12 @@ from mtl_jax.models.hard_sharing import ENCODER
 from mtl_jax.models.stacking import Units
 from mtl_jax.runs.blueprint import Blueprint, Member, check_tasks
 from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.earlier import Earlier
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.joining import may_join, schedule_of
 from mtl_jax.training.meta_step import MetaFeed
 from mtl_jax.training.stages import fine_tuning_config, meta_algorithm
+from mtl_jax.training.teacher import Teacher
 
 logger = logging.getLogger(__name__)
 
@@ -33,34 +36,50 @@ class Setup:
     corpus: Corpus
     blueprint: Blueprint
     table: np.ndarray | None = None  # The first embedding. A resumed run needs it only for a new member.
+    teacher: Teacher | None = None
 
     @classmethod
     def fresh(cls, config: Config, corpus: Corpus) -> "Setup":
         """`config` has been through `with_defaults`."""
+        tasks = read_as_words(corpus.tasks, corpus.split("train")) if may_join(config) else corpus.tasks
+        if config.init_from:
+            return cls(corpus, Earlier.of(config).extended(config, tasks, corpus))
         check_tasks(config, corpus.tasks)
         config = override(config, {"model.vectors": resolve_vectors(config.model)})
         pretrained = describe_pretrained(config.model.pretrained) if config.model.pretrained else None
-        tokenizer, table = build_vocabulary(config.model, list(corpus.split("train").values()), config.seed)
-        tasks = read_as_words(corpus.tasks, corpus.split("train")) if may_join(config) else corpus.tasks
-        return cls(corpus, Blueprint(config, tasks, tokenizer, table.shape[1], pretrained), table)
+        teacher = Teacher(config, corpus) if config.teacher else None
+        tokenizer, table = build_vocabulary(config.model, _vocabulary_texts(corpus, teacher), config.seed)
+        return cls(corpus, Blueprint(config, tasks, tokenizer, table.shape[1], pretrained), table, teacher)
+
+    def __post_init__(self) -> None:
+        config = self.blueprint.config
+        if config.init_from:  # A task that goes on may have more labels than its new rows show.
+            tasks = {name: self.blueprint.tasks[name] for name in self.corpus.tasks}
+            self.corpus = Corpus(tasks, self.corpus.data)
+        if config.teacher and not self.teacher:
+            self.teacher = Teacher(config, self.corpus)
 
     def first_params(self) -> Units:
         config = self.blueprint.config
+        if config.init_from:
+            return Earlier.of(config).first_params(self.blueprint)
         if isinstance(encoder := self.blueprint.encoder, PretrainedEncoder):
             weights, table = encoder.load(config.model.pretrained or "")
             return {EMBEDDING: table, ENCODER: weights}
         if self.table is None:
-            _, self.table = build_vocabulary(
-                config.model, list(self.corpus.split("train").values()), config.seed
-            )
+            texts = _vocabulary_texts(self.corpus, self.teacher)
+            _, self.table = build_vocabulary(config.model, texts, config.seed)
         return {EMBEDDING: self.table}
 
     @functools.cached_property
     def training_rows(self) -> dict[str, Rows]:
-        rows = {}
+        rows, preprocessor = {}, self.blueprint.preprocessor
         for name, examples in self.corpus.split("train").items():
             task, limit = self.blueprint.tasks[name], self.blueprint.config.data.max_length
-            rows[name] = self.blueprint.preprocessor.encode(task, examples)
+            if self.teacher:
+                rows[name] = self.teacher.rows(task, Layout(self.blueprint.tasks.values()), preprocessor)
+            else:
+                rows[name] = preprocessor.encode(task, examples)
             note = ""
             if count := rows[name].shortened:
                 fate = "are cut into windows" if task.word_level else "keep only their head and tail"
@@ -108,3 +127,7 @@ class Setup:
             feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices)
             for (number, member), schedule, count in zip(members.items(), schedules, steps, strict=True)
         ]
+
+
+def _vocabulary_texts(corpus: Corpus, teacher: Teacher | None) -> list[Examples]:
+    return [*corpus.split("train").values(), *(teacher.unlabelled.values() if teacher else ())]

@@ -15,6 +15,7 @@ from mtl_jax.runs.blueprint import Member, build_regularisers
 from mtl_jax.training.algorithms import ALGORITHMS, Algorithm
 from mtl_jax.training.algorithms.jmt import JMT
 from mtl_jax.training.balancers import Balancer, get_balancer
+from mtl_jax.training.freezing import NOTHING, Held, what_is_frozen
 from mtl_jax.training.gradients import Batches, Evaluation, Problem, Values, split_statistics
 from mtl_jax.training.objective import REGULARISERS, Objective
 from mtl_jax.training.optimizer import CustomOptimizer, Optimizer
@@ -55,13 +56,14 @@ class Trainer:
     optimizer: Optimizer | CustomOptimizer
     balancer_name: str
     balancer_options: tuple[tuple[str, float], ...]
-    frozen: tuple[str, ...]
+    frozen: tuple[str, ...]  # Units that are not trained at all.
+    held: Held = NOTHING
 
     @classmethod
     def from_config(
         cls, member: Member, config: Config, transformation: optax.GradientTransformation | None = None
     ) -> "Trainer":
-        train, stack, frozen = config.train, member.stack, () if config.model.train_vectors else (EMBEDDING,)
+        train, stack, (frozen, held) = config.train, member.stack, what_is_frozen(member, config)
         algorithm = ALGORITHMS.create(train.algorithm, config.options, config=config)
         if train.schedule == "jmt":
             algorithm = JMT(algorithm, config.auxiliary.delta, config.model.train_vectors)
@@ -74,7 +76,7 @@ class Trainer:
             optimizer = Optimizer(stack, train.optimizer == "adam", *settings)
         regularisers = tuple(build_regularisers(config, member.model).items())
         balancer = (train.balancer, tuple(sorted(train.balancer_options.items())))
-        return cls(stack, regularisers, algorithm, optimizer, *balancer, frozen)
+        return cls(stack, regularisers, algorithm, optimizer, *balancer, frozen, held)
 
     @property
     def balancer(self) -> Balancer:
@@ -103,12 +105,14 @@ class Trainer:
         selection = self._selection(state, common, batches)
         problem, used = self._problem(state, common, batches, selection), select(state.params, selection)
         gradients, found, algorithm = self.algorithm.gradient(problem, used, state.algorithm)
-        params, moments = self.optimizer.update(
-            state.params, state.optimizer, selection, gradients, common.learning_rate
-        )
+        params, moments = self._update(state, selection, gradients, common.learning_rate)
         states, values, metrics = self._update_regularisers(state.regularisers, batches, found, common.clock)
         report = Report(values, metrics | {"gradient_norm": optax.tree.norm(gradients)}, found.weights)
         return State(params, moments, found.balancer, states, algorithm), report
+
+    def _update(self, state: State, selection: Selection, gradients: Units, rate: Any) -> tuple[Units, Any]:
+        params, moments = self.optimizer.update(state.params, state.optimizer, selection, gradients, rate)
+        return self.held.restore(params, state.params), moments
 
     def _problem(self, state: State, common: Common, batches: Batches, selection: Selection) -> Problem:
         objective = Objective(
@@ -116,7 +120,7 @@ class Trainer:
         )
         frozen = {name: state.params[name] for name in self.frozen}
         key = jax.random.fold_in(_key(common.seed, 1), common.clock.step)
-        return Problem(objective, batches, selection, frozen, self.balancer, state.balancer, key)
+        return Problem(objective, batches, selection, frozen, self.balancer, state.balancer, key, self.held)
 
     def _update_regularisers(
         self, states: dict[str, Any], batches: Batches, found: Evaluation, clock: Clock

@@ -173,12 +173,12 @@ def test_mistakes_are_refused_before_anything_is_written(fabricator, tmp_path, c
     assert not (tmp_path / "study").exists()
 
 
-def test_linear_baselines_cover_sentence_tasks_and_pool_equal_labels(fabricator, tmp_path):
+def test_linear_baselines_cover_all_tasks_and_pool_equal_labels(fabricator, tmp_path):
     fabricator.accuracy = {"hard": 0.55, "single-stack": 0.5}
     config = tiny_config(tasks=("books", "kitchen", "stars", "agreement", "brands"))
     summary = compare(config, tmp_path, seeds=2)
     linear = summary["linear"]
-    assert list(linear["tfidf"]["tasks"]) == ["books", "kitchen", "stars", "agreement"]
+    assert list(linear["tfidf"]["tasks"]) == ["books", "kitchen", "stars", "agreement", "brands"]
     assert list(linear["tfidf-pooled"]["tasks"]) == ["books", "kitchen"]
     assert linear["tfidf"]["tasks"]["stars"]["mean"] > 0.7
     assert linear["tfidf-pooled"]["mean"] > 0.6  # Chance is 0.5, and the grammar is not linear.

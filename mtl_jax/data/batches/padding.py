@@ -29,6 +29,9 @@ class Batch(NamedTuple):
     numbers: Any = None  # [B]: each row's number among all of its task's in the step.
     shift: Any = None  # [B, L, embedding size]: added to the tokens' vectors.
     shared: Any = None  # Of joint rows: a dict, in which `MultiTaskModel.once` keeps what all tasks reuse.
+    teacher: Any = None  # [B, K]: a teacher's answers.
+    teacher_weights: Any = None  # [B]: each one's weight in the loss.
+    temperature: Any = None  # [B]: of distillation.
 
 
 def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int, length: int) -> Batch:
@@ -56,7 +59,18 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
             weights = weights * of_classes
     inputs = (padded(rows.tokens), padded(rows.marks), mask)
     numbers = np.arange(size, dtype=np.int32)
-    return Batch(np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads, numbers)
+    batch = Batch(
+        np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads, numbers
+    )
+    if rows.lessons is None:
+        return batch
+    shares = rows.lessons.shares[index]
+    return batch._replace(
+        label_weights=weights * (1 - shares),
+        teacher=rows.lessons.targets[index],
+        teacher_weights=example_weights * shares,
+        temperature=np.full(size, rows.lessons.temperature, np.float32),
+    )
 
 
 def join_tasks(batches: Sequence[Batch]) -> Batch:

@@ -72,6 +72,15 @@ _CHECKSUMS = {
         "8de7a49ee3001409c9049b1f52949d78c7875cb92e031b43f5cef681dfd341e4",
     ),
 }
+# Of the files of unlabelled reviews, for the six domains of Li et al.
+_UNLABELLED = {
+    "apparel": "7dc0cf126e07552b41d2574627a3a6d0d9c3f958a368fe5e41d8cd353b0f4a3f",
+    "baby": "f4f2be61dddc8165ba40d9fc90d51a21c0c9d1f4b6eaa20c93fd3f9d9a8c95e2",
+    "books": "5121a335a736523b5bd0dc47e05da2b085bf6f42aec2ca20ba7142d620241563",
+    "dvd": "5673c05efcefbf5d38a1ca7e1110cbf58a95e1b02a7a0c729c46f2ba21f223bf",
+    "electronics": "da24efbec0053b8b8383e530dab3e4a358e75ae2e65d09624c6843bad30f69a8",
+    "kitchen_housewares": "6255b3597385952d45920ce4451291a246ecd997ef75d964ff56fff9e31ad9e7",
+}
 _READING = TaskConfig(
     format="tsv", encoding="utf-8", quoting=False, header=False, label="1", text="2", kind="classification"
 )
@@ -81,12 +90,14 @@ def _domain(stem: str) -> PublicSet:
     files = {}
     for split, sha256 in zip(("train", "test"), _CHECKSUMS[stem], strict=True):
         files[split] = github_file("fudan_mtl", _MIRROR, f"{stem}.task.{split}", sha256)
+    checksum = _UNLABELLED.get(stem)
     return PublicSet(
         name=f"amazon/{stem.partition('_')[0].lower()}",
         credit='Liu, Qiu and Huang 2017, "Adversarial Multi-task Learning for Text Classification".',
         files=files,
         views={"label": View("classification", ("accuracy",), _READING)},
         dev_rows=200,
+        unlabelled=github_file("fudan_mtl", _MIRROR, f"{stem}.task.unlabel", checksum) if checksum else None,
     )
 
 

@@ -29,6 +29,7 @@ class PublicSet:
     views: dict[str, View]  # The first is the default.
     dev_rows: int = 0  # So many of the last training rows are dev.
     joint: bool = False  # Whether the default is all views, as tasks on the same rows.
+    unlabelled: PublicFile | None = None  # Further texts, one a line.
     # From a view's name and the files to the splits, for files in a layout of the set's own.
     reader: Callable[[str, Mapping[str, Path]], dict[str, Examples]] | None = None
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,6 +27,14 @@ _WORTH_CACHING = 300_000  # Characters of training text.
 _CHUNK = 50_000
 
 
+class Lessons(NamedTuple):
+    """What a teacher says of N rows."""
+
+    targets: np.ndarray  # [N, K]: see `Kind.teacher_targets`. Columns that the task lacks are 0.
+    shares: np.ndarray  # [N]: of each row's loss. Its label has the rest.
+    temperature: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Rows:
     """N rows of S sentences, end to end. A row is an example, or a window of a long tagged sentence."""
@@ -38,6 +47,7 @@ class Rows:
     starts: np.ndarray | None = None  # [tokens]: whether the token is the first of a word.
     heads: np.ndarray | None = None  # [tokens]: 1 + the position of the head's first token; 0 is the root.
     windows: np.ndarray | None = None  # [examples]: how many rows each has, for word-level tasks.
+    lessons: Lessons | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -59,10 +69,15 @@ class Preprocessor:
     max_length: int  # Per text, without special tokens.
     joined: bool  # Whether a pair is one sequence.
     limit: int | None = None  # A pretrained encoder's positions. Only such a model gets [CLS] and the like.
+    prompt: str = ""  # Stands before each text.
+    keeps_tail: bool = True  # Otherwise a long text keeps its head alone.
 
-    @property
+    @functools.cached_property
     def frame(self) -> Frame:
         frame = self.tokenizer.frame
+        if self.prompt:
+            prompt = self.tokenizer.encode([self.prompt.rstrip()])[0].tolist()
+            frame = frame._replace(prefix=frame.prefix + prompt)
         return frame if self.limit else Frame([], frame.middle, [])
 
     def longest_row(self, pair: bool) -> int:
@@ -79,6 +94,7 @@ class Preprocessor:
             arrays = compute()
         else:
             settings = f"{self.max_length} {self.joined} {self.limit}" + " as words" * task.as_words
+            settings += self.prompt + " head" * (not self.keeps_tail)
             arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
         labels = None if examples.labels is None else kind_of(task).targets(task, examples.labels)
         return Rows(
@@ -100,7 +116,8 @@ class Preprocessor:
         begins = (np.cumsum(full) - full).reshape(-1, len(columns))
         full = full.reshape(begins.shape)
         kept = self._kept_lengths(full)
-        head, tail = (kept + 1) // 2, kept // 2
+        tail = kept // 2 * self.keeps_tail
+        head = kept - tail
         texts = [
             [(begins[:, s], head[:, s]), (begins[:, s] + full[:, s] - tail[:, s], tail[:, s])]
             for s in range(len(columns))
@@ -147,7 +164,7 @@ class Preprocessor:
             return kept
         prefix, middle, suffix = self.frame
         room = self.limit - len(prefix) - len(suffix)
-        if full.shape[1] == 1:
+        if full.shape[1] == 1 or not self.joined:
             return np.minimum(kept, room)
         room -= len(middle)
         return np.minimum(kept, np.maximum(room - kept[:, ::-1], room // 2))

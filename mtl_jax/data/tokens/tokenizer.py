@@ -34,7 +34,7 @@ class Tokenizer:
         return cls(tokenizers.Tokenizer.from_str(text))
 
     @classmethod
-    def from_words(cls, words: Iterable[str], lowercase: bool) -> "Tokenizer":
+    def from_words(cls, words: Iterable[str], lowercase: bool, pattern: str = _WORD) -> "Tokenizer":
         """Id 0 is the unknown word, id 1 the separator, and `words` follow in order."""
         ids = {word: index for index, word in enumerate([UNKNOWN, SEPARATOR, *words])}
         backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
@@ -43,11 +43,28 @@ class Tokenizer:
             normalizers.BertNormalizer(strip_accents=False, lowercase=lowercase),
         ]
         backend.normalizer = normalizers.Sequence(steps)
-        backend.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_WORD), "removed", invert=True)
+        backend.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
         backend.post_processor = processors.TemplateProcessing(
             single="$A", pair=f"$A {SEPARATOR} $B:1", special_tokens=[(SEPARATOR, 1)]
         )
         return cls(backend)
+
+    def lowercasing(self) -> "Tokenizer":
+        backend = tokenizers.Tokenizer.from_str(self.json)
+        backend.normalizer = normalizers.Sequence(
+            [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        )
+        return Tokenizer(backend)
+
+    def with_words(self, texts: Iterable[str]) -> "Tokenizer":
+        """A vocabulary of words gains those that it lacks, after its own. One of pieces needs none."""
+        if not isinstance(self.backend.model, models.WordLevel):
+            return self
+        backend, ids = tokenizers.Tokenizer.from_str(self.json), self.backend.get_vocab()
+        for word in _counted_by(backend, texts):
+            ids.setdefault(word, len(ids))
+        backend.model = models.WordLevel(ids, unk_token=UNKNOWN)
+        return Tokenizer(backend)
 
     @functools.cached_property
     def json(self) -> str:
@@ -92,8 +109,12 @@ def _whole_characters(text: str) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def words_by_frequency(texts: Iterable[str], lowercase: bool) -> list[str]:
-    backend = Tokenizer.from_words([], lowercase).backend
+def words_by_frequency(texts: Iterable[str], lowercase: bool, pattern: str = _WORD) -> list[str]:
+    return _counted_by(Tokenizer.from_words([], lowercase, pattern).backend, texts)
+
+
+def _counted_by(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> list[str]:
+    """The words that `backend` cuts the texts into, the commonest first. They become its vocabulary."""
     trainer = trainers.WordLevelTrainer(vocab_size=2**31, show_progress=False)
     backend.train_from_iterator((t if t.isascii() else _whole_characters(t) for t in texts), trainer)
     ids = backend.get_vocab()

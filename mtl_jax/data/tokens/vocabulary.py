@@ -1,13 +1,13 @@
 """The tokenizer and the first embedding table, from the training texts and the vectors alone."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from mtl_jax.config import ModelConfig
 from mtl_jax.data.cache import cached_arrays, pack_words, unpack_words
-from mtl_jax.data.examples import Examples
+from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.hub import load_token_table, load_tokenizer
 from mtl_jax.data.tokens import vectors
@@ -68,11 +68,8 @@ def build_vocabulary(
 
 
 def _training_words(training: Sequence[Examples], lowercase: bool) -> list[str]:
-    def texts() -> Iterator[str]:
-        for examples in training:
-            yield from (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
-            yield from examples.seconds or ()
-
     key = ["words", str(lowercase), *map(fingerprint, training)]
-    arrays = cached_arrays(key, lambda: {"words": pack_words(words_by_frequency(texts(), lowercase))})
+    arrays = cached_arrays(
+        key, lambda: {"words": pack_words(words_by_frequency(all_texts(training), lowercase))}
+    )
     return unpack_words(arrays["words"])

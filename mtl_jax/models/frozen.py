@@ -1,0 +1,53 @@
+"""A sentence encoder that is never trained, under a linear head for each task."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.data.batches import Batch
+from mtl_jax.kinds import kind_of
+from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.models.base import EMBEDDING, HEAD, Activations
+from mtl_jax.models.hard_sharing import ENCODER, HardSharing
+from mtl_jax.tasks import Task
+
+
+class FrozenEncoder(HardSharing):
+    """The activation `pooled` is the sentence's vector [B, W], or `pair_features` [B, 4W]."""
+
+    pooling: str = "mean"
+    normalise: bool = True
+
+    joins_pairs = False
+    reuses_passes = True
+
+    def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
+        mask = batch.mask.reshape(-1, batch.mask.shape[-1])  # A pair's texts are rows of their own.
+        words, pooled = self.once(batch, ENCODER, lambda: self._read(vectors.reshape(*mask.shape, -1), mask))
+        if task.pair:
+            pooled = pair_features(*pooled.reshape(-1, 2, self.width).swapaxes(0, 1))
+        return {"words": words, "pooled": pooled}
+
+    def vectors(self, tokens: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Tokens and mask [B, L] give the tokens' states [B, L, W] and the sentences' vectors [B, W]."""
+        return self._read(jnp.asarray(self.get_variable("params", EMBEDDING))[tokens], mask)
+
+    def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
+        kind = kind_of(task)
+        outputs = kind.outputs(self.own(task, HEAD, nn.Dense(max(len(task.labels), 1))), features, batch)
+        return outputs, None if batch.labels is None else kind.losses(outputs, batch)
+
+    def _read(self, vectors: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+        words = self.encoder(vectors, mask, jnp.zeros(mask.shape, jnp.int32), 0.0, lambda hidden, _: hidden)
+        mean, largest = jnp.split(mean_max_pool(words, mask), 2, axis=-1)
+        pooled = {"mean": mean, "max": largest, "cls": words[:, 0]}[self.pooling]
+        if self.normalise:
+            pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
+        return words, pooled
+
+
+def pair_features(first: Any, second: Any) -> Any:
+    """[a; b; |a - b|; a * b], for JAX's arrays or NumPy's."""
+    return first.__array_namespace__().concat([first, second, abs(first - second), first * second], axis=-1)

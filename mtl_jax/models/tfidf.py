@@ -1,0 +1,84 @@
+"""A linear model on TF-IDF, as a Flax module, so that it is served and exported like any other.
+
+F terms have K scores each. A text of L tokens has n places for a term: two for each token.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mtl_jax.data.batches import Batch
+from mtl_jax.data.tokens.terms import text_terms, word_terms
+from mtl_jax.kinds import kind_of
+from mtl_jax.models.base import EMBEDDING, MultiTaskModel, Output
+
+TERMS = "terms"
+
+
+class TfidfModel(MultiTaskModel):
+    """It has one task. `embedding` holds the scores [F, K], or [4F, K] for a, b, |a - b| and a * b of a pair.
+
+    `terms` holds the ascending `keys` [F], their `idf` [F], and the `bias` [classes]. With very many classes
+    it also holds `classes` [F, K], which says whose each score is.
+    """
+
+    joins_pairs = False
+
+    @nn.compact
+    def forward(self, batch: Batch, task: str, train: bool = False) -> Output:
+        own, kind = self.tasks[task], kind_of(self.tasks[task])
+        classes = max(len(own.labels), 1)
+        empty = {"keys": jnp.ones(1, jnp.uint32), "idf": jnp.ones(1), "bias": jnp.zeros(classes)}
+        terms = jax.tree.map(jnp.asarray, self.variable("params", TERMS, lambda: empty).value)
+        table = jnp.asarray(self.variable("params", EMBEDDING, jnp.zeros, (4, classes)).value)
+        ids = (jnp.asarray(batch.tokens).astype(jnp.uint32) + 1) * batch.mask
+
+        def at(offset: int) -> jax.Array:
+            padded = jnp.pad(ids, [(0, 0)] * (ids.ndim - 1) + [(2, 2)])
+            return jax.lax.slice_in_dim(padded, 2 + offset, 2 + offset + ids.shape[-1], axis=-1)
+
+        if own.word_level:
+            rows, values = _find(terms, jnp.stack(word_terms(at, batch.marks), axis=-1))
+        else:
+            keys = jnp.sort(jnp.concatenate(text_terms(at), axis=-1))  # [B, n], or [B, 2, n]
+            rows, values = jax.vmap(_of_pair if own.pair else _of_text, (None, 0))(terms, keys)
+        parts = values[..., None] * table[rows]  # [..., n, K]
+        if "classes" in terms:
+            add = jnp.vectorize(lambda at, own: terms["bias"].at[at].add(own), signature="(n,k),(n,k)->(c)")
+            scores = add(terms["classes"][rows], parts)
+        else:
+            scores = parts.sum(-2) + jnp.broadcast_to(terms["bias"], (*rows.shape[:-1], classes))
+        unchanged: Any = lambda scores: scores  # noqa: E731
+        outputs = kind.outputs(unchanged, scores, batch)
+        loss = None if batch.labels is None else (kind.losses(outputs, batch) * batch.label_weights).sum()
+        return Output(outputs, loss, {})
+
+
+def _find(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each key's row and its idf, which is 0 for an unknown term."""
+    rows = jnp.minimum(jnp.searchsorted(terms["keys"], keys), len(terms["keys"]) - 1)
+    return rows, terms["idf"][rows] * (terms["keys"][rows] == keys)
+
+
+def _of_text(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Ascending keys [n] give rows [n] and values [n] of unit length. A term counts at its first place."""
+    rows, idf = _find(terms, keys)
+    first, after = (jnp.searchsorted(keys, keys, side=side) for side in ("left", "right"))
+    values = idf * (1 + jnp.log(after - first)) * (first == jnp.arange(keys.shape[0]))
+    return rows, values / jnp.maximum(jnp.linalg.norm(values), 1e-12)
+
+
+def _of_pair(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Keys [2, n] give rows and values [5n]."""
+    (rows_a, a), (rows_b, b) = _of_text(terms, keys[0]), _of_text(terms, keys[1])
+
+    def elsewhere(own: jax.Array, others: jax.Array, values: jax.Array) -> jax.Array:
+        places = jnp.searchsorted(others, own)
+        return values.at[places].get(mode="clip") * (others.at[places].get(mode="clip") == own)
+
+    b_at_a, a_at_b = elsewhere(keys[0], keys[1], b) * (a > 0), elsewhere(keys[1], keys[0], a)
+    size = len(terms["keys"])
+    rows = [rows_a, size + rows_b, 2 * size + rows_a, 2 * size + rows_b, 3 * size + rows_a]
+    return jnp.concatenate(rows), jnp.concatenate([a, b, abs(a - b_at_a), b * (a_at_b == 0), a * b_at_a])

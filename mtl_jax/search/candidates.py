@@ -1,0 +1,205 @@
+"""What `auto` tries, and in which order. Each choice depends on the time left and on the scores so far."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from mtl_jax.config import Config, override
+from mtl_jax.config.overrides import given_keys
+from mtl_jax.data.hub import model_folder
+from mtl_jax.devices import Devices
+from mtl_jax.encoders import describe_pretrained
+from mtl_jax.errors import UserError
+from mtl_jax.kinds import kind_of
+from mtl_jax.methods import DEFAULT
+from mtl_jax.search.choosing import Trial, choose, lead
+from mtl_jax.search.clock import Clock, Pace
+from mtl_jax.search.costs import BILSTM, Costs, Network
+from mtl_jax.training.checks import on_the_same_data, with_defaults
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
+from mtl_jax.training.linear.run import pools_of
+from mtl_jax.training.recipe import recipe_for
+
+LARGER, FOR_FINE_TUNING = "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-small-v2"
+FINE_TUNED = "fine-tuned"
+_FOLDS, _FEW_ROWS, _SMALL_DEV = 5, 5000, 500
+_FEWEST_STEPS = 80  # For a network to be worth beginning.
+# The share of the time that a linear model may take: of what is left if the rows are few, since it is then
+# the likely winner, and else of the whole.
+_SHARE_WITH_FEW_ROWS, _SHARE_WITH_MANY = 0.7, 0.12
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    name: str
+    about: str
+    tasks: tuple[str, ...]
+    config: Config | None = None
+    obstacle: str = ""  # Why it should not be begun.
+    encoder: str | None = None
+
+    @property
+    def description(self) -> str:
+        return f"{self.encoder.rstrip('/').rpartition('/')[2]}, {self.about}" if self.encoder else self.about
+
+
+class Planner:
+    def __init__(self, config: Config, corpus: Corpus, devices: Devices, clock: Clock) -> None:
+        self._config, self._corpus, self._clock = config, corpus, clock
+        self._costs, self._on_cpu, self._tasks = Costs(devices), devices.on_cpu, tuple(corpus.tasks)
+        train, dev = ([len(own) for own in corpus.split(split).values()] for split in ("train", "dev"))
+        self._few_rows = sum(train) <= _FEW_ROWS
+        self._folds = _FOLDS if self._few_rows and max(dev) < _SMALL_DEV else 0
+        self._has_linear = all(kind_of(task).linear_model(1) is not None for task in corpus.tasks.values())
+
+    def candidates(self, trials: dict[str, Trial]) -> Iterator[Candidate]:
+        """`trials` must grow as they finish."""
+        if self._has_linear:
+            yield self._tfidf("tfidf", "TF-IDF for each task")
+            if any(len(pool) > 1 for pool in pools_of(self._corpus)):
+                yield self._tfidf("tfidf-pooled", "TF-IDF, pooled over tasks with the same labels")
+            for name, source in self._frozen_encoders().items():
+                yield self._frozen(name, source)
+        yield self._fine_tuning(FINE_TUNED, self._encoders_to_tune(trials), self._corpus)
+        yield self._bilstm()
+        if len(self._tasks) > 1 and FINE_TUNED in trials:
+            for task in self._most_hurt_first(trials):
+                name, corpus = f"alone-{self._tasks.index(task) + 1}", self._corpus.only([task])
+                yield self._fine_tuning(name, self._encoders_to_tune(trials), corpus, whole=True)
+        if not trials:  # Some model is better than none, however late.
+            yield dataclasses.replace(
+                self._tfidf("tfidf", "TF-IDF for each task") if self._has_linear else self._bilstm(),
+                obstacle="",
+            )
+
+    def pace(self, config: Config, corpus: Corpus) -> Pace:
+        network = Network.pretrained(config.model.pretrained) if config.model.pretrained else BILSTM
+        most, freeze = config.data.max_length, config.model.freeze
+        dev, test = (network.tokens(corpus.split(split).values(), most, True) for split in ("dev", "test"))
+        trained = 1 - (freeze / network.layers if isinstance(freeze, int) else 0)
+        overhead = self._costs.scoring_overhead(network, corpus, most)
+        return Pace(self._clock, dev, test, 1 / (1 + 2 * trained), overhead)
+
+    # Linear models.
+
+    def _tfidf(self, method: str, description: str) -> Candidate:
+        config = on_the_same_data(self._config, {"method": method, "train.folds": self._folds})
+        seconds = self._costs.solving(self._corpus, self._folds)
+        return Candidate(method, description, self._tasks, config, self._too_slow(seconds, 0.15))
+
+    def _frozen_encoders(self) -> dict[str, str]:
+        if self._config.model.pretrained:
+            return {"frozen": self._config.model.pretrained}
+        training, encoders = self._corpus.split("train").values(), {}
+        english = list(map(in_english, training))
+        if not all(english):
+            encoders["frozen-multilingual"] = MULTILINGUAL
+        if any(map(in_latin_script, training)):  # English that is full of jargon looks foreign.
+            encoders["frozen"] = ENGLISH
+        return encoders | ({"frozen-large": LARGER} if any(english) else {})
+
+    def _frozen(self, name: str, source: str) -> Candidate:
+        changes = {"method": "frozen", "model.pretrained": source, "train.folds": self._folds}
+        try:
+            seconds = self._costs.encoding(Network.pretrained(source), self._corpus)
+            seconds += self._costs.solving(self._corpus, self._folds, describe_pretrained(source)["width"])
+            obstacle = self._too_slow(seconds, _SHARE_WITH_FEW_ROWS)
+        except UserError as error:
+            obstacle = _unavailable(error)
+        config = on_the_same_data(self._config, changes)
+        return Candidate(name, "frozen", self._tasks, config, obstacle, source)
+
+    def _too_slow(self, seconds: float, share_with_few_rows: float) -> str:
+        allowed = min(_SHARE_WITH_MANY * self._clock.seconds, self._clock.left)
+        if self._few_rows:
+            allowed = share_with_few_rows * self._clock.left
+        return f"skipped: it would take about {seconds:,.0f} s" if seconds > allowed else ""
+
+    # Networks.
+
+    def _encoders_to_tune(self, trials: dict[str, Trial]) -> list[str]:
+        """The preferred one first."""
+        if self._config.model.pretrained:
+            return [self._config.model.pretrained]
+        foreign = not all(map(in_english, self._corpus.split("train").values()))
+        if "frozen" in trials and "frozen-multilingual" in trials:
+            foreign = lead(trials["frozen-multilingual"], trials["frozen"], self._tasks)[0].value > 0
+        return [MULTILINGUAL] if foreign else [FOR_FINE_TUNING, ENGLISH]
+
+    def _fine_tuning(self, name: str, sources: list[str], corpus: Corpus, whole: bool = False) -> Candidate:
+        """With the first encoder that can be had and has the time. If `whole`, for all of its epochs."""
+        tasks, obstacles = tuple(corpus.tasks), []
+        about = f"fine-tuned on {tasks[0]} alone" if whole else "fine-tuned"
+        for source in sources:
+            try:
+                config = self._fine_tuning_config(source, corpus)
+                obstacle = self._too_long(Network.pretrained(source), config, corpus, whole)
+                if not obstacle:
+                    model_folder(source)
+                    return Candidate(name, about, tasks, config, "", source)
+            except UserError as error:
+                obstacle = _unavailable(error)
+            obstacles.append(obstacle)
+        return Candidate(name, about, tasks, None, obstacles[-1], sources[-1])
+
+    def _fine_tuning_config(self, source: str, corpus: Corpus) -> Config:
+        network = Network.pretrained(source)
+        changes: dict[str, Any] = recipe_for(describe_pretrained(source)["width"], corpus, self._on_cpu)
+        if "data.max_length" in given_keys(self._config):
+            changes["data.max_length"] = self._config.data.max_length
+        if any(task.word_level for task in corpus.tasks.values()):
+            changes["train.epochs"] = max(changes["train.epochs"], 5)
+        # The token table is most of a small encoder, and fine-tuning hardly changes it.
+        changes |= {"model.pretrained": source, "model.train_vectors": False, "train.log_every": 5}
+        changes |= {"data.buckets": 2 if self._clock.left < 300 else 3 if self._clock.left < 900 else 6}
+        epochs = self._clock.left / (
+            3 * self._costs.reading(network, self._epoch(network, corpus, changes["data.max_length"]))
+        )
+        if epochs < changes["train.epochs"]:  # More rows then do more good than the lowest layers would.
+            changes["model.freeze"] = network.layers // 3
+        if epochs < 3:  # There is no time to overfit, so dropout and early checkpoints would be wasted.
+            changes |= {"model.dropout": 0, "train.eval_every": 2**30}
+        return on_the_same_data(self._config, changes)
+
+    def _bilstm(self) -> Candidate:
+        """What `train` would make of the config."""
+        given, config = given_keys(self._config), self._config
+        if config.model.pretrained:
+            config = on_the_same_data(config, {"method": DEFAULT})
+        config = with_defaults(override(config, {} if "data.buckets" in given else {"data.buckets": 3}))
+        obstacle = self._too_long(BILSTM, config, self._corpus, False)
+        return Candidate("bilstm", "a shared BiLSTM", self._tasks, config, obstacle)
+
+    def _too_long(self, network: Network, config: Config, corpus: Corpus, whole: bool) -> str:
+        train, pace = config.train, self.pace(config, corpus)
+        rows = sum(map(len, corpus.split("train").values()))
+        epochs = (
+            train.epochs
+            if whole
+            else min(_FEWEST_STEPS * train.batch_size * train.accumulate / rows, train.epochs)
+        )
+        tokens = epochs * self._epoch(network, corpus, config.data.max_length) / pace.forward_share
+        seconds = self._costs.reading(network, tokens + 2 * pace.dev_tokens + pace.test_tokens)
+        seconds += pace.overhead + 5 + config.data.buckets * (3 + 0.4 * network.layers)
+        return f"skipped: it would need {seconds:,.0f} s or more" if seconds > self._clock.left else ""
+
+    def _epoch(self, network: Network, corpus: Corpus, most: int) -> float:
+        """In tokens, with their padding. Tasks on joint rows count once."""
+        entries = {data.source or name: data.splits["train"] for name, data in corpus.data.items()}
+        return 1.2 * network.tokens(entries.values(), most)
+
+    def _most_hurt_first(self, trials: dict[str, Trial]) -> list[str]:
+        """The tasks that the fine-tuned model serves, or those that it lost to another, by its lead there."""
+        chosen, _ = choose(list(trials.values()), self._tasks)
+        if not any(trial.name == FINE_TUNED for trial in chosen.values()):
+            return []
+        others = [trial.scores("dev") for name, trial in trials.items() if name != FINE_TUNED]
+        own = trials[FINE_TUNED].scores("dev")
+        return sorted(
+            self._tasks, key=lambda task: own[task] - max((s.get(task, 0) for s in others), default=0)
+        )
+
+
+def _unavailable(error: UserError) -> str:
+    return f"not available: {str(error).partition('. ')[0]}"

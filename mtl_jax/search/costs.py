@@ -1,0 +1,122 @@
+"""Guesses at what a trial will take, in seconds. They decide what is begun; `Pace` decides when it ends."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtl_jax.data.examples import Examples, all_texts
+from mtl_jax.data.hub import load_tokenizer
+from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.devices import Devices
+from mtl_jax.encoders import describe_pretrained
+from mtl_jax.training.corpus import Corpus
+from mtl_jax.training.linear.tfidf import takes_centroids
+
+_TEXTS_READ = 300
+_EFFICIENCY = 0.6  # Of a transformer, beside one large matrix product.
+_ITERATIONS = 200  # Of a solver, over all penalties.
+_SHORTEST_PREDICTED = 32  # Tokens that a predictor pads to.
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """What reading one token costs it."""
+
+    operations: float
+    layers: int
+    tokenizer: Tokenizer | None = None  # Without one, a token is four characters.
+
+    @classmethod
+    @functools.cache
+    def pretrained(cls, source: str) -> "Network":
+        """Downloads its config and tokenizer, but not its weights."""
+        sizes = describe_pretrained(source)
+        weights = sizes["layers"] * sizes["width"] * (4 * sizes["width"] + 2 * sizes["inner_size"])
+        return cls(2.1 * weights, sizes["layers"], Tokenizer(load_tokenizer(source)))
+
+    def lengths(self, texts: list[str], most: int) -> np.ndarray:
+        """In tokens, of a sample."""
+        sample = [text[: 20 * most] for text in texts[:: len(texts) // _TEXTS_READ + 1]]
+        found = (
+            self.tokenizer.encode(sample)[1] if self.tokenizer else np.array([len(t) // 4 for t in sample])
+        )
+        return np.minimum(found, most) + 2
+
+    def tokens(self, splits: Iterable[Examples], most: int, padded: bool = False) -> float:
+        total = 0.0
+        for examples in splits:
+            lengths = self.lengths(list(all_texts([examples])), most) * (1 + (examples.seconds is not None))
+            total += len(examples) * np.maximum(lengths, _SHORTEST_PREDICTED * padded).mean()
+        return total
+
+
+BILSTM = Network(1.5e6, 2)  # Its products are few, but small and so slow.
+
+
+class Costs:
+    def __init__(self, devices: Devices) -> None:
+        self._devices = devices
+
+    @functools.cached_property
+    def speed(self) -> float:
+        """Operations a second."""
+        rows = 1024 if self._devices.on_cpu else 65536
+        product = self._devices.spread(lambda weights, _, inputs: (inputs @ weights).max())
+        arguments: Any = (
+            self._devices.replicate(np.ones((384, 1536), np.float32)),
+            (),
+            self._devices.split(np.ones((len(self._devices), rows, 384), np.float32)),
+        )
+        seconds = []
+        for _ in range(12):
+            began = time.perf_counter()
+            jax.block_until_ready(product(*arguments))
+            seconds.append(time.perf_counter() - began)
+        return _EFFICIENCY * 2 * len(self._devices) * rows * 384 * 1536 / float(np.median(seconds))
+
+    def reading(self, network: Network, tokens: float) -> float:
+        return tokens * network.operations / self.speed
+
+    def encoding(self, network: Network, corpus: Corpus) -> float:
+        """Of all distinct texts, once."""
+        texts = list(
+            dict.fromkeys(all_texts(own for data in corpus.data.values() for own in data.splits.values()))
+        )
+        return 2 * network.layers + self.reading(
+            network, 1.2 * len(texts) * network.lengths(texts, 256).mean()
+        )
+
+    def solving(self, corpus: Corpus, folds: int, dense: int = 0) -> float:
+        """A linear model's, on so many `dense` features or else on TF-IDF."""
+        total = 0.0
+        for name, task in corpus.tasks.items():
+            train = corpus.data[name].splits["train"]
+            rows = sum(map(len, train.texts)) if task.word_level else len(train)
+            terms = 8 * rows if task.word_level else sum(map(len, all_texts([train]))) / 2.5
+            classes = len(task.labels) if len(task.labels) > 2 else 1
+            if takes_centroids(task):
+                total += 2e-7 * rows * classes
+            elif dense:
+                total += (
+                    _ITERATIONS
+                    * rows
+                    * (1.5e-8 * classes + 1e-10 * dense * (1 + 3 * task.pair) * (classes + 8))
+                )
+            else:
+                weights = min(terms / 4, 2e5, 4e6 / classes) * classes
+                total += _ITERATIONS * (classes * (1.5e-8 * rows + 1e-9 * terms) + 5e-8 * weights)
+        return 2 + total * max(folds, 1)
+
+    def scoring_overhead(self, network: Network, corpus: Corpus, most: int) -> float:
+        """Compiling a predictor's shapes, and saving and loading the model."""
+        held_out = list(all_texts(corpus.split("test").values()))
+        doublings = np.log2(max(network.lengths(held_out, most).max() / _SHORTEST_PREDICTED, 1))
+        shapes = (1 + (4 if network.tokenizer else 1) * doublings) * len(
+            {t.kind for t in corpus.tasks.values()}
+        )
+        return 4 + shapes * (0.5 + 0.15 * network.layers)
