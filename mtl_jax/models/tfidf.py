@@ -15,6 +15,7 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.models.base import EMBEDDING, MultiTaskModel, Output
 
 TERMS = "terms"
+_LONGEST = 2**22  # Of the arrays that are searched.
 
 
 class TfidfModel(MultiTaskModel):
@@ -56,16 +57,27 @@ class TfidfModel(MultiTaskModel):
         return Output(outputs, loss, {})
 
 
+def _rank(ascending: jax.Array, keys: jax.Array, below: Any) -> jax.Array:
+    """How many of `ascending` are `below` each key. Unlike `searchsorted`, it exports for any length."""
+    size = jnp.asarray(ascending.shape[0], jnp.int32)
+
+    def halve(turn: jax.Array, counts: jax.Array) -> jax.Array:
+        more = counts + (_LONGEST >> turn)
+        return jnp.where((more <= size) & below(ascending.at[more - 1].get(mode="clip"), keys), more, counts)
+
+    return jax.lax.fori_loop(0, _LONGEST.bit_length(), halve, jnp.zeros(keys.shape, jnp.int32))
+
+
 def _find(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each key's row and its idf, which is 0 for an unknown term."""
-    rows = jnp.minimum(jnp.searchsorted(terms["keys"], keys), len(terms["keys"]) - 1)
+    rows = jnp.minimum(_rank(terms["keys"], keys, jnp.less), len(terms["keys"]) - 1)
     return rows, terms["idf"][rows] * (terms["keys"][rows] == keys)
 
 
 def _of_text(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Ascending keys [n] give rows [n] and values [n] of unit length. A term counts at its first place."""
     rows, idf = _find(terms, keys)
-    first, after = (jnp.searchsorted(keys, keys, side=side) for side in ("left", "right"))
+    first, after = _rank(keys, keys, jnp.less), _rank(keys, keys, jnp.less_equal)
     values = idf * (1 + jnp.log(after - first)) * (first == jnp.arange(keys.shape[0]))
     return rows, values / jnp.maximum(jnp.linalg.norm(values), 1e-12)
 
@@ -75,7 +87,7 @@ def _of_pair(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, j
     (rows_a, a), (rows_b, b) = _of_text(terms, keys[0]), _of_text(terms, keys[1])
 
     def elsewhere(own: jax.Array, others: jax.Array, values: jax.Array) -> jax.Array:
-        places = jnp.searchsorted(others, own)
+        places = _rank(others, own, jnp.less)
         return values.at[places].get(mode="clip") * (others.at[places].get(mode="clip") == own)
 
     b_at_a, a_at_b = elsewhere(keys[0], keys[1], b) * (a > 0), elsewhere(keys[1], keys[0], a)

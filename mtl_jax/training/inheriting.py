@@ -11,7 +11,7 @@ from mtl_jax.config.overrides import given_keys
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Folder
 
-_SECTIONS = ("data", "model", "auxiliary", "label_embedding", "orthogonality", "adversarial", "htan")
+_SECTIONS = ("data", "model", "label_embedding", "orthogonality", "adversarial", "htan")
 _NOT_INHERITED = ("model.freeze", "model.train_vectors", "htan.learning_rate", "data.buckets")
 # What the earlier parameters and tokenizer cannot follow.
 _SHAPING = (
@@ -43,6 +43,8 @@ def inherit(config: Config, folder: Folder | None = None, begun: Config | None =
     if config.model.vectors == "auto":
         changes["model.vectors"] = values["model.vectors"]
     changes |= {"options": before.options | config.options, "earlier_tasks": generations}
+    if "auxiliary" not in given:
+        config = config.model_copy(update={"auxiliary": before.auxiliary})
     inherited = override(config, changes)
     fixed = [*_SHAPING]
     if config.init_keep == "all":

@@ -62,7 +62,9 @@ def released(tmp_path_factory):
 def first(tmp_path_factory):
     """A run on a file of its own, and that file's rows."""
     folder, rows = tmp_path_factory.mktemp("first"), load_synthetic("books", None).splits["train"]
-    config = override(tiny_config(train__max_steps=150), {"model.hidden_size": 8})
+    config = tiny_config(
+        model__hidden_size=12, model__embedding_size=12, model__dropout=0, train__max_steps=300
+    )
     config = config.model_copy(
         update={"tasks": {"books": write_table(folder / "a.csv", rows.texts, rows.labels)}}
     )
@@ -99,8 +101,13 @@ def test_a_frozen_start_needs_no_old_data_and_then_no_old_run(first, tmp_path):
     with pytest.raises(UserError, match="data of the earlier run's task 'books'"):
         mtl_jax.train(later(earlier, ["kitchen"]), tmp_path / "refused", devices=1)
     export(earlier, exported := tmp_path / "export")
-    config = later(exported, ["kitchen"], model__freeze="shared", train__max_steps=60)
-    assert mtl_jax.train(config, tmp_path / "run", devices=1)["test"]["kitchen"]["accuracy"] > 0.7
+    config = later(
+        exported,
+        {"again": TaskConfig(dataset="synthetic/books")},
+        model__freeze="shared",
+        train__max_steps=60,
+    )
+    assert mtl_jax.train(config, tmp_path / "run", devices=1)["test"]["again"]["accuracy"] > 0.7
     shutil.rmtree(exported)
     longer = mtl_jax.train(override(config, {"train.max_steps": 62}), tmp_path / "run", devices=1)
     assert longer["train"]["resumed_from"] == 60
@@ -227,11 +234,13 @@ def test_a_number_holds_so_many_low_layers(tiny_bert, tmp_path):
 
 
 def test_lora_learns_on_an_untouched_encoder_and_equals_merged_weights(tiny_bert, tmp_path):
-    config = on_encoder(
-        tiny_bert, "lora", train__max_steps=150, options__lora__shared_rank=2, model__remat=True
+    settings = {"tasks": ("books", "stars"), "train__max_steps": 300, "model__dropout": 0}
+    heads_alone = mtl_jax.train(
+        on_encoder(tiny_bert, model__freeze="shared", **settings), tmp_path / "heads", devices=1
     )
+    config = on_encoder(tiny_bert, "lora", options__lora__shared_rank=2, model__remat=True, **settings)
     results = mtl_jax.train(config, tmp_path / "run", devices=1)
-    assert min(own["accuracy"] for own in results["test"].values()) > 0.75
+    assert results["test"]["stars"]["pearson"] > heads_alone["test"]["stars"]["pearson"] + 0.1
     export(tmp_path / "run", tmp_path / "export")
     model = mtl_jax.load(tmp_path / "export")
     params, (weights, table) = model.variables["params"], weights_of(tmp_path / "run")

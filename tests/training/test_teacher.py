@@ -32,10 +32,10 @@ def lines(path, texts):
 
 def test_the_losses_are_the_divergences_at_the_temperature():
     random = np.random.default_rng(0)
-    ours, theirs = random.normal(0, 2, (2, 5, 3))
+    ours, theirs = random.normal(0, 2, (2, 5, 3)).astype(np.float32)
 
     def losses(kind, outputs, teacher):
-        batch = Batch(*[None] * 5, teacher=teacher, temperature=np.full(5, 2.0))
+        batch = Batch(*[None] * 5, teacher=teacher, temperature=np.full(5, 2, np.float32))
         return KINDS[kind]().teacher_losses(outputs, batch)
 
     wanted = 4 * special.rel_entr(special.softmax(theirs / 2, 1), special.softmax(ours / 2, 1)).sum(1)
