@@ -56,7 +56,7 @@ def test_commands_name_real_flags_and_keys(page):
         parser = argparse.ArgumentParser(allow_abbrev=False)
         importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}").add_arguments(parser)
         arguments = (parser.parse_args if name == "launch" else parser.parse_intermixed_args)(words)
-        if name in ("train", "compare"):
+        if name in ("auto", "train", "compare"):
             assert config_from(arguments).tasks
 
 
