@@ -69,7 +69,7 @@ class Earlier:
         for unit in (unit for name in kept for unit in member.stack.reach(member.layout.group_of[name])):
             if not member.stack.group_of(unit) and unit not in shared:
                 raise UserError(
-                    f"The earlier tasks would read {unit}, which {self.folder.store} lacks, and so their answers "
+                    f"The earlier tasks would read {unit}, which {self.folder.store} lacks, so their answers "
                     f"would change. Undo the change of the options, or leave model.freeze out."
                 )
         return blueprint

@@ -39,16 +39,19 @@ def test_offline_it_finds_that_a_network_beats_tfidf_and_the_folder_is_a_run(tmp
     results = mtl_jax.auto(config, run, 60, devices=1)
     table = rows(results)
     assert list(table) == ["tfidf", "tfidf-pooled", "frozen", "frozen-large", "fine-tuned", "bilstm"]
-    assert table["frozen"]["note"].startswith("not available") and table["frozen"]["dev"] is None
+    assert table["frozen"]["note"].startswith("not available")
+    assert table["frozen"]["dev"] is None
     assert table["tfidf"]["cross_validated"]
     assert table["bilstm"]["serves"] == ["books", "kitchen"]  # Negation is beyond a linear model.
     assert results["test"]["books"]["accuracy"] > 0.9
-    assert results["warnings"] == [] and set(results["majority"]) == {"books", "kitchen"}
+    assert results["warnings"] == []
+    assert set(results["majority"]) == {"books", "kitchen"}
     assert main(["evaluate", str(run), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["test"] == results["test"]
     export(run, tmp_path / "export")
     assert mtl_jax.load(tmp_path / "export").predict_all(TEXTS) == mtl_jax.load(run).predict_all(TEXTS)
-    assert report(run).endswith("report.html") and "tfidf-pooled" in (run / "report.html").read_text()
+    assert report(run).endswith("report.html")
+    assert "tfidf-pooled" in (run / "report.html").read_text()
 
     assert mtl_jax.auto(config, run, 60) == results
     with pytest.raises(UserError, match=r"seed was 0 and is now 1"):
@@ -68,7 +71,8 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
     config = override(config, {"train.max_steps": 900, "train.eval_every": 900})
     results = mtl_jax.auto(config, run, 60, devices=1)
     serving = {task: name for name, row in rows(results).items() for task in row["serves"]}
-    assert serving["books"] == "bilstm" and serving["mentions"].startswith("tfidf")
+    assert serving["books"] == "bilstm"
+    assert serving["mentions"].startswith("tfidf")
     assert any(" gets " in reason for reason in results["auto"]["reasons"])
     export(run, tmp_path / "export")
     export(run, tmp_path / "export")
@@ -133,7 +137,8 @@ def test_with_no_time_there_is_still_a_model(tmp_path, capsys):
         == 0
     )
     printed = capsys.readouterr().out
-    assert "skipped" in printed and "Only tfidf ran" in printed
+    assert "skipped" in printed
+    assert "Only tfidf ran" in printed
     assert mtl_jax.load(tmp_path).predict("a", TEXTS)
 
 

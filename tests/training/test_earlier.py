@@ -163,7 +163,8 @@ def test_rows_that_were_trained_on_stay_out_of_the_new_test_split(first, tmp_pat
         for config in (Config(tasks={"books": entry}), inherit(later(run, {"books": entry})))
     )
     assert trained & alone
-    assert len(after) == len(alone) and not trained & after
+    assert len(after) == len(alone)
+    assert not trained & after
 
 
 def test_only_the_shared_parts_are_kept(first, tmp_path):

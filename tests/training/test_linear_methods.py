@@ -259,7 +259,8 @@ def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, t
     monkeypatch.setattr("mtl_jax.training.linear.run.default_encoder", lambda corpus: str(tiny_bert))
     summary = study("study")
     assert list(summary["linear"]) == ["tfidf", "tfidf-pooled", "frozen"]
-    assert summary["best"] in summary["linear"] and summary["best"] in summary["conclusion"][0]
+    assert summary["best"] in summary["linear"]
+    assert summary["best"] in summary["conclusion"][0]
     test = Corpus.load(tiny_config()).split("test")["books"]
     for name, entry in summary["linear"].items():
         served = mtl_jax.load(tmp_path / "study" / name).evaluate("books", test)
