@@ -74,7 +74,7 @@ class Job:
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment.items()]
         texts = {
             "config.py": _CONFIG_FILE,
-            "config.json": self.inputs.config.model_dump_json(indent=2),
+            "config.json": self.inputs.config.model_dump_json(indent=2, exclude_unset=True),
             "environment.sh": "".join([f'export MTL_JAX_DATA="$PWD/{PUBLIC}"\n', *exports]),
             "python-version": f"{python}\n",
             "requirements.txt": "".join(f"{line}\n" for line in [*requirements, *self.libraries]),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mtl_jax.config import Config, TaskConfig
-from mtl_jax.config.overrides import validate
+from mtl_jax.config.overrides import given_keys, validate_given
 from mtl_jax.data.files.folders import split_files
 from mtl_jax.data.files.opening import files_of
 from mtl_jax.data.public.catalogue import find_set
@@ -60,7 +60,7 @@ class Inputs:
         tree["model"]["vectors"] = self._add_vectors(config.model.vectors)
         if config.model.pretrained:
             tree["model"]["pretrained"] = self._add_model("model.pretrained", config.model.pretrained)
-        self.config = validate(tree)
+        self.config = validate_given(tree, given_keys(config))
 
     def _add(self, path: Path, members: Iterable[Path] = ()) -> str:
         """Add a file, or some of a folder's. The last name is kept, as it tells readers the format."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mtl_jax.cli.file_options import add_file_arguments, settings_from
 from mtl_jax.cli.options import add_module_argument
 from mtl_jax.cli.tables import score_table
+from mtl_jax.config import override
 from mtl_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def _from_file(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[
 
 def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[str, "Examples"]]:
     from mtl_jax.runs.folder import Folder
+    from mtl_jax.training.corpus import Corpus
     from mtl_jax.training.rereading import corpus_of
     from mtl_jax.training.resuming import data_differences
 
@@ -64,6 +66,13 @@ def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dic
         raise UserError(
             f"{error}\nTo score the run without its own data, give --task NAME --file FILE."
         ) from None
+    if model.config.earlier_tasks and (kept := [name for name in model.tasks if name not in corpus.tasks]):
+        try:
+            corpus = Corpus.load(override(model.config, {"model.freeze": "none"}))
+        except UserError:
+            logger.warning(
+                f"The data of {', '.join(kept)} is gone. Score such a task with --task and --file."
+            )
     before = Folder(arguments.run).fingerprints()
     for difference in data_differences(before, {name: corpus.fingerprints.get(name, {}) for name in before}):
         logger.warning(f"Since training, {difference}. Rows that were trained on may now be scored.")

@@ -13,6 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.data.loading import load_auxiliary, load_tasks
+    from mtl_jax.data.public.locate import locate
+    from mtl_jax.data.unlabelled import public_texts
 
     config = config_from(arguments)
     import_modules(config.modules)
@@ -21,6 +23,9 @@ def run(arguments: argparse.Namespace) -> None:
         for name, data in load(config).items():
             sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
             print(f"{name}: {data.kind}; {sizes}", flush=True)
+    for name, task in config.tasks.items():
+        if task.unlabelled and (texts := public_texts(task.unlabelled)):
+            print(f"{name}: unlabelled texts in {locate(texts)}", flush=True)
     if config.sharing.keeps_encoder:
         print(_fetch_frozen_encoder(config))
     elif not config.sharing.linear:

@@ -2,7 +2,7 @@
 
 import json
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pydantic
@@ -41,10 +41,15 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
         if replacing and f"{key.removesuffix('path')}dataset" not in changes:
             parent["dataset"] = None  # The user's files take the place of the default data set.
         parent[path[-1]] = _parse(value, annotation) if isinstance(value, str) else value
-    changed = validate(tree)
-    for prefix, section in _sections(changed):  # Validating a whole tree counts all its keys as given.
+    return validate_given(tree, given)
+
+
+def validate_given(tree: Mapping[str, Any], given: Collection[str]) -> Config:
+    """`validate` would count every key of a whole tree among the `given_keys`."""
+    config = validate(tree)
+    for prefix, section in _sections(config):
         section.model_fields_set.intersection_update({n for n, _ in section if prefix + n in given})
-    return changed
+    return config
 
 
 def given_keys(config: Config) -> set[str]:

@@ -33,8 +33,6 @@ def load_earlier(config: Config) -> dict[str, TaskData]:
     frozen = config.model.freeze == "shared"
     for age, entries in enumerate(config.earlier_tasks, 1):
         later = {name for own in (*config.earlier_tasks[age:], config.tasks) for name in own}
-        if frozen and entries.keys().isdisjoint(config.tasks):
-            continue
         sources = []
         for name, settings in entries.items():
             try:

@@ -25,9 +25,10 @@ LARGER, FOR_FINE_TUNING = "sentence-transformers/all-mpnet-base-v2", "intfloat/e
 FINE_TUNED = "fine-tuned"
 _FOLDS, _FEW_ROWS, _SMALL_DEV = 5, 5000, 500
 _FEWEST_STEPS = 80  # For a network to be worth beginning.
-# The share of the time that a linear model may take: of what is left if the rows are few, since it is then
-# the likely winner, and else of the whole.
-_SHARE_WITH_FEW_ROWS, _SHARE_WITH_MANY = 0.7, 0.12
+_USUAL_SHARE = 0.12  # Of the whole time, for one linear model.
+_GENEROUS_SHARE = (
+    0.7  # Of what is left. With few rows a frozen encoder gets it at once, as the likely winner.
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,23 +56,16 @@ class Planner:
 
     def candidates(self, trials: dict[str, Trial]) -> Iterator[Candidate]:
         """`trials` must grow as they finish."""
-        if self._has_linear:
-            yield self._tfidf("tfidf", "TF-IDF for each task")
-            if any(len(pool) > 1 for pool in pools_of(self._corpus)):
-                yield self._tfidf("tfidf-pooled", "TF-IDF, pooled over tasks with the same labels")
-            for name, source in self._frozen_encoders().items():
-                yield self._frozen(name, source)
+        yield from self._linear(False)
         yield self._fine_tuning(FINE_TUNED, self._encoders_to_tune(trials), self._corpus)
+        yield from (own for own in self._linear(True) if own.name not in trials and not own.obstacle)
         yield self._bilstm()
         if len(self._tasks) > 1 and FINE_TUNED in trials:
             for task in self._most_hurt_first(trials):
                 name, corpus = f"alone-{self._tasks.index(task) + 1}", self._corpus.only([task])
                 yield self._fine_tuning(name, self._encoders_to_tune(trials), corpus, whole=True)
         if not trials:  # Some model is better than none, however late.
-            yield dataclasses.replace(
-                self._tfidf("tfidf", "TF-IDF for each task") if self._has_linear else self._bilstm(),
-                obstacle="",
-            )
+            yield dataclasses.replace(next(self._linear(True), None) or self._bilstm(), obstacle="")
 
     def pace(self, config: Config, corpus: Corpus) -> Pace:
         network = Network.pretrained(config.model.pretrained) if config.model.pretrained else BILSTM
@@ -83,10 +77,19 @@ class Planner:
 
     # Linear models.
 
-    def _tfidf(self, method: str, description: str) -> Candidate:
-        config = on_the_same_data(self._config, {"method": method, "train.folds": self._folds})
-        seconds = self._costs.solving(self._corpus, self._folds)
-        return Candidate(method, description, self._tasks, config, self._too_slow(seconds, 0.15))
+    def _linear(self, late: bool) -> Iterator[Candidate]:
+        """Those that were too slow to come first get another chance `late`, after fine-tuning."""
+        if not self._has_linear:
+            return
+        methods = {"tfidf": "TF-IDF for each task"}
+        if any(len(pool) > 1 for pool in pools_of(self._corpus)):
+            methods["tfidf-pooled"] = "TF-IDF, pooled over tasks with the same labels"
+        for method, about in methods.items():
+            config = on_the_same_data(self._config, {"method": method, "train.folds": self._folds})
+            obstacle = self._too_slow(self._costs.solving(self._corpus, self._folds), late)
+            yield Candidate(method, about, self._tasks, config, obstacle)
+        for name, source in self._frozen_encoders().items():
+            yield self._frozen(name, source, late or self._few_rows)
 
     def _frozen_encoders(self) -> dict[str, str]:
         if self._config.model.pretrained:
@@ -99,21 +102,21 @@ class Planner:
             encoders["frozen"] = ENGLISH
         return encoders | ({"frozen-large": LARGER} if any(english) else {})
 
-    def _frozen(self, name: str, source: str) -> Candidate:
+    def _frozen(self, name: str, source: str, generous: bool) -> Candidate:
         changes = {"method": "frozen", "model.pretrained": source, "train.folds": self._folds}
         try:
             seconds = self._costs.encoding(Network.pretrained(source), self._corpus)
             seconds += self._costs.solving(self._corpus, self._folds, describe_pretrained(source)["width"])
-            obstacle = self._too_slow(seconds, _SHARE_WITH_FEW_ROWS)
+            obstacle = self._too_slow(seconds, generous)
         except UserError as error:
             obstacle = _unavailable(error)
         config = on_the_same_data(self._config, changes)
         return Candidate(name, "frozen", self._tasks, config, obstacle, source)
 
-    def _too_slow(self, seconds: float, share_with_few_rows: float) -> str:
-        allowed = min(_SHARE_WITH_MANY * self._clock.seconds, self._clock.left)
-        if self._few_rows:
-            allowed = share_with_few_rows * self._clock.left
+    def _too_slow(self, seconds: float, generous: bool) -> str:
+        allowed = min(_USUAL_SHARE * self._clock.seconds, self._clock.left)
+        if generous:
+            allowed = _GENEROUS_SHARE * self._clock.left
         return f"skipped: it would take about {seconds:,.0f} s" if seconds > allowed else ""
 
     # Networks.

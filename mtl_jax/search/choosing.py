@@ -24,6 +24,10 @@ class Trial:
     dev: dict[str, Outcome]
     folds: dict[str, Outcome]  # On train and dev, if it was cross-validated.
 
+    def tells_apart(self, task: str) -> bool:
+        """Whether it has the task, and more than one answer on dev."""
+        return task in self.tasks and bool((self.dev[task].predicted != self.dev[task].predicted[0]).any())
+
     def scores(self, split: str) -> dict[str, float]:
         own: dict[str, Outcome] = getattr(self, split)
         return {name: own[name].scores(task)[task.metric] for name, task in self.tasks.items() if name in own}
@@ -31,6 +35,7 @@ class Trial:
 
 def choose(trials: Sequence[Trial], tasks: Sequence[str]) -> tuple[dict[str, Trial], list[str]]:
     """Each task's trial, and the reasons. Trials come in the order of their cost, and a tie saves time."""
+    trials = sorted(trials, key=lambda trial: not trial.folds)
     best, *others = whole = [trial for trial in trials if set(tasks) <= set(trial.tasks)]
     doubts: list[str] = []
     for trial in others:
@@ -50,7 +55,7 @@ def choose(trials: Sequence[Trial], tasks: Sequence[str]) -> tuple[dict[str, Tri
         reasons = [f"{best.name} has the best mean {_WHERE[split]}, {mean}.", *doubts]
     chosen = dict.fromkeys(tasks, best)
     for task in tasks if len(tasks) > 1 else ():
-        rivals = [(trial, *lead(trial, best, [task])) for trial in trials if task in trial.tasks]
+        rivals = [(trial, *lead(trial, best, [task])) for trial in trials if trial.tells_apart(task)]
         if better := [own for own in rivals if own[1].value > _TO_LEAVE * own[1].error]:
             chosen[task], found, split = max(better, key=lambda own: own[1].value)
             reasons.append(

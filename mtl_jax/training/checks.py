@@ -70,6 +70,7 @@ def with_defaults(config: Config) -> Config:
         changes["model.train_vectors"] = False
     if config.sharing.linear:
         changes |= {"model.dropout": 0.0, "train.learning_rate": None, "htan.learning_rate": None}
+        changes["model.vectors"] = "none"
         if not config.sharing.uses_encoder and "data.max_length" not in given_keys(config):
             changes["data.max_length"] = WHOLE_TEXT
     if train.schedule == "auto":
@@ -79,7 +80,7 @@ def with_defaults(config: Config) -> Config:
     changes |= {key: str(path.absolute()) for key, path in local_files(config).items()}
     sources = {"model.vectors": model.vectors, "model.pretrained": model.pretrained}
     for key, source in (sources | {"init_from": config.init_from, "teacher": config.teacher}).items():
-        if source and source not in ("auto", "none") and Path(source).expanduser().exists():
+        if source and changes.get(key, source) not in ("auto", "none") and Path(source).expanduser().exists():
             changes[key] = str(Path(source).expanduser().absolute())
     return override(with_forms(config), changes)
 

@@ -66,13 +66,16 @@ class Earlier:
             self.blueprint, config=config, tasks=tasks, tokenizer=tokenizer, kept=kept, inherited=shared
         )
         member = blueprint.members[0]
+        read = {unit for group in member.stack.groups for unit in member.stack.reach(group)}
+        if unused := [name for name in shared if name not in read]:
+            logger.warning(f"The new model has no place for the earlier run's {', '.join(unused)}.")
         for unit in (unit for name in kept for unit in member.stack.reach(member.layout.group_of[name])):
             if not member.stack.group_of(unit) and unit not in shared:
                 raise UserError(
                     f"The earlier tasks would read {unit}, which {self.folder.store} lacks, so their answers "
                     f"would change. Undo the change of the options, or leave model.freeze out."
                 )
-        return blueprint
+        return dataclasses.replace(blueprint, inherited=tuple(name for name in shared if name in read))
 
     def first_params(self, blueprint: Blueprint) -> Units:
         """Whatever the earlier run lacks is drawn anew: further tasks, labels and words."""

@@ -26,7 +26,7 @@ _OF_ITS_TASKS = (
     "data.test_fraction",
     "label_embedding.form",
 )
-_OF_ITS_ANSWERS = ("data.max_length", "model.dtype")
+_OF_ITS_ANSWERS = ("data.max_length", "model.dtype", "htan.form")
 
 
 def inherit(config: Config, folder: Folder | None = None, begun: Config | None = None) -> Config:
@@ -51,6 +51,11 @@ def inherit(config: Config, folder: Folder | None = None, begun: Config | None =
         fixed += [*_OF_ITS_TASKS, *_OF_ITS_ANSWERS * (config.model.freeze == "shared")]
     if inherited.sharing.extends == before.method and before.model.pretrained and "method" in fixed:
         fixed.remove("method")
+    if inherited.sharing.uses_encoder != before.sharing.uses_encoder:
+        raise UserError(
+            f"The shared layers of method {before.method} do not fit method {inherited.method}. Leave "
+            f"`method` out, or train without --from."
+        )
     if inherited.sharing.keeps_encoder and not before.model.pretrained:
         raise UserError(
             f"method {inherited.method} needs a pretrained encoder, and {config.init_from} has none."

@@ -135,9 +135,12 @@ class Teacher:
             )
         if task.word_level and not self._source(task.name):
             logger.warning(f"{task.name}: a tagger learns from a teacher only on its `unlabelled` texts.")
-        if _held_out(Folder(str(self._config.teacher)).fingerprints()[task.name]) != _held_out(
-            self._corpus.fingerprints[task.name]
-        ):
+        if self._model.trained_on_dev(task.name):
+            logger.warning(
+                f"{where} was fitted on dev too, so the dev score of {task.name} will be too high."
+            )
+        before = Folder(str(self._config.teacher)).fingerprints().get(task.name)  # A kept task has none.
+        if before and _held_out(before) != _held_out(self._corpus.fingerprints[task.name]):
             logger.warning(
                 f"{where} had other dev or test rows of {task.name}. If it trained on this run's, the "
                 f"scores here will be too high."

@@ -14,10 +14,12 @@ from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import UserError
 from mtl_jax.runs.export import export
+from mtl_jax.runs.folder import Folder
 from mtl_jax.study import report
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.inheriting import inherit
 from tests.formats.samples import assert_same_answers, unpack
+from tests.harness import Harness
 from tests.tiny import tiny_config
 
 QUICK = {"train.max_steps": 12, "train.perturbation": 0, "train.learning_rate": 1e-2, "data.buckets": 1}
@@ -167,6 +169,27 @@ def test_rows_that_were_trained_on_stay_out_of_the_new_test_split(first, tmp_pat
     assert not trained & after
 
 
+def test_a_chain_of_runs_keeps_each_tasks_splits(first, tmp_path, capsys):
+    run, rows = first
+    entry = write_table(tmp_path / "plots.csv", rows.texts, ["plot" in text for text in rows.texts])
+    mtl_jax.train(later(run, {"plots": entry}, model__freeze="shared"), tmp_path / "second", devices=1)
+    third = Corpus.load(inherit(later(tmp_path / "second", ["stars"])))
+    assert third.fingerprints["plots"] == Folder(tmp_path / "second").fingerprints()["plots"]
+    assert set(third.split("test")["plots"].texts) == set(third.split("test")["books"].texts)
+    assert main(["evaluate", str(tmp_path / "second"), "--json"]) == 0
+    assert list(json.loads(capsys.readouterr().out)["test"]) == ["books", "plots"]
+    assert Harness(tiny_config(teacher=str(tmp_path / "second"))).setup.teacher.taught == ["books"]
+
+
+def test_shared_parts_that_the_new_tasks_do_not_read_are_dropped_aloud(tmp_path, caplog):
+    unpack("version1", tmp_path)
+    config = later(
+        tmp_path / "htan-spd", ["stars"], init_keep="shared", model__freeze="shared", method="hard"
+    )
+    mtl_jax.train(config, tmp_path / "next", devices=1)
+    assert "no place for the earlier run's activations, in_both, marks" in caplog.text
+
+
 def test_only_the_shared_parts_are_kept(first, tmp_path):
     run, _ = first
     results = mtl_jax.train(
@@ -182,6 +205,7 @@ def test_only_the_shared_parts_are_kept(first, tmp_path):
         ("hard", {"model.hidden_size": 64}, "has model.hidden_size=4"),
         ("htan-spd", {"method": "hard"}, "has method=htan-spd.*init_keep=shared"),
         ("hard", {"method": "lora"}, "needs a pretrained encoder"),
+        ("hard", {"method": "shared-private", "init_keep": "shared"}, "do not fit"),
         ("hard", {"method": "tfidf"}, "shares nothing"),
         ("hard", {"model.freeze": 2}, "has 1 shared layers"),
         ("hard", {"model.freeze": "shared", "train.balancer": "uncertainty"}, "needs the data of all tasks"),

@@ -82,7 +82,8 @@ def test_the_served_model_gives_the_fitted_answers_for_every_kind(method, tiny_b
 
 
 def test_tfidf_equals_ten_lines_of_scikit_learn(tmp_path):
-    config = config_of("tfidf", ["books"])
+    config = config_of("tfidf", ["books"], model__vectors="hub:never/read")
+    mtl_jax.train(config, tmp_path)
     strength = mtl_jax.train(config, tmp_path)["train"]["strength"]["books"]
     splits = Corpus.load(config).data["books"].splits
     terms = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True)

@@ -3,6 +3,8 @@ import pytest
 import mtl_jax
 from mtl_jax.config import Config, TaskConfig, TrainConfig, override
 from mtl_jax.config.forms import stored_config
+from mtl_jax.config.overrides import given_keys
+from mtl_jax.launch.inputs import Inputs
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.recipe import with_recipe
 
@@ -48,3 +50,8 @@ def test_long_texts_go_in_two_halves_on_a_cpu(config):
     table = {"text": [f"{n} " + "word " * 200 for n in range(40)], "label": ["a", "b"] * 20}
     train = settings(config.model_copy(update={"tasks": {"long": TaskConfig(train=table)}}))
     assert (train.batch_size, train.accumulate) == (8, 2)
+
+
+def test_a_launched_worker_sees_which_keys_were_given(config):
+    sent = Inputs(override(config, {"train.epochs": 10})).config.model_dump_json(exclude_unset=True)
+    assert given_keys(Config.model_validate_json(sent)) == given_keys(config) | {"train", "train.epochs"}

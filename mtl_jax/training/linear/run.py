@@ -149,7 +149,7 @@ class _Fitter:
 
 class _Tfidf(_Fitter):
     def __init__(self, corpus: Corpus, config: Config, devices: Devices) -> None:
-        super().__init__(corpus, override(config, {"model.vectors": "none"}), devices)
+        super().__init__(corpus, config, devices)
         self._fitted = ("train", "dev") if config.train.folds else ("train",)
         texts = all_texts(own for split in self._fitted for own in corpus.split(split).values())
         self.blueprint = Blueprint(self.config, corpus.tasks, term_tokenizer(texts), 1)
@@ -174,8 +174,7 @@ class _Tfidf(_Fitter):
 class _Frozen(_Fitter):
     def __init__(self, corpus: Corpus, config: Config, devices: Devices) -> None:
         source = config.model.pretrained or default_encoder(corpus)
-        changes = {"model.pretrained": source, "model.vectors": "none"}
-        super().__init__(corpus, override(config, changes), devices)
+        super().__init__(corpus, override(config, {"model.pretrained": source}), devices)
         sizes, chosen = describe_pretrained(source), dataclasses.asdict(config.sharing)
         settings = sentence_settings(source) | {key: own for key, own in chosen.items() if own is not None}
         tokenizer = Tokenizer(load_tokenizer(source))
