@@ -73,3 +73,7 @@ class DistillationConfig(Section):
     """The teacher's share of a labelled row's loss. An unlabelled row has only the teacher."""
     temperature: float = Field(2.0, gt=0)
     """Divides the logits of both, so that the teacher's small probabilities count too."""
+    balance: bool = True
+    """Whether unlabelled rows are weighted so that the teacher's classes are as common as on labelled ones."""
+    piece_words: int | None = Field(None, ge=1)
+    """The teacher also answers each longer training text in pieces of about so many words."""

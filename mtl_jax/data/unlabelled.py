@@ -49,6 +49,20 @@ def load_unlabelled(task: Task, source: str, held_out: set[frozenset[str]]) -> E
     return examples.take(kept)
 
 
+def in_pieces(examples: Examples, words: int, held_out: set[frozenset[str]]) -> Examples:
+    """Each text that is long enough, in even parts of about so many words. None comes from a held-out text."""
+    texts = []
+    for text, key in zip(examples.texts, _keys(examples), strict=True):
+        own = text.split()
+        if (count := round(len(own) / words)) > 1 and key not in held_out:
+            texts += [
+                " ".join(own[n * len(own) // count : (n + 1) * len(own) // count]) for n in range(count)
+            ]
+    return Examples(
+        [text for text, key in zip(texts, _keys(Examples(texts)), strict=True) if key not in held_out]
+    )
+
+
 def _items(task: Task, source: str) -> Iterator[Any]:
     if file := public_texts(source):
         if task.pair:

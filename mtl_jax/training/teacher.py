@@ -16,7 +16,7 @@ from mtl_jax.data.cache import cached_arrays, digest
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.tokens.rows import Lessons, Preprocessor, Rows
-from mtl_jax.data.unlabelled import held_out_keys, load_unlabelled
+from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.folder import Folder
@@ -26,6 +26,7 @@ from mtl_jax.training.corpus import Corpus
 
 logger = logging.getLogger(__name__)
 
+_MOST_WEIGHT = 5.0  # Or a handful of rows would stand for a whole class.
 _CHUNK = 2048  # Texts. Each chunk's answers are cached, so an interruption loses little.
 
 
@@ -47,10 +48,8 @@ class Teacher:
 
     @functools.cached_property
     def unlabelled(self) -> dict[str, Examples]:
-        corpus = self._corpus
-        keys = held_out_keys(own for split in corpus.scored_splits for own in corpus.split(split).values())
         return {
-            name: load_unlabelled(corpus.tasks[name], source, keys)
+            name: load_unlabelled(self._corpus.tasks[name], source, self._held_out)
             for name in self.taught
             if (source := self._source(name))
         }
@@ -72,19 +71,35 @@ class Teacher:
             tags = iter(np.array(self._model.tasks[task.name].labels)[self._answers(task, further)].tolist())
             labels = [list(itertools.islice(tags, len(words))) for words in further.texts]
             return preprocessor.encode(task, _joined(labelled, further, labels))
-        # The labels of the further rows have no weight, so any will do.
-        both = _joined(labelled, further, list(labelled.labels or ())[:1] * len(further))
-        width, settings = max(1, *layout.group_of[task.name].classes), self._config.distillation
-        targets, shares = np.zeros((len(both), width), np.float32), np.zeros(len(both), np.float32)
-        if task.name in self.taught:
-            answers = np.concatenate([self._answers(task, own) for own in (labelled, further) if len(own)])
-            if answers.ndim == 2:
-                answers = answers[:, [self._model.tasks[task.name].labels.index(own) for own in task.labels]]
-            own = kind_of(task).teacher_targets(task, answers)
-            targets[:, : own.shape[1]] = own
-            shares[: len(labelled)], shares[len(labelled) :] = settings.weight, 1
-        lessons = Lessons(targets, shares, settings.temperature)
-        return dataclasses.replace(preprocessor.encode(task, both), lessons=lessons)
+        settings, pieces = self._config.distillation, Examples([])
+        if settings.piece_words and task.name in self.taught and not task.pair:
+            pieces = in_pieces(labelled, settings.piece_words, self._held_out)
+            logger.info(f"{task.name}: {len(pieces):,} pieces of training texts.")
+        parts = [own for own in (labelled, further, pieces) if len(own)]
+        whole = labelled
+        for part in parts[1:]:  # Their labels have no weight, so any will do.
+            whole = _joined(whole, part, list(labelled.labels or ())[:1] * len(part))
+        lessons = self._lessons(task, parts, len(further), max(1, *layout.group_of[task.name].classes))
+        return dataclasses.replace(preprocessor.encode(task, whole), lessons=lessons)
+
+    def _lessons(self, task: Task, parts: list[Examples], unlabelled: int, width: int) -> Lessons:
+        """The labelled rows come first, and then so many `unlabelled` ones."""
+        settings, labelled = self._config.distillation, len(parts[0])
+        targets = np.zeros((sum(map(len, parts)), width), np.float32)
+        weights = np.zeros(len(targets), np.float32)
+        if task.name not in self.taught:
+            return Lessons(targets, weights, 1 - weights, settings.temperature)
+        answers = np.concatenate([self._answers(task, own) for own in parts])
+        if answers.ndim == 2:
+            answers = answers[:, [self._model.tasks[task.name].labels.index(own) for own in task.labels]]
+        own = kind_of(task).teacher_targets(task, answers)
+        targets[:, : own.shape[1]] = own
+        weights[:labelled], weights[labelled:] = settings.weight, 1
+        label_weights = 1 - weights
+        if settings.balance and unlabelled:
+            classes = own[: labelled + unlabelled].argmax(1)
+            weights[labelled : labelled + unlabelled] = _balancing(classes[labelled:], classes[:labelled])
+        return Lessons(targets, weights, label_weights, settings.temperature)
 
     def _answers(self, task: Task, examples: Examples) -> np.ndarray:
         """Probabilities [N, classes] where the kind has them, and else predictions [N]."""
@@ -100,6 +115,11 @@ class Teacher:
             key = ["teacher", self._checksum, task.name, fingerprint(dataclasses.replace(chunk, labels=None))]
             parts.append(cached_arrays(key, functools.partial(answer, chunk))["answers"])
         return np.concatenate(parts)
+
+    @functools.cached_property
+    def _held_out(self) -> set[frozenset[str]]:
+        corpus = self._corpus
+        return held_out_keys(own for split in corpus.scored_splits for own in corpus.split(split).values())
 
     @functools.cached_property
     def _checksum(self) -> str:
@@ -140,14 +160,21 @@ class Teacher:
                 f"{where} was fitted on dev too, so the dev score of {task.name} will be too high."
             )
         before = Folder(str(self._config.teacher)).fingerprints().get(task.name)  # A kept task has none.
-        if before and _held_out(before) != _held_out(self._corpus.fingerprints[task.name]):
+        if before and _dev_and_test(before) != _dev_and_test(self._corpus.fingerprints[task.name]):
             logger.warning(
                 f"{where} had other dev or test rows of {task.name}. If it trained on this run's, the "
                 f"scores here will be too high."
             )
 
 
-def _held_out(fingerprints: Mapping[str, str]) -> list[str | None]:
+def _balancing(classes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Weights [N] under which `classes` [N] are about as common as they are among `wanted`."""
+    size = max(classes.max(), wanted.max()) + 1
+    shares, wanted_shares = (np.bincount(own, minlength=size) / len(own) for own in (classes, wanted))
+    return np.minimum(wanted_shares[classes] / shares[classes], _MOST_WEIGHT)
+
+
+def _dev_and_test(fingerprints: Mapping[str, str]) -> list[str | None]:
     return [fingerprints.get(split) for split in ("dev", "test")]
 
 

@@ -64,11 +64,10 @@ def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int
     )
     if rows.lessons is None:
         return batch
-    shares = rows.lessons.shares[index]
     return batch._replace(
-        label_weights=weights * (1 - shares),
+        label_weights=weights * rows.lessons.label_weights[index],
         teacher=rows.lessons.targets[index],
-        teacher_weights=example_weights * shares,
+        teacher_weights=example_weights * rows.lessons.weights[index],
         temperature=np.full(size, rows.lessons.temperature, np.float32),
     )
 

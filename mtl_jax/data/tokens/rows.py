@@ -31,7 +31,8 @@ class Lessons(NamedTuple):
     """What a teacher says of N rows."""
 
     targets: np.ndarray  # [N, K]: see `Kind.teacher_targets`. Columns that the task lacks are 0.
-    shares: np.ndarray  # [N]: of each row's loss. Its label has the rest.
+    weights: np.ndarray  # [N]: of the teacher's loss.
+    label_weights: np.ndarray  # [N]: of the usual one.
     temperature: float
 
 
