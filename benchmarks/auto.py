@@ -17,17 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.keep import KEPT
+from mtl_jax.runtime import cores
 
 _UCI = {"amazon": "amazon_cells", "imdb": "imdb", "yelp": "yelp"}
 # By name: the minutes that `auto` gets, and its tasks under $MTL_JAX_DATA.
 SETS: dict[str, tuple[float, dict[str, str]]] = {
     "clinc": (5, {"intent": "TEN_SHOT"}),
-    "sib-english": (2, {"topic": "sib200/eng_Latn"}),
-    "sib-german": (2, {"topic": "sib200/deu_Latn"}),
-    "sib-arabic": (2, {"topic": "sib200/arb_Arab"}),
-    "uci": (4, {name: f"uci_sentiment_sentences/{file}_labelled.txt" for name, file in _UCI.items()}),
+    "sib-english": (4, {"topic": "sib200/eng_Latn"}),
+    "sib-german": (3, {"topic": "sib200/deu_Latn"}),
+    "sib-arabic": (3, {"topic": "sib200/arb_Arab"}),
+    "uci": (6, {name: f"uci_sentiment_sentences/{file}_labelled.txt" for name, file in _UCI.items()}),
     "sick": (10, {"sick": "sick"}),
-    "snips": (10, {"snips": "snips"}),
+    "snips": (7, {"snips": "snips"}),
     "amazon": (30, {}),
 }
 RIVALS = {"train": [], "frozen": ["--set", "method=frozen"], "tfidf": ["--set", "method=tfidf"]}
@@ -56,6 +57,7 @@ def measure(words: list[str], workdir: Path, cache: Path) -> dict[str, Any]:
     results = json.loads((workdir / "results.json").read_text())
     found = {key: results[key] for key in ("dev", "test", "auto") if key in results}
     return found | {
+        "cores": cores(),
         "seconds": round(time.perf_counter() - began),
         "gigabytes": round(usage.ru_maxrss * 1024 / 1e9, 1),
     }

@@ -26,9 +26,7 @@ FINE_TUNED = "fine-tuned"
 _FOLDS, _FEW_ROWS, _SMALL_DEV = 5, 5000, 500
 _FEWEST_STEPS = 80  # For a network to be worth beginning.
 _USUAL_SHARE = 0.12  # Of the whole time, for one linear model.
-_GENEROUS_SHARE = (
-    0.7  # Of what is left. With few rows a frozen encoder gets it at once, as the likely winner.
-)
+_GENEROUS_SHARE = 0.9  # Of what is left. With few rows a frozen encoder, the likely winner, gets it at once.
 
 
 @dataclasses.dataclass(frozen=True)

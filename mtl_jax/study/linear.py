@@ -27,7 +27,7 @@ def fit_baselines(
     pooled = [name for pool in pools_of(corpus) if len(pool) > 1 for name in pool]
     for method in BASELINES:
         own = corpus.only(pooled) if method == POOLED else corpus
-        if not own.tasks or Scores(store / method).finished:
+        if not own.tasks or method in config.variants or Scores(store / method).finished:
             continue
         logger.info(f"Fitting the baseline {method}. --no-baselines skips it.")
         store.delete(method)

@@ -35,6 +35,8 @@ _ONE_STAGE: Changes = {
     "train.fine_tune_learning_rate": None,
 }
 _LONGEST_FOLDER = 100
+# A variant may have had one of these names before the method did, and then it keeps it.
+_LATER_METHODS = ("cross-stitch", "mmoe", "lora", "frozen")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +121,7 @@ def _look_up(config: Config, name: str) -> tuple[str, Changes]:
     except ValueError:
         method = None
     if name in config.variants:
-        if name == method:
+        if name == method and name not in _LATER_METHODS:
             raise UserError(f"The variant {name} has the name of a method. Rename it.")
         return name, dict(config.variants[name])
     if method is None:

@@ -23,7 +23,7 @@ from mtl_jax.runs.blueprint import check_tasks
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
-from mtl_jax.study.linear import BASELINES, fit_baselines
+from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
 from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
 from mtl_jax.training.corpus import Corpus
@@ -96,7 +96,7 @@ def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Co
         raise UserError(
             f"{store} holds other files, such as {names[0]}. Give --workdir a new or empty folder."
         )
-    for name in arms.keys() & set(BASELINES):
+    for name in arms.keys() & {PER_TASK, POOLED}:
         raise UserError(f"The variant {name} has the name of a linear baseline. Rename it.")
     first = next(iter(arms.values())).config  # A baseline's, which has no auxiliary task.
     corpus, reading = read_again(first, before.data) if before else (Corpus.load(first), first)

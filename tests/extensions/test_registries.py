@@ -144,8 +144,8 @@ def test_a_registered_name_is_a_name_and_letters_are_still_letters():
         check_config(mine(typed))
         assert with_defaults(mine(typed)).method == meant
     assert mine("not-yet").method == "not-yet"
-    with pytest.raises(UserError, match="'lora' is not a method"):
-        check_config(mine("lora"))
+    with pytest.raises(UserError, match="'prefix' is not a method"):
+        check_config(mine("prefix"))
     with pytest.raises(UserError, match="already a method named 'hard'"):
         register_method("hard", Method)
 

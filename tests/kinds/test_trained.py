@@ -128,10 +128,9 @@ def test_the_report_has_a_table_by_label_and_by_entity(tmp_path):
 def test_the_linear_baselines_fit_multilabel_tasks(tmp_path):
     twice = config(tasks__again__dataset="synthetic/mentions", tasks__again__class_weights="balanced")
     fit_baselines(open_store(tmp_path), Corpus.load(twice))
-    for name in ("tfidf", "tfidf-pooled"):
-        scores = results_of(tmp_path / name)["test"]
-        assert set(scores) == {"mentions", "again"}
-        assert min(own["macro_f1"] for own in scores.values()) > 0.95
+    scores = results_of(tmp_path / "tfidf")["test"]
+    assert min(scores[name]["macro_f1"] for name in ("mentions", "again")) > 0.95
+    assert not (tmp_path / "tfidf-pooled").exists()  # The two label the same texts.
 
 
 @pytest.mark.slow

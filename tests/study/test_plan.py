@@ -104,3 +104,15 @@ def test_any_name_gives_a_folder_of_its_own_inside_the_study():
 def test_mistakes_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         plan(**options)
+
+
+def test_a_variant_keeps_a_name_that_a_method_took_later():
+    config = tiny_config(variants={"frozen": {"model.train_vectors": False}})
+    arm = plan_arms(config, ["frozen"], 1, {})["frozen"]
+    assert (arm.config.method, arm.config.model.train_vectors) == ("hard", False)
+
+
+def test_lora_is_compared_with_fine_tuning_its_own_encoder():
+    arms = plan_arms(tiny_config(), ["lora"], 1, {})
+    assert len({arm.config.model.pretrained for arm in arms.values()} - {None}) == 1
+    assert [arm.config.method for arm in arms.values() if arm.config.model.pretrained] == ["single", "lora"]

@@ -127,12 +127,15 @@ def test_a_run_on_a_pretrained_encoder_loses_no_tag_and_needs_the_encoder_no_mor
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_trains_a_step(name):
+def test_every_shipped_config_trains_a_step(name, tmp_path):
     """Shrunk: as many synthetic tasks stand in for the public ones, and a small stack for an encoder."""
     config = mtl_jax.load_config(name)
     tasks = {task: TaskConfig(dataset="synthetic/books") for task in config.tasks}
     changes = TINY | {"model.pretrained": None, "auxiliary.tasks": config.auxiliary.tasks[:1]}
     changes["train.joint_rows"] = False  # The stand-ins have the same texts, which most real tasks have not.
+    if config.teacher:
+        mtl_jax.train(mtl_jax.Config(method="tfidf", tasks=tasks), tmp_path)
+        changes["teacher"] = str(tmp_path)
     small = mtl_jax.config.override(config.model_copy(update={"tasks": tasks}), changes)
     (before, _), (after, _) = Harness(small).states(1)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
