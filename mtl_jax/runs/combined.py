@@ -53,6 +53,9 @@ class Combined(Model):
             model.compile([task.name for task in own])
         return self
 
+    def each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+        return {name: self.predictions(self.tasks[name], own) for name, own in examples.items()}
+
     def _teams(self, tasks: Iterable[Task]) -> list[list[Task]]:
         return [team for model, own in self._by_model(tasks).items() for team in model._teams(own)]
 

@@ -205,6 +205,22 @@ class Model:
         unlabelled = dataclasses.replace(examples, labels=None, heads=None)
         return self._together([task], {task.name: unlabelled})[task.name]
 
+    def each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+        """`predictions` by task. Tasks that have the same texts and one model share a pass."""
+        found: dict[str, Predictions] = {}
+        for names in self.blueprint.served.values():
+            rows = {
+                name: self.blueprint.preprocessor.encode(
+                    self.tasks[name], dataclasses.replace(examples[name], labels=None, heads=None)
+                )
+                for name in names
+                if name in examples
+            }
+            if rows:
+                with _ON_DEVICES:
+                    found |= self._predictor(self.tasks[names[0]]).each(rows)
+        return found
+
     def _teams(self, tasks: Iterable[Task]) -> list[list[Task]]:
         """Those that run in one pass: they have one model, and it reads their texts in the same way."""
         teams: dict[Any, list[Task]] = {}

@@ -111,8 +111,8 @@ class Predictor:
             yield chosen, each * devices, length
 
     def _padded(self, needed: int, fine: bool) -> int:
-        needed = max(_SHORTEST, needed)
-        multiple = (1 << (needed - 1).bit_length()) // (8 if fine else 1)
+        needed = max(_SHORTEST // (2 if fine else 1), needed)
+        multiple = max((1 << (needed - 1).bit_length()) // (8 if fine else 1), 8)
         return min(-(-needed // multiple) * multiple, self._limit or 2**31)
 
 

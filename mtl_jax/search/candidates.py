@@ -1,11 +1,13 @@
 """What `auto` tries, and in which order. Each choice depends on the time left and on the scores so far."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import given_keys
+from mtl_jax.data.examples import Examples
 from mtl_jax.data.hub import model_folder
 from mtl_jax.devices import Devices
 from mtl_jax.encoders import describe_pretrained
@@ -25,6 +27,7 @@ LARGER, FOR_FINE_TUNING = "sentence-transformers/all-mpnet-base-v2", "intfloat/e
 FINE_TUNED = "fine-tuned"
 _FOLDS, _FEW_ROWS, _SMALL_DEV = 5, 5000, 500
 _FEWEST_STEPS = 80  # For a network to be worth beginning.
+_ENOUGH_STEPS = 250  # For a larger encoder to be the better choice.
 _USUAL_SHARE = 0.12  # Of the whole time, for one linear model.
 _GENEROUS_SHARE = 0.9  # Of what is left. With few rows a frozen encoder, the likely winner, gets it at once.
 
@@ -55,7 +58,12 @@ class Planner:
     def candidates(self, trials: dict[str, Trial]) -> Iterator[Candidate]:
         """`trials` must grow as they finish."""
         yield from self._linear(False)
-        yield self._fine_tuning(FINE_TUNED, self._encoders_to_tune(trials), self._corpus)
+        tuning = self._fine_tuning(FINE_TUNED, self._encoders_to_tune(trials), self._corpus)
+        # A tagger's head is slow to learn, so a fine-tuning that is cut short is no safe bet.
+        if any(task.word_level for task in self._corpus.tasks.values()) and self._is_cut_short(tuning):
+            yield self._bilstm()
+            tuning = self._fine_tuning(FINE_TUNED, self._encoders_to_tune(trials), self._corpus)
+        yield tuning
         yield from (own for own in self._linear(True) if own.name not in trials and not own.obstacle)
         yield self._bilstm()
         if len(self._tasks) > 1 and FINE_TUNED in trials:
@@ -68,7 +76,7 @@ class Planner:
     def pace(self, config: Config, corpus: Corpus) -> Pace:
         network = Network.pretrained(config.model.pretrained) if config.model.pretrained else BILSTM
         most, freeze = config.data.max_length, config.model.freeze
-        dev, test = (network.tokens(corpus.split(split).values(), most, True) for split in ("dev", "test"))
+        dev, test = (network.tokens(_distinct(corpus, split), most, True) for split in ("dev", "test"))
         trained = 1 - (freeze / network.layers if isinstance(freeze, int) else 0)
         overhead = self._costs.scoring_overhead(network, corpus, most)
         return Pace(self._clock, dev, test, 1 / (1 + 2 * trained), overhead)
@@ -135,7 +143,8 @@ class Planner:
         for source in sources:
             try:
                 config = self._fine_tuning_config(source, corpus)
-                obstacle = self._too_long(Network.pretrained(source), config, corpus, whole)
+                steps = math.inf if whole else _FEWEST_STEPS if source == sources[-1] else _ENOUGH_STEPS
+                obstacle = self._too_long(Network.pretrained(source), config, corpus, steps)
                 if not obstacle:
                     model_folder(source)
                     return Candidate(name, about, tasks, config, "", source)
@@ -169,29 +178,30 @@ class Planner:
         if config.model.pretrained:
             config = on_the_same_data(config, {"method": DEFAULT})
         config = with_defaults(override(config, {} if "data.buckets" in given else {"data.buckets": 3}))
-        obstacle = self._too_long(BILSTM, config, self._corpus, False)
+        obstacle = self._too_long(BILSTM, config, self._corpus, _FEWEST_STEPS)
         return Candidate("bilstm", "a shared BiLSTM", self._tasks, config, obstacle)
 
-    def _too_long(self, network: Network, config: Config, corpus: Corpus, whole: bool) -> str:
+    def _is_cut_short(self, tuning: Candidate) -> bool:
+        if tuning.config is None or tuning.encoder is None:
+            return False
+        return bool(self._too_long(Network.pretrained(tuning.encoder), tuning.config, self._corpus, math.inf))
+
+    def _too_long(self, network: Network, config: Config, corpus: Corpus, steps: float) -> str:
+        """For so many steps, or for all epochs if those are fewer."""
         train, pace = config.train, self.pace(config, corpus)
-        rows = sum(map(len, corpus.split("train").values()))
-        epochs = (
-            train.epochs
-            if whole
-            else min(_FEWEST_STEPS * train.batch_size * train.accumulate / rows, train.epochs)
-        )
+        rows = sum(map(len, _distinct(corpus, "train")))
+        epochs = min(steps * train.batch_size * train.accumulate / rows, train.epochs)
         tokens = epochs * self._epoch(network, corpus, config.data.max_length) / pace.forward_share
-        seconds = self._costs.reading(network, tokens + 2 * pace.dev_tokens + pace.test_tokens)
+        seconds = self._costs.reading(network, tokens + pace.dev_tokens + pace.test_tokens)
         seconds += pace.overhead + 5 + config.data.buckets * (3 + 0.4 * network.layers)
         return f"skipped: it would need {seconds:,.0f} s or more" if seconds > self._clock.left else ""
 
     def _epoch(self, network: Network, corpus: Corpus, most: int) -> float:
-        """In tokens, with their padding. Tasks on joint rows count once."""
-        entries = {data.source or name: data.splits["train"] for name, data in corpus.data.items()}
-        return 1.2 * network.tokens(entries.values(), most)
+        """In tokens, with their padding."""
+        return 1.2 * network.tokens(_distinct(corpus, "train"), most)
 
     def _most_hurt_first(self, trials: dict[str, Trial]) -> list[str]:
-        """The tasks that the fine-tuned model serves, or those that it lost to another, by its lead there."""
+        """By the fine-tuned model's lead over the other trials. None, if it serves no task."""
         chosen, _ = choose(list(trials.values()), self._tasks)
         if not any(trial.name == FINE_TUNED for trial in chosen.values()):
             return []
@@ -200,6 +210,11 @@ class Planner:
         return sorted(
             self._tasks, key=lambda task: own[task] - max((s.get(task, 0) for s in others), default=0)
         )
+
+
+def _distinct(corpus: Corpus, split: str) -> list[Examples]:
+    """The columns of one file share a pass, and so count once."""
+    return list({data.source or name: data.splits[split] for name, data in corpus.data.items()}.values())
 
 
 def _unavailable(error: UserError) -> str:

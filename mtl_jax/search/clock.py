@@ -51,8 +51,7 @@ class Pace:
         a_token = self.forward_share * progress.step_seconds / progress.tokens
         a_step = progress.step_seconds / progress.step
         a_step += a_token * self.dev_tokens / (train.eval_every or per_epoch)
-        # Dev is read after the last step, and again with test once the best checkpoint is known.
-        left = self.clock.left - self.overhead - a_token * (2 * self.dev_tokens + self.test_tokens)
+        left = self.clock.left - self.overhead - a_token * (self.dev_tokens + self.test_tokens)
         wanted = min(train.epochs * per_epoch, train.max_steps or 2**31)
         steps = min(progress.step + int(left / a_step), wanted)
         return steps if abs(steps - feed.steps) > _TOLERANCE * feed.steps else feed.steps

@@ -20,7 +20,7 @@ from mtl_jax.training.linear.tfidf import takes_centroids
 _TEXTS_READ = 300
 _EFFICIENCY = 0.6  # Of a transformer, beside one large matrix product.
 _ITERATIONS = 200  # Of a solver, over all penalties.
-_SHORTEST_PREDICTED = 32  # Tokens that a predictor pads to.
+_SHORTEST_PREDICTED = 16  # Tokens that a predictor pads to.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +116,5 @@ class Costs:
         """Compiling a predictor's shapes, and saving and loading the model."""
         held_out = list(all_texts(corpus.split("test").values()))
         doublings = np.log2(max(network.lengths(held_out, most).max() / _SHORTEST_PREDICTED, 1))
-        shapes = (1 + (4 if network.tokenizer else 1) * doublings) * len(
-            {t.kind for t in corpus.tasks.values()}
-        )
+        shapes = 1 + (3 if network.tokenizer else 1) * doublings
         return 4 + shapes * (0.5 + 0.15 * network.layers)

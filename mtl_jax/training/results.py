@@ -1,5 +1,6 @@
 """What a finished run leaves for people and scripts, all from its best checkpoints."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,10 +8,12 @@ import numpy as np
 
 from mtl_jax import hosts
 from mtl_jax.devices import Devices
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.base import EMBEDDING, TABLES
 from mtl_jax.runs import relations
 from mtl_jax.runs.folder import RELATIONS, Folder
 from mtl_jax.runs.model import Model
+from mtl_jax.tasks import Task
 from mtl_jax.training.earlier_scores import add_earlier_scores
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.hardware import trained_on
@@ -40,11 +43,21 @@ def finish(
         return {"params": params}
 
     model = Model(blueprint, best_variables, devices)
-    scored = Scored.of(
-        blueprint.tasks,
-        corpus,
-        lambda task, split: model.predictions(task, corpus.data[task.name].splits[split]),
-    )
+
+    @functools.cache
+    def together(split: str) -> dict[str, Predictions]:
+        return model.each(corpus.split(split))
+
+    def predict(task: Task, split: str) -> Predictions:
+        """A pretrained encoder is slow, so it reads no text twice."""
+        if not (blueprint.pretrained and len(blueprint.members) == 1):
+            return model.predictions(task, corpus.data[task.name].splits[split])
+        step, found = setup.latest_dev.get(task.name, (None, None))
+        return (
+            found if found and (split, step) == ("dev", progress[0].best_step) else together(split)[task.name]
+        )
+
+    scored = Scored.of(blueprint.tasks, corpus, predict)
     results = scored.results
     results |= assess(
         scored.tasks, corpus.data, scored.outcomes, blueprint.tokenizer, _steps_by_task(feeds, progress)

@@ -279,6 +279,8 @@ def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, st
         task = member.layout.tasks[name]
         if not all(np.isfinite(array).all() for array in predictions if array is not None):
             raise not_finite("prediction on dev", [name], step)
+        if setup.blueprint.pretrained:
+            setup.latest_dev[name] = step, predictions
         task = kind_of(task).tuned(task, dev[name], predictions)
         scores[name] = Outcome.of(task, dev[name], predictions).scores(task)
     return scores

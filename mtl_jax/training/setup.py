@@ -16,6 +16,7 @@ from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.hard_sharing import ENCODER
 from mtl_jax.models.stacking import Units
@@ -37,6 +38,8 @@ class Setup:
     blueprint: Blueprint
     table: np.ndarray | None = None  # The first embedding. A resumed run needs it only for a new member.
     teacher: Teacher | None = None
+    # On a pretrained encoder, each task's latest predictions on dev, with their step.
+    latest_dev: dict[str, tuple[int, Predictions]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fresh(cls, config: Config, corpus: Corpus) -> "Setup":
