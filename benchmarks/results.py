@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from benchmarks import published
+from benchmarks import auto, published
 from benchmarks.claims import AMAZON, CLAIMS, FAILS, GLUE, HOLDS, MINILM, OVERFITTING
 from benchmarks.keep import KEPT
 from benchmarks.sizes import sizes
@@ -34,6 +34,22 @@ def lone_runs(name: str) -> dict[str, Any]:
     runs = [json.loads(path.read_text()) for path in sorted((KEPT / name).glob(f"*/{RESULTS}"))]
     scores = [statistics.mean(next(iter(task.values())) for task in run["test"].values()) for run in runs]
     return {"scores": scores, "mean": statistics.mean(scores)}
+
+
+def auto_rows() -> list[dict[str, Any]]:
+    """For each set of `benchmarks.auto`: what `auto` did, and each method's test scores by task."""
+    rows = []
+    for name in auto.SETS:
+        paths = sorted((KEPT / "auto").glob(f"{name}.*.json"))
+        found = {path.stem.partition(".")[2]: json.loads(path.read_text()) for path in paths}
+        scores = {
+            method: [next(iter(task.values())) for task in own["test"].values()]
+            for method, own in found.items()
+        }
+        if "auto" in found:
+            chosen = [trial["description"] for trial in found["auto"]["auto"]["trials"] if trial["serves"]]
+            rows.append({"name": name, "scores": scores, "chosen": chosen, **found["auto"]})
+    return rows
 
 
 def commands(name: str, summaries: dict[str, Summary]) -> list[str]:
@@ -95,6 +111,7 @@ def page() -> str:
         commands=lambda name: commands(name, summaries),
         stack_methods=("single-stack", "hard", "taan", "htan", "htan-gauss", "htan-spd"),
         lone_runs=lone_runs,
+        auto_rows=auto_rows(),
         published=published,
         claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
         falls=falls,

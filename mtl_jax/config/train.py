@@ -74,6 +74,6 @@ class DistillationConfig(Section):
     temperature: float = Field(2.0, gt=0)
     """Divides the logits of both, so that the teacher's small probabilities count too."""
     balance: bool = True
-    """Whether unlabelled rows are weighted so that the teacher's classes are as common as on labelled ones."""
+    """Weigh unlabelled rows so that the teacher's classes are as common there as on labelled ones."""
     piece_words: int | None = Field(None, ge=1)
     """The teacher also answers each longer training text in pieces of about so many words."""

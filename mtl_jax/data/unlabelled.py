@@ -50,7 +50,7 @@ def load_unlabelled(task: Task, source: str, held_out: set[frozenset[str]]) -> E
 
 
 def in_pieces(examples: Examples, words: int, held_out: set[frozenset[str]]) -> Examples:
-    """Each text that is long enough, in even parts of about so many words. None comes from a held-out text."""
+    """The longer texts, in even parts of about so many words. None comes from a held-out text."""
     texts = []
     for text, key in zip(examples.texts, _keys(examples), strict=True):
         own = text.split()

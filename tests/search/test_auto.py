@@ -62,6 +62,7 @@ def test_offline_it_finds_that_a_network_beats_tfidf_and_the_folder_is_a_run(tmp
         mtl_jax.auto(config, run / "trials" / "bilstm")
 
 
+@pytest.mark.long
 def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
     """A weight of 0 starves a task in the shared network."""
     run = tmp_path / "run"
@@ -89,6 +90,7 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
         mtl_jax.train(tiny_config(init_from=str(run)), tmp_path / "next")
 
 
+@pytest.mark.long
 def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatch):
     """The clock advances by a second with each step, and with nothing else."""
     now, stop_at, step = types.SimpleNamespace(seconds=0.0), [40], "mtl_jax.training.loop.Loop._step"

@@ -169,6 +169,7 @@ def test_rows_that_were_trained_on_stay_out_of_the_new_test_split(first, tmp_pat
     assert not trained & after
 
 
+@pytest.mark.long
 def test_a_chain_of_runs_keeps_each_tasks_splits(first, tmp_path, capsys):
     run, rows = first
     entry = write_table(tmp_path / "plots.csv", rows.texts, ["plot" in text for text in rows.texts])
@@ -181,6 +182,7 @@ def test_a_chain_of_runs_keeps_each_tasks_splits(first, tmp_path, capsys):
     assert Harness(tiny_config(teacher=str(tmp_path / "second"))).setup.teacher.taught == ["books"]
 
 
+@pytest.mark.long
 def test_shared_parts_that_the_new_tasks_do_not_read_are_dropped_aloud(tmp_path, caplog):
     unpack("version1", tmp_path)
     config = later(
@@ -258,6 +260,7 @@ def test_a_number_holds_so_many_low_layers(tiny_bert, tmp_path):
     }
 
 
+@pytest.mark.long
 def test_lora_learns_on_an_untouched_encoder_and_equals_merged_weights(tiny_bert, tmp_path):
     settings = {"tasks": ("books", "stars"), "train__max_steps": 300, "model__dropout": 0}
     heads_alone = mtl_jax.train(

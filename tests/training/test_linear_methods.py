@@ -245,6 +245,7 @@ def test_the_language_decides_the_default_encoder(real_data):
     ]
 
 
+@pytest.mark.long
 def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, tmp_path, monkeypatch, caplog):
     def study(name, **options):
         return compare(

@@ -7,8 +7,9 @@ from scipy import special
 import mtl_jax
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.batches import Batch
+from mtl_jax.data.examples import Examples
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.data.unlabelled import held_out_keys, load_unlabelled
+from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import KINDS
 from mtl_jax.training.corpus import Corpus
@@ -55,6 +56,7 @@ def test_rows_carry_the_teachers_answers_and_unlabelled_ones_no_label(teacher, t
         tasks=("books", "kitchen", "stars"),
         teacher=str(teacher),
         tasks__books__unlabelled=lines(tmp_path / "a.txt", texts),
+        distillation__balance=False,
     )
     harness, model = Harness(config), mtl_jax.load(teacher)
     batch = harness.one_batch("books", (0, 600, 601))
@@ -74,6 +76,31 @@ def test_rows_carry_the_teachers_answers_and_unlabelled_ones_no_label(teacher, t
     assert score == pytest.approx(model.predict("stars", [text])[0]["score"], abs=1e-4)
 
 
+def test_unlabelled_rows_are_weighted_to_the_mix_of_the_labelled_ones(teacher, tmp_path):
+    rows = load_synthetic("books", None).splits["train"]
+    said = np.array([own["label"] for own in mtl_jax.load(teacher).predict("books", rows.texts)])
+    common = said == said[0]
+    texts = [*np.array(rows.texts)[common][:80], *np.array(rows.texts)[~common][:20]]
+    config = tiny_config(teacher=str(teacher), tasks__books__unlabelled=lines(tmp_path / "a.txt", texts))
+    weights = Harness(config).setup.training_rows["books"].lessons.weights[600:]
+    np.testing.assert_allclose(
+        [weights[:80].sum(), weights[80:].sum()], [100 * common.mean(), 100 * (~common).mean()], rtol=1e-5
+    )
+
+
+def test_pieces_cover_the_long_texts_and_no_held_out_one(teacher):
+    texts = Examples(["a b c d e f g", "too short", "held out of training here now", "x y z in the test"])
+    held_out = held_out_keys([Examples(["Held out of training, here, now!", "in the test"])])
+    assert in_pieces(texts, 3, held_out).texts == ["a b c", "d e f g", "x y z"]
+    rows = Harness(tiny_config(teacher=str(teacher), distillation__piece_words=3)).setup.training_rows[
+        "books"
+    ]
+    assert len(rows) > 1200
+    assert rows.lengths[600:].max() <= 5
+    assert not rows.lessons.label_weights[600:].any()
+
+
+@pytest.mark.long
 def test_a_student_learns_from_the_teacher_what_its_few_labels_cannot_teach(teacher, tmp_path):
     tasks = {}
     for name in ("mentions", "stars", "brands"):
@@ -118,6 +145,7 @@ def test_no_dev_or_test_text_of_any_task_is_taught(teacher, tmp_path, caplog):
     assert "left out 2 that are dev or test texts; left out 1 that are empty" in caplog.text
 
 
+@pytest.mark.long
 def test_amazons_unlabelled_reviews_lose_the_held_out_ones(real_data):
     corpus = Corpus.load(mtl_jax.load_config("amazon_distilled"))
     keys = held_out_keys(own for split in ("dev", "test") for own in corpus.split(split).values())
