@@ -28,7 +28,7 @@ SETS: dict[str, tuple[float, dict[str, str]]] = {
     "sib-arabic": (3, {"topic": "sib200/arb_Arab"}),
     "uci": (6, {name: f"uci_sentiment_sentences/{file}_labelled.txt" for name, file in _UCI.items()}),
     "sick": (10, {"sick": "sick"}),
-    "snips": (7, {"snips": "snips"}),
+    "snips": (10, {"snips": "snips"}),
     "amazon": (30, {}),
 }
 RIVALS = {"train": [], "frozen": ["--set", "method=frozen"], "tfidf": ["--set", "method=tfidf"]}
