@@ -112,6 +112,7 @@ def page() -> str:
         stack_methods=("single-stack", "hard", "taan", "htan", "htan-gauss", "htan-spd"),
         lone_runs=lone_runs,
         auto_rows=auto_rows(),
+        distilled=json.loads((KEPT / "amazon_distilled" / "speed.json").read_text()),
         published=published,
         claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
         falls=falls,

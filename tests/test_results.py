@@ -12,7 +12,7 @@ from benchmarks.keep import KEPT
 from benchmarks.sizes import count, sizes
 from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import shipped_configs
-from mtl_jax.configs import amazon, amazon_e5, amazon_minilm
+from mtl_jax.configs import amazon, amazon_distilled, amazon_e5, amazon_minilm
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import summarise
@@ -45,12 +45,12 @@ def test_a_study_has_the_settings_of_its_shipped_config(name):
     assert kept == common_config(with_forms(mtl_jax.load_config(name), kept))
 
 
-@pytest.mark.parametrize("name", ["amazon", "amazon_e5", "amazon_minilm"])
+@pytest.mark.parametrize("name", ["amazon", "amazon_distilled", "amazon_e5", "amazon_minilm"])
 def test_a_lone_run_has_the_settings_of_its_shipped_config(name):
     shipped = mtl_jax.load_config(name)
     shipped = mtl_jax.config.override(shipped, {"model.vectors": resolve_vectors(shipped.model)})
     kept = Folder(KEPT / name / "seed0").config()
-    unused = {"auxiliary"}  # These methods have no auxiliary tasks.
+    unused = {"auxiliary", "teacher"}  # These methods have no auxiliary tasks, and only a path's end is kept.
     assert kept.model_dump(exclude=unused) == with_defaults(with_forms(shipped, kept)).model_dump(
         exclude=unused
     )
@@ -99,7 +99,7 @@ def test_the_conclusion_of_many_methods_lists_them_in_one_sentence():
         assert (f" {name} ({own['gain']:+.4f})" in sentence) == (own["verdict"] == "better")
 
 
-@pytest.mark.parametrize("config", [amazon, amazon_e5, amazon_minilm])
+@pytest.mark.parametrize("config", [amazon, amazon_distilled, amazon_e5, amazon_minilm])
 def test_a_config_and_the_readme_state_the_measured_score(config):
     score = f"{results.lone_runs(config.__name__.rpartition('.')[2])['mean']:.3f}"
     assert f"accuracy {score}" in config.__doc__

@@ -12,13 +12,14 @@ from mtl_jax.config.model import (
     OrthogonalityConfig,
 )
 from mtl_jax.config.overrides import override
-from mtl_jax.config.train import TrainConfig
+from mtl_jax.config.train import DistillationConfig, TrainConfig
 
 __all__ = [
     "AdversarialConfig",
     "AuxiliaryConfig",
     "Config",
     "DataConfig",
+    "DistillationConfig",
     "HtanConfig",
     "LabelEmbeddingConfig",
     "ModelConfig",
