@@ -27,7 +27,7 @@ SETS: dict[str, tuple[float, dict[str, str]]] = {
     "sib-german": (3, {"topic": "sib200/deu_Latn"}),
     "sib-arabic": (3, {"topic": "sib200/arb_Arab"}),
     "uci": (6, {name: f"uci_sentiment_sentences/{file}_labelled.txt" for name, file in _UCI.items()}),
-    "sick": (10, {"sick": "sick"}),
+    "sick": (8, {"sick": "sick"}),
     "snips": (10, {"snips": "snips"}),
     "amazon": (30, {}),
 }
