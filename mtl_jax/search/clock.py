@@ -9,6 +9,7 @@ from mtl_jax.training.feed import Feed
 from mtl_jax.training.progress import Progress
 
 _SECONDS_BETWEEN_SAVES = 20
+_STEPS_TO_MEASURE = 20  # The first are slow, so they alone end no training.
 _TOLERANCE = 0.03  # Of the steps. Each new plan costs a little compiling.
 
 
@@ -44,14 +45,17 @@ class Pace:
     test_tokens: float
     forward_share: float  # Of a training step's time.
     overhead: float  # Seconds that scoring takes besides reading the tokens.
+    slowest_token: float  # Seconds. Small batches spend most of a step on the update, which scoring has not.
 
     def __call__(self, progress: Progress, feed: Feed) -> int:
         self.clock.save(at_once=False)
         train, per_epoch = feed.config.train, feed.schedule.steps_per_epoch
-        a_token = self.forward_share * progress.step_seconds / progress.tokens
+        a_token = min(self.forward_share * progress.step_seconds / progress.tokens, self.slowest_token)
         a_step = progress.step_seconds / progress.step
         a_step += a_token * self.dev_tokens / (train.eval_every or per_epoch)
         left = self.clock.left - self.overhead - a_token * (self.dev_tokens + self.test_tokens)
         wanted = min(train.epochs * per_epoch, train.max_steps or 2**31)
         steps = min(progress.step + int(left / a_step), wanted)
+        if progress.step < _STEPS_TO_MEASURE and self.clock.left > 0:
+            steps = max(steps, min(_STEPS_TO_MEASURE + 1, wanted))
         return steps if abs(steps - feed.steps) > _TOLERANCE * feed.steps else feed.steps
