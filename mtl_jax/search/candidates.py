@@ -79,7 +79,9 @@ class Planner:
         dev, test = (network.tokens(_distinct(corpus, split), most, True) for split in ("dev", "test"))
         trained = 1 - (freeze / network.layers if isinstance(freeze, int) else 0)
         overhead = self._costs.scoring_overhead(network, corpus, most)
-        return Pace(self._clock, dev, test, 1 / (1 + 2 * trained), overhead, self._costs.reading(network, 1.5))
+        return Pace(
+            self._clock, dev, test, 1 / (1 + 2 * trained), overhead, self._costs.reading(network, 1.5)
+        )
 
     # Linear models.
 
