@@ -1,7 +1,7 @@
 """The BiLSTM of `amazon`, taught by `amazon_e5` on the training reviews, their pieces, and 12,000 more.
 
-Mean test accuracy 0.910 with one seed. The teacher's answers take about 25 minutes on two cores of a Xeon,
-and are cached. Training then takes 12 minutes on one core.
+Mean test accuracy 0.910 with one seed. Training takes 12 minutes on one core of a Xeon. The teacher's
+answers come first, take longer than that, and are cached.
 
 mtl-jax train amazon_e5 --workdir runs/amazon_e5
 mtl-jax train amazon_distilled --workdir runs/amazon_distilled
