@@ -17,7 +17,8 @@ def command(tmp_path):
 def test_scores_go_to_stdout_and_a_profile_is_recorded(command, tmp_path, capsys):
     assert main([*command, "--profile"]) == 0
     out, err = capsys.readouterr()
-    scores = [f"{results(tmp_path / 'run')[split]['books']['accuracy']:.4f}" for split in ("dev", "test")]
+    stored = results(tmp_path / "run")
+    scores = [f"{stored[column]['books']['accuracy']:.4f}" for column in ("dev", "test", "majority")]
     assert out.splitlines()[1].split() == ["books", "accuracy", *scores]
     assert "synthetic" in out
     assert "tokens/s" in err
