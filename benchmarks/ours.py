@@ -132,6 +132,7 @@ class Training:
         self.done, self.handover = 0, handover
         epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
         self.planned = []
+        count = STEPS_PER_ROUND // (2 if len(epoch[0].rows) > 1 else 1)  # Steps of several tasks are long.
         for names in self.layout.members.values():  # A round takes a group's steps in their true proportion.
             own = [step for step in epoch if next(iter(step.rows)) in names]
             main = sum(not self.layout.tasks[next(iter(step.rows))].auxiliary for step in epoch)
@@ -139,7 +140,7 @@ class Training:
                 sum(self.feed.rows[name].lengths[rows].sum() for name, rows in step.rows.items())
                 for step in own
             ]
-            self.planned += evenly(own, sizes, round(STEPS_PER_ROUND * len(own) / main))
+            self.planned += evenly(own, sizes, round(count * len(own) / main))
 
     def check(self) -> dict[str, float]:
         """The loss of the first four examples of each group's last task. Also hands all over to the peers."""

@@ -106,19 +106,23 @@ class Training(nn.Module):
         shared = pickle.loads(handover.read_bytes())
         self.config, self.layout, self.rows = shared["config"], shared["layout"], shared["rows"]
         self.weights, self.texts, self.made = shared["params"], shared["texts"], nn.ModuleDict()
-        self.batches: list[tuple[str, np.ndarray]] = []
-        size = self.config.train.batch_size
+        self.steps: list[tuple[tuple[str, np.ndarray], ...]] = []  # Each step's batches.
         for names in self.layout.members.values():
-            batches = [
-                (name, rows)
-                for name in names
-                for rows in np.array_split(
-                    np.argsort(self.rows[name].longest), -(-len(self.rows[name]) // size)
-                )
-            ]
-            sizes = [self.rows[name].lengths[rows].sum() for name, rows in batches]
-            self.batches += evenly(batches, sizes, sum(name in names for name in shared["tasks"]))
+            count = sum(name in names for name in shared["tasks"])
+            if self.config.train.schedule == "all":  # Short batches meet short ones.
+                self.steps += zip(*(self.some_batches([name], count) for name in names), strict=True)
+            else:
+                self.steps += [(batch,) for batch in self.some_batches(names, count)]
         self.optimizer: Any = None
+
+    def some_batches(self, names: list[str], count: int) -> list[tuple[str, np.ndarray]]:
+        size = self.config.train.batch_size
+        batches = [
+            (name, rows)
+            for name in names
+            for rows in np.array_split(np.argsort(self.rows[name].longest), -(-len(self.rows[name]) // size))
+        ]
+        return evenly(batches, [self.rows[name].lengths[rows].sum() for name, rows in batches], count)
 
     def part(self, path: str, form: str = "") -> Any:
         """The module for the parameters at `path`, made on first use."""
@@ -173,13 +177,14 @@ class Training(nn.Module):
         return {names[-1]: losses[names[-1]] for names in self.layout.members.values()}
 
     def round(self) -> float:
-        for name, rows in self.batches:
+        for batches in self.steps:
             self.optimizer.zero_grad(set_to_none=True)
-            self.loss(name, rows).backward()
+            for name, rows in batches:  # Each is padded to its own longest text.
+                self.loss(name, rows).backward()
             nn.utils.clip_grad_norm_(self.parameters(), self.config.train.clip_norm, foreach=True)
             self.optimizer.step()
         wait()
-        return sum(int(self.rows[name].lengths[rows].sum()) for name, rows in self.batches)
+        return sum(int(self.rows[name].lengths[rows].sum()) for step in self.steps for name, rows in step)
 
 
 class Towers(Training):

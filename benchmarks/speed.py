@@ -92,6 +92,11 @@ def _towers(work: str, config: Config, scratch: Path, rounds: int) -> Iterator[R
     yield from against(work, contest(dict(entries), rounds))
 
 
+def every_task(scratch: Path, rounds: int) -> Iterator[Row]:
+    config = amazon(method="shared-private", **{"train.schedule": "all", "train.batch_size": 16})
+    return _towers("Every task in each step", config, scratch, rounds)
+
+
 def abc(scratch: Path, rounds: int) -> Iterator[Row]:
     config = amazon(method="ABC", **{"auxiliary.weight": 1, "auxiliary.ratio": 1})
     return _towers("ABC", config, scratch, rounds)
@@ -184,10 +189,8 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
     )
 
 
-ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {
-    function.__name__: function
-    for function in (layer, shared_private, abc, pairs, minilm, htan, many_tasks, all_tasks, start)
-}
+_IN_ORDER = (layer, shared_private, every_task, abc, pairs, minilm, htan, many_tasks, all_tasks, start)
+ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {row.__name__: row for row in _IN_ORDER}
 
 
 def main() -> None:
