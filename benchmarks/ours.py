@@ -128,7 +128,7 @@ class Training:
         self.kernels = trial.choose({})  # As a run would.
         kernels = kernels_named(self.kernels, self.devices.on_cpu)
         self.steps = steps_of(trainer, dataclasses.replace(self.devices, kernels=kernels))
-        self.state = self.devices.replicate(self.steps.init(self.feed.seed, self.setup.first_params()))
+        self.state = self.steps.place(self.steps.init(self.feed.seed, self.setup.first_params()))
         self.done, self.handover = 0, handover
         epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
         self.planned = []

@@ -12,13 +12,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from mtl_jax.layers.kernels import Kernels
 
 AXIS = "devices"
+Step = Callable[[Any, Any, Any], Any]
 # No atomic sums, and no kernel picked by a stopwatch, which another process might read otherwise.
 _DETERMINISTIC = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """Data parallelism: every device holds the whole state, and its share of each batch."""
+    """Data parallelism: every device holds all parameters, and its share of each batch."""
 
     members: tuple[Any, ...]
     kernels: Kernels | None = None  # Of the training steps. None stands for the default.
@@ -61,49 +62,57 @@ class Devices:
     def several_hosts(self) -> bool:
         return len({device.process_index for device in self.members}) > 1
 
-    def spread(self, function: Callable[[Any, Any, Any], Any], donate: bool = False) -> Any:
+    def spread(self, function: Step, donate: bool = False, split: Any = False) -> Any:
         """Compile `function(state, common, share)`, written for one device, for all of them.
 
         `state` and `common` come from `replicate`, `share` from `split`. The outputs must be the same on
         every device. With `donate` they reuse the memory of `state`.
+
+        If `split` is a tree of flags over the state, its flagged parts come from `split`, and the outputs
+        are the next such state and a report.
         """
         if self.several_hosts or self.deterministic:
-            return self.spread_by_mesh(function, donate)
+            return self.spread_by_mesh(function, donate, split)
+        axes = jax.tree.map(lambda flag: 0 if flag else None, split)
         return jax.pmap(
             function,
             AXIS,
-            in_axes=(None, None, 0),
-            out_axes=None,
+            in_axes=(axes, None, 0),
+            out_axes=axes and (axes, None),
             devices=self.members,
             donate_argnums=(0,) if donate else (),
         )
 
-    def spread_by_mesh(self, function: Callable[[Any, Any, Any], Any], donate: bool = False) -> Any:
+    def spread_by_mesh(self, function: Step, donate: bool = False, split: Any = False) -> Any:
         """What pmap is built on. Unlike pmap it donates across hosts, and takes options for the compiler."""
 
-        def on_one(state: Any, common: Any, share: Any) -> Any:
-            return function(state, common, jax.tree.map(lambda array: array[0], share))
+        def flagged(change: Callable[[Any], Any], flags: Any, tree: Any) -> Any:
+            return jax.tree.map(lambda flag, part: jax.tree.map(change, part) if flag else part, flags, tree)
 
-        whole = PartitionSpec()
-        mapped = jax.shard_map(
-            on_one,
-            mesh=self.mesh,
-            in_specs=(whole, whole, PartitionSpec(AXIS)),
-            out_specs=whole,
-            check_vma=False,
-        )
+        inputs, outputs = (split, False, True), split and (split, False)
+
+        def on_one(*arguments: Any) -> Any:
+            found = function(*flagged(lambda array: array[0], inputs, arguments))
+            return flagged(lambda array: array[None], outputs, found)
+
+        in_specs, out_specs = jax.tree.map(_spec, (inputs, outputs))
+        mapped = jax.shard_map(on_one, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
         return jax.jit(mapped, donate_argnums=(0,) if donate else (), compiler_options=self.compiler_options)
 
     def replicate(self, tree: Any) -> Any:
-        return self._place(tree, PartitionSpec())
+        return self._place(tree, _spec(False))
 
     def split(self, tree: Any) -> Any:
         """Arrays [devices, ...] on the host. Each host transfers only its own devices' rows."""
-        return self._place(tree, PartitionSpec(AXIS))
+        return self._place(tree, _spec(True))
+
+    def gather(self, tree: Any) -> Any:
+        """The reverse of `split`. Every host must call it."""
+        return to_host(_all_gather(self)((), (), tree)) if self.several_hosts else jax.tree.map(np.array, tree)
 
     def abstract(self, tree: Any, split: bool = False) -> Any:
         """The shapes that `replicate` or `split` would give, to compile for devices that are not there."""
-        sharding = NamedSharding(self.mesh, PartitionSpec(AXIS) if split else PartitionSpec())
+        sharding = NamedSharding(self.mesh, _spec(split))
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
         )
@@ -116,6 +125,15 @@ class Devices:
             lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__),
             to_host(tree),
         )
+
+
+def _spec(split: bool) -> PartitionSpec:
+    return PartitionSpec(AXIS) if split else PartitionSpec()
+
+
+@functools.cache
+def _all_gather(devices: Devices) -> Any:
+    return devices.spread(lambda _, __, own: jax.lax.all_gather(own, AXIS))
 
 
 def local_copy(tree: Any) -> Any:

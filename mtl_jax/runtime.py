@@ -20,6 +20,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cpu_devices(cores: int) -> int:
+    return min(cores, _MOST_CPU_DEVICES)
+
+
 @functools.cache
 def configure() -> None:
     """Turns on the compilation cache and, on a CPU, tunes XLA and the allocator. What you have set stays.
@@ -46,7 +50,7 @@ def configure() -> None:
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
         # An LSTM's small products do not spread over cores, but the rows of a batch do.
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
+            jax.config.update("jax_num_cpu_devices", cpu_devices(cores()))
     HEAP.keep_freed_memory()
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from mtl_jax.data.batches import join_tasks, task_batch
-from mtl_jax.devices import Devices, to_host
+from mtl_jax.devices import Devices
 from mtl_jax.losses import Clock
 from mtl_jax.training.checks import with_defaults
 from mtl_jax.training.compiling import steps_of
@@ -78,11 +78,11 @@ class Harness:
         """The state before training and after each step, on the host, each with its step's tasks."""
         devices = Devices.local(devices)
         feed, compiled = self.setup.feeds(len(devices))[0], steps_of(self.trainer, devices)
-        state = devices.replicate(compiled.init(feed.seed, self.setup.first_params()))
-        yield to_host(state), []
+        state = compiled.place(compiled.init(feed.seed, self.setup.first_params()))
+        yield compiled.whole(state), []
         for step in range(steps):
             inputs = feed[step]
             if not compiled.ready_for(inputs):
                 compiled.compile_from(state, dataclasses.replace(feed, steps=steps), step)
             state, _ = compiled(state, inputs)
-            yield to_host(state), inputs.tasks
+            yield compiled.whole(state), inputs.tasks

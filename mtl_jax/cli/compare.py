@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import re
 import textwrap
 from typing import Any
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=3, metavar="N", help="how many seeds of each to train (default: 3)")
     add("--grid", action="append", default=[], metavar="KEY=V1,V2", help="try each value of a config key")
     add("--shard", default="0/1", metavar="I/N", help="train only part I of N, counted from 0")
-    add("--devices", type=int, metavar="N", help="use only so many of the local devices")
+    add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time, each on its own cores or GPUs")
+    add("--devices", type=int, metavar="N", help="give a run only so many of the local devices")
     add("--no-baselines", dest="baselines", action="store_false", help="skip tfidf, tfidf-pooled and frozen")
     add_gradients_argument(parser)
 
@@ -37,6 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     methods = arguments.methods and _split(",".join(arguments.methods))
     if not (shard := re.fullmatch(r"(\d+)/(\d+)", arguments.shard)):
         raise UserError(f"--shard takes I/N, such as 0/4, not {arguments.shard!r}.")
+    if arguments.jobs > 1:  # The workers need the GPUs' memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     from mtl_jax.runs.storage import open_store
     from mtl_jax.study.pages.reporting import REPORT
@@ -55,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         devices=arguments.devices,
         gradients=arguments.gradients,
         baselines=arguments.baselines,
+        jobs=arguments.jobs,
     )
     tables = [as_text(table) for table in (gains_table(summary), methods_table(summary)) if table.rows]
     words = [
@@ -66,10 +71,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _describe_data_once() -> None:
     """Every run reads the same files, and would say the same of them."""
+    from mtl_jax.study.workers import ABOUT_DATA
+
     said = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        if not record.name.startswith(("mtl_jax.data.", "mtl_jax.training.setup")):
+        if not record.name.startswith(ABOUT_DATA):
             return True
         known = record.getMessage() in said
         said.add(record.getMessage())

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from mtl_jax.models.base import EMBEDDING
 from mtl_jax.planning.accelerators import Gpu, Tpu
 from mtl_jax.planning.launches import count_launches, has_open_loop
 from mtl_jax.training.checks import check_config, with_defaults
-from mtl_jax.training.compiling import first_of_each_length
+from mtl_jax.training.compiling import Steps, first_of_each_length
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.feed import Feed
 from mtl_jax.training.inheriting import inherit
@@ -54,11 +55,12 @@ class Step:
         inputs = dataclasses.replace(self.feed, config=config)[self.number]
         length = max(batch.mask.shape[-1] for batch in inputs.batches.values())
         logger.info(f"Compiling a step of {config.train.batch_size} rows and {length} tokens.")
-        state = jax.eval_shape(self.trainer.init, self.feed.seed, {EMBEDDING: self.table})
-        found = Compiled(length, sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)))
-        arguments = (*devices.abstract((state, inputs.common)), devices.abstract(inputs.batches, split=True))
+        steps = Steps(self.trainer, devices)
+        state = steps.abstract(jax.eval_shape(self.trainer.init, self.feed.seed, {EMBEDDING: self.table}))
+        found = Compiled(length, sum(map(_bytes_on_one, jax.tree.leaves(state))))
+        arguments = (state, devices.abstract(inputs.common), devices.abstract(inputs.batches, split=True))
         with use_kernels(Kernels(few_launches=True)):
-            lowered = devices.spread_by_mesh(self.trainer.step, donate=True).lower(*arguments)
+            lowered = devices.spread_by_mesh(steps.step, donate=True, split=steps.split).lower(*arguments)
         try:
             compiled = lowered.compile()
         except jax.errors.JaxRuntimeError as error:
@@ -102,6 +104,10 @@ def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[s
         "open_loop": has_open_loop(longest.hlo),
         "instead": None if fits else _what_fits(largest, compiled[largest], accelerator, devices),
     }, longest.hlo
+
+
+def _bytes_on_one(leaf: jax.ShapeDtypeStruct) -> int:
+    return math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
 
 
 def _longest_steps(config: Config, devices: int) -> list[Step]:

@@ -1,7 +1,7 @@
 """Orbax checkpoints of one model: the latest two, and those that they name as the best on dev.
 
-Arrays are saved from the host, without a device axis, so any number of devices can restore them. Every host
-holds the whole state, so the lead alone saves it.
+Arrays are saved from the host, without a device axis, so any number of devices can restore them. The lead
+alone saves them.
 """
 
 import asyncio

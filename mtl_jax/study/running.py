@@ -1,4 +1,4 @@
-"""`compare`: trains a study's runs, one after another."""
+"""`compare`: trains a study's runs, one after another or several at a time."""
 
 import dataclasses
 import functools
@@ -26,6 +26,7 @@ from mtl_jax.study.folder import Study
 from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
 from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
+from mtl_jax.study.workers import Attempt, Failure, Share, in_workers, shares_of
 from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.recipe import with_recipe
 from mtl_jax.training.rereading import read_again, reading_like
@@ -47,22 +48,27 @@ def compare(
     devices: int | None = None,
     gradients: bool = True,
     baselines: bool = True,
+    jobs: int = 1,
 ) -> Summary:
     """Trains what `workdir` still lacks, writes the report, and returns the contents of `summary.json`.
 
     `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
     only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
-    `baselines=False` leaves out the linear models.
+    `baselines=False` leaves out the linear models. `jobs` runs train at a time, in a process each.
     """
     require(config, Config, "compare takes an mtl_jax.Config, such as load_config gives")
     require(seeds, numbers.Integral, "seeds takes how many to train")
     require(devices, numbers.Integral | None, "devices takes a number")
+    require(jobs, numbers.Integral, "jobs takes how many runs to train at a time")
     require(grid, Mapping | None, "grid takes lists of values by config key")
     index, shards = shard
     if not 0 <= index < shards:
         raise UserError(f"--shard takes I/N with I from 0 to N - 1, not {index}/{shards}.")
     if devices is not None and devices < 1:
         raise UserError("--devices takes a positive number.")
+    if jobs < 1:
+        raise UserError("--jobs takes a positive number.")
+    shares = shares_of(Devices.local(), jobs) if jobs > 1 else []
     if before := Study.find(workdir):
         config = with_forms(config, before.config)
     placement = Devices.local(devices)
@@ -71,20 +77,20 @@ def compare(
     arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {}, recipe)
     data.cache_clear()
     # Seed by seed, so that a study cut short has something on every method.
-    jobs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
-    if shards > len(jobs):
-        raise UserError(f"The study has {len(jobs)} runs, too few for {shards} shards.")
+    runs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
+    if shards > len(runs):
+        raise UserError(f"The study has {len(runs)} runs, too few for {shards} shards.")
     study, corpus = _open(open_store(workdir), config, arms)
     if index == 0 and baselines:
         fit_baselines(study.store, corpus, config, placement)
     del corpus
-    own = jobs[index * len(jobs) // shards : (index + 1) * len(jobs) // shards]
-    errors = _train_all(study, [(study.arms[name], seed) for name, seed in own], devices)
+    own = runs[index * len(runs) // shards : (index + 1) * len(runs) // shards]
+    failures = _train_all(study, [(study.arms[name], seed) for name, seed in own], devices, shares)
 
     study = dataclasses.replace(study)  # Forgets which runs were finished at the start.
     if not study.finished:
-        if isinstance(errors[0], UserError):
-            raise errors[0]
+        if failures[0].status:
+            raise (RunError if failures[0].status == RunError.status else UserError)(failures[0].message)
         raise RunError(f"Every run failed. The errors are in {study.store}/failures.")
     return report_study(study, gradients and shards == 1, config.modules)
 
@@ -125,35 +131,48 @@ def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Co
     return study, corpus
 
 
-def _train_all(study: Study, jobs: list[Job], devices: int | None) -> list[Exception]:
-    waiting = [(arm, seed) for arm, seed in jobs if seed not in study.finished.get(arm.name, {})]
-    seconds = {
-        name: [*runs.values()][-1].results["train"]["seconds"] for name, runs in study.finished.items()
-    }
-    errors: list[Exception] = []
-    for place, (arm, seed) in enumerate(waiting):
-        number = len(jobs) - len(waiting) + place + 1
-        logger.info(
-            f"Run {number} of {len(jobs)}: {arm.name}, seed {seed}.{_time_left(waiting[place:], seconds)}"
-        )
+def attempt(config: Config, store: Store, devices: int | None) -> Failure | None:
+    try:
+        train(config, store, devices=devices)
+    except UserError as error:
+        return Failure(str(error), error.status)
+    except Exception as error:  # `Interrupted` is no Exception, and ends the study.
+        return Failure(repr(error), None, traceback.format_exc())
+    return None
+
+
+def _train_all(study: Study, runs: list[Job], devices: int | None, shares: list[Share]) -> list[Failure]:
+    """Each share has a worker. Without any, this process trains."""
+    waiting = [(arm, seed) for arm, seed in runs if seed not in study.finished.get(arm.name, {})]
+    seconds = {name: [*own.values()][-1].results["train"]["seconds"] for name, own in study.finished.items()}
+    failures: list[Failure] = []
+
+    def one(place: int, attempt: Attempt) -> None:
+        (arm, seed), number = waiting[place], len(runs) - len(waiting) + place + 1
+        left = _time_left(waiting[place:], dict(seconds), len(shares) or 1)
+        logger.info(f"Run {number} of {len(runs)}: {arm.name}, seed {seed}.{left}")
         began = time.perf_counter()
         study.record_failure(arm, seed, None)
-        try:
-            train(override(arm.config, {"seed": seed}), study.run(arm, seed).store, devices=devices)
-        except Exception as error:  # `Interrupted` is no Exception, and ends the study.
-            known = isinstance(error, UserError)
-            cause = " ".join((str(error) if known else repr(error)).split())
+        if failure := attempt(override(arm.config, {"seed": seed}), study.run(arm, seed).store, devices):
+            cause = " ".join(failure.message.split())
             logger.warning(f"{arm.name} failed with seed {seed}: {cause}")
-            study.record_failure(arm, seed, cause if known else f"{cause}\n{traceback.format_exc()}")
-            errors.append(error.with_traceback(None))  # Its frames hold the model's arrays.
+            study.record_failure(arm, seed, f"{cause}\n{failure.traceback}".strip())
+            failures.append(failure)
         else:
             seconds[arm.name] = time.perf_counter() - began
-    return errors
+
+    if shares:
+        in_workers((functools.partial(one, place) for place in range(len(waiting))), shares)
+    else:
+        for place in range(len(waiting)):
+            one(place, attempt)
+    return failures
 
 
-def _time_left(jobs: list[Job], seconds: dict[str, float]) -> str:
+def _time_left(runs: list[Job], seconds: dict[str, float], at_a_time: int) -> str:
     """By each arm's latest run, since its first also compiled."""
     if not seconds:
         return ""
     usual = statistics.mean(seconds.values())
-    return f" About {tqdm.format_interval(sum(seconds.get(arm.name, usual) for arm, _ in jobs))} left."
+    total = sum(seconds.get(arm.name, usual) for arm, _ in runs)
+    return f" About {tqdm.format_interval(total / min(at_a_time, len(runs)))} left."

@@ -1,6 +1,7 @@
 """The compiled steps of one trainer, by the shapes of their inputs."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -8,20 +9,50 @@ from typing import Any
 
 import jax
 
-from mtl_jax.devices import Devices
+from mtl_jax.devices import Devices, to_host
 from mtl_jax.heap import HEAP
 from mtl_jax.layers.kernels import use_kernels
 from mtl_jax.runtime import cores
 from mtl_jax.training.feed import Feed, Inputs
+from mtl_jax.training.optimizer import Optimizer
+from mtl_jax.training.shards import ShardedOptimizer
 from mtl_jax.training.step import Report, State, Trainer
+
+# The usual order keeps many operations ready at once, although each device has only one core to run them on.
+_ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class Steps:
     def __init__(self, trainer: Trainer, devices: Devices) -> None:
         self.init = jax.jit(trainer.init, compiler_options=devices.compiler_options)
-        self.function = devices.spread(trainer.step, donate=True)
         self.executables: dict[Any, Any] = {}
-        self._devices = devices
+        self._devices, self._shards = devices, None
+        if len(devices) > 1 and isinstance(trainer.optimizer, Optimizer):
+            self._shards = ShardedOptimizer(**vars(trainer.optimizer), devices=len(devices))
+            trainer = dataclasses.replace(trainer, optimizer=self._shards)
+        self.step, self.split = trainer.step, State(False, bool(self._shards), False, False, False)
+        self.function = devices.spread(self.step, donate=True, split=self.split)
+
+    def place(self, state: State) -> State:
+        """Puts a whole state on the devices."""
+        if not self._shards:
+            return self._devices.replicate(state)
+        moments = self._devices.split(self._shards.split(jax.device_get(state.optimizer)))
+        return self._devices.replicate(state._replace(optimizer=None))._replace(optimizer=moments)
+
+    def abstract(self, state: State) -> State:
+        """The shapes that `place` would give."""
+        if not self._shards:
+            return self._devices.abstract(state)
+        moments = self._devices.abstract(jax.eval_shape(self._shards.split, state.optimizer), split=True)
+        return self._devices.abstract(state)._replace(optimizer=moments)
+
+    def whole(self, state: State) -> State:
+        """The reverse of `place`, on the host. Every host must call it."""
+        if not self._shards:
+            return to_host(state)
+        moments = self._shards.join(self._devices.gather(state.optimizer), state.params)
+        return to_host(state._replace(optimizer=None))._replace(optimizer=moments)
 
     def __call__(self, state: State, inputs: Inputs) -> tuple[State, Report]:
         """Uses up `state`. The shape of `inputs` must have been compiled."""
@@ -42,9 +73,10 @@ class Steps:
         self.compile(state, list(itertools.islice(missing, most)))
 
     def compile(self, state: State, steps: list[Inputs]) -> None:
+        options = _ON_CPU if self._devices.on_cpu else None
         with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool, use_kernels(self._devices.kernels):
             jobs = {
-                inputs.shape: pool.submit(self.function.lower(state, *self._place(inputs)).compile)
+                inputs.shape: pool.submit(self.function.lower(state, *self._place(inputs)).compile, options)
                 for inputs in steps
             }
         self.executables |= {shape: job.result() for shape, job in jobs.items()}

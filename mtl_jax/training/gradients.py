@@ -4,6 +4,7 @@ T is the number of main tasks, and K the number of a group's tasks in the step.
 """
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ class Problem:
     balancer_state: Any
     key: jax.Array  # The same on every device.
     held: Held = NOTHING
+    total: Callable[[Units], Units] = functools.partial(jax.lax.psum, axis_name=AXIS)  # Over the devices.
 
     @property
     def stack(self) -> TaskStack:
@@ -86,7 +88,7 @@ class Problem:
 
         own_key = jax.random.fold_in(self.key, 1 + jax.lax.axis_index(AXIS))
         gradients, (values, tables) = _accumulate(one, batches, own_key)
-        gradients, values = jax.lax.psum((gradients, values), AXIS)
+        gradients, values = self.total(gradients), jax.lax.psum(values, AXIS)
         count = len(next(iter(batches.values())).task)
         return gradients, values, jax.tree.map(lambda total: total / count, tables)
 

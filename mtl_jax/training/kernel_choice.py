@@ -6,7 +6,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -133,7 +132,7 @@ class Trial:
         steps = steps_of(self.trainer, devices)  # The run then finds the winner's step compiled.
         some = sorted((self.feed[n] for n in range(min(self.feed.steps, 15))), key=lambda each: each.tokens)
         inputs = some[len(some) // 2]
-        state: Any = devices.replicate(steps.init(self.feed.seed, self._first_params))
+        state = steps.place(steps.init(self.feed.seed, self._first_params))
         if not steps.ready_for(inputs):
             steps.compile(state, [inputs])
         state, report = steps(state, inputs)

@@ -62,9 +62,7 @@ class Loop:
                 logger.info(f"{self.title}: resuming from step {progress.step}.")
             self._began = time.perf_counter() - progress.seconds
             self._steps = steps_of(self.trainer, self.devices)
-            self.state = self.devices.replicate(
-                self._restored(saved[1], saved[2]) if saved else self._fresh()
-            )
+            self.state = self._steps.place(self._restored(saved[1], saved[2]) if saved else self._fresh())
             del saved
             self.begin()
             self.display = Display(self.title, progress.step, self.feed.steps)
@@ -190,8 +188,9 @@ class Loop:
             self.display.show_score(line, progress.best_step == progress.step)
 
     def _save(self) -> None:
+        state = self._steps.whole(self.state)
+
         def save() -> None:
-            state = to_host(self.state)
             # A step's loss comes before its update, so it does not vouch for the result.
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
                 raise not_finite("update", self._last_tasks, self.progress.step)

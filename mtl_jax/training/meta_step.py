@@ -74,7 +74,8 @@ class MetaTrainer(Trainer):
             episode = functools.partial(self._episode, state, common, selection, used, group, batch)
             slots = batch.task[0, :: self.algorithm.batches]
             sofar, values[group] = _over_filled(episode, sofar, slots != _EMPTY)
-        params, moments = self._update(state, selection, sofar.gradients, common.learning_rate)
+        gradients = self.optimizer.share(sofar.gradients)
+        params, moments = self._update(state, selection, gradients, common.learning_rate)
         metrics = {"gradient_norm": optax.tree.norm(sofar.gradients)}
         state = State(params, moments, state.balancer, sofar.regularisers, sofar.algorithm)
         return state, Report(values, metrics, jnp.ones(self.stack.main_tasks))

@@ -5,10 +5,12 @@ import re
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 from mtl_jax.config import TrainConfig
+from mtl_jax.devices import AXIS
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.stacking import TaskStack, Units, entry_of
 from mtl_jax.training.rows import Selection, by_rows, put_back, select
@@ -38,8 +40,23 @@ def is_weight_matrix(path: jax.tree_util.KeyPath) -> bool:
     return bool(_WEIGHT_MATRIX.fullmatch(_names(path)[-1]))
 
 
+class _OnWholeArrays:
+    """How gradients reach an optimiser that every device runs in full. `shards.py` has the other way."""
+
+    def total(self, gradients: Units) -> Units:
+        """From each device's own."""
+        return jax.lax.psum(gradients, AXIS)
+
+    def share(self, units: Units) -> Units:
+        """From those that all devices have."""
+        return units
+
+    def norm(self, gradients: Units) -> jax.Array:
+        return optax.tree.norm(gradients)
+
+
 @dataclasses.dataclass(frozen=True)
-class Optimizer:
+class Optimizer(_OnWholeArrays):
     """Moves only the units and rows that a step used. Its state is Adam's, by unit."""
 
     stack: TaskStack
@@ -49,9 +66,14 @@ class Optimizer:
     layer_decay: float = 1.0
     rate_scales: tuple[tuple[str, float], ...] = ()
 
+    def has_rows(self, unit: str) -> bool:
+        return unit == EMBEDDING or self.stack.group_of(unit) is not None
+
     def chain(self, rate: Any) -> optax.GradientTransformation:
-        def has_rows(unit: str) -> bool:
-            return unit == EMBEDDING or self.stack.group_of(unit) is not None
+        def clip(updates: Any, params: Any) -> Any:
+            if not self.clip_norm:
+                return updates
+            return optax.tree.scale(self.clip_norm / jnp.maximum(self.norm(updates), self.clip_norm), updates)
 
         def own_rates(updates: Any, params: Any) -> Any:
             return jax.tree.map_with_path(lambda path, update: self._rate_scale(path) * update, updates)
@@ -62,8 +84,8 @@ class Optimizer:
             )
 
         return optax.named_chain(
-            ("clip", optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()),
-            ("moments", by_rows(optax.scale_by_adam() if self.adam else optax.identity(), has_rows)),
+            ("clip", optax.stateless(clip)),
+            ("moments", by_rows(optax.scale_by_adam() if self.adam else optax.identity(), self.has_rows)),
             ("decay", optax.add_decayed_weights(self.weight_decay, matrices)),
             ("own rates", optax.stateless(own_rates)),
             ("rate", optax.scale_by_learning_rate(rate)),
@@ -76,11 +98,14 @@ class Optimizer:
         self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
     ) -> tuple[Units, Any]:
         """`gradients` are those of the selection."""
-        chain, used = self.chain(rate), select(params, selection)
-        before: Any = chain.init(used)  # All but the moments hold nothing.
-        updates, after = chain.update(gradients, before | {"moments": select(state, selection)}, used)
-        moved: Any = optax.apply_updates(used, updates)
-        return put_back(params, selection, moved), put_back(state, selection, after["moments"])
+        moved, moments = self.descend(select(params, selection), select(state, selection), gradients, rate)
+        return put_back(params, selection, moved), put_back(state, selection, moments)
+
+    def descend(self, params: Units, moments: Any, gradients: Units, rate: jax.Array) -> tuple[Any, Any]:
+        chain = self.chain(rate)
+        before: Any = chain.init(params)  # All but the moments hold nothing.
+        updates, after = chain.update(gradients, before | {"moments": moments}, params)
+        return optax.apply_updates(params, updates), after["moments"]
 
     def by_name(self, state: Any, names: list[str]) -> Any:
         """The state as a checkpoint holds it."""
@@ -96,7 +121,7 @@ class Optimizer:
 
 
 @dataclasses.dataclass(frozen=True)
-class CustomOptimizer:
+class CustomOptimizer(_OnWholeArrays):
     """A user's transformation. As in a loop of their own, it sees all parameters by name at every step."""
 
     stack: TaskStack

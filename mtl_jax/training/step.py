@@ -104,11 +104,19 @@ class Trainer:
     def step(self, state: State, common: Common, batches: Batches) -> tuple[State, Report]:
         selection = self._selection(state, common, batches)
         problem, used = self._problem(state, common, batches, selection), select(state.params, selection)
-        gradients, found, algorithm = self.algorithm.gradient(problem, used, state.algorithm)
+        gradients, found, algorithm = self._gradient(problem, used, state.algorithm)
         params, moments = self._update(state, selection, gradients, common.learning_rate)
         states, values, metrics = self._update_regularisers(state.regularisers, batches, found, common.clock)
-        report = Report(values, metrics | {"gradient_norm": optax.tree.norm(gradients)}, found.weights)
+        report = Report(values, metrics | {"gradient_norm": self.optimizer.norm(gradients)}, found.weights)
         return State(params, moments, found.balancer, states, algorithm), report
+
+    def _gradient(self, problem: Problem, params: Units, state: Any) -> tuple[Units, Evaluation, Any]:
+        """As the optimiser takes it. Only if nothing else reads it need no device ever hold its whole sum."""
+        if type(self.algorithm) is Algorithm and not self.balancer.needs_gradients:
+            problem = dataclasses.replace(problem, total=self.optimizer.total)
+            return self.algorithm.gradient(problem, params, state)
+        gradients, found, state = self.algorithm.gradient(problem, params, state)
+        return self.optimizer.share(gradients), found, state
 
     def _update(self, state: State, selection: Selection, gradients: Units, rate: Any) -> tuple[Units, Any]:
         params, moments = self.optimizer.update(state.params, state.optimizer, selection, gradients, rate)

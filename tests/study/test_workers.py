@@ -1,0 +1,127 @@
+"""`compare --jobs`, with real processes."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from mtl_jax.cli import main
+from mtl_jax.devices import Devices
+from mtl_jax.errors import UserError
+from mtl_jax.runs.folder import Folder
+from mtl_jax.study import compare
+from mtl_jax.study.workers import shares_of
+from tests.runs.helpers import config_file
+from tests.tiny import tiny_config
+
+pytestmark = pytest.mark.usefixtures("no_charts")
+QUICK = {"baselines": False, "gradients": False, "devices": 1}
+
+
+def machine(monkeypatch, platform, count, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(cores), raising=False)
+    return Devices((SimpleNamespace(platform=platform, device_kind=platform, process_index=0),) * count)
+
+
+def test_cores_are_divided_evenly(monkeypatch):
+    shares = shares_of(machine(monkeypatch, "cpu", 4, range(3, 10)), 3)
+    assert [share.cores for share in shares] == [[3, 4], [5, 6], [7, 8]]
+    assert [share.environment for share in shares] == [{"JAX_NUM_CPU_DEVICES": "2"}] * 3
+
+
+@pytest.mark.parametrize(
+    ("visible", "jobs", "expected"),
+    [(None, 2, ["0,1", "2,3"]), ("7,5,2,1", 4, ["7", "5", "2", "1"]), (None, 5, ["0", "1", "2", "3", "0"])],
+)
+def test_each_job_gets_some_of_the_gpus_that_the_user_allows(visible, jobs, expected, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    shares = shares_of(machine(monkeypatch, "gpu", 4, range(16)), jobs)
+    assert [share.environment["CUDA_VISIBLE_DEVICES"] for share in shares] == expected
+
+
+def test_mistakes_are_explained(monkeypatch, tmp_path, capsys):
+    assert main(["compare", "quickstart", "--jobs", "0", "--workdir", str(tmp_path)]) == 2
+    assert "--jobs takes a positive number" in capsys.readouterr().err
+    with pytest.raises(UserError, match="--shard"):
+        shares_of(machine(monkeypatch, "tpu", 8, range(8)), 2)
+
+
+@pytest.mark.long
+def test_two_jobs_give_the_scores_of_one(tmp_path, caplog):
+    alone = compare(tiny_config(), tmp_path / "one", seeds=2, **QUICK)
+    with caplog.at_level(logging.INFO):
+        together = compare(tiny_config(), tmp_path / "two", seeds=2, jobs=2, **QUICK)
+    assert together["methods"]["hard"]["seeds"] == [0, 1]
+    for run in ("hard-seed0", "hard-seed1", "single-stack-seed0", "single-stack-seed1"):
+        one, two = ((tmp_path / study / run / "metrics.jsonl").read_text() for study in ("one", "two"))
+        assert one == two
+        assert f"[{run}] " in caplog.text
+    assert together["methods"]["hard"]["gain"] == alone["methods"]["hard"]["gain"]
+
+
+SABOTAGE = """
+import os, sys
+from mtl_jax.study import running
+
+def train(config, store, devices, usual=running.train):
+    print("A word from", store.root.name)
+    if store.root.name == "hard-seed0":
+        os.kill(os.getpid(), 9)
+    if store.root.name == "hard-seed1":
+        raise ValueError("odd")
+    return usual(config, store, devices=devices)
+
+running.train = train
+"""
+
+
+@pytest.mark.long
+def test_a_killed_worker_and_an_error_cost_one_run_each(tmp_path, monkeypatch, capsys):
+    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    summary = compare(tiny_config(), tmp_path / "study", seeds=3, jobs=2, **QUICK)
+    errors = {run["seed"]: run["error"] for run in summary["unfinished"]}
+    assert errors.keys() == {0, 1}
+    assert "lower --jobs" in errors[0]
+    assert "ValueError('odd')" in errors[1]
+    assert summary["methods"]["hard"]["seeds"] == [2]
+    assert "A word from hard-seed2" in capsys.readouterr().err
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_the_workers_save_and_end_with_the_study(number, tmp_path):
+    endless = {"max_steps": None, "epochs": 10**4, "patience": None}
+    endless |= {"eval_every": 10**6, "checkpoint_every": 10**6}
+    config = tiny_config("hard", **{f"train__{key}": value for key, value in endless.items()})
+    words = ["compare", config_file(config, tmp_path), "--jobs", "2", "--seeds", "1", "--no-baselines"]
+    command = [sys.executable, "-m", "mtl_jax", *words, "--workdir", str(tmp_path / "study")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        started = set()
+        while len(started) < 2:
+            line = next(process.stderr)
+            started |= {line.split()[0]} if "tokens/s" in line else set()
+        process.send_signal(number)
+        rest = process.communicate(timeout=60)[1]
+    assert process.returncode == (130 if number == signal.SIGINT else -9)
+    assert "Traceback" not in rest
+
+    def saved_and_free(run):
+        try:
+            with Folder(tmp_path / "study" / run).store.lock():
+                (progress,) = (tmp_path / "study" / run).glob("checkpoints/**/progress/metadata")
+        except UserError:
+            return False
+        return json.loads(progress.read_text())["step"] > 0
+
+    deadline = time.monotonic() + 60
+    while not all(map(saved_and_free, ("hard-seed0", "single-stack-seed0"))):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
