@@ -122,7 +122,7 @@ class Training:
         self.setup, self.devices = fresh_setup(config, words), Devices.local()
         self.member = self.setup.blueprint.members[0]
         self.layout = self.member.layout
-        self.feed = self.setup.feeds(len(self.devices))[0]
+        self.feed = self.setup.feeds(len(self.devices), self.devices.on_cpu)[0]
         trainer = trainer_of(self.member, self.feed.config)
         trial = Trial(trainer, self.feed, self.devices, self.setup.first_params)
         self.kernels = trial.choose({})  # As a run would.

@@ -77,7 +77,7 @@ class Harness:
     def states(self, steps, devices=1):
         """The state before training and after each step, on the host, each with its step's tasks."""
         devices = Devices.local(devices)
-        feed, compiled = self.setup.feeds(len(devices))[0], steps_of(self.trainer, devices)
+        feed, compiled = self.setup.feeds(len(devices), on_cpu=True)[0], steps_of(self.trainer, devices)
         state = compiled.place(compiled.init(feed.seed, self.setup.first_params()))
         yield compiled.whole(state), []
         for step in range(steps):

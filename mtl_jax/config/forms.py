@@ -12,6 +12,7 @@ _FORMS: dict[str, tuple[Any, Any]] = {
     "adversarial.memory": (0, 8),
     "htan.form": ("plain", "scaled"),
     "train.joint_rows": (False, True),
+    "train.packing": (False, True),
     "train.recipe": (False, True),
 }
 FIRST_FORMS = {key: first for key, (first, _) in _FORMS.items()}

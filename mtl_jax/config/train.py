@@ -22,6 +22,8 @@ class TrainConfig(Section):
     """Which tasks a step holds. `auto` is `sampled`, or `all` if the balancer needs it."""
     joint_rows: bool | None = None
     """Whether tasks that label the same texts share their steps and one pass. By default they do."""
+    packing: bool | None = None
+    """Whether batches are evened out, so that layers can skip their padding. By default they are."""
     temperature: float = Field(1.0, gt=0)
     """Tasks are sampled in proportion to their size to the power 1 / temperature."""
     balancer: str = "fixed"

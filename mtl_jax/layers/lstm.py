@@ -6,7 +6,7 @@ Inside this file arrays are time-major: L positions, N rows, H units. Gates are 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -17,6 +17,7 @@ from jax import lax
 
 from mtl_jax.layers import cudnn, stacked_lstm
 from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.layers.packing import Packing, capacity, move_rows
 from mtl_jax.layers.stacked_lstm import Arrays
 
 
@@ -46,9 +47,12 @@ class BiLSTM(nn.Module):
             )
             for name in names
         ]
+        tokens = None if current_kernels().few_launches else capacity(mask)
         inputs, mask = jnp.reshape(inputs, (-1, length, width)), jnp.reshape(mask, (-1, length))
         if current_kernels().cudnn_lstm:
             states = cudnn.lstm(inputs, mask.astype(bool), directions)
+        elif tokens:
+            states = _packed(inputs.astype(self.dtype), mask.astype(bool), directions, tokens)
         else:
             states = _by_scan(inputs.astype(self.dtype), mask, directions)
         return states.reshape(*rows, length, states.shape[-1])
@@ -63,6 +67,28 @@ def _by_scan(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Dire
     scan = stacked_lstm.recur if current_kernels().few_launches else recur
     states = scan(projections, [own.astype(dtype) for own in kernels], list(biases), real)
     return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
+
+
+def _packed(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], tokens: int) -> jax.Array:
+    """The same, with no product for the padding but the scan's own.
+
+    The rows are taken from the longest down. So a position's real tokens come first, and the next position's
+    can follow them at once in one table [C, 4H]. N spare rows let the last position read N like any other.
+    """
+    (rows, length, _), dtype = inputs.shape, inputs.dtype
+    input_kernels, kernels, biases = zip(*directions, strict=True)
+    order, counts = jnp.argsort(-mask.sum(1)), mask.sum(0)
+    ranks, starts = jnp.argsort(order), jnp.cumsum(counts) - counts
+    packing = Packing.of(mask, tokens + rows, starts[None] + ranks[:, None])
+    flat, real = packing.pack(inputs), jnp.asarray(mask)[order].astype(biases[0].dtype).T[..., None]
+    projections = [flat @ own.astype(dtype) for own in input_kernels]
+    row, position = packing.places // length, packing.places % length
+    layout = _Layout(starts.astype(jnp.uint32), position, ranks.at[row].get(mode="clip"))
+    states = recur(projections, [own.astype(dtype) for own in kernels], list(biases), real, layout)
+    to_rows = (jnp.arange(length)[None] * rows + ranks[:, None]).ravel()
+    to_positions = (order[None] * length + jnp.arange(length)[:, None]).ravel()
+    moved = [move_rows(own.reshape(-1, own.shape[-1]), to_rows, to_positions) for own in states]
+    return jnp.concatenate(moved, axis=-1).reshape(rows, length, -1)
 
 
 def _uniform(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
@@ -80,10 +106,23 @@ def _activate(logits: jax.Array) -> jax.Array:
     return jnp.tanh(logits * scale) * scale + (1 - scale)
 
 
+class _Layout(NamedTuple):
+    """Of a packed table."""
+
+    starts: jax.Array  # [L]: each position's first row in it.
+    positions: jax.Array  # [C]: where its rows' tokens are among the states.
+    rows: jax.Array  # [C]
+
+
 @jax.custom_vjp
-def recur(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array) -> Arrays:
-    """Projections [L, N, 4H], kernels [H, 4H], biases [4H] and real [L, N, 1] give states [L, N, H]."""
-    return _recur_forward(projections, kernels, biases, real)[0]
+def recur(
+    projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array, layout: _Layout | None = None
+) -> Arrays:
+    """Projections [L, N, 4H], kernels [H, 4H], biases [4H] and real [L, N, 1] give states [L, N, H].
+
+    With a layout, the projections are packed, [C, 4H].
+    """
+    return _recur_forward(projections, kernels, biases, real, layout)[0]
 
 
 def _walk(step: Callable[..., Any], carries: list[Any], length: int, backwards: bool = False) -> list[Any]:
@@ -104,15 +143,35 @@ def _write(table: jax.Array, at: jax.Array, row: jax.Array) -> jax.Array:
     return lax.dynamic_update_index_in_dim(table, row, at, 0)
 
 
-def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array) -> Any:
-    """One table [L, N, 4H] holds the projections, then the gates, and at last the logits' gradients."""
+def _table_access(real: jax.Array, layout: _Layout | None) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`read(table, position)` and `write(table, position, new, old)`, of [N, 4H]."""
+    if layout is None:
+        return _read, lambda table, at, new, old: _write(table, at, new)
+
+    def read(table: jax.Array, at: Any) -> jax.Array:
+        return lax.dynamic_slice_in_dim(table, _read(layout.starts, at), real.shape[1])
+
+    def write(table: jax.Array, at: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
+        """Where a row has ended, its place is a later position's."""
+        merged = jnp.where(_read(real, at) > 0, new, old)
+        return lax.dynamic_update_slice_in_dim(table, merged, _read(layout.starts, at), 0)
+
+    return read, write
+
+
+def _recur_forward(
+    projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array, layout: _Layout | None
+) -> Any:
+    """One table holds the projections, then the gates, and at last the logits' gradients."""
+    read, write = _table_access(real, layout)
 
     def step(way: int, at: jax.Array, _: jax.Array, *carry: jax.Array) -> Any:
         state, cell, table, cells, states = carry
-        logits = _read(table, at) + biases[way][None] + state.astype(kernels[way].dtype) @ kernels[way]
-        table = _write(table, at, _activate(logits))
+        projected = read(table, at)
+        logits = projected + biases[way][None] + state.astype(kernels[way].dtype) @ kernels[way]
+        table = write(table, at, _activate(logits), projected)
         # Reading them back leaves the old table one reader, so that XLA updates it in place.
-        i, f, g, o = jnp.split(_read(table, at), 4, axis=-1)
+        i, f, g, o = jnp.split(read(table, at), 4, axis=-1)
         new_cell = (f * cell + i * g) * _read(real, at)  # A zero cell also zeroes the state.
         state = o * jnp.tanh(new_cell)
         return state, new_cell, table, _write(cells, at, cell), _write(states, at, state)
@@ -120,12 +179,13 @@ def _recur_forward(projections: Arrays, kernels: Arrays, biases: Arrays, real: j
     zeros = jnp.zeros((*real.shape[:2], len(kernels[0])), real.dtype)
     start = [(zeros[0], zeros[0], table.astype(real.dtype), zeros, zeros) for table in projections]
     *_, gates, cells, states = map(list, zip(*_walk(step, start, real.shape[0]), strict=True))
-    return states, (states, gates, cells, kernels, real)
+    return states, (states, gates, cells, kernels, real, layout)
 
 
 def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
     """The scan computes only what depends on order. Weight gradients are one product each, after it."""
-    states, tables, cells, kernels, real = residuals
+    states, tables, cells, kernels, real, layout = residuals
+    read, write = _table_access(real, layout)
     transposed, dtype = [kernel.T for kernel in kernels], kernels[0].dtype
 
     def step(way: int, at: jax.Array, following: jax.Array, *carry: jax.Array) -> Any:
@@ -141,24 +201,27 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
             d_state * squashed * o * (1 - o),
         ]
         d_logits = jnp.concatenate(d_gates, axis=-1)
-        table = _write(table, at, d_logits)
+        table = write(table, at, d_logits, gates)
         d_state = (d_logits.astype(dtype) @ transposed[way]).astype(real.dtype)
-        return d_state, d_cell * f, _read(table, following), table
+        return d_state, d_cell * f, read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
-    start = [(zeros, zeros, table[0 if way else -1], table) for way, table in enumerate(tables)]
+    start = [(zeros, zeros, read(table, 0 if way else len(real) - 1), table) for way, table in enumerate(tables)]
     d_logits = [carry[-1] for carry in _walk(step, start, len(real), backwards=True)]
     d_projections = [table.astype(dtype) for table in d_logits]
-    d_kernels = [_kernel_gradient(states[way], table, bool(way)) for way, table in enumerate(d_projections)]
-    return d_projections, d_kernels, [table.sum((0, 1)) for table in d_logits], jnp.zeros_like(real)
+    flat = functools.partial(lax.collapse, start_dimension=0, stop_dimension=-1)
+    d_kernels = [
+        flat(_previous(states[way].astype(dtype), bool(way), layout)).T @ flat(table)
+        for way, table in enumerate(d_projections)
+    ]
+    return d_projections, d_kernels, [flat(table).sum(0) for table in d_logits], jnp.zeros_like(real), None
 
 
-def _kernel_gradient(states: jax.Array, d_logits: jax.Array, reverse: bool) -> jax.Array:
-    """Each step's logits read the state of the step before."""
+def _previous(states: jax.Array, reverse: bool, layout: _Layout | None) -> jax.Array:
+    """For each of the table's rows, the state that its logits read."""
     shift = (-1, 1, 0) if reverse else (1, -1, 0)
-    previous = lax.pad(states.astype(d_logits.dtype), d_logits.dtype.type(0), [shift, (0, 0, 0), (0, 0, 0)])
-    flat = functools.partial(lax.collapse, start_dimension=0, stop_dimension=2)
-    return flat(previous).T @ flat(d_logits)
+    previous = lax.pad(states, states.dtype.type(0), [shift, (0, 0, 0), (0, 0, 0)])
+    return previous if layout is None else previous[layout.positions, layout.rows]
 
 
 recur.defvjp(_recur_forward, _recur_backward)

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from mtl_jax.layers.attention import attend
 from mtl_jax.layers.dropout import dropout, fold
+from mtl_jax.layers.packing import as_rows
 from mtl_jax.layers.positions import offsets, rotate
-from mtl_jax.layers.transformer import Dense, attend, gated_gelu, split_heads
+from mtl_jax.layers.transformer import Dense, gated_gelu, split_heads
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,21 +51,22 @@ class RotaryLayer(nn.Module):
     def __call__(self, hidden: jax.Array, mask: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """hidden [batch, length, width], mask [batch, length] -> as hidden. No key, no dropout."""
         shape, dtype = self.shape, self.dtype
-        rows = hidden.reshape(-1, shape.width)
+        pack, unpack = as_rows(mask)
+        rows = pack(hidden)
         # The first layer's input has just been normalised.
         normed = layer_norm(shape, "attention_norm")(rows) if self.index else rows
         projected = Dense(3 * shape.width, dtype, shape.attention_bias, name="query_key_value")(normed)
-        mixed = self._attend(projected, mask, fold(key, 0)).reshape(rows.shape)
+        mixed = pack(self._attend(unpack(projected), mask, fold(key, 0)).reshape(hidden.shape))
         attended = Dense(shape.width, dtype, shape.attention_bias, name="attention_output")(mixed)
         rows += dropout(attended, self.dropout, fold(key, 1))
         normed = layer_norm(shape, "inner_norm")(rows)
         inner = gated_gelu(Dense(2 * shape.inner_size, dtype, shape.inner_bias, name="inner")(normed))
         inner = dropout(inner, self.dropout, fold(key, 2))
         rows += Dense(shape.width, dtype, shape.inner_bias, name="output")(inner)
-        return rows.reshape(hidden.shape)
+        return unpack(rows)
 
     def _attend(self, projected: jax.Array, mask: jax.Array, key: jax.Array | None) -> jax.Array:
-        """projected [batch · length, 3 · width] -> [batch, length, heads, width / heads]."""
+        """projected [batch, length, 3 · width] -> [batch, length, heads, width / heads]."""
         shape = self.shape
         queries, keys, values = split_heads(projected, mask, shape.heads)
         visible, base = mask[:, None, None, :], shape.global_base

@@ -12,8 +12,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from mtl_jax.layers import cudnn
+from mtl_jax.layers.attention import attend, product
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.layers.packing import as_rows
 from mtl_jax.layers.positions import RELATIVE_BUCKETS, relative_bias
 
 _normal = nn.initializers.normal(0.02)
@@ -57,11 +59,6 @@ def gated_gelu(values: jax.Array) -> jax.Array:
     return _gelu(inputs) * gates
 
 
-def _product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    summed = jnp.promote_types(dtype, jnp.float32)
-    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=summed)
-
-
 class Dense(nn.Module):
     """[rows, inputs] -> [rows, features]. It multiplies in `dtype` and sums in float32."""
 
@@ -72,40 +69,16 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
         kernel = self.param("kernel", _normal, (rows.shape[-1], self.features))
-        product = _product("ni,io->no", rows, kernel, self.dtype)
+        outputs = product("ni,io->no", rows, kernel, self.dtype)
         if not self.use_bias:
-            return product
-        return product + self.param("bias", nn.initializers.zeros, (self.features,))[None]
+            return outputs
+        return outputs + self.param("bias", nn.initializers.zeros, (self.features,))[None]
 
 
 def split_heads(projected: jax.Array, mask: jax.Array, heads: int) -> list[jax.Array]:
-    """projected [batch · length, 3 · width] -> queries, keys and values [batch, heads, length, size]."""
-    parts = jnp.split(projected, 3, axis=1)
-    return [part.reshape(*mask.shape, heads, part.shape[1] // heads).swapaxes(1, 2) for part in parts]
-
-
-def attend(
-    queries: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
-    visible: jax.Array,
-    dtype: DTypeLike,
-    rate: float,
-    key: jax.Array | None,
-    bias: jax.Array | None = None,
-) -> jax.Array:
-    """softmax(q kᵀ / √size + bias) v: three of [batch, heads, length, size] -> [batch, length, heads, size].
-
-    `visible` broadcasts to [batch, heads, query, key], and `bias` is [heads, query, key].
-    """
-    scores = _product("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys, dtype)
-    if bias is not None:
-        scores += bias[None]
-    scores += jnp.where(visible, 0, -1e30)  # Finite, so that a row of padding alone gives no NaN.
-    # The softmax's division comes after the product, where the array is smaller.
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
-    mixed = _product("bhqk,bhkd->bhqd", dropout(weights, rate, key), values, dtype)
-    return (mixed / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
+    """projected [batch, length, 3 · width] -> queries, keys and values [batch, heads, length, size]."""
+    parts = jnp.split(projected, 3, axis=-1)
+    return [part.reshape(*mask.shape, heads, part.shape[-1] // heads).swapaxes(1, 2) for part in parts]
 
 
 class TransformerLayer(nn.Module):
@@ -130,20 +103,21 @@ class TransformerLayer(nn.Module):
 
         `bias` [heads, length, length] is added to the attention scores.
         """
-        rows = hidden.reshape(-1, self.width)
+        pack, unpack = as_rows(mask)
+        rows = pack(hidden)
         projected = Dense(3 * self.width, self.dtype, name="query_key_value")(rows)
-        mixed = self._attend(projected, mask, fold(key, 0), bias).reshape(rows.shape)
+        mixed = pack(self._attend(unpack(projected), mask, fold(key, 0), bias).reshape(hidden.shape))
         attended = Dense(self.width, self.dtype, name="attention_output")(mixed)
         rows += dropout(attended, self.dropout, fold(key, 1))
         rows = nn.LayerNorm(self.epsilon, name="attention_norm")(rows)
         inner = _gelu(Dense(self.inner_size, self.dtype, name="inner")(rows))
         rows += dropout(Dense(self.width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
-        return nn.LayerNorm(self.epsilon, name="output_norm")(rows).reshape(hidden.shape)
+        return unpack(nn.LayerNorm(self.epsilon, name="output_norm")(rows))
 
     def _attend(
         self, projected: jax.Array, mask: jax.Array, key: jax.Array | None, bias: jax.Array | None
     ) -> jax.Array:
-        """projected [batch · length, 3 · width] -> [batch, length, heads, width / heads]."""
+        """projected [batch, length, 3 · width] -> [batch, length, heads, width / heads]."""
         if self.width % self.heads:
             raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
         size = self.width // self.heads

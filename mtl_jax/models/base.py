@@ -16,6 +16,7 @@ from mtl_jax.data.tokens.rows import MARKS
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
 from mtl_jax.layers.dropout import dropout
+from mtl_jax.layers.packing import at_most
 from mtl_jax.tasks import Task
 
 EMBEDDING, TASKS, HEAD = "embedding", "tasks", "head"  # Names in the parameters.
@@ -124,9 +125,9 @@ class MultiTaskModel(nn.Module):
         own = self.tasks[task]
         vectors = jnp.asarray(self.param(EMBEDDING, _table, (self.vocabulary_size, self.embedding_size)))
         vectors = vectors[batch.tokens]
-        activations = self.encode(
-            vectors if batch.shift is None else vectors + batch.shift, batch, own, train
-        )
+        shifted = vectors if batch.shift is None else vectors + batch.shift
+        with at_most(batch.buckets and batch.buckets.tokens[-1], batch.mask):
+            activations = self.encode(shifted, batch, own, train)
         features = self.drop(activations["words" if own.word_level else "pooled"], train)
         outputs, losses = self.head(features, batch, own)
         loss = None if losses is None else (losses * batch.label_weights).sum()

@@ -70,7 +70,7 @@ class Steps:
         missing = itertools.filterfalse(
             self.ready_for, map(feed.__getitem__, first_of_each_length(feed, step))
         )
-        self.compile(state, list(itertools.islice(missing, most)))
+        self.compile(state, list({own.shape: own for own in itertools.islice(missing, most)}.values()))
 
     def compile(self, state: State, steps: list[Inputs]) -> None:
         options = _ON_CPU if self._devices.on_cpu else None

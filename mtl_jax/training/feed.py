@@ -10,6 +10,7 @@ import numpy as np
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.batches.padding import Bounds
 from mtl_jax.data.batches.schedule import PlannedStep, Schedule
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.losses import Clock
@@ -28,9 +29,8 @@ class Inputs(NamedTuple):
     @property
     def shape(self) -> tuple:
         """Steps of one shape share their compiled code."""
-        arrays = jax.tree.leaves((self.common, self.batches))
-        joint = any(batch.shared is not None for batch in self.batches.values())
-        return (*self.batches, joint, *(array.shape for array in arrays))
+        arrays, form = jax.tree.flatten((self.common, self.batches))
+        return (form, *(array.shape for array in arrays))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Feed:
     member: int
     vocabulary_size: int
     devices: int
+    on_cpu: bool = False
 
     @functools.cached_property
     def seed(self) -> np.ndarray:
@@ -57,7 +58,9 @@ class Feed:
 
     def assemble(self, planned: PlannedStep, step: int) -> Inputs:
         train, layout = self.config.train, self.layout
-        batches = self._batches(planned)
+        bounds = self._bounds(planned)
+        lengths = planned.lengths | {name: own.lengths[-1] for name, own in bounds.items()}
+        batches = self._batches(planned._replace(lengths=lengths))
         tokens = sum(int(mask.sum()) for mask in _masks(batches, planned.joint))
         embedding_rows = None
         if self.config.model.train_vectors:
@@ -70,13 +73,29 @@ class Feed:
             embedding_rows,
         )
         batches = {
-            group: split_rows(batch, (self.devices, train.accumulate)) for group, batch in batches.items()
+            group: split_rows(batch, (self.devices, train.accumulate))._replace(buckets=bounds.get(group.name))
+            for group, batch in batches.items()
         }
         if planned.joint:
             batches |= {
                 group: batch._replace(shared={}) for group, batch in batches.items() if not group.level
             }
         return Inputs(common, batches, self._tasks(planned), tokens, planned.new_stage)
+
+    @functools.cached_property
+    def _most_tokens(self) -> dict[str, dict[int, int]]:
+        return self.schedule.most_tokens(self.devices * self.config.train.accumulate)
+
+    def _bounds(self, planned: PlannedStep) -> dict[str, Bounds]:
+        """By group name. Tasks that are computed as one, on joint rows or on an accelerator, have none."""
+        several = len(planned.rows) > 1
+        if planned.joint or not self._most_tokens or (several and not self.on_cpu):
+            return {}
+        bounds = {}
+        for name, length in planned.lengths.items():
+            lengths = tuple(sorted(self._most_tokens[name])) if several else (length,)
+            bounds[name] = Bounds(lengths, tuple(map(self._most_tokens[name].__getitem__, lengths)))
+        return bounds
 
     def _tasks(self, planned: PlannedStep) -> list[str]:
         return [name for name in self.layout.names if name in planned.rows]

@@ -23,6 +23,7 @@ from mtl_jax.training.balancers import Balancer
 from mtl_jax.training.freezing import NOTHING, Held
 from mtl_jax.training.objective import LABELLED, OBJECTIVE, Objective
 from mtl_jax.training.rows import Selection
+from mtl_jax.training.turns import in_turns, take_turns
 
 Batches = dict[Group, Batch]  # Each [accumulated batches, K, ...].
 Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
@@ -84,7 +85,11 @@ class Problem:
             return total, (values, tables)
 
         def one(batches: Batches, key: jax.Array) -> Any:
-            return jax.grad(loss, has_aux=True)(params, batches, key)
+            gradient = functools.partial(jax.grad(loss, has_aux=True), key=key)
+            if not take_turns(batches):
+                return gradient(params, batches)
+            gradients, values = in_turns(gradient, self.stack, params, batches)
+            return gradients, (values, self.stack.tables(self.frozen | params))
 
         own_key = jax.random.fold_in(self.key, 1 + jax.lax.axis_index(AXIS))
         gradients, (values, tables) = _accumulate(one, batches, own_key)

@@ -123,7 +123,7 @@ def train_on(
         if not (saved and all(saved)) and hosts.on_lead(lambda: folder.store.exists(RESULTS)):
             return hosts.on_lead(lambda: results_alone(folder, config, corpus.fingerprints))
         setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
-        feeds = setup.feeds(len(placement))
+        feeds = setup.feeds(len(placement), placement.on_cpu)
         progress, resumed_from = _train_members(folder, setup, feeds, placement, profile, optimizer, pace)
         return finish(folder, setup, placement, feeds, progress, resumed_from)
 

@@ -101,13 +101,13 @@ class Setup:
             for name, examples in self.corpus.split("dev").items()
         }
 
-    def feeds(self, devices: int) -> list[Feed]:
+    def feeds(self, devices: int, on_cpu: bool = False) -> list[Feed]:
         """One per member."""
         config, members = self.blueprint.config, dict(enumerate(self.blueprint.members))
         feeds = self._feeds(config, {n: own for n, own in members.items() if not own.fine_tuned}, devices)
         if fine_tuned := {n: own for n, own in members.items() if own.fine_tuned}:
             feeds += self._feeds(fine_tuning_config(config), fine_tuned, devices)
-        return feeds
+        return [dataclasses.replace(feed, on_cpu=on_cpu) for feed in feeds]
 
     def _feeds(self, config: Config, members: dict[int, Member], devices: int) -> list[Feed]:
         """Of one stage. Independent members divide `train.max_steps` in proportion to their sizes."""

@@ -38,6 +38,10 @@ class EpisodeSchedule(Schedule):
         self.steps_per_epoch = math.ceil(max(odds.sum() / batches, len(odds)) / episodes)
         self._counts = dict(zip(self._counts, apportion(self.steps_per_epoch * episodes, odds), strict=True))
 
+    def most_tokens(self, parts: int) -> dict[str, dict[int, int]]:
+        """Episodes are drawn freely, so there is no bound."""
+        return {}
+
     def _plan(self, epoch: int) -> list[PlannedStep]:
         random = np.random.default_rng([self._config.seed, 2, epoch])
         # Each task deals its episodes from the shortest to the longest, so short texts meet short ones.

@@ -1,13 +1,24 @@
 """Rows as padded arrays."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.kinds import kind_of
 from mtl_jax.tasks import Task
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    """What a compiled step may count on: its batch fits one of these buckets. The last is as it is padded."""
+
+    lengths: tuple[int, ...]
+    tokens: tuple[int, ...]  # The most real ones.
 
 
 class Batch(NamedTuple):
@@ -32,6 +43,7 @@ class Batch(NamedTuple):
     teacher: Any = None  # [B, K]: a teacher's answers.
     teacher_weights: Any = None  # [B]: each one's weight in the loss.
     temperature: Any = None  # [B]: of distillation.
+    buckets: Any = None  # `Bounds`, under `train.packing`.
 
 
 def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int, length: int) -> Batch:
@@ -87,3 +99,13 @@ def split_rows(batch: Batch, parts: tuple[int, ...]) -> Batch:
 
     task = np.broadcast_to(batch.task, (*parts, len(batch.task)))
     return Batch(task, *(None if array is None else split(array) for array in batch[1:]))
+
+
+def in_bucket(batch: Batch, bucket: int) -> Batch:
+    """A batch [K, B, ...] that fits this one of its `buckets`, with no more padding than that has."""
+    length, tokens = batch.buckets.lengths[bucket], batch.buckets.tokens[bucket]
+    cut = {name: getattr(batch, name)[..., :length] for name in ("tokens", "marks", "mask")}
+    if batch.starts is not None:
+        of_words = {name: getattr(batch, name) for name in ("starts", "labels", "label_weights", "heads")}
+        cut |= jax.tree.map(lambda array: array[:, :, :length], of_words)
+    return batch._replace(**cut, buckets=Bounds((length,), (tokens,)))

@@ -14,6 +14,7 @@ from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
 Buckets = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
+_ALIKE = 8  # The fewest rows that may take each other's places.
 
 
 class PlannedStep(NamedTuple):
@@ -57,6 +58,7 @@ class _Stream:
     buckets: np.ndarray  # [N]: the first bucket that each row fits.
     size: int
     seed: tuple[int, ...]
+    tokens: np.ndarray | None = None  # [N]: a bound on each row's. If given, a bucket's batches weigh alike.
 
     @property
     def per_pass(self) -> int:
@@ -70,8 +72,32 @@ class _Stream:
     def _one_pass(self, number: int) -> list[np.ndarray]:
         random = np.random.default_rng([*self.seed, number])
         order = random.permutation(len(self.buckets))
-        batches = np.array_split(order[np.argsort(self.buckets[order], kind="stable")], self.per_pass)
+        keys = [self.buckets] if self.tokens is None else [self.tokens, self.buckets]
+        batches = np.array_split(order[np.lexsort([key[order] for key in keys])], self.per_pass)
+        if self.tokens is not None:
+            alike = itertools.groupby(batches, lambda rows: self.buckets[rows[-1]])
+            batches = [rows for _, own in alike for rows in _dealt_evenly(list(own), self.tokens)]
         return [batches[at] for at in random.permutation(len(batches))]
+
+
+def _dealt_evenly(batches: list[np.ndarray], tokens: np.ndarray) -> list[np.ndarray]:
+    """The same rows, dealt back and forth from the shortest up."""
+    rows, count = np.concatenate(batches), len(batches)
+    rounds, places = np.divmod(np.arange(len(rows)), count)
+    takers = np.where(rounds % 2, count - 1 - places, places)
+    dealt = rows[np.argsort(tokens[rows], kind="stable")][np.argsort(takers, kind="stable")]
+    return np.split(dealt, np.cumsum(np.bincount(takers))[:-1])
+
+
+def _token_bounds(rows: Rows, buckets: np.ndarray) -> np.ndarray:
+    """Rows of like length get one bound, so that each pass may shuffle them and still fill the same room."""
+    tokens = rows.lengths.sum(1)
+    order = np.lexsort([tokens, buckets])
+    ranks = np.arange(len(order))
+    last_in_bucket = np.searchsorted(buckets[order], buckets[order], side="right") - 1
+    bounds = np.empty_like(tokens)
+    bounds[order] = tokens[order][np.minimum(ranks // _ALIKE * _ALIKE + _ALIKE - 1, last_in_bucket)]
+    return bounds
 
 
 class Schedule:
@@ -79,14 +105,11 @@ class Schedule:
         self._config, self._layout = config, layout
         self._group = {name: layout.group_of[name].name for name in layout.names}
         self._buckets = {group.name: buckets[group.name] for group in layout.groups}
-        self._streams = {
-            name: _Stream(
-                np.searchsorted(buckets[self._group[name]], rows[name].longest),
-                _step_size(config),
-                (config.seed, 1, number),
-            )
-            for number, name in enumerate(layout.names)
-        }
+        self._streams = {}
+        for number, name in enumerate(layout.names):
+            own = np.searchsorted(buckets[self._group[name]], rows[name].longest)
+            tokens = _token_bounds(rows[name], own) if config.train.packing else None
+            self._streams[name] = _Stream(own, _step_size(config), (config.seed, 1, number), tokens)
         self._counts = self._batches_per_epoch()
         together = config.train.schedule == "all"
         self.steps_per_epoch = (max if together else sum)(self._counts.values())
@@ -98,6 +121,21 @@ class Schedule:
         if self._epoch[0] != epoch:
             self._epoch = (epoch, self._plan(epoch))
         return self._epoch[1][place]
+
+    def most_tokens(self, parts: int) -> dict[str, dict[int, int]]:
+        """By group name and padded length: the most real tokens in a part of any one task's batch, ever.
+
+        It is empty without `train.packing`. A batch's rows are dealt to its parts in turn.
+        """
+        found: dict[str, dict[int, int]] = {}
+        for name, stream in self._streams.items():
+            if stream.tokens is not None:
+                own = found.setdefault(self._group[name], {})
+                for rows in stream.take(0, stream.per_pass):
+                    length = int(self._buckets[self._group[name]][self._bucket(name, rows)])
+                    tokens = np.bincount(np.arange(len(rows)) % parts, stream.tokens[rows]).max()
+                    own[length] = max(own.get(length, 0), int(tokens))
+        return found
 
     def _batches_per_epoch(self) -> dict[str, int]:
         train, main = self._config.train, self._layout.main
