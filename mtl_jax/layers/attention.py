@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.kernels import current_kernels
 
-_BLOCK = 2**16  # Scores at a time. So many, and their gradients, stay in a core's cache.
+_BLOCK = 2**18  # Scores at a time: a megabyte, which stays in the cache.
 _KEPT = "kept"
 
 

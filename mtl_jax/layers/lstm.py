@@ -169,9 +169,9 @@ def _recur_forward(
         state, cell, table, cells, states = carry
         projected = read(table, at)
         logits = projected + biases[way][None] + state.astype(kernels[way].dtype) @ kernels[way]
-        table = write(table, at, _activate(logits), projected)
-        # Reading them back leaves the old table one reader, so that XLA updates it in place.
-        i, f, g, o = jnp.split(read(table, at), 4, axis=-1)
+        gates = _activate(logits)
+        table = write(table, at, gates, projected)
+        i, f, g, o = jnp.split(gates, 4, axis=-1)
         new_cell = (f * cell + i * g) * _read(real, at)  # A zero cell also zeroes the state.
         state = o * jnp.tanh(new_cell)
         return state, new_cell, table, _write(cells, at, cell), _write(states, at, state)
@@ -186,7 +186,7 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
     """The scan computes only what depends on order. Weight gradients are one product each, after it."""
     states, tables, cells, kernels, real, layout = residuals
     read, write = _table_access(real, layout)
-    transposed, dtype = [kernel.T for kernel in kernels], kernels[0].dtype
+    dtype = kernels[0].dtype
 
     def step(way: int, at: jax.Array, following: jax.Array, *carry: jax.Array) -> Any:
         d_state, d_cell, gates, table = carry
@@ -202,7 +202,8 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
         ]
         d_logits = jnp.concatenate(d_gates, axis=-1)
         table = write(table, at, d_logits, gates)
-        d_state = (d_logits.astype(dtype) @ transposed[way]).astype(real.dtype)
+        # With the kernel on the left, the library need not rearrange it anew at each position.
+        d_state = lax.optimization_barrier(kernels[way] @ d_logits.astype(dtype).T).T.astype(real.dtype)
         return d_state, d_cell * f, read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
