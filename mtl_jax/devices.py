@@ -96,7 +96,9 @@ class Devices:
             return flagged(lambda array: array[None], outputs, found)
 
         in_specs, out_specs = jax.tree.map(_spec, (inputs, outputs))
-        mapped = jax.shard_map(on_one, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+        mapped = jax.shard_map(
+            on_one, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+        )
         return jax.jit(mapped, donate_argnums=(0,) if donate else (), compiler_options=self.compiler_options)
 
     def replicate(self, tree: Any) -> Any:
@@ -108,7 +110,9 @@ class Devices:
 
     def gather(self, tree: Any) -> Any:
         """The reverse of `split`. Every host must call it."""
-        return to_host(_all_gather(self)((), (), tree)) if self.several_hosts else jax.tree.map(np.array, tree)
+        return (
+            to_host(_all_gather(self)((), (), tree)) if self.several_hosts else jax.tree.map(np.array, tree)
+        )
 
     def abstract(self, tree: Any, split: bool = False) -> Any:
         """The shapes that `replicate` or `split` would give, to compile for devices that are not there."""

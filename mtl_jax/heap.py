@@ -6,7 +6,9 @@ import os
 import platform
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
+# Without fast bins, the slivers that aligning cuts from a block can join it again when it is freed.
+_SETTINGS = {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1, _M_MXFAST: 0}
 _SLACK = 1.5  # How much the process may hold, over the most that a step has needed.
 _STATUS = Path("/proc/self/statm")
 
@@ -26,7 +28,7 @@ class Heap:
         users_own = any(name.startswith("MALLOC_") for name in os.environ)
         if platform.libc_ver()[0] == "glibc" and _STATUS.exists() and not users_own:
             self._libc = ctypes.CDLL(None)
-            for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            for option, value in _SETTINGS.items():
                 self._libc.mallopt(option, value)
 
     def trim(self) -> None:

@@ -28,7 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=3, metavar="N", help="how many seeds of each to train (default: 3)")
     add("--grid", action="append", default=[], metavar="KEY=V1,V2", help="try each value of a config key")
     add("--shard", default="0/1", metavar="I/N", help="train only part I of N, counted from 0")
-    add("--jobs", type=int, default=1, metavar="N", help="train N runs at a time, each on its own cores or GPUs")
+    add(
+        "--jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="train N runs at a time, each on its own cores or GPUs",
+    )
     add("--devices", type=int, metavar="N", help="give a run only so many of the local devices")
     add("--no-baselines", dest="baselines", action="store_false", help="skip tfidf, tfidf-pooled and frozen")
     add_gradients_argument(parser)

@@ -37,7 +37,7 @@ def attend(
     computes their scores again in the backward pass, so that it keeps no array of L × L.
     """
     rows, heads, length, _ = queries.shape
-    mix = functools.partial(_mix, dtype=dtype, rate=rate, key=key)
+    mix: Any = functools.partial(_mix, dtype=dtype, rate=rate, key=key)
     any_shape = any(map(jax.export.is_symbolic_dim, queries.shape))
     if any_shape or current_kernels().few_launches or rows * heads * length**2 <= 4 * _BLOCK:
         return mix(queries, keys, values, visible, bias, 0).swapaxes(1, 2)

@@ -21,7 +21,9 @@ def hashed_bits(seeds: jax.Array, counters: jax.Array) -> jax.Array:
     return bits ^ (bits >> 16)
 
 
-def random_bits(seeds: jax.Array, width: int, shape: tuple[int, ...], skipped: int | jax.Array = 0) -> jax.Array:
+def random_bits(
+    seeds: jax.Array, width: int, shape: tuple[int, ...], skipped: int | jax.Array = 0
+) -> jax.Array:
     if width > 32:
         raise NotImplementedError("Hashed keys give at most 32 bits a draw.")
     counters = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape) + skipped

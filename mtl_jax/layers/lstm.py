@@ -69,7 +69,9 @@ def _by_scan(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Dire
     return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
 
 
-def _packed(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], tokens: int) -> jax.Array:
+def _packed(
+    inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], tokens: int
+) -> jax.Array:
     """The same, with no product for the padding but the scan's own.
 
     The rows are taken from the longest down. So a position's real tokens come first, and the next position's
@@ -207,7 +209,9 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
         return d_state, d_cell * f, read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
-    start = [(zeros, zeros, read(table, 0 if way else len(real) - 1), table) for way, table in enumerate(tables)]
+    start = [
+        (zeros, zeros, read(table, 0 if way else len(real) - 1), table) for way, table in enumerate(tables)
+    ]
     d_logits = [carry[-1] for carry in _walk(step, start, len(real), backwards=True)]
     d_projections = [table.astype(dtype) for table in d_logits]
     flat = functools.partial(lax.collapse, start_dimension=0, stop_dimension=-1)

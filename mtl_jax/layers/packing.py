@@ -1,4 +1,4 @@
-"""Matrix products on a batch's real tokens alone. N padded rows of L positions become C rows, of a token each.
+"""Matrix products on a batch's real tokens alone. N padded rows of L positions become C rows of one token.
 
 C is fixed when a step is compiled, so it is a bound, which the caller vouches for with `at_most`.
 """

@@ -52,7 +52,9 @@ def shares_of(devices: Devices, count: int) -> list[Share]:
         )
     allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(cores())
     if devices.on_cpu:
-        return [Share({"JAX_NUM_CPU_DEVICES": str(cpu_devices(len(own)))}, own) for own in _deal(allowed, count)]
+        return [
+            Share({"JAX_NUM_CPU_DEVICES": str(cpu_devices(len(own)))}, own) for own in _deal(allowed, count)
+        ]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[: len(devices)] if visible else map(str, range(len(devices)))
     growing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # This process is on the GPUs too.
@@ -71,6 +73,7 @@ def _deal(units: Sequence[Any], count: int) -> list[list[Any]]:
 def in_workers(runs: Iterable[Callable[[Attempt], None]], shares: Sequence[Share]) -> None:
     """Calls each of `runs` with the `attempt` of the next free worker."""
     waiting, workers = iter(list(runs)), [_Worker(share) for share in shares]
+    errors: list[BaseException] = []  # The first stops the other workers, which then raise their own.
 
     def serve(worker: _Worker) -> None:
         with contextlib.closing(worker):
@@ -81,7 +84,8 @@ def in_workers(runs: Iterable[Callable[[Attempt], None]], shares: Sequence[Share
         threads = [pool.submit(serve, worker) for worker in workers]
         try:
             while concurrent.futures.wait(threads, timeout=0.1).not_done:
-                if stop.signal_number or any(thread.done() and thread.exception() for thread in threads):
+                errors = errors or [e for thread in threads if thread.done() and (e := thread.exception())]
+                if stop.signal_number or errors:
                     for worker in workers:
                         worker.stop()
         except KeyboardInterrupt:  # The second Ctrl-C.
@@ -90,6 +94,8 @@ def in_workers(runs: Iterable[Callable[[Attempt], None]], shares: Sequence[Share
             raise
     if stop.signal_number:
         raise Interrupted("The study has stopped. Run the same command again to resume.", stop.signal_number)
+    if errors:
+        raise errors[0]
     for thread in threads:
         thread.result()
 

@@ -20,6 +20,8 @@ from mtl_jax.training.step import Report, State, Trainer
 
 # The usual order keeps many operations ready at once, although each device has only one core to run them on.
 _ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+if jax.__version_info__ < (0, 11):  # There YNNPACK takes sums too, and writes out all their terms first.
+    _ON_CPU["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
 class Steps:
@@ -30,7 +32,8 @@ class Steps:
         if len(devices) > 1 and isinstance(trainer.optimizer, Optimizer):
             self._shards = ShardedOptimizer(**vars(trainer.optimizer), devices=len(devices))
             trainer = dataclasses.replace(trainer, optimizer=self._shards)
-        self.step, self.split = trainer.step, State(False, bool(self._shards), False, False, False)
+        self.step = trainer.step
+        self.split = State._make(name == "optimizer" and bool(self._shards) for name in State._fields)
         self.function = devices.spread(self.step, donate=True, split=self.split)
 
     def place(self, state: State) -> State:

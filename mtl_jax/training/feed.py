@@ -73,7 +73,9 @@ class Feed:
             embedding_rows,
         )
         batches = {
-            group: split_rows(batch, (self.devices, train.accumulate))._replace(buckets=bounds.get(group.name))
+            group: split_rows(batch, (self.devices, train.accumulate))._replace(
+                buckets=bounds.get(group.name)
+            )
             for group, batch in batches.items()
         }
         if planned.joint:

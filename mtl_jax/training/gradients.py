@@ -27,6 +27,7 @@ from mtl_jax.training.turns import in_turns, take_turns
 
 Batches = dict[Group, Batch]  # Each [accumulated batches, K, ...].
 Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
+_WHOLE_SUM = functools.partial(jax.lax.psum, axis_name=AXIS)
 
 
 class Evaluation(NamedTuple):
@@ -51,7 +52,7 @@ class Problem:
     balancer_state: Any
     key: jax.Array  # The same on every device.
     held: Held = NOTHING
-    total: Callable[[Units], Units] = functools.partial(jax.lax.psum, axis_name=AXIS)  # Over the devices.
+    total: Callable[[Units], Units] = _WHOLE_SUM  # Of the devices' gradients.
 
     @property
     def stack(self) -> TaskStack:

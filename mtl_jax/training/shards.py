@@ -73,7 +73,9 @@ class ShardedOptimizer(Optimizer):
         """`function(number of row axes, *leaves)`"""
         return {
             name: jax.tree.map(
-                functools.partial(function, int(self.has_rows(name))), unit, *(other[name] for other in others)
+                functools.partial(function, int(self.has_rows(name))),
+                unit,
+                *(other[name] for other in others),
             )
             for name, unit in units.items()
         }

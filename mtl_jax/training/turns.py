@@ -28,7 +28,7 @@ def take_turns(batches: Mapping[Group, Batch]) -> bool:
 def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mapping[Group, Batch]) -> Any:
     """The gradient and the values that `gradient(params, batches)` gives."""
     shared = {name: unit for name, unit in params.items() if not stack.is_own(name)}
-    total, own_gradients, values = optax.tree.zeros_like(shared), {}, {}
+    total, own_gradients, values = optax.tree.zeros_like(shared), Units(), {}
     for group, batch in batches.items():
         own = {name: params[name] for name in stack.reach(group) if name in params and name not in shared}
 
@@ -52,4 +52,6 @@ def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mappi
 
 def _first_that_fits(batch: Batch) -> jax.Array:
     longest, tokens = batch.mask.sum(-1).max(), batch.mask.sum()
-    return ((longest <= jnp.array(batch.buckets.lengths)) & (tokens <= jnp.array(batch.buckets.tokens))).argmax()
+    return (
+        (longest <= jnp.array(batch.buckets.lengths)) & (tokens <= jnp.array(batch.buckets.tokens))
+    ).argmax()

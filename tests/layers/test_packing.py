@@ -44,7 +44,10 @@ def run(layer, mask, tokens, towers=False):
             return layer.apply(variables, inputs, mask) * mask[..., None]
 
     if towers:
-        variables, apply = jax.tree.map(lambda own: np.stack([own, -own]), variables), jax.vmap(apply, (0, None))
+        variables, apply = (
+            jax.tree.map(lambda own: np.stack([own, -own]), variables),
+            jax.vmap(apply, (0, None)),
+        )
     return with_gradients(apply, variables, inputs)
 
 
