@@ -65,7 +65,7 @@ class ShardedOptimizer(Optimizer):
         def of_unit(name: str, own: Any) -> Any:
             joined = functools.partial(_joined, int(self.has_rows(name)))
             moments = (jax.tree.map(joined, each, params[name]) for each in (own.mu, own.nu))
-            return optax.ScaleByAdamState(own.count[0], *moments)
+            return optax.ScaleByAdamState(own.count[0, ...], *moments)
 
         return {name: of_unit(name, own) for name, own in state.items()} if self.adam else state
 
