@@ -15,6 +15,7 @@ from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs, random_text
 from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
+from mtl_jax.data.batches.padding import Bounds
 from mtl_jax.devices import Devices, to_host
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.models import shared_private
@@ -152,6 +153,8 @@ class Training:
             batch = task_batch(
                 task, self.layout.places[name], rows, np.arange(4), 4, int(rows.longest[:4].max())
             )
+            # With a bound, the layers skip the padding as they do in the timed steps.
+            batch = batch._replace(buckets=Bounds(batch.mask.shape[-1:], (int(batch.mask.sum()),)))
             forward = functools.partial(self.member.model.apply, task=name, method="forward")
             losses[name] = float(jax.jit(forward)({"params": params}, batch).loss)
         if not self.handover.exists():

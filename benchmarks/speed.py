@@ -158,11 +158,37 @@ def all_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
         yield f"Six tasks predicted on {work}: one task", measured, one.times_faster_than(six) + " the time"
 
 
+def jobs(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Timed once, since it takes minutes. Each side begins with no compiled step in its cache."""
+    study = "compare amazon_small --methods hard --seeds 2 --set train.epochs=3 --no-baselines --no-gradients"
+    seconds = []
+    for count in ("1", "2"):
+        command = [sys.executable, "-m", "mtl_jax", *study.split(), "--jobs", count, "--workdir"]
+        began = time.perf_counter()
+        subprocess.run(
+            [*command, scratch / f"study{count}"],
+            env=_with_cache(scratch / f"compiled{count}"),
+            capture_output=True,
+            check=True,
+        )
+        seconds.append(time.perf_counter() - began)
+    measured = f"{seconds[1]:.0f} against {seconds[0]:.0f} s"
+    yield (
+        "A study of four runs with `--jobs 2`: one after another",
+        measured,
+        f"{seconds[0] / seconds[1]:.2f}x",
+    )
+
+
+def _with_cache(folder: Path) -> dict[str, str]:
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(folder), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
+    return os.environ | cache
+
+
 def start(scratch: Path, rounds: int) -> Iterator[Row]:
     """Cold means an empty cache of compiled steps; the data and MiniLM have been fetched."""
     program = [sys.executable, "-m", "mtl_jax"]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
-    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    environment = _with_cache(scratch / "compiled")
 
     def seconds_until(sign: str, *words: str) -> float:
         began = time.perf_counter()
@@ -189,7 +215,7 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
     )
 
 
-_IN_ORDER = (layer, shared_private, every_task, abc, pairs, minilm, htan, many_tasks, all_tasks, start)
+_IN_ORDER = (layer, shared_private, every_task, abc, pairs, minilm, htan, many_tasks, all_tasks, jobs, start)
 ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {row.__name__: row for row in _IN_ORDER}
 
 

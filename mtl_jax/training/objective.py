@@ -90,7 +90,9 @@ class Objective:
 
     def _prepare(self, forward: Callable[[Batch], Output], batch: Batch) -> Batch:
         for each in self._preparing:
-            batch = each.prepare(self.stack.model, forward, batch, self.clock)
+            prepared = each.prepare(self.stack.model, forward, batch, self.clock)
+            # Another mask may have more tokens than the step was compiled for.
+            batch = prepared if prepared.mask is batch.mask else prepared._replace(buckets=None)
         return batch
 
     def _terms(

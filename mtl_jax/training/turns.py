@@ -3,7 +3,6 @@
 The step is compiled once, with a branch for each bucket of each group.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -35,12 +34,11 @@ def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mappi
         def turn(total: Units, inputs: tuple[Units, Batch], group: Group = group) -> Any:
             own, batch = inputs
 
-            def at(bucket: int) -> Any:
-                found, (values, _) = gradient(shared | own, {group: in_bucket(batch, bucket)})
+            def on(batch: Batch) -> Any:
+                found, (values, _) = gradient(shared | own, {group: batch})
                 return found, values[group]
 
-            branches = [functools.partial(at, bucket) for bucket in range(len(batch.buckets.lengths))]
-            found, values = jax.lax.switch(_first_that_fits(batch), branches)
+            found, values = _in_its_bucket(on, batch)
             rest = jax.tree.map(lambda row: row[0], ({name: found[name] for name in own}, values))
             return optax.tree.add(total, {name: found[name] for name in total}), rest
 
@@ -50,8 +48,11 @@ def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mappi
     return total | own_gradients, values
 
 
-def _first_that_fits(batch: Batch) -> jax.Array:
-    longest, tokens = batch.mask.sum(-1).max(), batch.mask.sum()
-    return (
-        (longest <= jnp.array(batch.buckets.lengths)) & (tokens <= jnp.array(batch.buckets.tokens))
-    ).argmax()
+def _in_its_bucket(function: Callable[[Batch], Any], batch: Batch) -> Any:
+    lengths, tokens = jnp.array(batch.buckets.lengths), jnp.array(batch.buckets.tokens)
+    fits = (batch.mask.sum(-1).max() <= lengths) & (batch.mask.sum() <= tokens)
+    branches = [lambda bucket=bucket: function(in_bucket(batch, bucket)) for bucket in range(len(lengths))]
+    try:
+        return jax.lax.switch(fits.argmax(), branches)
+    except TypeError:  # A user's term has an axis of positions, so the branches' results differ in shape.
+        return function(batch._replace(buckets=None))

@@ -15,6 +15,7 @@ from mtl_jax.data.batches.schedule import Schedule
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import Devices
 from mtl_jax.layers.packing import at_most, capacity
+from mtl_jax.losses import STATISTIC, Regulariser, Term
 from mtl_jax.tasks import Task
 from mtl_jax.training.compiling import steps_of
 from tests.harness import Harness
@@ -101,3 +102,25 @@ def test_tasks_take_turns_in_one_compiled_step_on_a_cpu_alone(monkeypatch):
     assert len({feed[step].shape for step in range(12)}) > 1
     assert len({on_cpu[step].shape for step in range(12)}) == 1
     assert all(batch.buckets is None for batch in feed[0].batches.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class ByPosition(Regulariser):
+    def terms(self, params, state, batch, output):
+        return {STATISTIC + "rows": Term(batch.mask.sum(0) * 1.0)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Unmasking(Regulariser):
+    def prepare(self, model, forward, batch, clock):
+        return batch._replace(mask=jax.numpy.ones_like(batch.mask))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("regulariser", "schedule"), [(ByPosition, "all"), (Unmasking, "sampled")])
+def test_a_regulariser_may_rely_on_the_padding(regulariser, schedule, monkeypatch):
+    monkeypatch.setattr(buckets, "_WORTH_COMPILING", 0)
+    harness = Harness(tiny_config(**PLAIN | {"train__schedule": schedule, "data__buckets": 2}))
+    harness.trainer = dataclasses.replace(harness.trainer, regularisers=(("mine", regulariser()),))
+    (feed,) = harness.setup.feeds(2, on_cpu=True)
+    assert_close(moves(harness, feed, 0, False), moves(harness, feed, 0, True))

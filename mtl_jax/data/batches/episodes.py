@@ -38,9 +38,9 @@ class EpisodeSchedule(Schedule):
         self.steps_per_epoch = math.ceil(max(odds.sum() / batches, len(odds)) / episodes)
         self._counts = dict(zip(self._counts, apportion(self.steps_per_epoch * episodes, odds), strict=True))
 
-    def most_tokens(self, parts: int) -> dict[str, dict[int, int]]:
-        """Episodes are drawn freely, so there is no bound."""
-        return {}
+    def _packs(self, name: str) -> bool:
+        """Episodes are drawn freely, so their tokens have no bound."""
+        return False
 
     def _plan(self, epoch: int) -> list[PlannedStep]:
         random = np.random.default_rng([self._config.seed, 2, epoch])

@@ -115,6 +115,9 @@ class JointSchedule(Schedule):
         rows = {**rows, **{name: each.texts for name, each in self._joint.items()}}
         super().__init__(config, Layout(tasks.values()), rows, choose_buckets(config, tasks, rows))
 
+    def _packs(self, name: str) -> bool:
+        return name not in self._joint and super()._packs(name)
+
     def _step(self, rows: dict[str, np.ndarray]) -> PlannedStep:
         step = super()._step(rows)
         for first in filter(self._joint.__contains__, rows):

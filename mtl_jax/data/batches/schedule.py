@@ -108,7 +108,7 @@ class Schedule:
         self._streams = {}
         for number, name in enumerate(layout.names):
             own = np.searchsorted(buckets[self._group[name]], rows[name].longest)
-            tokens = _token_bounds(rows[name], own) if config.train.packing else None
+            tokens = _token_bounds(rows[name], own) if self._packs(name) else None
             self._streams[name] = _Stream(own, _step_size(config), (config.seed, 1, number), tokens)
         self._counts = self._batches_per_epoch()
         together = config.train.schedule == "all"
@@ -125,7 +125,7 @@ class Schedule:
     def most_tokens(self, parts: int) -> dict[str, dict[int, int]]:
         """By group name and padded length: the most real tokens in a part of any one task's batch, ever.
 
-        It is empty without `train.packing`. A batch's rows are dealt to its parts in turn.
+        It leaves out tasks that are not packed. A batch's rows are dealt to its parts in turn.
         """
         found: dict[str, dict[int, int]] = {}
         for name, stream in self._streams.items():
@@ -136,6 +136,9 @@ class Schedule:
                     tokens = np.bincount(np.arange(len(rows)) % parts, stream.tokens[rows]).max()
                     own[length] = max(own.get(length, 0), int(tokens))
         return found
+
+    def _packs(self, name: str) -> bool:
+        return bool(self._config.train.packing)
 
     def _batches_per_epoch(self) -> dict[str, int]:
         train, main = self._config.train, self._layout.main
