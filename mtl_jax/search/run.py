@@ -54,7 +54,7 @@ def auto(
     folder.refuse_unless_free_for("run", "--workdir")
     if folder.store.exists(MODEL) and not folder.store.exists(SEARCH):
         raise UserError(f"{folder.store} is the work of `mtl-jax train`. Choose another --workdir.")
-    config = with_forms(config)
+    config = with_forms(config, folder.config() if _begun_trials(folder) else None)
     corpus = Corpus.load(with_defaults(config))
     with folder.store.lock():
         _refuse_other_work(folder, with_defaults(config), corpus)
@@ -95,12 +95,13 @@ def _check(config: Config, minutes: float, devices: int | None) -> None:
         describe_pretrained(config.model.pretrained)
 
 
+def _begun_trials(folder: Folder) -> list[Folder]:
+    trials = (_trial_folder(folder, name) for name in (folder.store / TRIALS).names())
+    return [trial for trial in trials if trial.store.exists(MODEL)]
+
+
 def _refuse_other_work(folder: Folder, config: Config, corpus: Corpus) -> None:
-    begun = [
-        own
-        for name in (folder.store / TRIALS).names()
-        if (own := _trial_folder(folder, name)).store.exists(MODEL)
-    ]
+    begun = _begun_trials(folder)
     differences = config_differences(folder.config(), config) if begun else []
     for trial in begun:
         before = trial.fingerprints()

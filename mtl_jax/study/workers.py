@@ -107,6 +107,7 @@ class _Worker:
     share: Share
     process: Any = None
     stopping: bool = False
+    asked: Any = None  # The process that has had its signal.
 
     def attempt(self, config: Config, store: Store, devices: int | None) -> Failure | None:
         self.process = self.process or self._start()
@@ -129,8 +130,11 @@ class _Worker:
     def stop(self, at_once: bool = False) -> None:
         """Asks it to save and end."""
         self.stopping = True
-        if process := self.process:
-            process.kill() if at_once else process.terminate()
+        if (process := self.process) and at_once:
+            process.kill()
+        elif process and process is not self.asked:  # A second signal could come before it frees its folder.
+            self.asked = process
+            process.terminate()
 
     def close(self) -> int:
         if not self.process:
@@ -141,7 +145,7 @@ class _Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-m", "mtl_jax.study.worker", *map(str, self.share.cores)],
+            [sys.executable, "-P", "-m", "mtl_jax.study.worker", *map(str, self.share.cores)],
             env=os.environ | self.share.environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

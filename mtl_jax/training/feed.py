@@ -11,7 +11,7 @@ from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.padding import Bounds
-from mtl_jax.data.batches.schedule import PlannedStep, Schedule
+from mtl_jax.data.batches.schedule import PlannedStep, Schedule, most_tokens
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.losses import Clock
 from mtl_jax.training.gradients import Batches
@@ -43,6 +43,7 @@ class Feed:
     member: int
     vocabulary_size: int
     devices: int
+    stage: tuple[Schedule, ...] = ()  # Those of all members. With the same bounds, they share compiled steps.
     on_cpu: bool = False
 
     @functools.cached_property
@@ -84,19 +85,16 @@ class Feed:
             }
         return Inputs(common, batches, self._tasks(planned), tokens, planned.new_stage)
 
-    @functools.cached_property
-    def _most_tokens(self) -> dict[str, dict[int, int]]:
-        return self.schedule.most_tokens(self.devices * self.config.train.accumulate)
-
     def _bounds(self, planned: PlannedStep) -> dict[str, Bounds]:
         """By group name. Tasks that are computed as one, on joint rows or on an accelerator, have none."""
+        most = most_tokens(self.stage, self.devices * self.config.train.accumulate)
         several = len(planned.rows) > 1
-        if planned.joint or not self._most_tokens or (several and not self.on_cpu):
+        if planned.joint or not most or (several and not self.on_cpu):
             return {}
         bounds = {}
         for name, length in planned.lengths.items():
-            lengths = tuple(sorted(self._most_tokens[name])) if several else (length,)
-            bounds[name] = Bounds(lengths, tuple(map(self._most_tokens[name].__getitem__, lengths)))
+            lengths = tuple(sorted(most[name])) if several else (length,)
+            bounds[name] = Bounds(lengths, tuple(map(most[name].__getitem__, lengths)))
         return bounds
 
     def _tasks(self, planned: PlannedStep) -> list[str]:

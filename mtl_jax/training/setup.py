@@ -126,8 +126,9 @@ class Setup:
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
         feed, vocabulary = MetaFeed if meta else Feed, self.blueprint.vocabulary_size
+        stage = tuple(schedules)
         return [
-            feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices)
+            feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices, stage)
             for (number, member), schedule, count in zip(members.items(), schedules, steps, strict=True)
         ]
 

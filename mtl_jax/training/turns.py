@@ -45,7 +45,7 @@ def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mappi
         by_task = jax.tree.map(lambda rows: rows[:, None], (own, batch))
         total, (found, values[group]) = jax.lax.scan(turn, total, by_task)
         own_gradients |= found
-    return total | own_gradients, values
+    return optax.tree.zeros_like(params) | total | own_gradients, values
 
 
 def _in_its_bucket(function: Callable[[Batch], Any], batch: Batch) -> Any:

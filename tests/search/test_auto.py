@@ -54,6 +54,10 @@ def test_offline_it_finds_that_a_network_beats_tfidf_and_the_folder_is_a_run(tmp
     assert "tfidf-pooled" in (run / "report.html").read_text()
 
     assert mtl_jax.auto(config, run, 60) == results
+    older = json.loads((run / "config.json").read_text())
+    del older["train"]["packing"]
+    (run / "config.json").write_text(json.dumps(older))
+    assert mtl_jax.auto(config, run, 60) == results
     with pytest.raises(UserError, match=r"seed was 0 and is now 1"):
         mtl_jax.auto(override(config, {"seed": 1}), run, 60)
     with pytest.raises(UserError, match="the work of `mtl-jax auto`"):

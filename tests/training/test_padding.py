@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mtl_jax.config import override
 from mtl_jax.data.batches import buckets
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.schedule import Schedule
+from mtl_jax.data.batches.schedule import Schedule, most_tokens
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.devices import Devices
 from mtl_jax.layers.packing import at_most, capacity
@@ -36,7 +36,7 @@ def schedule_of(lengths, size):
 def test_every_epoch_holds_each_row_once_and_keeps_the_bounds(count, texts, size, parts):
     lengths = np.random.default_rng(count).integers(0, 41, (count, texts))
     schedule = schedule_of(lengths, size)
-    (bounds,) = schedule.most_tokens(parts).values()
+    (bounds,) = most_tokens((schedule,), parts).values()
     for epoch in range(3):
         steps = [schedule[epoch * schedule.steps_per_epoch + at] for at in range(schedule.steps_per_epoch)]
         assert sorted(row for step in steps for row in step.rows["a"]) == list(range(count))
@@ -50,7 +50,7 @@ def test_every_epoch_holds_each_row_once_and_keeps_the_bounds(count, texts, size
 def test_the_bounds_are_tight_and_the_batches_still_change():
     lengths = np.random.default_rng(0).integers(1, 41, (3200, 2))
     schedule = schedule_of(lengths, 32)
-    (bounds,), steps = schedule.most_tokens(2).values(), [schedule[step] for step in range(200)]
+    (bounds,), steps = most_tokens((schedule,), 2).values(), [schedule[step] for step in range(200)]
     padded = [length for step in steps[:100] for length in step.lengths.values()]
     assert lengths.sum() / (64 * sum(padded)) < 0.6
     assert lengths.sum() / (2 * sum(map(bounds.get, padded))) > 0.95
@@ -76,7 +76,12 @@ def moves(harness, feed, step, unbounded):
         ("BD", ("books", "kitchen"), {"train.schedule": "sampled"}),
         ("htan", ("books", "kitchen", "brands"), {"train.perturbation": 0.3}),
         pytest.param("ACE", ("books", "kitchen"), {"auxiliary.tasks": "parse"}, marks=pytest.mark.long),
-        pytest.param("hard", ("books", "kitchen"), {"train.balancer": "pcgrad"}, marks=pytest.mark.long),
+        pytest.param(
+            "A",
+            ("books", "kitchen"),
+            {"train.balancer": "pcgrad", "auxiliary.tasks": "pos"},
+            marks=pytest.mark.long,
+        ),
         pytest.param("shared-private", ("similarity",), {"train.accumulate": 2}, marks=pytest.mark.long),
     ],
 )
@@ -102,6 +107,14 @@ def test_tasks_take_turns_in_one_compiled_step_on_a_cpu_alone(monkeypatch):
     assert len({feed[step].shape for step in range(12)}) > 1
     assert len({on_cpu[step].shape for step in range(12)}) == 1
     assert all(batch.buckets is None for batch in feed[0].batches.values())
+
+
+def test_independent_models_share_their_compiled_steps():
+    setup = Harness(tiny_config("single-stack", ("books", "kitchen", "brands"))).setup
+    books, kitchen, _ = feeds = setup.feeds(1)
+    alone = [list(most_tokens((feed.schedule,), 1).values()) for feed in feeds]
+    assert alone[0] != alone[1]
+    assert books[0].shape == kitchen[0].shape
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Which rows of which tasks each step trains on. A function of the seed and the step alone."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -122,20 +123,13 @@ class Schedule:
             self._epoch = (epoch, self._plan(epoch))
         return self._epoch[1][place]
 
-    def most_tokens(self, parts: int) -> dict[str, dict[int, int]]:
-        """By group name and padded length: the most real tokens in a part of any one task's batch, ever.
-
-        It leaves out tasks that are not packed. A batch's rows are dealt to its parts in turn.
-        """
-        found: dict[str, dict[int, int]] = {}
+    def packed_batches(self) -> Iterator[tuple[str, int, np.ndarray]]:
+        """Each one's group name, padded length and bounds on its rows' tokens. All passes have the same."""
         for name, stream in self._streams.items():
             if stream.tokens is not None:
-                own = found.setdefault(self._group[name], {})
+                group = self._group[name]
                 for rows in stream.take(0, stream.per_pass):
-                    length = int(self._buckets[self._group[name]][self._bucket(name, rows)])
-                    tokens = np.bincount(np.arange(len(rows)) % parts, stream.tokens[rows]).max()
-                    own[length] = max(own.get(length, 0), int(tokens))
-        return found
+                    yield group, int(self._buckets[group][self._bucket(name, rows)]), stream.tokens[rows]
 
     def _packs(self, name: str) -> bool:
         return bool(self._config.train.packing)
@@ -182,6 +176,18 @@ class Schedule:
         bucket = max(self._bucket(name, chosen) for name, chosen in rows.items())
         groups = {self._group[name] for name in rows}
         return PlannedStep(rows, {group: int(self._buckets[group][bucket]) for group in groups})
+
+
+@functools.lru_cache(maxsize=4)
+def most_tokens(schedules: tuple[Schedule, ...], parts: int) -> dict[str, dict[int, int]]:
+    """By group name and padded length: the most real tokens in a part of any packed task's batch, ever."""
+    found: dict[str, dict[int, int]] = {}
+    for schedule in schedules:
+        for group, length, tokens in schedule.packed_batches():
+            own = found.setdefault(group, {})
+            fullest = np.bincount(np.arange(len(tokens)) % parts, tokens).max()  # Rows are dealt in turn.
+            own[length] = max(own.get(length, 0), int(fullest))
+    return found
 
 
 def apportion(total: int, odds: np.ndarray) -> list[int]:
