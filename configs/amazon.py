@@ -1,6 +1,6 @@
 """Six Amazon review domains, with two shared BiLSTM layers on MiniLM's token vectors.
 
-Mean test accuracy 0.900 over three seeds. A run takes 9 minutes on one core of an AMD EPYC (Zen 3).
+Mean test accuracy 0.897 over three seeds. A run takes 9 minutes of one core of a Xeon.
 
 mtl-jax train amazon --workdir runs/amazon
 """

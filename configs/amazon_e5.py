@@ -1,6 +1,6 @@
 """Six Amazon review domains, with a head for each on one fine-tuned e5-small-v2.
 
-Mean test accuracy 0.945 with one seed. A run takes 24 minutes and 10 GB on two cores of a Xeon.
+Mean test accuracy 0.945 with one seed. A run takes 24 minutes on two cores of a Xeon.
 
 mtl-jax train amazon_e5 --workdir runs/amazon_e5
 """

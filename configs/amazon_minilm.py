@@ -1,7 +1,7 @@
 """Six Amazon review domains, with a head for each on one fine-tuned all-MiniLM-L6-v2.
 
-Mean test accuracy 0.916 with one seed. A run takes 25 minutes and 12 GB on two cores of a Xeon.
-With `--set data.max_length=254` it needs 5 GB.
+Mean test accuracy 0.916 with one seed and train.packing=false, in 25 minutes on two cores of a Xeon.
+Eighty steps and their scoring peak at 4.9 GB.
 
 mtl-jax train amazon_minilm --workdir runs/amazon_minilm
 """
