@@ -18,6 +18,10 @@ def _column(number: int, metric: str) -> View:
     return View("tagging", (metric,), TaskConfig(format="conll", kind="tagging", text="1", label=str(number)))
 
 
+def _treebank_column(name: str) -> View:
+    return View("tagging", ("word_accuracy",), TaskConfig(format="conllu", kind="tagging", label=name))
+
+
 UD_ENGLISH_EWT = PublicSet(
     name="ud_english_ewt",
     credit="Universal Dependencies, English Web Treebank. Its annotations are under CC BY-SA 4.0.",
@@ -29,7 +33,12 @@ UD_ENGLISH_EWT = PublicSet(
         dev="531a54ff90d6ab12201c5a50c3e78e6ddac4de69abc4bce5d275d3cd29efe2b6",
         test="e266e515a0a7547657ed3d90d9ba46487d6bd251f27ad4269d4e8a427c8555cd",
     ),
-    views={"pos": View("tagging", ("word_accuracy",)), "parse": View("parsing", ("las", "uas"))},
+    views={
+        "pos": View("tagging", ("word_accuracy",)),
+        "xpos": _treebank_column("xpos"),
+        "deprel": _treebank_column("deprel"),
+        "parse": View("parsing", ("las", "uas")),
+    },
 )
 CONLL2000 = PublicSet(
     name="conll2000",

@@ -120,10 +120,13 @@ def test_conll2003_from_a_folder(put, cache):
     assert load("conll2003", label="chunk", path=str(folder)) == chunks
 
 
-def test_the_treebank_has_two_views(put):
+def test_the_treebank_gives_tags_relations_and_trees(put):
     for split in ("train", "dev", "test"):
         put(f"ud_english_ewt/en_ewt-ud-{split}.conllu", TREEBANK)
     assert load("ud_english_ewt").splits["test"].labels == [["AUX", "PART"]]
+    assert load("ud_english_ewt", label="xpos").splits["test"].labels == [["VB", "RB"]]
+    relations = load("ud_english_ewt", label="deprel")
+    assert (relations.kind, relations.splits["test"].labels) == ("tagging", [["root", "advmod"]])
     trees = load("ud_english_ewt", "parse")
     assert (trees.kind, trees.metrics) == ("parsing", ("las", "uas"))
     assert (trees.splits["dev"].labels, trees.splits["dev"].heads) == ([["root", "advmod"]], [[0, 1]])
