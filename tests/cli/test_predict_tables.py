@@ -114,6 +114,16 @@ def test_a_parquet_files_columns_keep_their_types(capsys, tmp_path):
         predict(capsys, trained(usual()), tmp_path / "in.parquet", "--out", tmp_path / f"out.{suffix}")
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=list(columns)).equals(given)
     assert read_back(tmp_path / "out.xlsx")["count"].tolist() == ["", str(2**62)]
+    predict(
+        capsys,
+        trained(usual()),
+        tmp_path / "in.parquet",
+        "--keep",
+        "when",
+        "--out",
+        tmp_path / "kept.parquet",
+    )
+    assert pyarrow.parquet.read_table(tmp_path / "kept.parquet")["when"].equals(given["when"])
 
 
 def test_a_sheets_numbers_and_dates_stay_what_they_were(capsys, tmp_path):

@@ -135,7 +135,7 @@ def _open(
         tagged = any(task.word_level for task in tasks)
         sentences = ([cells[file.word] for cells in words] for _, words in file.sentences())
         return from_texts(tasks, (words if tagged else " ".join(words) for words in sentences), keep)
-    if keep is None and notes.decisions["format"] == "parquet":
+    if (keep is None or keep) and notes.decisions["format"] == "parquet":
         file = dataclasses.replace(file, rows=_with_types(file, Path(source).expanduser()))
     elif keep is None and notes.decisions["format"] in ("json", "jsonl"):  # Any row may bring a new key.
         whole = _open_file(source, tasks, (), settings, Notes(source))
