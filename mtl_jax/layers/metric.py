@@ -52,7 +52,10 @@ def separation(distances: jax.Array, reach: jax.Array | None = None) -> jax.Arra
 
 
 def relative(distances: jax.Array) -> jax.Array:
-    """Distances [..., T, T] over their mean between different tasks. Eq. 8 is flat where they are small."""
+    """Distances [..., T, T] over their mean between different tasks. Eq. 8 is flat where they are small.
+
+    Two tasks are then always at distance 1, so Eq. 8 is a constant for them.
+    """
     tasks = distances.shape[-1]
     return distances / (distances.sum((-2, -1), keepdims=True) / max(tasks * (tasks - 1), 1) + 1e-12)
 
