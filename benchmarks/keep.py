@@ -1,21 +1,27 @@
 """Copies the compact scores of a study or a run into `results/`: `python -m benchmarks.keep FOLDER`.
 
-They hold no text, no checkpoint, no path and none of the auxiliary data. `compare` resumes from them.
+They hold no text, no checkpoint, no path and no word's tag. `compare` resumes from them, unless a main task
+labels words: of such a study, the resampled scores are kept in place of the predictions.
 """
 
 import argparse
+import io
 import shutil
 from pathlib import Path, PurePath
 from typing import Any
+
+import numpy as np
 
 from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
 from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.scoring import write_outcomes
 from mtl_jax.runs.storage import open_store
-from mtl_jax.study.analysis.summary import summarise
+from mtl_jax.study.analysis.statistics import Sample
+from mtl_jax.study.analysis.summary import samples_of, summarise
 from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
 
 KEPT = Path(__file__).parents[1] / "results"
+SAMPLES = "samples.npz"
 
 
 def keep(source: Path, target: Path) -> None:
@@ -25,9 +31,35 @@ def keep(source: Path, target: Path) -> None:
         _keep_scores(results.parent, target / results.parent.name)
     if study:
         _copy_without_paths(source, target, STUDY)
-        open_store(target).write_json(SUMMARY, summarise(target))
+        run = next(run for own in study.finished.values() for run in own.values())
+        word_level = any(run.tasks[name].word_level for name in run.main)
+        open_store(target).write_json(SUMMARY, summarise(source if word_level else target))
+        if word_level:
+            _keep_samples(_mean_samples(study), target / SAMPLES)
     elif (source / RESULTS).exists():
         _keep_scores(source, target)
+
+
+def kept_samples(study: Study) -> dict[str, Sample]:
+    """Each arm's mean over the tasks, in a study that `keep` wrote."""
+    if not study.store.exists(SAMPLES):
+        return _mean_samples(study)
+    with np.load(io.BytesIO(study.store.read(SAMPLES))) as kept:
+        return {
+            arm: Sample(kept[f"{arm}/scores"], kept[f"{arm}/shifts"].astype(float), int(kept["examples"]))
+            for arm in study.finished
+        }
+
+
+def _mean_samples(study: Study) -> dict[str, Sample]:
+    return {arm: Sample.mean_of(list(own.values())) for arm, own in samples_of(study).items()}
+
+
+def _keep_samples(samples: dict[str, Sample], path: Path) -> None:
+    arrays: dict[str, Any] = {"examples": next(iter(samples.values())).examples}
+    for arm, own in samples.items():
+        arrays |= {f"{arm}/scores": own.scores, f"{arm}/shifts": own.shifts.astype(np.float16)}
+    np.savez_compressed(path, **arrays)
 
 
 def _keep_scores(source: Path, target: Path) -> None:

@@ -19,5 +19,5 @@ def get_config() -> Config:
         train=TrainConfig(epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=100),
         auxiliary=AuxiliaryConfig(ratio=0.17, weight=0.1),
         adversarial=AdversarialConfig(form="reversal"),
-        variants=HIERARCHY_VARIANTS,
+        variants=HIERARCHY_VARIANTS | {"E-fitted": {"method": "E", "adversarial.form": "fitted"}},
     )
