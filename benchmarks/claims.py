@@ -4,13 +4,20 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mtl_jax.study.analysis.statistics import Sample, contrast
+from benchmarks.rows import Table
+from mtl_jax.study.analysis.statistics import contrast
 
-HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
-AMAZON, GLUE, MINILM, OVERFITTING = "amazon_small", "glue_small", "glue_minilm", "overfitting_small"
+HOLDS, FAILS, UNKNOWN, NOT_TESTED = "holds", "does not hold", "cannot tell", "not tested"
+AMAZON, GLUE, MINILM, EWT, SNIPS = "amazon_small", "glue_small", "glue_minilm", "ewt_small", "snips_small"
 
-Samples = Mapping[str, Mapping[str, Sample]]  # By study and method.
-Published = Mapping[str, Mapping[str, float]]  # The same, in percent.
+Published = Mapping[str, Mapping[str, float]]  # By study and method, in percent.
+
+
+class Measured(NamedTuple):
+    gap: "Gap"
+    published: float | None
+    figures: tuple[float, float, float] | None = None  # The value and its interval,
+    lack: str = ""  # or why there are none.
 
 
 class Gap(NamedTuple):
@@ -20,13 +27,20 @@ class Gap(NamedTuple):
     name: str
     weights: Mapping[str, float]
 
-
-class Measured(NamedTuple):
-    gap: Gap
-    value: float
-    low: float
-    high: float
-    published: float | None
+    def measure(self, table: Table, theirs: Mapping[str, float], comparisons: int) -> Measured:
+        published = None
+        if self.weights.keys() <= theirs.keys():
+            published = sum(weight * theirs[method] for method, weight in self.weights.items()) / 100
+        if missing := [method for method in self.weights if method not in table]:
+            return Measured(self, published, lack=f"Not run: {', '.join(missing)}")
+        # A task that none of them learnt adds nothing to the gap. One that only some learnt would decide it.
+        learnable = set().union(*(table[method].learnt for method in self.weights))
+        for method in self.weights:
+            if not learnable or table[method].learnt != learnable:
+                tasks = ", ".join(sorted(learnable - table[method].learnt)) or "anything"
+                return Measured(self, published, lack=f"{method} did not learn {tasks}")
+        own = contrast([(weight, table[method].sample) for method, weight in self.weights.items()])
+        return Measured(self, published, (own.value, *own.interval(comparisons)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,25 +51,19 @@ class Claim:
     gaps: Sequence[Gap]
     margin: float | None = None
 
-    def measure(self, samples: Samples, published: Published) -> list[Measured]:
-        """The gaps whose methods have been run. Their intervals hold together 95% of the time."""
-        found = []
-        for gap in self.gaps:
-            ours, theirs = samples.get(gap.study, {}), published.get(gap.study, {})
-            if gap.weights.keys() <= ours.keys():
-                own = contrast([(weight, ours[method]) for method, weight in gap.weights.items()])
-                in_paper = None
-                if gap.weights.keys() <= theirs.keys():
-                    in_paper = sum(weight * theirs[method] for method, weight in gap.weights.items()) / 100
-                found.append(Measured(gap, own.value, *own.interval(len(self.gaps)), in_paper))
-        return found
+    def measure(self, tables: Mapping[str, Table], published: Published) -> list[Measured]:
+        """Their intervals hold together 95% of the time."""
+        count = len(self.gaps)
+        return [gap.measure(tables[gap.study], published.get(gap.study, {}), count) for gap in self.gaps]
 
     def verdict(self, measured: Sequence[Measured]) -> str:
         least, most = (0, float("inf")) if self.margin is None else (-self.margin, self.margin)
-        if any(each.high < least or each.low > most for each in measured):
+        intervals = [each.figures[1:] for each in measured if each.figures]
+        if any(high < least or low > most for low, high in intervals):
             return FAILS
-        inside = sum(least < each.low and each.high < most for each in measured)
-        return HOLDS if inside == len(self.gaps) else UNKNOWN
+        if len(intervals) < len(measured):
+            return NOT_TESTED
+        return HOLDS if all(least < low and high < most for low, high in intervals) else UNKNOWN
 
 
 def _over(study: str, first: str, second: str) -> Gap:
@@ -67,7 +75,7 @@ def _lost_in_combining(letters: str) -> Gap:
     return Gap(AMAZON, f"The gains of {' + '.join(letters)} − that of {letters}", weights)
 
 
-CLAIMS = (
+LI = (
     Claim("Every mechanism beats single-task training", [_over(AMAZON, one, "single") for one in "ABCDE"]),
     Claim("A and ABC do so on unrelated tasks too", [_over(GLUE, one, "single") for one in ("A", "ABC")]),
     Claim("A is the best mechanism alone", [_over(AMAZON, "A", other) for other in "BCDE"]),
@@ -78,7 +86,16 @@ CLAIMS = (
     ),
     Claim("All three auxiliary tasks are not the best set", [_over(AMAZON, "A-parse", "A")]),
     Claim("Joint training matches JMT, to within 0.01", [_over(AMAZON, "ABCDE", "ABCDE-jmt")], margin=0.01),
-    Claim("Sharing lessens overfitting", [_over(OVERFITTING, "single", other) for other in "CE"]),
-    Claim("HTAN beats hard sharing", [_over(study, "htan-spd", "hard") for study in (AMAZON, MINILM)]),
-    Claim("The SPD metric beats the Gaussian one", [_over(AMAZON, "htan-spd", "htan-gauss")]),
+)
+# Amazon's domains are one task in all but name, so they cannot show what HTAN is for.
+YANG = (
+    Claim("HTAN beats hard sharing on GLUE", [_over(MINILM, "htan-spd", "hard")]),
+    Claim(
+        "HTAN beats hard sharing where tasks label the same words",
+        [_over(EWT, "htan-spd", "hard"), _over(SNIPS, "htan-gauss", "hard")],
+    ),
+    Claim(
+        "Activations gain from varying by position", [_over(s, "htan-gauss", "taan") for s in (EWT, SNIPS)]
+    ),
+    Claim("The SPD metric beats the Gaussian one", [_over(EWT, "htan-spd", "htan-gauss")]),
 )

@@ -44,8 +44,8 @@ YANG: Rows = {
     "htan-spd": (54.8, 91.3, 89.9, 79.3),
 }
 
-# Li et al., section 7.3: how far STS-B falls from its peak in 400 epochs, as a share of the peak.
-LI_FALL = {"single": 18.8, "A": 14.21, "B": 10.22, "C": 9.35, "D": 13.17, "E": 9.18}
+# Li et al., section 7.3: how far STS-B alone falls from its peak in 400 epochs, as a share of the peak.
+LI_FALL = 18.8
 
 
 def means(rows: Rows) -> dict[str, float]:

@@ -1,31 +1,29 @@
 """Writes docs/results.md from the scores in `results/`: `python -m benchmarks.results`."""
 
-import collections
 import json
 import re
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
-from benchmarks import auto, published
-from benchmarks.claims import AMAZON, CLAIMS, FAILS, GLUE, HOLDS, MINILM, OVERFITTING
+from benchmarks import auto, claims, published
 from benchmarks.keep import KEPT
+from benchmarks.rows import Table, commands, gains, kept_tables
 from benchmarks.sizes import sizes
 from mtl_jax.runs.folder import MODEL, RESULTS
-from mtl_jax.study.analysis.statistics import Sample
-from mtl_jax.study.analysis.summary import Summary, samples_of
-from mtl_jax.study.folder import STUDY, SUMMARY, Run, Study
+from mtl_jax.study.folder import SUMMARY, Run, Study
 
 PAGE = KEPT.parent / "docs" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
 _PUBLISHED = {
-    AMAZON: published.LI_AMAZON,
-    GLUE: published.means(published.LI_GLUE),
-    MINILM: published.means(published.YANG),
-    OVERFITTING: published.LI_FALL,
+    claims.AMAZON: published.LI_AMAZON,
+    claims.GLUE: published.means(published.LI_GLUE),
+    claims.MINILM: published.means(published.YANG),
 }
 
 
@@ -52,20 +50,6 @@ def auto_rows() -> list[dict[str, Any]]:
     return rows
 
 
-def commands(name: str, summaries: dict[str, Summary]) -> list[str]:
-    """Those that give the finished runs of a shipped config's study."""
-    alike = collections.defaultdict(list)
-    for row, own in summaries[name]["methods"].items():
-        if own["baseline"] != row:
-            method, *grid = row.split(",")
-            alike["".join(f" --grid {each}" for each in grid), -len(own["seeds"])].append(method)
-    start = f"mtl-jax compare {name} --workdir runs/{name}"
-    return [
-        f"{start} --seeds {-seeds} --methods {','.join(sorted(methods))}{grid}"
-        for (grid, seeds), methods in sorted(alike.items())
-    ]
-
-
 def fall(run: Run) -> float:
     """How far STS-B's smoothed dev score ends below its peak, as a share of the peak."""
     curve = [line["dev/stsb/pearson"] for line in run.lines if "dev/stsb/pearson" in line]
@@ -73,29 +57,24 @@ def fall(run: Run) -> float:
     return float(1 - smooth[-1] / smooth.max())
 
 
-def _falls(study: Study) -> dict[str, Sample]:
-    """Predictions are kept of the best epoch only, so these samples cover seeds and not examples."""
-    falls = {method: np.array([*map(fall, runs.values())]) for method, runs in study.finished.items()}
-    return {method: Sample(own, np.zeros((len(own), 2)), 2) for method, own in falls.items()}
+def _single_runs(name: str) -> list[Run]:
+    study = Study.find(KEPT / name)
+    assert study is not None
+    return list(study.finished["single"].values())
 
 
-def _means(study: Study) -> dict[str, Sample]:
-    return {method: Sample.mean_of(list(own.values())) for method, own in samples_of(study).items()}
-
-
-def _sizes(study: Study) -> dict[int, dict[str, int]]:
-    run = next(iter(study.finished["single"].values()))
+def _sizes() -> dict[int, dict[str, int]]:
+    run = _single_runs(claims.AMAZON)[0]
     width = run.store.read_json(MODEL)["embedding_size"]
     return {tasks: sizes(run.config, tasks, width) for tasks in (2, 5, 20)}
 
 
-def page() -> str:
-    folders = [path.parent for path in sorted(KEPT.glob(f"*/{STUDY}"))]
-    studies = {folder.name: study for folder in folders if (study := Study.find(folder))}
-    falls = _falls(studies[OVERFITTING])
-    samples = {name: _means(studies[name]) for name in (AMAZON, GLUE, MINILM)} | {OVERFITTING: falls}
-    claims = [(claim, claim.measure(samples, _PUBLISHED)) for claim in CLAIMS]
-    counts = _sizes(studies[AMAZON])
+def page(tables: dict[str, Table]) -> str:
+    def judged(some: Sequence[claims.Claim]) -> list[tuple[str, str, list[claims.Measured]]]:
+        measured = [claim.measure(tables, _PUBLISHED) for claim in some]
+        return [(claim.words, claim.verdict(own), own) for claim, own in zip(some, measured, strict=True)]
+
+    counts = _sizes()
     smaller = all(own["htan-spd"] < own["soft sharing"] for tasks, own in counts.items() if tasks > 4)
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
@@ -105,22 +84,39 @@ def page() -> str:
         "count": "{:,}".format,
     }
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text())
-    summaries = {folder.name: json.loads((folder / SUMMARY).read_text()) for folder in folders}
     text = template.render(
-        summaries=summaries,
-        commands=lambda name: commands(name, summaries),
-        stack_methods=("single-stack", "hard", "taan", "htan", "htan-gauss", "htan-spd"),
+        tables=tables,
+        summaries={path.parent.name: json.loads(path.read_text()) for path in KEPT.glob(f"*/{SUMMARY}")},
+        commands=lambda name: commands(name, tables[name]),
+        gains=gains,
         lone_runs=lone_runs,
         auto_rows=auto_rows(),
         distilled=json.loads((KEPT / "amazon_distilled" / "speed.json").read_text()),
         published=published,
-        claims=[(claim.words, claim.verdict(found), found, len(claim.gaps)) for claim, found in claims],
-        falls=falls,
+        li_claims=judged(claims.LI),
+        yang_claims=judged(claims.YANG),
+        fall=statistics.mean(map(fall, _single_runs("overfitting_small"))),
         sizes=counts,
-        size_verdict=HOLDS if smaller else FAILS,
+        size_verdict=claims.HOLDS if smaller else claims.FAILS,
     )
     return re.sub(r"\n{3,}", "\n\n", text) + "\n"
 
 
+def draw_gains(table: Table, path: Path) -> None:
+    found = sorted(gains(table).items(), key=lambda item: item[1])
+    figure = Figure(figsize=(7, 0.9 + 0.22 * len(found)), layout="constrained")
+    axes = figure.subplots()
+    for method, (gain, low, high) in found:
+        colour = "#1a5fa8" if low > 0 or high < 0 else "#7b8494"
+        axes.errorbar(gain, method, xerr=[[gain - low], [high - gain]], fmt="o", color=colour)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_xlabel("Gain in mean test accuracy over training each task alone, with 95% intervals")
+    axes.grid(axis="x", color="#e3e6ea")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=120)
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    kept = kept_tables()
+    PAGE.write_text(page(kept))
+    draw_gains(kept[claims.AMAZON], PAGE.parent / "images" / "study.png")

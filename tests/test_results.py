@@ -1,15 +1,21 @@
 """The results page, the scores that it is made from, and its verdicts."""
 
+import functools
+import importlib
 import json
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import mtl_jax
 from benchmarks import results
-from benchmarks.claims import FAILS, HOLDS, UNKNOWN, Claim, Gap
-from benchmarks.keep import KEPT
+from benchmarks.claims import FAILS, HOLDS, NOT_TESTED, UNKNOWN, Claim, Gap
+from benchmarks.keep import KEPT, SAMPLES
+from benchmarks.rows import kept_tables
 from benchmarks.sizes import count, sizes
+from benchmarks.studies import PLANS
 from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.configs import amazon, amazon_distilled, amazon_e5, amazon_minilm
@@ -24,19 +30,30 @@ from mtl_jax.training.checks import with_defaults
 from tests.tiny import tiny_config
 
 STUDIES = sorted(path.parent.name for path in KEPT.glob("*/study.json"))
+_tables = functools.cache(kept_tables)
 
 
 def test_the_page_is_current():
-    assert results.PAGE.read_text() == results.page(), "Run python -m benchmarks.results"
+    assert results.PAGE.read_text() == results.page(_tables()), "Run python -m benchmarks.results"
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [name for name in STUDIES if not (KEPT / name / SAMPLES).exists()])
 def test_a_summary_follows_from_its_runs(name):
     kept, fresh = json.loads((KEPT / name / "summary.json").read_text()), summarise(KEPT / name)
     assert kept["methods"].keys() == fresh["methods"].keys()
     for method, own in fresh["methods"].items():
         assert kept["methods"][method]["scores"] == pytest.approx(own["scores"])
         assert kept["methods"][method]["gain_interval"] == pytest.approx(own["gain_interval"])
+
+
+@pytest.mark.parametrize("name", [name for name in STUDIES if (KEPT / name / SAMPLES).exists()])
+def test_kept_samples_have_the_scores_of_their_runs(name):
+    for row in _tables()[name].values():
+        runs = sorted((KEPT / name).glob(f"{row.arm}-seed*/results.json"))
+        tests = [json.loads(path.read_text())["test"].values() for path in runs]
+        scores = [np.mean([next(iter(task.values())) for task in test]) for test in tests]
+        assert row.sample.scores == pytest.approx(scores)
+        assert row.summary["scores"] == pytest.approx(scores)
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in shipped_configs()])
@@ -56,15 +73,15 @@ def test_a_lone_run_has_the_settings_of_its_shipped_config(name):
     )
 
 
-def _verdict(gaps, margin=None):
-    """Each gap is known to within about 0.003."""
-    noise = np.random.default_rng(0).normal(0, 0.001, (len(gaps) + 1, 1, 500))
-    own = {
-        f"m{n}": Sample(np.array([0.8 + gap]), noise[n], 400) for n, gap in enumerate(gaps) if gap is not None
-    }
-    own["base"] = Sample(np.array([0.8]), noise[-1], 400)
-    claim = Claim("", [Gap("study", "", {f"m{n}": 1, "base": -1}) for n in range(len(gaps))], margin)
-    return claim.verdict(claim.measure({"study": own}, {}))
+def _row(score, seed, learnt=("a", "b")):
+    """Its score is known to within about 0.002."""
+    sample = Sample(np.array([score]), np.random.default_rng(seed).normal(0, 0.001, (1, 500)), 400)
+    return SimpleNamespace(sample=sample, learnt=set(learnt))
+
+
+def _verdict(table, count=1, margin=None):
+    claim = Claim("", [Gap("study", "", {f"m{n}": 1, "base": -1}) for n in range(count)], margin)
+    return claim.verdict(claim.measure({"study": table}, {}))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +91,7 @@ def _verdict(gaps, margin=None):
         ([0.02, 0.001], None, UNKNOWN),
         ([0.02, -0.001], None, UNKNOWN),
         ([0.02, -0.01], None, FAILS),
-        ([0.02, None], None, UNKNOWN),
+        ([0.02, None], None, NOT_TESTED),
         ([-0.02, None], None, FAILS),
         ([-0.002], 0.01, HOLDS),
         ([0.009], 0.01, UNKNOWN),
@@ -82,7 +99,35 @@ def _verdict(gaps, margin=None):
     ],
 )
 def test_verdicts(gaps, margin, verdict):
-    assert _verdict(gaps, margin) == verdict
+    table = {f"m{n}": _row(0.8 + gap, n) for n, gap in enumerate(gaps) if gap is not None}
+    assert _verdict(table | {"base": _row(0.8, 9)}, len(gaps), margin) == verdict
+
+
+@pytest.mark.parametrize(
+    ("own", "rival", "verdict"),
+    [("a", "ab", NOT_TESTED), ("ab", "a", NOT_TESTED), ("", "", NOT_TESTED), ("a", "a", FAILS)],
+)
+def test_a_gap_that_rests_on_a_failure_to_learn_is_not_tested(own, rival, verdict):
+    assert _verdict({"m0": _row(0.7, 0, own), "base": _row(0.8, 1, rival)}) == verdict
+
+
+@pytest.mark.parametrize("name", [name for name in STUDIES if name in PLANS])
+def test_a_row_has_the_settings_that_its_first_seed_preferred_on_dev(name):
+    def dev(folder):
+        run = Folder(folder)
+        scores, tasks = json.loads((folder / "results.json").read_text())["dev"], run.tasks()
+        return np.mean([scores[task][tasks[task].metric] for task in run.config().tasks])
+
+    for method, row in _tables()[name].items():
+        tried = [*(KEPT / name).glob(f"{method}-seed0"), *(KEPT / name).glob(f"{method},*-seed0")]
+        assert row.tried == len(tried)
+        assert dev(KEPT / name / f"{row.arm}-seed0") == pytest.approx(max(map(dev, tried)))
+
+
+def test_the_tags_of_a_word_level_study_are_not_kept():
+    runs = [run for own in Study.find(KEPT / "ewt_small").finished.values() for run in own.values()]
+    assert runs
+    assert not any(tasks for run in runs for tasks in run.outcomes.values())
 
 
 def test_soft_sharing_is_counted_as_by_hand():
@@ -104,3 +149,11 @@ def test_a_config_and_the_readme_state_the_measured_score(config):
     score = f"{results.lone_runs(config.__name__.rpartition('.')[2])['mean']:.3f}"
     assert f"accuracy {score}" in config.__doc__
     assert f"{score} mean test accuracy" in (KEPT.parent / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in STUDIES if name in PLANS])
+def test_a_studys_config_states_its_measured_scores(name):
+    opening = " ".join(importlib.import_module(f"mtl_jax.configs.{name}").__doc__.split())
+    stated = re.findall(r"(0\.\d{3}) for `?([\w-]+)", opening)
+    assert stated
+    assert stated == [(f"{_tables()[name][method].sample.mean:.3f}", method) for _, method in stated]

@@ -1,0 +1,70 @@
+"""A kept study as a table, with a row for each method at the settings that dev chose."""
+
+import collections
+import dataclasses
+import json
+import statistics
+from typing import Any
+
+from benchmarks.keep import KEPT, kept_samples
+from benchmarks.studies import PLANS, chosen, command, trials
+from mtl_jax.config import Config
+from mtl_jax.study.analysis.statistics import Sample, difference
+from mtl_jax.study.folder import SUMMARY, Study
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    arm: str
+    config: Config
+    baseline: str  # A method.
+    tried: int  # How many settings it was chosen from.
+    minutes: float  # The median over all of the method's runs.
+    sample: Sample
+    summary: dict[str, Any]  # The arm's entry in `summary.json`.
+
+    @property
+    def learnt(self) -> set[str]:
+        return {task for task, own in self.summary["tasks"].items() if own["learnt"]}
+
+
+Table = dict[str, Row]  # By method.
+
+
+def _table(name: str, study: Study) -> Table:
+    summary, samples, tried = json.loads(study.store.read(SUMMARY)), kept_samples(study), trials(study)
+
+    def row(method: str, arm: str) -> Row:
+        runs = [run for each in tried[method] for run in study.finished[each].values()]
+        minutes = statistics.median(run.results["train"]["seconds"] for run in runs) / 60
+        plan = study.arms[arm]
+        baseline = plan.baseline.partition(",")[0]
+        return Row(
+            arm, plan.config, baseline, len(tried[method]), minutes, samples[arm], summary["methods"][arm]
+        )
+
+    arms = chosen(study)
+    return {method: row(method, arms[method]) for method in PLANS[name].seeds if method in arms}
+
+
+def gains(table: Table, over: str | None = None) -> dict[str, tuple[float, float, float]]:
+    """Each method's gain over `over`, or else over its baseline. The intervals hold together."""
+    sharing = {method: row for method, row in table.items() if method != (over or row.baseline)}
+    found = {m: difference(row.sample, table[over or row.baseline].sample) for m, row in sharing.items()}
+    return {method: (gain.value, *gain.interval(len(found))) for method, gain in found.items()}
+
+
+def kept_tables() -> dict[str, Table]:
+    """By study. One that has not been run has no rows."""
+    return {name: _table(name, study) if (study := Study.find(KEPT / name)) else {} for name in PLANS}
+
+
+def commands(name: str, table: Table) -> list[str]:
+    """Those that train the table's rows."""
+    alike = collections.defaultdict(list)
+    for method, row in table.items():
+        alike[-len(row.sample.scores), tuple(row.arm.split(",")[1:])].append(method)
+    return [
+        " ".join(["mtl-jax", *command(name, f"runs/{name}", methods, -seeds, grid)])
+        for (seeds, grid), methods in sorted(alike.items())
+    ]
