@@ -1,9 +1,9 @@
 """Six Amazon review domains at a size that lets a laptop compare all methods.
 
-Mean test accuracy over three seeds: 0.815 for `single`, 0.860 for `shared-private`, 0.847 for C and 0.869
-for `hard`. A run takes 2, 7, 2 and 2 minutes on one core of a server.
+Mean test accuracy over three seeds: 0.815 for `single`, 0.860 for `shared-private`, 0.844 for C and 0.869
+for `hard`. A run takes 1, 5, 1 and 1 minutes on one core of a Xeon.
 
-mtl-jax compare amazon_small --methods ABC,hard --workdir runs/amazon_small
+mtl-jax compare amazon_small --set train.packing=false --methods shared-private,C,hard --workdir runs/small
 """
 
 from mtl_jax.config import AdversarialConfig, AuxiliaryConfig, Config, DataConfig, TrainConfig

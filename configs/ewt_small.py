@@ -1,6 +1,10 @@
 """Three word-level tasks on the sentences of UD English EWT: two sets of POS tags, and dependency relations.
 
-mtl-jax compare ewt_small --methods hard,taan,htan-spd --workdir runs/ewt_small
+Mean test accuracy over three seeds, with the rate and λ chosen on dev: 0.894 for `single-stack`, 0.885 for
+`hard` and 0.894 for `htan-spd`. A run takes 1.5, 1 and 3 minutes on one core of a Xeon.
+
+mtl-jax compare ewt_small --methods hard,htan-spd --workdir runs/ewt_small \\
+    --set train.learning_rate=0.03 --set htan.weight=10
 """
 
 from mtl_jax.config import Config, DataConfig, TaskConfig, TrainConfig

@@ -1,9 +1,9 @@
 """The four small tasks of Yang's Table 2, on all-MiniLM-L6-v2.
 
-Mean test score with one seed: 0.614 for `single`, 0.642 for `hard` and 0.625 for `htan-spd`. They take 32, 37
-and 44 minutes on one core of a server.
+Mean test score with one seed: 0.614 for `single` and 0.642 for `hard`. They take 32 and 37 minutes on one
+core of a server.
 
-mtl-jax compare glue_minilm --methods hard,htan-spd --seeds 1 --workdir runs/glue_minilm
+mtl-jax compare glue_minilm --set train.packing=false --methods hard --seeds 1 --workdir runs/glue_minilm
 """
 
 from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig

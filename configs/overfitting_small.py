@@ -1,9 +1,8 @@
-"""Li et al.'s Figure 8 at a size that suits a laptop: STS-B, trained far past its peak beside MRPC.
+"""Li et al.'s Figure 8 at a size that suits a laptop: STS-B, trained for 30 epochs beside MRPC.
 
-Mean test score over two seeds: 0.770 for `single`, 0.763 for C and 0.782 for E. A run takes 7, 7 and 9
-minutes on one core of a server.
+Mean test score over two seeds: 0.770 for `single`, in 7 minutes a run on one core of a server.
 
-mtl-jax compare overfitting_small --methods C,E --seeds 2 --workdir runs/overfitting_small
+mtl-jax compare overfitting_small --set train.packing=false --methods single --seeds 2 --workdir runs/fall
 """
 
 from mtl_jax.config import Config, load_config, override

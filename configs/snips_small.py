@@ -1,6 +1,9 @@
 """SNIPS's intents and slots at a size that lets a laptop compare methods.
 
-mtl-jax compare snips_small --methods hard,taan,htan-gauss --workdir runs/snips_small
+Mean test score over three seeds: 0.922 for `single-stack`, 0.922 for `hard` and 0.926 for `htan`. A run takes
+about a minute on one core of a Xeon.
+
+mtl-jax compare snips_small --methods hard,htan --workdir runs/snips_small
 """
 
 from mtl_jax.config import Config, DataConfig, TaskConfig, TrainConfig
