@@ -58,7 +58,7 @@ def command(name: str, workdir: str, methods: Sequence[str], seeds: int, grid: S
 
 def trials(study: Study) -> dict[str, dict[str, float]]:
     """By method and arm, the first seed's mean on dev. An arm's name is its method, then its settings."""
-    found = collections.defaultdict(dict)
+    found: dict[str, dict[str, float]] = collections.defaultdict(dict)
     for arm, runs in study.finished.items():
         if 0 in runs:
             found[arm.partition(",")[0]][arm] = _dev(runs[0])
