@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import json
 import statistics
 from typing import Any
 
@@ -32,7 +31,7 @@ Table = dict[str, Row]  # By method.
 
 
 def _table(name: str, study: Study) -> Table:
-    summary, samples, tried = json.loads(study.store.read(SUMMARY)), kept_samples(study), trials(study)
+    summary, samples, tried = study.store.read_json(SUMMARY), kept_samples(study), trials(study)
 
     def row(method: str, arm: str) -> Row:
         runs = [run for each in tried[method] for run in study.finished[each].values()]
@@ -43,8 +42,7 @@ def _table(name: str, study: Study) -> Table:
             arm, plan.config, baseline, len(tried[method]), minutes, samples[arm], summary["methods"][arm]
         )
 
-    arms = chosen(study)
-    return {method: row(method, arms[method]) for method in PLANS[name].seeds if method in arms}
+    return {method: row(method, chosen(tried[method])) for method in PLANS[name].seeds if method in tried}
 
 
 def gains(table: Table, over: str | None = None) -> dict[str, tuple[float, float, float]]:

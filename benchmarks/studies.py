@@ -1,7 +1,8 @@
 """Tunes and trains the studies behind the results page: `python -m benchmarks.studies NAME`.
 
 Each method tries every value of each tuned key on the first seed, one key after the other. The settings
-with the best mean on dev then get the other seeds. What `results/` holds already is not trained again.
+with the best mean on dev then get the other seeds. What `results/` holds already is not trained again,
+except in a word-level study, which resumes only from its own folder.
 """
 
 import argparse
@@ -65,9 +66,9 @@ def trials(study: Study) -> dict[str, dict[str, float]]:
     return dict(found)
 
 
-def chosen(study: Study) -> dict[str, str]:
-    """Each method's best arm."""
-    return {method: max(own, key=own.__getitem__) for method, own in trials(study).items()}
+def chosen(tried: Mapping[str, float], without: Sequence[str] = ()) -> str:
+    """The best of a method's arms, among those that leave the keys `without` as the config has them."""
+    return max((arm for arm in tried if not any(key in arm for key in without)), key=tried.__getitem__)
 
 
 def _dev(run: Run) -> float:
@@ -90,12 +91,10 @@ def train(name: str, workdir: Path, methods: Sequence[str], more: Sequence[str])
             keep(workdir, kept)
 
     def best(without: Sequence[str] = ()) -> dict[str, list[str]]:
-        """Each method's best settings, of those that leave the keys `without` as the config has them."""
         study = Study.find(workdir)
         assert study is not None
         found = trials(study)
-        arms = {m: [arm for arm in found[m] if not any(key in arm for key in without)] for m in methods}
-        return {m: max(arms[m], key=found[m].__getitem__).split(",")[1:] for m in methods}
+        return {method: chosen(found[method], without).split(",")[1:] for method in methods}
 
     first = dict.fromkeys(methods, 1)
     compare(first, dict.fromkeys(methods, ()))
