@@ -6,6 +6,8 @@ from mtl_jax.config import ModelConfig, TaskConfig
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LI_GLUE_TASKS = ("sst2", "cola", "mnli", "mrpc", "qnli", "stsb")
+SMALL_GLUE_TASKS, LARGE_GLUE_TASKS = ("cola", "mrpc", "stsb", "rte"), ("sst2", "qqp", "mnli", "qnli")
+LARGE_THEN_SMALL = {"train.source_tasks": LARGE_GLUE_TASKS, "train.fine_tune_tasks": SMALL_GLUE_TASKS}
 
 # On a CPU, 48 units train a fifth faster than 50: they fill its vector registers.
 SMALL_MODEL = ModelConfig(vectors="glove.6B.50d.top100k", hidden_size=48, dropout=0.3)
@@ -34,5 +36,5 @@ def amazon_tasks() -> dict[str, TaskConfig]:
     return {domain: TaskConfig(dataset=f"amazon/{domain}") for domain in domains}
 
 
-def glue_tasks(*names: str) -> dict[str, TaskConfig]:
-    return {name: TaskConfig(dataset=f"glue/{name}") for name in names}
+def glue_tasks(*names: str, max_rows: int | None = None) -> dict[str, TaskConfig]:
+    return {name: TaskConfig(dataset=f"glue/{name}", max_rows=max_rows) for name in names}

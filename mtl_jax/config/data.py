@@ -52,6 +52,8 @@ class TaskConfig(Section):
     """Multiplies the task's loss."""
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     """A weight per label, or `balanced` for the inverse of each label's frequency."""
+    max_rows: int | None = Field(None, ge=1)
+    """Use only a sample of so many rows from each split, test too. `data.split_seed` draws it."""
     format: Format | None = None
     """The files' format or layout. This and the keys below are worked out from each file if not given."""
     encoding: str | None = None

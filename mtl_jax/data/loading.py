@@ -11,7 +11,7 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
 from mtl_jax.data.files.reading import Target, text_keys
 from mtl_jax.data.sources import Source, read_source, read_sources
-from mtl_jax.data.splits import ROLES, Pool, carve
+from mtl_jax.data.splits import ROLES, Pool, carve, sample
 from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def split_sources(
                 raise UserError(f"There are two tasks named {name!r}. Give each its own name.")
             tasks[name] = TaskData(
                 target.kind,
-                _task_splits(name, source, target, rows),
+                _sampled(name, _task_splits(name, source, target, rows), source, settings.split_seed),
                 target.metrics,
                 train.text_columns,
                 target.column or None,
@@ -165,6 +165,18 @@ def _task_splits(
         )
         logger.info("%s: %s", name, ", ".join(sizes))
     return splits
+
+
+def _sampled(name: str, splits: dict[str, Examples], source: Source, seed: int) -> dict[str, Examples]:
+    most = source.max_rows
+    large = {split: part for split, part in splits.items() if most and len(part) > most}
+    if not most or not large:
+        return splits
+    sizes = ", ".join(f"{len(part):,} {split}" for split, part in large.items())
+    logger.info("%s: %s.max_rows keeps %s rows each of %s.", name, source.key, f"{most:,}", sizes)
+    return splits | {
+        split: part.take(sample(text_keys(part), most, seed).tolist()) for split, part in large.items()
+    }
 
 
 def _too_few(name: str, source: Source, target: Target, split: str) -> UserError:

@@ -30,6 +30,7 @@ class Source:
     key: str  # Its dotted config key.
     readings: dict[str, Reading]  # By split.
     from_files: bool = True
+    max_rows: int | None = None  # Of each split.
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -59,8 +60,10 @@ def read_source(name: str, key: str, settings: TaskConfig, view: str | None = No
     with _naming(name, key):
         # An auxiliary entry has a data set by default, which a training file of the user's replaces.
         if settings.dataset and not (view and settings.train):
-            return _read_dataset(name, key, settings, view)
-        return Source(name, key, _read_files(settings, view, name, key))
+            source = _read_dataset(name, key, settings, view)
+        else:
+            source = Source(name, key, _read_files(settings, view, name, key))
+    return dataclasses.replace(source, max_rows=settings.max_rows)
 
 
 @contextlib.contextmanager

@@ -61,6 +61,11 @@ def carve(
     return results
 
 
+def sample(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """So many rows, in their order. They are drawn by their texts, so a larger sample holds a smaller one."""
+    return np.sort(np.argsort(_shuffled(keys, seed), kind="stable")[:count])
+
+
 def _shuffled(keys: np.ndarray, seed: int) -> np.ndarray:
     """SplitMix64's finaliser: one-to-one, and the same in every version of NumPy."""
     mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)

@@ -57,6 +57,33 @@ def test_fractions(write):
     assert [len(part) for part in task.splits.values()] == [50, 20, 30]
 
 
+def test_max_rows_samples_each_split_and_says_so(write, caplog):
+    def sampled(path, most):
+        return load(a=TaskConfig(path=path, max_rows=most))["a"]
+
+    path = write("a.csv", rows(range(200)))
+    with caplog.at_level("INFO"):
+        whole, fifty, ten = (sampled(path, most) for most in (None, 50, 10))
+    assert [len(part) for part in fifty.splits.values()] == [50, 20, 20]
+    assert [len(part) for part in ten.splits.values()] == [10, 10, 10]
+    assert "tasks.a.max_rows keeps 10 rows each of 160 train, 20 dev, 20 test" in caplog.text
+    for split, part in ten.splits.items():
+        assert texts(ten, split) < texts(fifty, split) <= texts(whole, split)
+        assert set(zip(part.texts, part.labels, strict=True)) < set(rows(range(200)))
+    assert sampled(write("b.csv", rows(range(200))[::-1]), 10) == ten
+
+
+def test_max_rows_samples_given_splits_by_the_split_seed(write):
+    files = {
+        split: write(f"{split}.csv", rows(range(at, at + 100)))
+        for split, at in (("train", 0), ("dev", 100), ("test", 200))
+    }
+    first, second = (
+        load(DataConfig(split_seed=seed), a=TaskConfig(**files, max_rows=30))["a"] for seed in (0, 1)
+    )
+    assert all(texts(first, split) != texts(second, split) for split in files)
+
+
 def test_scores_are_stratified_by_band(write):
     task = load(a=write("a.csv", rows(range(100), lambda at: at + 0.5), "text,score"))["a"]
     assert sorted(int(score // 10) for score in task.splits["test"].labels) == list(range(10))

@@ -17,7 +17,16 @@ from mtl_jax.data.files.reading import READ_KINDS, Reading, Target
 from mtl_jax.errors import UserError
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
-_NOT_ABOUT_READING = {*PATH_KEYS, "unlabelled", "head", "metric", "positive", "weight", "class_weights"}
+_NOT_ABOUT_READING = {
+    *PATH_KEYS,
+    "unlabelled",
+    "head",
+    "metric",
+    "positive",
+    "weight",
+    "class_weights",
+    "max_rows",
+}
 
 
 def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:
