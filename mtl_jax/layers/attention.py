@@ -10,15 +10,10 @@ from jax.typing import DTypeLike
 
 from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.layers.products import product
 
 _BLOCK = 2**18  # Scores at a time: a megabyte, which stays in the cache.
 _KEPT = "kept"
-
-
-def product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """Multiplies in `dtype` and sums in float32."""
-    summed = jnp.promote_types(dtype, jnp.float32)
-    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=summed)
 
 
 def attend(

@@ -18,6 +18,7 @@ from jax import lax
 from mtl_jax.layers import cudnn, stacked_lstm
 from mtl_jax.layers.kernels import current_kernels
 from mtl_jax.layers.packing import Packing, capacity, move_rows
+from mtl_jax.layers.products import kernel_gradient, product, project
 from mtl_jax.layers.stacked_lstm import Arrays
 
 
@@ -52,17 +53,19 @@ class BiLSTM(nn.Module):
         if current_kernels().cudnn_lstm:
             states = cudnn.lstm(inputs, mask.astype(bool), directions)
         elif tokens:
-            states = _packed(inputs.astype(self.dtype), mask.astype(bool), directions, tokens)
+            states = _packed(inputs, mask.astype(bool), directions, self.dtype, tokens)
         else:
-            states = _by_scan(inputs.astype(self.dtype), mask, directions)
+            states = _by_scan(inputs, mask, directions, self.dtype)
         return states.reshape(*rows, length, states.shape[-1])
 
 
-def _by_scan(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction]) -> jax.Array:
+def _by_scan(
+    inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], dtype: Any
+) -> jax.Array:
     """inputs [N, L, D] and mask [N, L] give states [N, L, directions · H]."""
     (_, length, width), (input_kernels, kernels, biases) = inputs.shape, zip(*directions, strict=True)
-    flat, dtype = inputs.swapaxes(0, 1).reshape(-1, width), inputs.dtype
-    projections = [(flat @ own.astype(dtype)).reshape(length, -1, own.shape[1]) for own in input_kernels]
+    flat = inputs.swapaxes(0, 1).reshape(-1, width)
+    projections = [project(flat, own, dtype).reshape(length, -1, own.shape[1]) for own in input_kernels]
     real = mask.astype(biases[0].dtype).T[..., None]
     scan = stacked_lstm.recur if current_kernels().few_launches else recur
     states = scan(projections, [own.astype(dtype) for own in kernels], list(biases), real)
@@ -70,20 +73,20 @@ def _by_scan(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Dire
 
 
 def _packed(
-    inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], tokens: int
+    inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], dtype: Any, tokens: int
 ) -> jax.Array:
     """The same, with no product for the padding but the scan's own.
 
     The rows are taken from the longest down. So a position's real tokens come first, and the next position's
     can follow them at once in one table [C, 4H]. N spare rows let the last position read N like any other.
     """
-    (rows, length, _), dtype = inputs.shape, inputs.dtype
+    rows, length, _ = inputs.shape
     input_kernels, kernels, biases = zip(*directions, strict=True)
     order, counts = jnp.argsort(-mask.sum(1)), mask.sum(0)
     ranks, starts = jnp.argsort(order), jnp.cumsum(counts) - counts
     packing = Packing.of(mask, tokens + rows, starts[None] + ranks[:, None])
     flat, real = packing.pack(inputs), jnp.asarray(mask)[order].astype(biases[0].dtype).T[..., None]
-    projections = [flat @ own.astype(dtype) for own in input_kernels]
+    projections = [project(flat, own, dtype) for own in input_kernels]
     row, position = packing.places // length, packing.places % length
     layout = _Layout(starts.astype(jnp.uint32), position, ranks.at[row].get(mode="clip"))
     states = recur(projections, [own.astype(dtype) for own in kernels], list(biases), real, layout)
@@ -170,7 +173,7 @@ def _recur_forward(
     def step(way: int, at: jax.Array, _: jax.Array, *carry: jax.Array) -> Any:
         state, cell, table, cells, states = carry
         projected = read(table, at)
-        logits = projected + biases[way][None] + state.astype(kernels[way].dtype) @ kernels[way]
+        logits = projected + biases[way][None] + product("nh,hg->ng", state, kernels[way], kernels[way].dtype)
         gates = _activate(logits)
         table = write(table, at, gates, projected)
         i, f, g, o = jnp.split(gates, 4, axis=-1)
@@ -179,7 +182,7 @@ def _recur_forward(
         return state, new_cell, table, _write(cells, at, cell), _write(states, at, state)
 
     zeros = jnp.zeros((*real.shape[:2], len(kernels[0])), real.dtype)
-    start = [(zeros[0], zeros[0], table.astype(real.dtype), zeros, zeros) for table in projections]
+    start = [(zeros[0], zeros[0], table, zeros, zeros) for table in projections]
     *_, gates, cells, states = map(list, zip(*_walk(step, start, real.shape[0]), strict=True))
     return states, (states, gates, cells, kernels, real, layout)
 
@@ -205,7 +208,7 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
         d_logits = jnp.concatenate(d_gates, axis=-1)
         table = write(table, at, d_logits, gates)
         # With the kernel on the left, the library need not rearrange it anew at each position.
-        d_state = lax.optimization_barrier(kernels[way] @ d_logits.astype(dtype).T).T.astype(real.dtype)
+        d_state = lax.optimization_barrier(product("hg,gn->hn", kernels[way], d_logits.T, dtype)).T
         return d_state, d_cell * f, read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
@@ -213,13 +216,12 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
         (zeros, zeros, read(table, 0 if way else len(real) - 1), table) for way, table in enumerate(tables)
     ]
     d_logits = [carry[-1] for carry in _walk(step, start, len(real), backwards=True)]
-    d_projections = [table.astype(dtype) for table in d_logits]
     flat = functools.partial(lax.collapse, start_dimension=0, stop_dimension=-1)
     d_kernels = [
-        flat(_previous(states[way].astype(dtype), bool(way), layout)).T @ flat(table)
-        for way, table in enumerate(d_projections)
+        kernel_gradient(flat(_previous(states[way], bool(way), layout)), flat(table), dtype).astype(dtype)
+        for way, table in enumerate(d_logits)
     ]
-    return d_projections, d_kernels, [flat(table).sum(0) for table in d_logits], jnp.zeros_like(real), None
+    return d_logits, d_kernels, [flat(table).sum(0) for table in d_logits], jnp.zeros_like(real), None
 
 
 def _previous(states: jax.Array, reverse: bool, layout: _Layout | None) -> jax.Array:

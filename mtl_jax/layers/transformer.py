@@ -12,11 +12,12 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from mtl_jax.layers import cudnn
-from mtl_jax.layers.attention import attend, product
+from mtl_jax.layers.attention import attend
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.kernels import current_kernels
 from mtl_jax.layers.packing import as_rows
 from mtl_jax.layers.positions import RELATIVE_BUCKETS, relative_bias
+from mtl_jax.layers.products import project
 
 _normal = nn.initializers.normal(0.02)
 
@@ -69,7 +70,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
         kernel = self.param("kernel", _normal, (rows.shape[-1], self.features))
-        outputs = product("ni,io->no", rows, kernel, self.dtype)
+        outputs = project(rows, kernel, self.dtype)
         if not self.use_bias:
             return outputs
         return outputs + self.param("bias", nn.initializers.zeros, (self.features,))[None]

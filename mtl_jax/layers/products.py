@@ -1,0 +1,49 @@
+"""Matrix products that multiply in a narrow type and sum in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from mtl_jax.layers.kernels import current_kernels
+
+
+def product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Multiplies in `dtype` and sums in float32."""
+    summed = jnp.promote_types(dtype, jnp.float32)
+    return jnp.einsum(equation, left.astype(dtype), right.astype(dtype), preferred_element_type=summed)
+
+
+def project(rows: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """[N, I] by [I, O]. The two products of its gradient multiply in `dtype` too."""
+    if jnp.dtype(dtype) != jnp.bfloat16:
+        return product("ni,io->no", rows, kernel, dtype)
+    return _narrow(rows.astype(jnp.float32), kernel.astype(jnp.float32), dtype)
+
+
+def kernel_gradient(rows: jax.Array, d_outputs: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """[N, I] and [N, O] give [I, O]."""
+    columns = rows.astype(dtype).T
+    if columns.dtype == jnp.bfloat16 and not current_kernels().few_launches:
+        # XLA would fold the transpose into the product, and has no bfloat16 form of that for a CPU.
+        columns = jax.lax.optimization_barrier(columns)
+    return product("in,no->io", columns, d_outputs, dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _narrow(rows: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """JAX's own gradient would multiply by the outputs' gradient in float32."""
+    return product("ni,io->no", rows, kernel, dtype)
+
+
+def _forward(rows: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    return product("ni,io->no", rows, kernel, dtype), (rows.astype(dtype), kernel.astype(dtype))
+
+
+def _backward(dtype: DTypeLike, kept: tuple[jax.Array, ...], d_outputs: jax.Array) -> tuple[jax.Array, ...]:
+    rows, kernel = kept
+    return product("no,io->ni", d_outputs, kernel, dtype), kernel_gradient(rows, d_outputs, dtype)
+
+
+_narrow.defvjp(_forward, _backward)

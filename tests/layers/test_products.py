@@ -1,0 +1,30 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mtl_jax.layers.kernels import Kernels, use_kernels
+from mtl_jax.layers.products import project
+
+ROWS, KERNEL, COTANGENT = (
+    np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((5, 7), (7, 3), (5, 3))
+)
+
+
+@pytest.mark.parametrize("few_launches", [False, True])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_all_three_products_round_their_factors_and_not_their_sums(dtype, few_launches):
+    with use_kernels(Kernels(few_launches=few_launches)):
+        outputs, pull_back = jax.vjp(lambda rows, kernel: project(rows, kernel, dtype), ROWS, KERNEL)
+        found = (outputs, *pull_back(COTANGENT))
+    rows, kernel, cotangent = (array.astype(dtype).astype(np.float64) for array in (ROWS, KERNEL, COTANGENT))
+    for got, expected in zip(found, (rows @ kernel, cotangent @ kernel.T, rows.T @ cotangent), strict=True):
+        assert got.dtype == jnp.float32
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_bfloat16_has_the_second_derivative_that_maml_needs():
+    slope = jax.grad(lambda kernel: (project(ROWS, kernel, jnp.bfloat16) ** 2).sum() / 2)
+    _, found = jax.jvp(slope, (KERNEL,), (KERNEL[::-1],))
+    expected = ROWS.T @ ROWS @ KERNEL[::-1]
+    assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
