@@ -7,6 +7,7 @@ labels words: of such a study, the resampled scores are kept in place of the pre
 import argparse
 import io
 import shutil
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -40,10 +41,10 @@ def keep(source: Path, target: Path) -> None:
         _keep_scores(source, target)
 
 
-def kept_samples(study: Study) -> dict[str, Sample]:
-    """Each arm's mean over the tasks, in a study that `keep` wrote."""
+def kept_samples(study: Study, tasks: Sequence[str] = ()) -> dict[str, Sample]:
+    """Each arm's mean over `tasks`, in a study that `keep` wrote. By default, and at word level, over all."""
     if not study.store.exists(SAMPLES):
-        return _mean_samples(study)
+        return _mean_samples(study, tasks)
     with np.load(io.BytesIO(study.store.read(SAMPLES))) as kept:
         return {
             arm: Sample(kept[f"{arm}/scores"], kept[f"{arm}/shifts"].astype(float), int(kept["examples"]))
@@ -51,8 +52,12 @@ def kept_samples(study: Study) -> dict[str, Sample]:
         }
 
 
-def _mean_samples(study: Study) -> dict[str, Sample]:
-    return {arm: Sample.mean_of(list(own.values())) for arm, own in samples_of(study).items()}
+def _mean_samples(study: Study, tasks: Sequence[str] = ()) -> dict[str, Sample]:
+    return {
+        arm: Sample.mean_of([own[task] for task in tasks or own])
+        for arm, own in samples_of(study).items()
+        if arm in study.finished
+    }
 
 
 def _keep_samples(samples: dict[str, Sample], path: Path) -> None:

@@ -21,26 +21,24 @@ class Row:
     minutes: float  # The median over all of the method's runs.
     sample: Sample
     summary: dict[str, Any]  # The arm's entry in `summary.json`.
-
-    @property
-    def learnt(self) -> set[str]:
-        return {task for task, own in self.summary["tasks"].items() if own["learnt"]}
+    learnt: set[str]  # Of the tasks that `sample` is the mean of.
 
 
 Table = dict[str, Row]  # By method.
 
 
 def _table(name: str, study: Study) -> Table:
-    summary, samples, tried = study.store.read_json(SUMMARY), kept_samples(study), trials(study)
+    summary, tried = study.store.read_json(SUMMARY), trials(study)
+    tasks = PLANS[name].tasks or [*summary["tasks"]]
+    samples = kept_samples(study, tasks)
 
     def row(method: str, arm: str) -> Row:
         runs = [run for each in tried[method] for run in study.finished[each].values()]
         minutes = statistics.median(run.results["train"]["seconds"] for run in runs) / 60
-        plan = study.arms[arm]
+        plan, own = study.arms[arm], summary["methods"][arm]
+        learnt = {task for task in tasks if own["tasks"][task]["learnt"]}
         baseline = plan.baseline.partition(",")[0]
-        return Row(
-            arm, plan.config, baseline, len(tried[method]), minutes, samples[arm], summary["methods"][arm]
-        )
+        return Row(arm, plan.config, baseline, len(tried[method]), minutes, samples[arm], own, learnt)
 
     return {method: row(method, chosen(tried[method])) for method in PLANS[name].seeds if method in tried}
 

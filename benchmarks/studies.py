@@ -16,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.keep import KEPT, SAMPLES, keep
+from mtl_jax.configs._shared import SMALL_GLUE_TASKS
 from mtl_jax.study.folder import Run, Study
 
 RATE, LAMBDA = "train.learning_rate", "htan.weight"
@@ -30,6 +31,7 @@ class Plan:
     seeds: Mapping[str, int]  # By method.
     tuned: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)  # Beside the config's.
     flags: Sequence[str] = ()
+    tasks: Sequence[str] = ()  # Those that its mean is of, if not all.
 
 
 _UNPACKED = ("--set", "train.packing=false")
@@ -42,11 +44,16 @@ PLANS = {
         {RATE: (3e-3, 3e-2)},
         _UNPACKED,
     ),
+    "amazon_table2": Plan(dict.fromkeys(("single", *"ABCDE", "ABC", "ABCDE"), 1)),
     "ewt_small": Plan(dict.fromkeys(STACKS, 3), _WORD_LEVEL),
     # With two tasks, Eq. 8 is a constant and the SPDNet has nothing to learn.
     "snips_small": Plan(dict.fromkeys(STACKS[:-1], 3), _WORD_LEVEL),
     "glue_small": Plan(dict.fromkeys(("single", "A", "C", "ABC"), 1), flags=_UNPACKED),
-    "glue_minilm": Plan(dict.fromkeys(("single", "hard", "htan-spd"), 1), flags=_UNPACKED),
+    "glue_minilm": Plan(dict.fromkeys(("single", "hard"), 1), flags=_UNPACKED),
+    "glue_sampled": Plan(
+        dict.fromkeys(("single", "hard", "htan-spd", "mt-dnn", "maml", "fomaml", "reptile"), 1),
+        tasks=SMALL_GLUE_TASKS,
+    ),
     "overfitting_small": Plan({"single": 2}, flags=_UNPACKED),
 }
 

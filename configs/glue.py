@@ -5,7 +5,7 @@ mtl-jax compare glue --methods htan-spd,mt-dnn,maml,fomaml,reptile --workdir run
 """
 
 from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
-from mtl_jax.configs._shared import glue_tasks, two_stage_variants
+from mtl_jax.configs._shared import LARGE_THEN_SMALL, glue_tasks, two_stage_variants
 
 
 def get_config() -> Config:
@@ -16,11 +16,5 @@ def get_config() -> Config:
         model=ModelConfig(pretrained="google-bert/bert-base-uncased"),
         # The paper gives no settings; these are usual for multi-task BERT.
         train=TrainConfig(epochs=4, learning_rate=5e-5, warmup=0.1, weight_decay=0.01, checkpoint_every=2000),
-        variants=two_stage_variants(
-            {
-                "train.source_tasks": ("sst2", "qqp", "mnli", "qnli"),
-                "train.fine_tune_tasks": ("cola", "mrpc", "stsb", "rte"),
-                "train.fine_tune_epochs": 4,
-            }
-        ),
+        variants=two_stage_variants(LARGE_THEN_SMALL | {"train.fine_tune_epochs": 4}),
     )

@@ -7,13 +7,13 @@ mtl-jax compare glue_minilm --set train.packing=false --methods hard --seeds 1 -
 """
 
 from mtl_jax.config import Config, DataConfig, ModelConfig, TrainConfig
-from mtl_jax.configs._shared import MINILM, glue_tasks, two_stage_variants
+from mtl_jax.configs._shared import MINILM, SMALL_GLUE_TASKS, glue_tasks, two_stage_variants
 
 
 def get_config() -> Config:
     return Config(
         method="htan-spd",
-        tasks=glue_tasks("cola", "mrpc", "stsb", "rte"),
+        tasks=glue_tasks(*SMALL_GLUE_TASKS),
         data=DataConfig(max_length=64, buckets=4),
         model=ModelConfig(pretrained=MINILM),
         train=TrainConfig(epochs=3, learning_rate=1e-4, warmup=0.1, weight_decay=0.01, log_every=50),

@@ -219,7 +219,7 @@ def test_a_study_compares_them_with_one_baseline(tmp_path):
     assert results(tmp_path / "reptile-seed0")["train"]["first_stage"]["steps"] == 8
 
 
-@pytest.mark.parametrize("name", ["glue", "glue_minilm"])
+@pytest.mark.parametrize("name", ["glue", "glue_minilm", "glue_sampled"])
 def test_the_shipped_variants_share_plain_fine_tuning_as_their_baseline(name):
     config = load_config(name)
     arms = plan_arms(config, ["mt-dnn", *ALGORITHMS], 1, {})
