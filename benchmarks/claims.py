@@ -8,7 +8,8 @@ from benchmarks.rows import Table
 from mtl_jax.study.analysis.statistics import contrast
 
 HOLDS, FAILS, UNKNOWN, NOT_TESTED = "holds", "does not hold", "cannot tell", "not tested"
-AMAZON, GLUE, MINILM, EWT, SNIPS = "amazon_small", "glue_small", "glue_minilm", "ewt_small", "snips_small"
+TABLE2, AMAZON, GLUE = "amazon_table2", "amazon_small", "glue_small"
+MINILM, EWT, SNIPS = "glue_sampled", "ewt_small", "snips_small"
 
 Published = Mapping[str, Mapping[str, float]]  # By study and method, in percent.
 
@@ -72,17 +73,17 @@ def _over(study: str, first: str, second: str) -> Gap:
 
 def _lost_in_combining(letters: str) -> Gap:
     weights = {**dict.fromkeys(letters, 1.0), letters: -1.0, "single": 1.0 - len(letters)}
-    return Gap(AMAZON, f"The gains of {' + '.join(letters)} − that of {letters}", weights)
+    return Gap(TABLE2, f"The gains of {' + '.join(letters)} − that of {letters}", weights)
 
 
 LI = (
-    Claim("Every mechanism beats single-task training", [_over(AMAZON, one, "single") for one in "ABCDE"]),
+    Claim("Every mechanism beats single-task training", [_over(TABLE2, one, "single") for one in "ABCDE"]),
     Claim("A and ABC do so on unrelated tasks too", [_over(GLUE, one, "single") for one in ("A", "ABC")]),
-    Claim("A is the best mechanism alone", [_over(AMAZON, "A", other) for other in "BCDE"]),
+    Claim("A is the best mechanism alone", [_over(TABLE2, "A", other) for other in "BCDE"]),
     Claim("Gains do not add up", [_lost_in_combining("ABC"), _lost_in_combining("ABCDE")]),
     Claim(
         "ABC is the best",
-        [*(_over(AMAZON, "ABC", other) for other in (*"ABCDE", "ABCDE")), _over(GLUE, "ABC", "A")],
+        [*(_over(TABLE2, "ABC", other) for other in (*"ABCDE", "ABCDE")), _over(GLUE, "ABC", "A")],
     ),
     Claim("All three auxiliary tasks are not the best set", [_over(AMAZON, "A-parse", "A")]),
     Claim("Joint training matches JMT, to within 0.01", [_over(AMAZON, "ABCDE", "ABCDE-jmt")], margin=0.01),

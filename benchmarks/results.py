@@ -21,6 +21,7 @@ from mtl_jax.study.folder import SUMMARY, Run, Study
 PAGE = KEPT.parent / "docs" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
 _PUBLISHED = {
+    claims.TABLE2: published.LI_AMAZON,
     claims.AMAZON: published.LI_AMAZON,
     claims.GLUE: published.means(published.LI_GLUE),
     claims.MINILM: published.means(published.YANG),

@@ -137,6 +137,17 @@ def htan(scratch: Path, rounds: int) -> Iterator[Row]:
     yield _htan_row("LSTM blocks", *results.values())
 
 
+def bfloat16(scratch: Path, rounds: int) -> Iterator[Row]:
+    configs = {
+        "`shared-private`": amazon(method="shared-private"),
+        "`hard` on MiniLM": load_config("amazon_minilm", ON_MINILM),
+    }
+    for work, config in configs.items():
+        narrow = override(config, {"model.dtype": "bfloat16"})
+        entries = {"ours": (OURS + "Training", (narrow,)), "float32": (OURS + "Training", (config,))}
+        yield from against(f"{work} in bfloat16", contest(entries, rounds))
+
+
 def many_tasks(scratch: Path, rounds: int) -> Iterator[Row]:
     # The sixty are copies of the six, and would otherwise share their steps.
     six = override(amazon(method="shared-private"), {"train.joint_rows": False})
@@ -215,7 +226,20 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
     )
 
 
-_IN_ORDER = (layer, shared_private, every_task, abc, pairs, minilm, htan, many_tasks, all_tasks, jobs, start)
+_IN_ORDER = (
+    layer,
+    shared_private,
+    every_task,
+    abc,
+    pairs,
+    minilm,
+    htan,
+    bfloat16,
+    many_tasks,
+    all_tasks,
+    jobs,
+    start,
+)
 ROWS: dict[str, Callable[[Path, int], Iterator[Row]]] = {row.__name__: row for row in _IN_ORDER}
 
 

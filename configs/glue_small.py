@@ -1,7 +1,7 @@
 """Li et al.'s six GLUE tasks at a size that suits a laptop.
 
-Mean test score with one seed: 0.572 for `single` and 0.583 for A. They take 8 and 17 minutes on one core of a
-server.
+Mean test score with one seed: 0.572 for `single`, 0.583 for A and 0.532 for C. They take 8, 17 and 7 minutes
+on one core of a server.
 
 mtl-jax compare glue_small --set train.packing=false --methods A --seeds 1 --workdir runs/glue_small
 """
