@@ -65,8 +65,11 @@ def _by_scan(
     """inputs [N, L, D] and mask [N, L] give states [N, L, directions · H]."""
     (_, length, width), (input_kernels, kernels, biases) = inputs.shape, zip(*directions, strict=True)
     flat = inputs.swapaxes(0, 1).reshape(-1, width)
-    projections = [project(flat, own, dtype).reshape(length, -1, own.shape[1]) for own in input_kernels]
     real = mask.astype(biases[0].dtype).T[..., None]
+    projections = [
+        project(flat, own, dtype).astype(real.dtype).reshape(length, -1, own.shape[1])
+        for own in input_kernels
+    ]
     scan = stacked_lstm.recur if current_kernels().few_launches else recur
     states = scan(projections, [own.astype(dtype) for own in kernels], list(biases), real)
     return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
@@ -86,7 +89,7 @@ def _packed(
     ranks, starts = jnp.argsort(order), jnp.cumsum(counts) - counts
     packing = Packing.of(mask, tokens + rows, starts[None] + ranks[:, None])
     flat, real = packing.pack(inputs), jnp.asarray(mask)[order].astype(biases[0].dtype).T[..., None]
-    projections = [project(flat, own, dtype) for own in input_kernels]
+    projections = [project(flat, own, dtype).astype(real.dtype) for own in input_kernels]
     row, position = packing.places // length, packing.places % length
     layout = _Layout(starts.astype(jnp.uint32), position, ranks.at[row].get(mode="clip"))
     states = recur(projections, [own.astype(dtype) for own in kernels], list(biases), real, layout)
@@ -173,7 +176,8 @@ def _recur_forward(
     def step(way: int, at: jax.Array, _: jax.Array, *carry: jax.Array) -> Any:
         state, cell, table, cells, states = carry
         projected = read(table, at)
-        logits = projected + biases[way][None] + product("nh,hg->ng", state, kernels[way], kernels[way].dtype)
+        recurrent = product("nh,hg->ng", state, kernels[way], kernels[way].dtype).astype(real.dtype)
+        logits = projected + biases[way][None] + recurrent
         gates = _activate(logits)
         table = write(table, at, gates, projected)
         i, f, g, o = jnp.split(gates, 4, axis=-1)
@@ -209,7 +213,7 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
         table = write(table, at, d_logits, gates)
         # With the kernel on the left, the library need not rearrange it anew at each position.
         d_state = lax.optimization_barrier(product("hg,gn->hn", kernels[way], d_logits.T, dtype)).T
-        return d_state, d_cell * f, read(table, following), table
+        return d_state.astype(real.dtype), d_cell * f, read(table, following), table
 
     zeros = jnp.zeros_like(states[0][0])
     start = [

@@ -69,3 +69,19 @@ def test_bfloat16_keeps_float32_states_and_gradients():
     for low, full in zip(run(jnp.bfloat16), run(jnp.float32), strict=True):
         assert low.dtype == jnp.float32
         assert 0 < np.abs(low - full).max() < 0.05 * np.abs(full).max()
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [(jnp.float64, jnp.float32), (jnp.bfloat16, jnp.bfloat16)])
+def test_parameters_need_not_be_float32(stored, dtype):
+    params, inputs, mask = case(BiLSTM(3))
+
+    def gradients(own, dtype):
+        loss = jax.grad(lambda p: (BiLSTM(3, dtype=dtype).apply({"params": p}, inputs, mask) ** 2).sum())
+        return jax.tree.leaves(jax.jit(loss)(own))
+
+    expected = gradients(params, jnp.float32)
+    with jax.enable_x64(stored == jnp.float64):
+        found = gradients(jax.tree.map(lambda leaf: jnp.asarray(leaf, stored), params), dtype)
+    for got, full in zip(found, expected, strict=True):
+        assert got.dtype == stored
+        assert np.abs(np.asarray(got, np.float32) - full).max() < 0.05 * np.abs(full).max()
