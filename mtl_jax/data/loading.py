@@ -169,8 +169,7 @@ def _task_splits(
 
 def _sampled(name: str, splits: dict[str, Examples], source: Source, seed: int) -> dict[str, Examples]:
     most = source.max_rows
-    large = {split: part for split, part in splits.items() if most and len(part) > most}
-    if not most or not large:
+    if not most or not (large := {split: part for split, part in splits.items() if len(part) > most}):
         return splits
     sizes = ", ".join(f"{len(part):,} {split}" for split, part in large.items())
     logger.info("%s: %s.max_rows keeps %s rows each of %s.", name, source.key, f"{most:,}", sizes)
