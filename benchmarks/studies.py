@@ -48,7 +48,7 @@ PLANS = {
     "ewt_small": Plan(dict.fromkeys(STACKS, 3), _WORD_LEVEL),
     # With two tasks, Eq. 8 is a constant and the SPDNet has nothing to learn.
     "snips_small": Plan(dict.fromkeys(STACKS[:-1], 3), _WORD_LEVEL),
-    "glue_small": Plan(dict.fromkeys(("single", "A", "C", "ABC"), 1), flags=_UNPACKED),
+    "glue_small": Plan(dict.fromkeys(("single", "A", "C", "ABC"), 1), {RATE: (1.5e-3,)}, _UNPACKED),
     "glue_minilm": Plan(dict.fromkeys(("single", "hard"), 1), flags=_UNPACKED),
     "glue_sampled": Plan(
         dict.fromkeys(("single", "hard", "htan-spd", "mt-dnn", "maml", "fomaml", "reptile"), 1),

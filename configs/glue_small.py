@@ -1,7 +1,7 @@
 """Li et al.'s six GLUE tasks at a size that suits a laptop.
 
-Mean test score with one seed: 0.572 for `single`, 0.583 for A and 0.532 for C. They take 8, 17 and 7 minutes
-on one core of a server.
+Mean test score with one seed: 0.572 for `single` and 0.583 for A. At `train.learning_rate=0.0015` it is 0.567
+for C and 0.590 for ABC. They take 9, 17, 7 and 57 minutes on one core of a server.
 
 mtl-jax compare glue_small --set train.packing=false --methods A --seeds 1 --workdir runs/glue_small
 """
