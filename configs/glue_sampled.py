@@ -1,7 +1,7 @@
 """Yang's Table 2 on all-MiniLM-L6-v2, with 2,000 rows of each of the four large tasks.
 
-Mean test score on the four small tasks, with one seed: 0.621 for `single` and 0.623 for `hard`. They take 28
-and 34 minutes on one core of an AMD EPYC.
+Mean test score on the four small tasks, with one seed: 0.621 for `single`, 0.623 for `hard` and 0.616 for
+`htan-spd`. They take 28, 34 and 54 minutes on one core of a server.
 
 mtl-jax compare glue_sampled --methods hard --seeds 1 --workdir runs/glue_sampled
 """
