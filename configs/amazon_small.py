@@ -1,7 +1,7 @@
 """Six Amazon review domains at a size that lets a laptop compare all methods.
 
 Mean test accuracy over three seeds: 0.815 for `single`, 0.860 for `shared-private`, 0.844 for C and 0.869
-for `hard`. A run takes 1, 6, 1 and 1 minutes on one core of a Xeon.
+for `hard`. A run takes 1, 6, 1 and 1 minutes on one core of a server.
 
 mtl-jax compare amazon_small --set train.packing=false --methods shared-private,C,hard --workdir runs/small
 """
