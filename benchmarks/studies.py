@@ -44,7 +44,7 @@ PLANS = {
         {RATE: (3e-3, 3e-2)},
         _UNPACKED,
     ),
-    "amazon_table2": Plan(dict.fromkeys(("single", *"ABCDE", "ABC", "ABCDE"), 1)),
+    "amazon_table2": Plan(dict.fromkeys(("single", *"ABCDE", "ABC", "ABCDE"), 1), {RATE: (2.5e-3, 1e-2)}),
     "ewt_small": Plan(dict.fromkeys(STACKS, 3), _WORD_LEVEL),
     # With two tasks, Eq. 8 is a constant and the SPDNet has nothing to learn.
     "snips_small": Plan(dict.fromkeys(STACKS[:-1], 3), _WORD_LEVEL),

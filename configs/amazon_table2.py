@@ -1,7 +1,8 @@
 """Li et al.'s Table 2 at their sizes, with so few epochs that a CPU can finish it.
 
-Mean test accuracy with one seed: 0.847 for `single`, 0.884 for A, 0.880 for ABC and 0.888 for ABCDE. They
-take 2, 16, 51 and 53 minutes on one core of an AMD EPYC, and the whole table under three hours.
+Mean test accuracy with one seed: 0.884 for A, 0.880 for ABC, 0.888 for ABCDE, and at
+`train.learning_rate=0.01`, 0.850 for `single`. They take 16, 51, 53 and 4 minutes on one core of an AMD EPYC,
+and the whole table under three hours.
 
 mtl-jax compare amazon_table2 --methods A,B,C,D,E,ABC,ABCDE --seeds 1 --workdir runs/amazon_table2
 """
