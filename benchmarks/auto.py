@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.keep import KEPT
-from mtl_jax.runtime import cores
+from mtl_jax.system.runtime import cores
 
 _UCI = {"amazon": "amazon_cells", "imdb": "imdb", "yelp": "yelp"}
 # By name: the minutes that `auto` gets, and its tasks under $MTL_JAX_DATA.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from benchmarks.rows import Table
-from mtl_jax.study.analysis.statistics import contrast
+from mtl_jax.evaluation.statistics import contrast
 
 HOLDS, FAILS, UNKNOWN, NOT_TESTED = "holds", "does not hold", "cannot tell", "not tested"
 TABLE2, AMAZON, GLUE = "amazon_table2", "amazon_small", "glue_small"

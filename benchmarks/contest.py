@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
-from mtl_jax.runtime import cores
+from mtl_jax.system.runtime import cores
 
 
 class Contender(Protocol):

@@ -6,7 +6,7 @@ import time
 
 import mtl_jax
 from benchmarks.keep import KEPT
-from mtl_jax.training.corpus import Corpus
+from mtl_jax.data.corpus import Corpus
 
 _TASK, _TEXTS = "kitchen", 200
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from benchmarks.contest import processor
 from benchmarks.ours import Training
-from mtl_jax import runtime
 from mtl_jax.config import Config, load_config
 from mtl_jax.data.loading import load_tasks
+from mtl_jax.experiment.run import _score_dev
 from mtl_jax.methods import DEFAULT
-from mtl_jax.training.run import _score_dev
+from mtl_jax.system import runtime
 
 EMOTIONS = ("admiration", "amusement", "annoyance", "approval", "curiosity", "gratitude")
 ROWS = 2000  # Of which a tenth become dev, and a tenth test.

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from mtl_jax.evaluation.outcomes import write_outcomes
+from mtl_jax.evaluation.statistics import Sample
 from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
 from mtl_jax.runs.logs import METRICS
-from mtl_jax.runs.scoring import write_outcomes
 from mtl_jax.runs.storage import open_store
-from mtl_jax.study.analysis.statistics import Sample
 from mtl_jax.study.analysis.summary import samples_of, summarise
 from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
 

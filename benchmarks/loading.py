@@ -39,9 +39,9 @@ def write_pairs(path: Path, rows: int) -> None:
 def load(path: str, vectors: str) -> dict[str, float]:
     started = time.perf_counter()
     from mtl_jax.config import load_config
-    from mtl_jax.training.checks import with_defaults
-    from mtl_jax.training.corpus import Corpus
-    from mtl_jax.training.setup import Setup
+    from mtl_jax.data.corpus import Corpus
+    from mtl_jax.experiment.checks import with_defaults
+    from mtl_jax.experiment.setup import Setup
 
     config = with_defaults(load_config(None, {"tasks.pairs.path": path, "model.vectors": vectors}))
     corpus = Corpus.load(config)

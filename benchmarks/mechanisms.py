@@ -16,13 +16,13 @@ from sklearn.preprocessing import StandardScaler
 
 import mtl_jax
 from mtl_jax.data.batches import Batch, task_batch
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.losses.orthogonality import overlap
 from mtl_jax.models import MultiTaskModel
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import Folder
-from mtl_jax.training.corpus import Corpus
 
 SETTINGS = {
     "method": "DE",

@@ -12,20 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs, random_texts
-from mtl_jax import runtime
 from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.batches.padding import Bounds
-from mtl_jax.devices import Devices, to_host
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.experiment.stages import trainer_of
+from mtl_jax.inference.model import Model
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.models import shared_private
-from mtl_jax.runs.model import Model
-from mtl_jax.training.checks import with_defaults
+from mtl_jax.system import runtime
+from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.kernel_choice import Trial, kernels_named
-from mtl_jax.training.setup import Setup
-from mtl_jax.training.stages import trainer_of
 
 runtime.configure()
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from benchmarks.inputs import evenly, layer_inputs
 from mtl_jax.data.batches import task_batch
-from mtl_jax.heap import HEAP
+from mtl_jax.system.heap import HEAP
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HEAP.keep_freed_memory()  # The allocator settings help PyTorch too.

@@ -16,9 +16,9 @@ from benchmarks.keep import KEPT
 from benchmarks.peers import DEVICE
 from mtl_jax.config import load_config
 from mtl_jax.configs._shared import MINILM
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.runs.folder import RESULTS
 from mtl_jax.runs.storage import open_store
-from mtl_jax.training.corpus import Corpus
 
 EPOCHS, BATCH, RATE, TOKENS = 2, 16, 1e-4, 256
 Row = tuple[list[int], int]  # Token ids and a class.

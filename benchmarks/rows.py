@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.keep import KEPT, kept_samples
 from benchmarks.studies import PLANS, chosen, command, trials
 from mtl_jax.config import Config
-from mtl_jax.study.analysis.statistics import Sample, difference
+from mtl_jax.evaluation.statistics import Sample, difference
 from mtl_jax.study.folder import SUMMARY, Study
 
 

@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 
-from mtl_jax import runtime
 from mtl_jax.config import Config
-from mtl_jax.devices import Devices
-from mtl_jax.runs.model import Model
-from mtl_jax.training.checks import with_defaults
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.setup import Setup
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.inference.model import Model
+from mtl_jax.system import runtime
+from mtl_jax.system.devices import Devices
 
 runtime.configure()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mtl_jax
 from mtl_jax.errors import UserError
-from mtl_jax.places import shipped_folder
+from mtl_jax.system.places import shipped_folder
 
 from .inputs import CODE, PUBLIC, Inputs, files_under
 from .requirements import worker_requirements

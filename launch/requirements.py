@@ -5,7 +5,7 @@ import sys
 from importlib import metadata
 
 from mtl_jax.errors import UserError
-from mtl_jax.places import shipped_folder
+from mtl_jax.system.places import shipped_folder
 
 _PINNED_PYTHON = "3.11"  # The version that a checkout's requirements.txt is resolved for.
 

@@ -13,10 +13,10 @@ _HOMES = {
     "Task": "mtl_jax.tasks",
     "UserError": "mtl_jax.errors",
     "auto": "mtl_jax.search.run",
-    "configure": "mtl_jax.runtime",
-    "load": "mtl_jax.runs.model",
+    "configure": "mtl_jax.system.runtime",
+    "load": "mtl_jax.inference.model",
     "load_config": "mtl_jax.config",
-    "train": "mtl_jax.training.run",
+    "train": "mtl_jax.experiment.run",
 }
 __all__ = list(_HOMES)
 

@@ -22,10 +22,10 @@ from mtl_jax.data.files.labelled import read_labelled
 from mtl_jax.data.files.labels import spell_as
 from mtl_jax.data.files.records import cell_text
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.run import train
+from mtl_jax.inference.model import Model, load
 from mtl_jax.kinds import kind_of
-from mtl_jax.runs.model import Model, load
 from mtl_jax.tasks import Task
-from mtl_jax.training.run import train
 
 
 class NotFittedError(UserError, sklearn.exceptions.NotFittedError):

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from mtl_jax.data.batches import join_tasks, task_batch
-from mtl_jax.devices import Devices
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.experiment.stages import trainer_of
 from mtl_jax.losses import Clock
-from mtl_jax.training.checks import with_defaults
+from mtl_jax.system.devices import Devices
 from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.corpus import Corpus
 from mtl_jax.training.objective import Objective
-from mtl_jax.training.setup import Setup
-from mtl_jax.training.stages import trainer_of
 
 
 def drawn(shapes):

@@ -9,7 +9,7 @@ import pytest
 STEPS = """
 import resource, sys
 import numpy as np
-from mtl_jax.heap import HEAP, resident_bytes
+from mtl_jax.system.heap import HEAP, resident_bytes
 
 tidy, shapes = map(int, sys.argv[1:])
 HEAP.keep_freed_memory()

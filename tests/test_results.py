@@ -20,13 +20,13 @@ from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.configs import amazon, amazon_distilled, amazon_e5, amazon_minilm
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
+from mtl_jax.evaluation.statistics import Sample
+from mtl_jax.experiment.checks import with_defaults
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import summarise
 from mtl_jax.study.analysis.conclusion import conclude
-from mtl_jax.study.analysis.statistics import Sample
 from mtl_jax.study.folder import Study
 from mtl_jax.study.plan import common_config
-from mtl_jax.training.checks import with_defaults
 from tests.tiny import tiny_config
 
 STUDIES = sorted(path.parent.name for path in KEPT.glob("*/study.json"))

@@ -78,7 +78,7 @@ def _run(words: list[str]) -> int:
     arguments = parse(words[1:])
     _log_to_stderr()
     if name in _COMPUTING:
-        from mtl_jax.runtime import configure
+        from mtl_jax.system.runtime import configure
 
         configure()
     return module.run(arguments) or 0

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mtl_jax.atomic import replacing
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.writing import WRITERS, Row
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.faults import is_full_disk
+from mtl_jax.system.atomic import replacing
 from mtl_jax.tasks import Task
 
 Answered = Iterator[tuple[Sequence[str], dict[str, dict[str, Any]]]]  # Kept cells, and answers by task.

@@ -48,10 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.jobs > 1:  # The workers need the GPUs' memory.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+    from mtl_jax.report.reporting import REPORT
+    from mtl_jax.report.study_sections import gains_table, methods_table
+    from mtl_jax.report.tables import as_text
     from mtl_jax.runs.storage import open_store
-    from mtl_jax.study.pages.reporting import REPORT
-    from mtl_jax.study.pages.study_sections import gains_table, methods_table
-    from mtl_jax.study.pages.tables import as_text
     from mtl_jax.study.running import compare
 
     _describe_data_once()

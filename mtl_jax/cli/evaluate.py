@@ -13,7 +13,7 @@ from mtl_jax.errors import UserError
 
 if TYPE_CHECKING:
     from mtl_jax.data.examples import Examples
-    from mtl_jax.runs.model import Model
+    from mtl_jax.inference.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.file and (arguments.split or not arguments.task):
         raise UserError("--file goes with --task NAME, and without --split.")
-    from mtl_jax.runs.model import load
+    from mtl_jax.inference.model import load
 
     model = load(arguments.run, arguments.module)
     if arguments.task:
@@ -55,10 +55,10 @@ def _from_file(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[
 
 
 def _from_config(model: "Model", arguments: argparse.Namespace) -> dict[str, dict[str, "Examples"]]:
+    from mtl_jax.data.corpus import Corpus
+    from mtl_jax.experiment.rereading import corpus_of
+    from mtl_jax.experiment.resume import data_differences
     from mtl_jax.runs.folder import Folder
-    from mtl_jax.training.corpus import Corpus
-    from mtl_jax.training.rereading import corpus_of
-    from mtl_jax.training.resuming import data_differences
 
     try:
         corpus = corpus_of(Folder(arguments.run), model.config)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mtl_jax.runs.glue_submission import write_submission
+    from mtl_jax.evaluation.glue_submission import write_submission
 
     model = mtl_jax.load(arguments.run, modules=arguments.module)
     written, missing = write_submission(model, Path(arguments.out).expanduser())

@@ -12,7 +12,7 @@ from mtl_jax.launch.accelerators import parse_accelerator
 from mtl_jax.launch.gcloud import Zone
 from mtl_jax.launch.machines import Machine, Order, Phase, Sighting, survey
 from mtl_jax.launch.workers import Workers, spokesman
-from mtl_jax.places import shipped_folder
+from mtl_jax.system.places import shipped_folder
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +67,10 @@ def run(arguments: argparse.Namespace) -> int | None:
 
 
 def _tpu(arguments: argparse.Namespace) -> int:
+    from mtl_jax.experiment.checks import check_config
     from mtl_jax.launch import watch
     from mtl_jax.launch.bundle import Job
     from mtl_jax.launch.inputs import Inputs, read_local_tasks
-    from mtl_jax.training.checks import check_config
 
     machine, accelerator = _machine(arguments), parse_accelerator(arguments.accelerator)
     if arguments.runtime_version:

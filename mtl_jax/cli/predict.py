@@ -16,7 +16,7 @@ from mtl_jax.errors import UserError
 if TYPE_CHECKING:
     from mtl_jax.cli.answer_files import Answered
     from mtl_jax.data.files.inputs import Inputs
-    from mtl_jax.runs.model import Model
+    from mtl_jax.inference.model import Model
     from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.cli import answer_files
     from mtl_jax.cli.progress import with_progress
     from mtl_jax.data.files.inputs import count_rows
-    from mtl_jax.runs.model import load
+    from mtl_jax.inference.model import load
 
     out = None if arguments.out is None else answer_files.checked_target(arguments.out, arguments.file)
     table = answer_files.is_table(out)

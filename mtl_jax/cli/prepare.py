@@ -33,10 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _fetch_frozen_encoder(config: Config) -> str:
+    from mtl_jax.data.corpus import Corpus
     from mtl_jax.data.hub import model_folder
+    from mtl_jax.data.languages import ENGLISH, default_encoder
     from mtl_jax.encoders.sentences import sentence_settings
-    from mtl_jax.training.corpus import Corpus
-    from mtl_jax.training.languages import ENGLISH, default_encoder
 
     source = config.model.pretrained or ENGLISH
     if config.sharing.linear:

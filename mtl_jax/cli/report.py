@@ -21,6 +21,6 @@ def add_gradients_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mtl_jax.study.pages.reporting import report
+    from mtl_jax.report.reporting import report
 
     print(report(arguments.folder, gradients=arguments.gradients, modules=arguments.module))

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif not arguments.distributed:
         return _train(config, arguments)
 
-    from mtl_jax import hosts
+    from mtl_jax.system import hosts
 
     hosts.connect(*by_hand)
     if not hosts.is_lead():
@@ -76,8 +76,8 @@ def _verdict(error: BaseException) -> tuple[int, str]:
 
 
 def _train(config: Config, arguments: argparse.Namespace) -> None:
-    from mtl_jax import hosts
-    from mtl_jax.training.run import train
+    from mtl_jax.experiment.run import train
+    from mtl_jax.system import hosts
 
     results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
     if not hosts.is_lead():

@@ -137,7 +137,11 @@ class TaskConfig(Section):
 
 class DataConfig(Section):
     max_length: int = Field(512, ge=4)
-    """Tokens kept per text, from its head and tail. Tagging cuts longer texts into windows instead."""
+    """The most tokens of a text that a model reads at once."""
+    long_texts: Literal["windows", "cut"] | None = None
+    """`windows`, the default, reads all of a longer text in parts. `cut` keeps only its head and tail."""
+    overlap: Literal["auto", "drop", "keep"] | None = None
+    """What becomes of training rows whose text is in dev or test. `auto` keeps only a public set's."""
     split_seed: int = Field(0, ge=0)
     """Decides the splits that are carved out of the training rows."""
     dev_fraction: float | None = Field(None, gt=0, lt=0.5)

@@ -8,6 +8,8 @@ from mtl_jax.config.overrides import override, validate
 
 # Each is None until a run spells it out. By key: its value before the key existed, and today's default.
 _FORMS: dict[str, tuple[Any, Any]] = {
+    "data.long_texts": ("cut", "windows"),
+    "data.overlap": ("keep", "auto"),
     "label_embedding.form": ("printed", "offset"),
     "adversarial.memory": (0, 8),
     "htan.form": ("plain", "scaled"),

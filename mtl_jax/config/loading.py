@@ -13,7 +13,7 @@ import pydantic
 from mtl_jax.config.experiment import Config
 from mtl_jax.config.overrides import explain, override
 from mtl_jax.errors import UserError, require, suggest
-from mtl_jax.places import shipped_folder
+from mtl_jax.system.places import shipped_folder
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mtl_jax import __version__
-from mtl_jax.atomic import replacing
 from mtl_jax.errors import UserError
-from mtl_jax.places import cache_folder
+from mtl_jax.system.atomic import replacing
+from mtl_jax.system.places import cache_folder
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,8 +8,9 @@ from mtl_jax.config.loading import import_modules
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import describe_labels, label_set
 from mtl_jax.data.files.notes import Notes
-from mtl_jax.data.files.reading import Reading, text_keys
+from mtl_jax.data.files.reading import Reading
 from mtl_jax.data.files.stored import read_cached
+from mtl_jax.data.identity import text_keys
 
 FIRST_EXAMPLES = 3
 

@@ -9,7 +9,8 @@ import numpy as np
 from mtl_jax.config import Config, DataConfig
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
-from mtl_jax.data.files.reading import Target, text_keys
+from mtl_jax.data.files.reading import Target
+from mtl_jax.data.identity import text_keys
 from mtl_jax.data.sources import Source, read_source, read_sources
 from mtl_jax.data.splits import ROLES, Pool, carve, sample
 from mtl_jax.errors import UserError

@@ -16,7 +16,7 @@ import numpy as np
 from mtl_jax.data.cache import make_once
 from mtl_jax.data.files.records import class_names
 from mtl_jax.errors import UserError
-from mtl_jax.places import cache_folder
+from mtl_jax.system.places import cache_folder
 
 _ROW_NAMES = {2: ("text", "label"), 3: ("text", "second_text", "label")}
 

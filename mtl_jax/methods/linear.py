@@ -1,4 +1,4 @@
-"""`frozen`, `tfidf` and `tfidf-pooled`: linear models on fixed features. `training/linear/` fits them."""
+"""`frozen`, `tfidf` and `tfidf-pooled`: linear models on fixed features. `linear/` fits them."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Literal

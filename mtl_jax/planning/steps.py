@@ -10,20 +10,20 @@ import jax
 import numpy as np
 
 from mtl_jax.config import Config, override
-from mtl_jax.devices import Devices
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.checks import check_config, with_defaults
+from mtl_jax.experiment.inheriting import inherit
+from mtl_jax.experiment.recipe import with_recipe
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.experiment.stages import check_stages, trainer_of
 from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.planning.accelerators import Gpu, Tpu
 from mtl_jax.planning.launches import count_launches, has_open_loop
-from mtl_jax.training.checks import check_config, with_defaults
+from mtl_jax.system.devices import Devices
 from mtl_jax.training.compiling import Steps, first_of_each_length
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.feed import Feed
-from mtl_jax.training.inheriting import inherit
-from mtl_jax.training.recipe import with_recipe
-from mtl_jax.training.setup import Setup
-from mtl_jax.training.stages import check_stages, trainer_of
+from mtl_jax.training.data_loader import Feed
 from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)

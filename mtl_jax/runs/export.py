@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mtl_jax.atomic import PARTIAL
 from mtl_jax.data.batches import Batch
 from mtl_jax.errors import RunError, UserError
+from mtl_jax.inference.model import FUNCTIONS, best_variables, open_blueprint
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import CONFIG, RESULTS, Folder
-from mtl_jax.runs.model import FUNCTIONS, best_variables, open_blueprint
 from mtl_jax.runs.storage import Store
 from mtl_jax.runs.weights import flat_weights, nested_weights, weights_file, write_weights
+from mtl_jax.system.atomic import PARTIAL
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)

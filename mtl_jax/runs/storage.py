@@ -16,10 +16,10 @@ from typing import Any
 import filelock
 from etils import epath
 
-from mtl_jax.atomic import PARTIAL, replacing
 from mtl_jax.errors import UserError, require
 from mtl_jax.runs.faults import ABSENT, reading, writing
 from mtl_jax.runs.lease import Lease, busy
+from mtl_jax.system.atomic import PARTIAL, replacing
 
 MOUNTED = "mounted://"  # Before the path of a bucket that is mounted as a folder, such as by gcsfuse.
 _LOCK, _LEASE = ".lock", ".lease"

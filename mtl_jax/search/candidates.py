@@ -7,21 +7,21 @@ from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import given_keys
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.hub import model_folder
-from mtl_jax.devices import Devices
+from mtl_jax.data.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
 from mtl_jax.encoders import describe_pretrained
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.checks import on_the_same_data, with_defaults
+from mtl_jax.experiment.linear import pools_of
+from mtl_jax.experiment.recipe import recipe_for
 from mtl_jax.kinds import kind_of
 from mtl_jax.methods import DEFAULT
 from mtl_jax.search.choosing import Trial, choose, lead
 from mtl_jax.search.clock import Clock, Pace
 from mtl_jax.search.costs import BILSTM, Costs, Network
-from mtl_jax.training.checks import on_the_same_data, with_defaults
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
-from mtl_jax.training.linear.run import pools_of
-from mtl_jax.training.recipe import recipe_for
+from mtl_jax.system.devices import Devices
 
 LARGER, FOR_FINE_TUNING = "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-small-v2"
 FINE_TUNED = "fine-tuned"

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.evaluation.statistics import Difference, Sample, difference, resample
 from mtl_jax.metrics import weighted_scorer
-from mtl_jax.runs.scoring import Outcome
-from mtl_jax.study.analysis.statistics import Difference, Sample, difference, resample
 from mtl_jax.tasks import Task
 
 _RESAMPLES = 300

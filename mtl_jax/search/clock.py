@@ -5,7 +5,7 @@ import time
 
 from mtl_jax.runs.folder import SEARCH
 from mtl_jax.runs.storage import Store
-from mtl_jax.training.feed import Feed
+from mtl_jax.training.data_loader import Feed
 from mtl_jax.training.progress import Progress
 
 _SECONDS_BETWEEN_SAVES = 20

@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.hub import load_tokenizer
 from mtl_jax.data.tokens.tokenizer import Tokenizer
-from mtl_jax.devices import Devices
 from mtl_jax.encoders import describe_pretrained
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.linear.tfidf import takes_centroids
+from mtl_jax.linear.tfidf import takes_centroids
+from mtl_jax.system.devices import Devices
 
 _TEXTS_READ = 300
 _EFFICIENCY = 0.6  # Of a transformer, beside one large matrix product.

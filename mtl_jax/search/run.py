@@ -13,24 +13,24 @@ import jax
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import with_forms
-from mtl_jax.devices import Devices
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.encoders import describe_pretrained
 from mtl_jax.errors import RunError, UserError, require
-from mtl_jax.heap import HEAP
+from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.evaluation.scored import Scored
+from mtl_jax.experiment.checks import check_config, with_defaults
+from mtl_jax.experiment.hardware import find_devices
+from mtl_jax.experiment.linear import FOLDS
+from mtl_jax.experiment.resume import config_differences, data_differences
+from mtl_jax.experiment.run import train_on
 from mtl_jax.runs.folder import CHECKPOINTS, MODEL, RESULTS, SEARCH, Folder
-from mtl_jax.runs.scoring import read_outcomes
 from mtl_jax.runs.storage import Store
 from mtl_jax.search.candidates import Candidate, Planner
 from mtl_jax.search.choosing import Trial, choose
 from mtl_jax.search.clock import Clock
-from mtl_jax.training.checks import check_config, with_defaults
+from mtl_jax.system.devices import Devices
+from mtl_jax.system.heap import HEAP
 from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.hardware import find_devices
-from mtl_jax.training.linear.run import FOLDS
-from mtl_jax.training.resuming import config_differences, data_differences
-from mtl_jax.training.run import train_on
-from mtl_jax.training.scored import Scored
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 # Imported on first use, like the names of the package itself.
 _HOMES = {
     "compare": "mtl_jax.study.running",
-    "report": "mtl_jax.study.pages.reporting",
+    "report": "mtl_jax.report.reporting",
     "summarise": "mtl_jax.study.analysis.summary",
 }
 __all__ = list(_HOMES)

@@ -8,13 +8,13 @@ from typing import Any
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import stored_config
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import PREDICTIONS, Outcomes, read_outcomes
+from mtl_jax.experiment.resume import config_differences, data_differences
 from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
-from mtl_jax.runs.scoring import PREDICTIONS, Outcomes, read_outcomes
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.plan import Arm
 from mtl_jax.tasks import Task
-from mtl_jax.training.resuming import config_differences, data_differences
 
 FORMAT_VERSION = 1
 STUDY, SUMMARY, FAILURES = "study.json", "summary.json", "failures"

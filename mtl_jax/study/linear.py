@@ -3,15 +3,15 @@
 import logging
 
 from mtl_jax.config import Config
-from mtl_jax.devices import Devices
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import RunError, UserError
+from mtl_jax.experiment.checks import on_the_same_data
+from mtl_jax.experiment.linear import fit_linear, pools_of
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.folder import Scores
-from mtl_jax.training.checks import on_the_same_data
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.linear.run import fit_linear, pools_of
+from mtl_jax.system.devices import Devices
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from mtl_jax.config import Config, override
 from mtl_jax.config.loading import import_modules
 from mtl_jax.encoders import ENCODERS
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.experiment.checks import check_config, with_defaults
 from mtl_jax.kinds import KINDS
 from mtl_jax.methods import DEFAULT, METHODS, baseline_of, canonical_name, stand_in
-from mtl_jax.training.checks import check_config, with_defaults
 
 Changes = dict[str, Any]  # By dotted key.
 

@@ -15,22 +15,22 @@ from tqdm import tqdm
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.forms import with_forms
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
-from mtl_jax.devices import Devices
 from mtl_jax.errors import RunError, UserError, require
+from mtl_jax.experiment.recipe import with_recipe
+from mtl_jax.experiment.rereading import read_again, reading_like
+from mtl_jax.experiment.run import train
 from mtl_jax.methods import stand_in
+from mtl_jax.report.reporting import report_study
 from mtl_jax.runs.blueprint import check_tasks
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
 from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
-from mtl_jax.study.pages.reporting import report_study
 from mtl_jax.study.plan import Arm, common_config, plan_arms
 from mtl_jax.study.workers import Attempt, Failure, Share, in_workers, shares_of
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.recipe import with_recipe
-from mtl_jax.training.rereading import read_again, reading_like
-from mtl_jax.training.run import train
+from mtl_jax.system.devices import Devices
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from mtl_jax.errors import Interrupted
 from mtl_jax.runs.storage import open_store
-from mtl_jax.runtime import configure
 from mtl_jax.study.running import attempt
 from mtl_jax.study.workers import SEPARATOR
+from mtl_jax.system.runtime import configure
 
 
 def _answer(**fields: Any) -> None:

@@ -17,14 +17,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mtl_jax.config import Config
-from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.runs.storage import Store
-from mtl_jax.runtime import cores, cpu_devices
-from mtl_jax.training.signals import stop_requests
+from mtl_jax.system.devices import Devices
+from mtl_jax.system.runtime import cores, cpu_devices
+from mtl_jax.system.signals import stop_requests
 
 SEPARATOR = "\x1e"
-ABOUT_DATA = ("mtl_jax.data.", "mtl_jax.training.setup")  # Loggers that say the same in every run.
+ABOUT_DATA = ("mtl_jax.data.", "mtl_jax.experiment.setup")  # Loggers that say the same in every run.
 
 
 class Failure(NamedTuple):

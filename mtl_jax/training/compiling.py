@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
-from mtl_jax.devices import Devices, to_host
-from mtl_jax.heap import HEAP
 from mtl_jax.layers.kernels import use_kernels
-from mtl_jax.runtime import cores
-from mtl_jax.training.feed import Feed, Inputs
+from mtl_jax.system.devices import Devices, to_host
+from mtl_jax.system.heap import HEAP
+from mtl_jax.system.runtime import cores
+from mtl_jax.training.data_loader import Feed, Inputs
 from mtl_jax.training.optimizer import Optimizer
 from mtl_jax.training.shards import ShardedOptimizer
 from mtl_jax.training.step import Report, State, Trainer

@@ -16,9 +16,9 @@ import optax
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.batches.groups import Group
-from mtl_jax.devices import AXIS
 from mtl_jax.losses import STATISTIC, Clock, Statistics
 from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.system.devices import AXIS
 from mtl_jax.training.balancers import Balancer
 from mtl_jax.training.freezing import NOTHING, Held
 from mtl_jax.training.objective import LABELLED, OBJECTIVE, Objective

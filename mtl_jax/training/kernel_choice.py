@@ -10,15 +10,15 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from mtl_jax import hosts
 from mtl_jax.config import Config
-from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import UserError
 from mtl_jax.layers.agreement import Probe, attention_probe, lstm_probe, relative_error
 from mtl_jax.layers.kernels import Kernels
 from mtl_jax.models.stacking import Units
+from mtl_jax.system import hosts
+from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.feed import Feed
+from mtl_jax.training.data_loader import Feed
 from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)

@@ -10,19 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from mtl_jax import hosts
-from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.models.stacking import Units
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.logs import Line
+from mtl_jax.system import hosts
+from mtl_jax.system.devices import Devices, to_host
+from mtl_jax.system.signals import StopRequest
 from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.data_loader import Feed
 from mtl_jax.training.display import Display
-from mtl_jax.training.feed import Feed
 from mtl_jax.training.profiling import Profiler
 from mtl_jax.training.progress import Progress, not_finite
 from mtl_jax.training.saving import from_checkpoint, to_checkpoint
-from mtl_jax.training.signals import StopRequest
 from mtl_jax.training.step import Report, State, Trainer
 
 logger = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.batches.schedule import PlannedStep
 from mtl_jax.models.stacking import Units
 from mtl_jax.training.algorithms.meta import MetaAlgorithm
-from mtl_jax.training.feed import Feed
+from mtl_jax.training.data_loader import Feed
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.rows import Selection, put_back, select
 from mtl_jax.training.step import Common, Report, State, Trainer

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 
 from mtl_jax.config import TrainConfig
-from mtl_jax.devices import AXIS
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.stacking import TaskStack, Units, entry_of
+from mtl_jax.system.devices import AXIS
 from mtl_jax.training.rows import Selection, by_rows, put_back, select
 
 _FINAL_RATE = 0.05  # Of the peak.

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from mtl_jax.devices import AXIS
 from mtl_jax.models.stacking import Units
+from mtl_jax.system.devices import AXIS
 from mtl_jax.training.optimizer import Optimizer
 from mtl_jax.training.rows import Selection, put_back, select
 

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import mtl_jax
-from mtl_jax.atomic import replacing
 from mtl_jax.cli import main
 from mtl_jax.runs.storage import LocalStore
+from mtl_jax.system.atomic import replacing
 from tests.runs.helpers import contents, interrupt, trained, usual
 
 
@@ -82,7 +82,7 @@ def test_every_command_says_that_a_run_has_not_finished(tmp_path, capsys):
 def test_a_killed_writers_draft_is_removed_and_a_living_ones_is_not(tmp_path):
     program = """
 import os, pathlib, signal, sys
-from mtl_jax.atomic import replacing
+from mtl_jax.system.atomic import replacing
 with replacing(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("new")
     if sys.argv[2:]:

@@ -12,13 +12,13 @@ import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.experiment.checks import check_config, with_defaults
 from mtl_jax.methods import Method, register_method
 from mtl_jax.runs.export import export
-from mtl_jax.runs.scoring import read_outcomes
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study import compare
 from mtl_jax.study.plan import plan_arms
-from mtl_jax.training.checks import check_config, with_defaults
 from tests.harness import Harness
 from tests.runs.helpers import PLAIN, config_file, lines, start, wait
 from tests.tiny import tiny_config

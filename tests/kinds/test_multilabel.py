@@ -13,9 +13,9 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import Predictions, kind_of
 from mtl_jax.kinds.thresholds import best_threshold, choose_thresholds
-from mtl_jax.runs.scoring import Outcome
 from mtl_jax.tasks import Task
 
 TASK = Task("tags", "multilabel", labels=tuple("abcd"), metrics=("micro_f1", "macro_f1"))

@@ -11,13 +11,13 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import mtl_jax
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.synthetic import load_synthetic
+from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.report.reporting import report
 from mtl_jax.runs.export import export
-from mtl_jax.runs.scoring import read_outcomes
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study.linear import fit_baselines
-from mtl_jax.study.pages.reporting import report
-from mtl_jax.training.corpus import Corpus
 from tests.kinds.test_crf import is_bio
 from tests.runs.helpers import trained
 from tests.tiny import tiny_config, write_tiny_bert

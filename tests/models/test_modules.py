@@ -121,7 +121,7 @@ def test_a_runs_variables_are_what_init_makes_and_an_exports_give_the_same_outpu
 HOST = """
 import os, sys
 import jax, mtl_jax
-from mtl_jax.heap import HEAP
+from mtl_jax.system.heap import HEAP
 
 def settings():
     return os.environ.get("XLA_FLAGS"), dict(jax.config.values), HEAP._libc

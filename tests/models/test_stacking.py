@@ -7,8 +7,8 @@ import pytest
 import mtl_jax
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.devices import Devices
 from mtl_jax.runs.export import export
+from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
 from mtl_jax.training.compiling import steps_of
 from tests.harness import Harness

@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import Interrupted
+from mtl_jax.experiment.run import train
 from mtl_jax.runs.checkpoints import Checkpoints, flatten
 from mtl_jax.runs.storage import open_store
 from mtl_jax.training.loop import Loop
-from mtl_jax.training.run import train
 from tests.tiny import tiny_config
 
 # An epoch has 76 steps. So checkpoints fall in mid-epoch, and most of them between two log lines.

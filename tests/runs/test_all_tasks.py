@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pytest
 
-from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError
-from mtl_jax.runs import model as model_module
-from mtl_jax.runs import predictor
-from mtl_jax.runs.model import Model
+from mtl_jax.inference import model as model_module
+from mtl_jax.inference import predictor
+from mtl_jax.inference.model import Model
+from mtl_jax.system.devices import Devices
 from tests.runs.test_export import untrained
 from tests.tiny import tiny_config
 

@@ -7,10 +7,16 @@ import scipy.special
 from sklearn.calibration import calibration_curve
 
 from mtl_jax.data.examples import Examples
+from mtl_jax.evaluation.calibration import (
+    BINS,
+    before_and_after,
+    calibration_error,
+    confidences,
+    with_temperature,
+)
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
 from mtl_jax.layers.crf import Chain, best_path_and_sureness
-from mtl_jax.runs.calibration import BINS, before_and_after, calibration_error, confidences, with_temperature
-from mtl_jax.runs.scoring import Outcome
 from mtl_jax.tasks import Task
 
 LABELS = np.array(list("abcd"))

@@ -10,14 +10,14 @@ import safetensors.numpy
 
 import mtl_jax
 from mtl_jax.data.batches import Batch, join_tasks
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.experiment.checks import with_defaults
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models import hard_sharing
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.export import export, task_function
 from mtl_jax.runs.weights import flat_weights
-from mtl_jax.training.checks import with_defaults
-from mtl_jax.training.corpus import Corpus
 from tests.runs.helpers import every_kind, trained
 from tests.tiny import tiny_config
 

@@ -6,7 +6,7 @@ import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.errors import UserError
-from mtl_jax.runs.glue_submission import write_submission
+from mtl_jax.evaluation.glue_submission import write_submission
 
 PAIR = "sentence1\tsentence2"
 # By name in the zip: the test file, its text columns, and the first text of each row.

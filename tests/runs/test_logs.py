@@ -4,7 +4,7 @@ import google_crc32c
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from mtl_jax.training.run import train
+from mtl_jax.experiment.run import train
 from tests.runs.helpers import interrupt, lines, trained, usual
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import mtl_jax
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.runs import model as model_module
-from mtl_jax.runs.scoring import read_outcomes
+from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.inference import model as model_module
 from mtl_jax.runs.storage import open_store
 from tests.runs.helpers import checkpoints, copy_of, every_kind, results, trained, usual
 

@@ -3,8 +3,8 @@ import json
 import numpy as np
 
 from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.evaluation import relations
 from mtl_jax.layers.metric import gaussian_metric, task_distances
-from mtl_jax.runs import relations
 
 
 def described(tasks, positions):

@@ -9,12 +9,12 @@ import pytest
 import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import override
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.runs.export import export
 from mtl_jax.search import candidates, costs
 from mtl_jax.search import run as search
 from mtl_jax.study import report
-from mtl_jax.training.corpus import Corpus
 from tests.tiny import tiny_config
 
 TEXTS = ["the old novel is not very good", "the kettle from Blue Heron is fine"]
@@ -26,7 +26,7 @@ def _offline(monkeypatch, tmp_path):
     """No encoder can be had, and what is begun does not depend on this machine's speed."""
     for name in ("ENGLISH", "MULTILINGUAL", "LARGER", "FOR_FINE_TUNING"):
         monkeypatch.setattr(candidates, name, str(tmp_path / f"no {name}"))
-    monkeypatch.setattr("mtl_jax.training.languages.ENGLISH", str(tmp_path / "no encoder"))
+    monkeypatch.setattr("mtl_jax.data.languages.ENGLISH", str(tmp_path / "no encoder"))
     monkeypatch.setattr(costs.Costs, "speed", 1e11)
 
 
@@ -118,7 +118,7 @@ def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatc
     with pytest.raises(UserError, match="has not finished"):
         mtl_jax.load(tmp_path)
     now.seconds += 1000  # The pause does not count.
-    monkeypatch.setattr("mtl_jax.training.run.fit_linear", None)  # Nor is anything fitted again.
+    monkeypatch.setattr("mtl_jax.experiment.run.fit_linear", None)  # Nor is anything fitted again.
     results = mtl_jax.auto(config, tmp_path, 3, devices=1)
     training = json.loads((tmp_path / search.TRIALS / "fine-tuned" / "results.json").read_text())["train"]
     assert training["resumed_from"] == 40

@@ -1,6 +1,6 @@
 import numpy as np
 
-from mtl_jax.runs.scoring import Outcome
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.search.choosing import Trial, choose
 from mtl_jax.tasks import Task
 

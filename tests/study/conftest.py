@@ -14,4 +14,4 @@ def fabricator(monkeypatch):
 @pytest.fixture
 def no_charts(monkeypatch):
     """Drawing is most of a report's time."""
-    monkeypatch.setattr("mtl_jax.study.pages.charts._draw", lambda *arguments: b"")
+    monkeypatch.setattr("mtl_jax.report.charts._draw", lambda *arguments: b"")

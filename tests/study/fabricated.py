@@ -7,12 +7,12 @@ import zlib
 
 import numpy as np
 
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.describe import all_labels
+from mtl_jax.evaluation.outcomes import Outcome, write_outcomes
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.logs import METRICS
-from mtl_jax.runs.scoring import Outcome, write_outcomes
-from mtl_jax.training.corpus import Corpus
 
 CONSTANT = "constant"  # In place of an accuracy: always the first label.
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import Config, TaskConfig
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study.linear import fit_baselines
 from mtl_jax.tasks import Task
-from mtl_jax.training.corpus import Corpus
 
 
 def accuracies(folder, corpus, name):

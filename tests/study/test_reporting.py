@@ -12,17 +12,17 @@ import pytest
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.layers.activation import adaptive_activation
-from mtl_jax.runs.scoring import Outcome
+from mtl_jax.report.charts import logged
+from mtl_jax.report.page import Number, Table
+from mtl_jax.report.probes import sketch
+from mtl_jax.report.run_sections import confusion
+from mtl_jax.report.sharing_sections import activation, label_covariances
+from mtl_jax.report.study_sections import methods_table, study_sections
+from mtl_jax.report.tables import as_csv, as_latex, as_markdown
 from mtl_jax.study import compare, report, summarise
 from mtl_jax.study.folder import Study
-from mtl_jax.study.pages.charts import logged
-from mtl_jax.study.pages.page import Number, Table
-from mtl_jax.study.pages.probes import sketch
-from mtl_jax.study.pages.run_sections import confusion
-from mtl_jax.study.pages.sharing_sections import activation, label_covariances
-from mtl_jax.study.pages.study_sections import methods_table, study_sections
-from mtl_jax.study.pages.tables import as_csv, as_latex, as_markdown
 from tests.study.fabricated import Fabricator
 from tests.tiny import tiny_config
 

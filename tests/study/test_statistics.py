@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mtl_jax.evaluation.statistics import Sample, contrast, difference, resample
 from mtl_jax.metrics import weighted_scorer
-from mtl_jax.study.analysis.statistics import Sample, contrast, difference, resample
 from mtl_jax.tasks import Task
 
 TASK = Task("task", "classification", labels=("no", "yes"), metrics=("accuracy",))

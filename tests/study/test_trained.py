@@ -11,12 +11,12 @@ from benchmarks.keep import keep
 from mtl_jax import train
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.loading import load_tasks
-from mtl_jax.devices import Devices
+from mtl_jax.inference.model import Model
+from mtl_jax.report.probes import task_gradients
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.model import Model
 from mtl_jax.study import compare, report
-from mtl_jax.study.pages.probes import task_gradients
+from mtl_jax.system.devices import Devices
 from tests.tiny import TINY, tiny_config
 
 pytestmark = pytest.mark.usefixtures("no_charts")

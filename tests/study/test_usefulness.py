@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from mtl_jax.config import override
-from mtl_jax.runs.scoring import read_outcomes, write_outcomes
+from mtl_jax.evaluation.outcomes import read_outcomes, write_outcomes
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study import compare, report, summarise
 from tests.study.fabricated import CONSTANT

@@ -12,11 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 from mtl_jax.cli import main
-from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import compare
 from mtl_jax.study.workers import shares_of
+from mtl_jax.system.devices import Devices
 from tests.runs.helpers import config_file
 from tests.tiny import tiny_config
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import Config, TaskConfig, override
-from mtl_jax.devices import Devices
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.run import train
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.system.devices import Devices
 from mtl_jax.training import loop
-from mtl_jax.training.checks import with_defaults
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.run import train
-from mtl_jax.training.setup import Setup
 from mtl_jax.training.step import Trainer
 from tests.runs.helpers import all_at_once, usual
 

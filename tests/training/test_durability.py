@@ -15,8 +15,8 @@ import mtl_jax
 from mtl_jax.config import TaskConfig, override
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import Interrupted, RunError, UserError
-from mtl_jax.training import run
-from mtl_jax.training.run import train
+from mtl_jax.experiment import run
+from mtl_jax.experiment.run import train
 from tests.runs.helpers import (
     PLAIN,
     after_step,

@@ -11,13 +11,13 @@ import pytest
 import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.inheriting import inherit
 from mtl_jax.runs.export import export
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import report
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.inheriting import inherit
 from tests.formats.samples import assert_same_answers, unpack
 from tests.harness import Harness
 from tests.tiny import tiny_config

@@ -11,17 +11,17 @@ import jax
 import pytest
 from jax.experimental import rnn
 
-from mtl_jax import runtime
 from mtl_jax.config import override
-from mtl_jax.devices import Devices
 from mtl_jax.errors import UserError
+from mtl_jax.experiment import hardware
+from mtl_jax.experiment.run import train
+from mtl_jax.experiment.stages import trainer_of
 from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.runs.export import export
-from mtl_jax.training import hardware
+from mtl_jax.system import runtime
+from mtl_jax.system.devices import Devices
 from mtl_jax.training.compiling import steps_of
 from mtl_jax.training.kernel_choice import Trial
-from mtl_jax.training.run import train
-from mtl_jax.training.stages import trainer_of
 from tests.harness import Harness
 from tests.layers.cudnn_stand_in import stand_in_for_cudnn
 from tests.runs.helpers import PLAIN, copy_of, interrupt, trained, usual

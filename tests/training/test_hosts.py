@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from mtl_jax.cli import main
-from mtl_jax.training.run import train
+from mtl_jax.experiment.run import train
 from tests.runs.helpers import (
     PLAIN,
     all_at_once,

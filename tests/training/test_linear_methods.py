@@ -14,16 +14,16 @@ from sklearn.linear_model import LogisticRegression
 import mtl_jax
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data import hub
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
+from mtl_jax.data.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.linear import fitting, vectors
 from mtl_jax.runs.export import export
-from mtl_jax.runs.scoring import read_outcomes
 from mtl_jax.runs.storage import open_store
 from mtl_jax.runs.weights import flat_weights
 from mtl_jax.study import compare, report
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
-from mtl_jax.training.linear import fitting, vectors
 from tests.tiny import tiny_config
 
 KINDS = ("books", "mentions", "stars", "agreement", "similarity", "brands")
@@ -253,12 +253,10 @@ def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, t
         )
 
     assert not study("study", baselines=False)["linear"]
-    monkeypatch.setattr(
-        "mtl_jax.training.linear.run.default_encoder", lambda corpus: str(tmp_path / "nowhere")
-    )
+    monkeypatch.setattr("mtl_jax.experiment.linear.default_encoder", lambda corpus: str(tmp_path / "nowhere"))
     assert list(study("study")["linear"]) == ["tfidf", "tfidf-pooled"]
     assert "goes on without the baseline frozen" in caplog.text
-    monkeypatch.setattr("mtl_jax.training.linear.run.default_encoder", lambda corpus: str(tiny_bert))
+    monkeypatch.setattr("mtl_jax.experiment.linear.default_encoder", lambda corpus: str(tiny_bert))
     summary = study("study")
     assert list(summary["linear"]) == ["tfidf", "tfidf-pooled", "frozen"]
     assert summary["best"] in summary["linear"]
@@ -270,7 +268,7 @@ def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, t
 
 
 def test_two_columns_on_the_same_texts_are_not_pooled():
-    from mtl_jax.training.linear.run import pools_of
+    from mtl_jax.experiment.linear import pools_of
 
     corpus = Corpus.load(config_of("tfidf", ["books", "kitchen"], tasks__twin__dataset="synthetic/books"))
     assert pools_of(corpus) == [["books", "kitchen"], ["twin"]]

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pytest
 
-from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import UserError
-from mtl_jax.training.setup import Setup
-from mtl_jax.training.stages import trainer_of
+from mtl_jax.experiment.setup import Setup
+from mtl_jax.experiment.stages import trainer_of
+from mtl_jax.system.devices import Devices, to_host
 from tests.harness import Harness
 from tests.tiny import tiny_config
 from tests.training.test_step import PLAIN, assert_close, change, same

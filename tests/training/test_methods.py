@@ -11,7 +11,7 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import UserError
-from mtl_jax.runs.scoring import read_outcomes
+from mtl_jax.evaluation.outcomes import read_outcomes
 from mtl_jax.runs.storage import open_store
 from tests.harness import Harness
 from tests.tiny import TINY, tiny_config, write_tiny_bert

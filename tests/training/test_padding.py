@@ -13,9 +13,9 @@ from mtl_jax.data.batches import buckets
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.schedule import Schedule, most_tokens
 from mtl_jax.data.tokens.rows import Rows
-from mtl_jax.devices import Devices
 from mtl_jax.layers.packing import at_most, capacity
 from mtl_jax.losses import STATISTIC, Regulariser, Term
+from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
 from mtl_jax.training.compiling import steps_of
 from tests.harness import Harness

@@ -4,9 +4,9 @@ import mtl_jax
 from mtl_jax.config import Config, TaskConfig, TrainConfig, override
 from mtl_jax.config.forms import stored_config
 from mtl_jax.config.overrides import given_keys
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.recipe import with_recipe
 from mtl_jax.launch.inputs import Inputs
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.recipe import with_recipe
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.experiment.rereading import read_again
+from mtl_jax.experiment.resume import config_differences
 from mtl_jax.study import compare
-from mtl_jax.training.corpus import Corpus
-from mtl_jax.training.rereading import read_again
-from mtl_jax.training.resuming import config_differences
 from tests.tiny import TINY
 
 TEXTS = [f"the café number {at} is {['fine', 'poor'][at % 2]}" for at in range(40)]

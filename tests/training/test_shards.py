@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import mtl_jax
-from mtl_jax.devices import Devices
 from mtl_jax.errors import Interrupted
+from mtl_jax.system.devices import Devices
 from mtl_jax.training.compiling import steps_of
 from tests.harness import Harness
 from tests.runs.helpers import after_step, last_state

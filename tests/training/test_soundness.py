@@ -16,10 +16,10 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.evaluation.diagnostics import assess
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
-from mtl_jax.runs.scoring import Outcome
-from mtl_jax.training.soundness import assess
 from tests.tiny import TINY
 
 USELESS = Path(__file__).with_name("useless")

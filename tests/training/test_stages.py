@@ -14,12 +14,12 @@ import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import load_config, override
 from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.experiment.run import train
 from mtl_jax.runs.export import export
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import compare, report
 from mtl_jax.study.plan import plan_arms
 from mtl_jax.training.loop import Loop
-from mtl_jax.training.run import train
 from tests.runs.helpers import assert_identical, checkpoints, lines, results, trained
 from tests.tiny import tiny_config
 from tests.training.test_step import same

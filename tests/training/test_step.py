@@ -8,11 +8,11 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import TaskConfig, TrainConfig
-from mtl_jax.devices import Devices, to_host
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
+from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.training import balancers
 from mtl_jax.training.balancers import Weights
 from mtl_jax.training.compiling import steps_of

@@ -7,12 +7,12 @@ from scipy import special
 import mtl_jax
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.batches import Batch
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import KINDS
-from mtl_jax.training.corpus import Corpus
 from tests.harness import Harness
 from tests.tiny import tiny_config
 

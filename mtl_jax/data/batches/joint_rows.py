@@ -11,7 +11,7 @@ from mtl_jax.config import Config
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.schedule import PlannedStep, Schedule, choose_buckets
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.files.reading import text_keys
+from mtl_jax.data.identity import text_keys
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.files.notes import Notes, listing
+from mtl_jax.data.identity import text_keys
 from mtl_jax.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -91,18 +91,3 @@ class Reading:
         if "unused_columns" in decided:
             parts.append(f"not used as labels: {listing(decided['unused_columns'])}")
         return f"{self.notes.path}: {'; '.join(parts)}"
-
-
-def text_keys(examples: Examples) -> "np.ndarray":
-    """uint64 [rows], equal for texts that differ only in letter case, in spacing or in a pair's order."""
-    import numpy as np  # Not needed to inspect one file, which should start at once.
-
-    def hashes(texts: Sequence[Any]) -> np.ndarray:
-        digests = bytearray()
-        for text in texts:
-            words = (text if isinstance(text, str) else " ".join(text)).casefold().split()
-            digests += hashlib.blake2s("".join(words).encode("utf-8", "replace"), digest_size=8).digest()
-        return np.frombuffer(digests, "<u8")
-
-    keys = hashes(examples.texts)
-    return keys if examples.seconds is None else keys + hashes(examples.seconds)

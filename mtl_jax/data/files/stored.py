@@ -52,7 +52,9 @@ def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expecte
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from None
     digest.update(ascii((shown, settings.model_dump(exclude=_NOT_ABOUT_READING), expected)).encode())
     folder = Path(__file__).parent
-    for module in sorted([*folder.rglob("*.py"), *folder.parent.glob("tokens/*.py")]):
+    for module in sorted(
+        [*folder.rglob("*.py"), *folder.parent.glob("tokens/*.py"), folder.parent / "identity.py"]
+    ):
         digest.update(module.read_bytes())
     return digest.hexdigest()[:32]
 

@@ -13,7 +13,7 @@ from mtl_jax.data.public.catalogue import find_set, known_set
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.data.public.vectors import find_vectors
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.places import cache_folder
+from mtl_jax.system.places import cache_folder
 
 __all__ = ["find_vectors", "load_public", "load_views"]
 

@@ -12,7 +12,7 @@ from mtl_jax.data.cache import stamp
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.public.stored import FORMAT, load_or_make
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.places import cache_folder
+from mtl_jax.system.places import cache_folder
 
 _NAME = re.compile(
     r"(?P<name>\w+)(?:/(?P<config>\w[\w.+-]*))?(?::(?P<version>(?:(?:\d+|\*)\.){2}(?:\d+|\*)))?"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from mtl_jax.study.analysis.statistics import RISK
+from mtl_jax.evaluation.statistics import RISK
 
 Entry = Mapping[str, Any]
 _FEW_EXAMPLES = 30

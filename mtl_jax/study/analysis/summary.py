@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.errors import UserError
+from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.evaluation.statistics import Sample, difference, resample
 from mtl_jax.metrics import Scorer, weighted_scorer
 from mtl_jax.runs.folder import CONFIG
-from mtl_jax.runs.scoring import Outcome
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.analysis.conclusion import conclude
-from mtl_jax.study.analysis.statistics import Sample, difference, resample
 from mtl_jax.study.analysis.usefulness import learnt, standings_of, study_warnings
 from mtl_jax.study.folder import FORMAT_VERSION, Scores, Study
 from mtl_jax.study.linear import BASELINES

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from mtl_jax.evaluation import diagnostics as soundness
+from mtl_jax.evaluation.diagnostics import Standing
 from mtl_jax.study.analysis.conclusion import listed
 from mtl_jax.study.folder import Run, Scores
 from mtl_jax.tasks import Task
-from mtl_jax.training import soundness
-from mtl_jax.training.soundness import Standing
 
 Standings = Mapping[str, Mapping[str, Sequence[Standing]]]  # By model and task, one for each seed.
 

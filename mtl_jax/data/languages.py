@@ -1,0 +1,46 @@
+"""Which of the default encoders can read a task's texts."""
+
+import itertools
+
+import regex
+
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.examples import Examples, all_texts
+from mtl_jax.data.hub import load_tokenizer
+from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS
+from mtl_jax.errors import UserError
+
+ENGLISH = DEFAULT_VECTORS
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+_TEXTS_READ, _CHARACTERS_READ = 500, 1000
+_WORD, _LATIN = regex.compile(r"[\p{L}\p{M}]+"), regex.compile(r"\p{Latin}")
+_LEAST_LATIN = 0.7
+_MOST_PIECES = 1.6  # For each word. English has 1.1 to 1.3, and German over 2.
+
+
+def default_encoder(corpus: Corpus) -> str:
+    return ENGLISH if all(map(in_english, corpus.split("train").values())) else MULTILINGUAL
+
+
+def in_latin_script(examples: Examples) -> bool:
+    letters = "".join(_words(examples))
+    return len(_LATIN.findall(letters)) >= _LEAST_LATIN * len(letters)
+
+
+def in_english(examples: Examples) -> bool:
+    """An English vocabulary cuts another language's words into many pieces."""
+    if not in_latin_script(examples):
+        return False
+    try:
+        tokenizer = Tokenizer(load_tokenizer(ENGLISH))
+    except UserError:  # Offline, the script is all there is to go by.
+        return True
+    words = _words(examples)
+    return len(tokenizer.encode(words)[0]) <= _MOST_PIECES * len(words)
+
+
+def _words(examples: Examples) -> list[str]:
+    texts = itertools.islice(all_texts([examples]), 0, None, len(examples) // _TEXTS_READ + 1)
+    return [word for text in texts for word in _WORD.findall(text[:_CHARACTERS_READ])]

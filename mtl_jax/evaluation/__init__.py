@@ -1,0 +1,1 @@
+"""Scores of trained models: results, predictions beside labels, calibration, diagnostics and intervals."""

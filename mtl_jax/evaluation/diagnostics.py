@@ -1,0 +1,225 @@
+"""Whether a trained model is of any use, and whether its scores measure anything."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+from tokenizers import models
+
+from mtl_jax import metrics
+from mtl_jax.data.describe import unseen_labels
+from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.evaluation.outcomes import Outcome, Outcomes
+from mtl_jax.kinds import kind_of
+from mtl_jax.tasks import Task
+
+_FEWEST_ROWS = 20  # Of dev and of test. With fewer, one row is worth more than five points.
+_FEWEST_FOR_CONSTANT = 10  # Answers that can be alike by chance.
+_STANDARD_ERRORS = 1.645  # A model that guesses gets so far ahead one time in twenty.
+_RESAMPLES, _WEIGHTS_AT_ONCE = 200, 2_000_000
+_FEWEST_STEPS, _FEWEST_STEPS_TO_FAIL = 20, 100
+_WELL_LEARNT = 0.9  # At such a score, few steps and unknown words have done no harm.
+_MOST_UNKNOWN_WORDS, _MOST_UNKNOWN_PIECES = 0.5, 0.2  # A vocabulary of pieces should know nearly all.
+_FEWEST_LETTERS_A_TOKEN, _LONG_WORD = 1.5, 4
+_TEXTS_READ, _CHARACTERS_READ = 1000, 1000
+
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}_]+(?:['’]\p{L}+)?")
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Yi}]")
+_CONSTANT, _BEHIND = "the model gives a constant answer", "the model does not beat the majority"
+_FEW_ROWS = "there are too few rows to measure anything"
+_OTHER_ENCODER = (
+    "Use `mtl-jax auto`, which picks an encoder for the script, or set model.pretrained to a multilingual "
+    "encoder."
+)
+
+
+class Standing(NamedTuple):
+    """How a model did on one task, beside always giving the commonest answer."""
+
+    score: float  # On test, in the deciding metric.
+    majority: dict[str, float]  # That answer's test scores by metric. Empty if the kind has none.
+    fault: str | None  # `constant`, `behind` the majority or level with it, or ahead by mere `noise`.
+
+
+def assess(
+    tasks: Mapping[str, Task],
+    data: Mapping[str, TaskData],
+    outcomes: Outcomes,
+    tokenizer: Tokenizer | None,
+    steps: Mapping[str, int] | None,
+) -> dict[str, Any]:
+    """The `warnings` and `majority` of `results.json`. `steps` are those that each task took part in."""
+    warnings, majority = [], {}
+    for name, task in tasks.items():
+        if task.auxiliary or name not in data or name not in outcomes.get("test", {}):
+            continue
+        splits = data[name].splits
+        labels = [*task.labels, *unseen_labels(task, splits["train"])]
+        found = standing(task, outcomes, kind_of(task).gold(labels, splits["train"]))
+        if found.majority:
+            majority[name] = found.majority
+        own = list(of_outcomes(task, outcomes, found))
+        if found.fault or found.score < _WELL_LEARNT:
+            if steps is not None and name in steps:
+                own += _few_steps(steps[name], found)
+            if tokenizer is not None and "dev" in splits:
+                own += _unread(tokenizer, splits["dev"])
+        warnings += [f"{name}: {warning}" for warning in own]
+    return {"warnings": warnings, "majority": majority}
+
+
+def standing(
+    task: Task, outcomes: Outcomes, taught: np.ndarray, majority: dict[str, float] | None = None
+) -> Standing:
+    """The commonest answer is taken from `taught`, a `Kind.gold`. `majority` are its scores, if known."""
+    test = outcomes["test"][task.name]
+    score, labels = test.scores(task)[task.metric], test.labels.tolist()
+    answers = _always(task, taught, test)
+    if majority is None:
+        majority = {} if answers is None else metrics.score(task, test.gold, answers, test.offsets, labels)
+    if _is_constant(list(_held_out(task, outcomes).values())):
+        return Standing(score, majority, "constant")
+    if answers is None:
+        return Standing(score, majority, None)
+    if (lead := round(score - majority[task.metric], 12)) <= 0:
+        return Standing(score, majority, "behind")
+    measured = len(test.text_keys) >= _FEWEST_ROWS
+    by_chance = measured and lead < _STANDARD_ERRORS * _standard_error(task, test, answers)
+    return Standing(score, majority, "noise" if by_chance else None)
+
+
+def of_outcomes(task: Task, outcomes: Outcomes, found: Standing) -> Iterator[str]:
+    """The warnings that need only a run's saved predictions, without the task's name."""
+    yield from too_few_rows(task, outcomes)
+    test = outcomes["test"][task.name]
+    if found.fault == "constant":
+        answer = kind_of(task).shown(test.labels.tolist(), test.predicted[0])
+        shown = f"{answer:.4g}" if isinstance(answer, float) else repr(answer)
+        yield (
+            f"{_CONSTANT}, {shown}, to every {'word' if task.word_level else 'text'} of dev and test, so its "
+            f"{task.metric} of {found.score:.4f} shows no learning. {cure(task, test)}"
+        )
+    elif found.fault:
+        yield (
+            f"{_BEHIND}{' by more than chance' * (found.fault == 'noise')}: its test {task.metric} is "
+            f"{found.score:.4f}, and always giving the {'commonest' if task.labels else 'mean'} answer "
+            f"scores {found.majority[task.metric]:.4f}. {cure(task, test)}"
+        )
+
+
+def is_of_outcomes(warning: str) -> bool:
+    """Whether `of_outcomes` gave it."""
+    return warning.startswith((_CONSTANT, _BEHIND, _FEW_ROWS))
+
+
+def too_few_rows(task: Task, outcomes: Outcomes) -> Iterator[str]:
+    rows = {split: len(own.text_keys) for split, own in _held_out(task, outcomes).items()}
+    if few := [f"{split} has {_counted(n, 'row')}" for split, n in rows.items() if n < _FEWEST_ROWS]:
+        yield (
+            f"{_FEW_ROWS}: {' and '.join(few)}. Label more, so that dev and test each have {_FEWEST_ROWS} "
+            "at the very least, and better 100."
+        )
+
+
+def cure(task: Task, test: Outcome) -> str:
+    """For a model that did not learn."""
+    general = "Check the labels, add rows or steps, or try `mtl-jax auto`."
+    one_of_many = bool(task.labels) and test.gold.ndim == 1 and test.gold.dtype.kind in "iu"
+    if not one_of_many or task.class_weights or not len(test.gold):
+        return general
+    if (share := np.bincount(test.gold).max() / len(test.gold)) < 0.8:
+        return general
+    settings = f"tasks.{task.name}.class_weights=balanced"
+    if "macro_f1" in task.metrics[1:]:
+        settings += f" and tasks.{task.name}.metric=macro_f1"
+    return f"One label is {share:.1%} of test: add examples of the rare ones, or set {settings}."
+
+
+def _held_out(task: Task, outcomes: Outcomes) -> dict[str, Outcome]:
+    return {
+        split: outcomes[split][task.name] for split in ("dev", "test") if task.name in outcomes.get(split, {})
+    }
+
+
+def _fitted(answer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An answer with a column for each label, among more or fewer labels that training never saw."""
+    kept = np.asarray(answer)[tuple(map(slice, shape))]
+    return (
+        np.pad(kept, [(0, want - has) for want, has in zip(shape, kept.shape, strict=True)])
+        if shape
+        else kept
+    )
+
+
+def _always(task: Task, taught: np.ndarray, test: Outcome) -> np.ndarray | None:
+    answer = kind_of(task).majority(task, taught) if len(taught) else None
+    if answer is None:
+        return None
+    return np.broadcast_to(_fitted(answer, test.gold.shape[1:]), test.gold.shape)
+
+
+def _is_constant(splits: list[Outcome]) -> bool:
+    said = [own.predicted for own in splits if len(own.predicted)]
+    if sum(map(len, said)) < _FEWEST_FOR_CONSTANT:
+        return False
+    return all((own == _fitted(said[0][0], own.shape[1:])).all() for own in said)
+
+
+def _standard_error(task: Task, test: Outcome, other: np.ndarray) -> float:
+    """Of the model's lead over `other` answers, by a bootstrap of the test examples."""
+    model, rival = (
+        metrics.weighted_scorer(task, task.metric, test.gold, answers, test.offsets, test.labels.tolist())
+        for answers in (test.predicted, other)
+    )
+    rows, random = len(test.text_keys), np.random.default_rng(0)
+    at_once = min(max(_WEIGHTS_AT_ONCE // rows, 1), _RESAMPLES)
+    batches = (random.standard_exponential((at_once, rows)) for _ in range(0, _RESAMPLES, at_once))
+    return float(np.concatenate([model(weights) - rival(weights) for weights in batches]).std())
+
+
+def _few_steps(steps: int, found: Standing) -> Iterator[str]:
+    if steps < (_FEWEST_STEPS_TO_FAIL if found.fault else _FEWEST_STEPS):
+        yield (
+            f"it was trained for only {_counted(steps, 'step')}, too few to learn from. Raise train.epochs "
+            "or train.max_steps, lower train.batch_size, or try method=frozen, which needs no steps."
+        )
+
+
+def _unread(tokenizer: Tokenizer, dev: Examples) -> Iterator[str]:
+    """Of words alone. Punctuation is nearly always known, and would hide a sentence that is one unknown."""
+    sample = dev.take(range(0, len(dev), -(-len(dev) // _TEXTS_READ) or 1))
+    texts = [
+        text if isinstance(text, str) else " ".join(text) for text in (*sample.texts, *(sample.seconds or ()))
+    ]
+    words = [word for text in texts for word in _WORD.findall(text[:_CHARACTERS_READ])]
+    ids, lengths = tokenizer.encode(" " + word for word in words)
+    if not len(ids):
+        return
+    of_words = isinstance(tokenizer.backend.model, models.WordLevel)
+    unknown = float(np.mean(ids == tokenizer.unknown))
+    if unknown > (_MOST_UNKNOWN_WORDS if of_words else _MOST_UNKNOWN_PIECES):
+        yield (
+            f"{unknown:.0%} of dev's {'words' if of_words else 'tokens'} are unknown to the vocabulary, so "
+            f"the model cannot read them. {_OTHER_ENCODER}"
+        )
+    elif not of_words:
+        # A character that stands for a syllable is rightly a token of its own, so it counts as two letters.
+        letters = np.array(
+            [len(w) + len(_SYLLABLE.findall(w)) if _LETTERS.fullmatch(w) else 0 for w in words]
+        )
+        long = letters >= _LONG_WORD
+        if (
+            long.any()
+            and (each := letters[long].sum() / max(lengths[long].sum(), 1)) < _FEWEST_LETTERS_A_TOKEN
+        ):
+            yield (
+                f"dev's words are unknown to the vocabulary, which cuts them into single characters "
+                f"({each:.1f} letters a token). It was made for another script. {_OTHER_ENCODER}"
+            )
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

@@ -1,0 +1,183 @@
+"""Distillation: the training rows, with unlabelled ones added and a teacher's answers beside them."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import zlib
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from mtl_jax.config import Config
+from mtl_jax.data.batches.groups import Layout
+from mtl_jax.data.cache import cached_arrays, digest
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.tokens.rows import Lessons, Preprocessor, Rows
+from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
+from mtl_jax.errors import UserError
+from mtl_jax.inference.model import load
+from mtl_jax.kinds import kind_of
+from mtl_jax.runs.folder import Folder
+from mtl_jax.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+_MOST_WEIGHT = 5.0  # Or a handful of rows would stand for a whole class.
+_CHUNK = 2048  # Texts. Each chunk's answers are cached, so an interruption loses little.
+
+
+class Teacher:
+    def __init__(self, config: Config, corpus: Corpus) -> None:
+        """Refuses a teacher that does not fit before it answers anything."""
+        assert config.teacher
+        self._config, self._corpus = config, corpus
+        self._model = load(config.teacher, config.modules)
+        main = [task for task in corpus.tasks.values() if not task.auxiliary]
+        self.taught = [task.name for task in main if task.name in self._model.tasks]
+        if not self.taught:
+            raise UserError(
+                f"The teacher {config.teacher} has the tasks {', '.join(self._model.tasks)}, and this run "
+                f"has none of them. Give your tasks the teacher's names."
+            )
+        for task in main:
+            self._check(task)
+
+    @functools.cached_property
+    def unlabelled(self) -> dict[str, Examples]:
+        return {
+            name: load_unlabelled(self._corpus.tasks[name], source, self._held_out)
+            for name in self.taught
+            if (source := self._source(name))
+        }
+
+    @functools.cached_property
+    def identity(self) -> dict[str, str]:
+        """What must stay the same for a run to resume."""
+        return {"teacher": self._checksum} | {
+            f"unlabelled texts of {name}": fingerprint(own) for name, own in self.unlabelled.items()
+        }
+
+    def rows(self, task: Task, layout: Layout, preprocessor: Preprocessor) -> Rows:
+        """Every sentence-level task gets lessons, if only empty ones, so that all can share a step."""
+        labelled = self._corpus.data[task.name].splits["train"]
+        further = self.unlabelled.get(task.name, Examples([], seconds=[] if task.pair else None))
+        if task.auxiliary or (task.word_level and not len(further)):
+            return preprocessor.encode(task, labelled)
+        if task.word_level:
+            tags = iter(np.array(self._model.tasks[task.name].labels)[self._answers(task, further)].tolist())
+            labels = [list(itertools.islice(tags, len(words))) for words in further.texts]
+            return preprocessor.encode(task, _joined(labelled, further, labels))
+        settings, pieces = self._config.distillation, Examples([])
+        if settings.piece_words and task.name in self.taught and not task.pair:
+            pieces = in_pieces(labelled, settings.piece_words, self._held_out)
+            logger.info(f"{task.name}: {len(pieces):,} pieces of training texts.")
+        parts = [own for own in (labelled, further, pieces) if len(own)]
+        whole = labelled
+        for part in parts[1:]:  # Their labels have no weight, so any will do.
+            whole = _joined(whole, part, list(labelled.labels or ())[:1] * len(part))
+        lessons = self._lessons(task, parts, len(further), max(1, *layout.group_of[task.name].classes))
+        return dataclasses.replace(preprocessor.encode(task, whole), lessons=lessons)
+
+    def _lessons(self, task: Task, parts: list[Examples], unlabelled: int, width: int) -> Lessons:
+        """The labelled rows come first, and then so many `unlabelled` ones."""
+        settings, labelled = self._config.distillation, len(parts[0])
+        targets = np.zeros((sum(map(len, parts)), width), np.float32)
+        weights = np.zeros(len(targets), np.float32)
+        if task.name not in self.taught:
+            return Lessons(targets, weights, 1 - weights, settings.temperature)
+        answers = np.concatenate([self._answers(task, own) for own in parts])
+        if answers.ndim == 2:
+            answers = answers[:, [self._model.tasks[task.name].labels.index(own) for own in task.labels]]
+        own = kind_of(task).teacher_targets(task, answers)
+        targets[:, : own.shape[1]] = own
+        weights[:labelled], weights[labelled:] = settings.weight, 1
+        label_weights = 1 - weights
+        if settings.balance and unlabelled:
+            classes = own[: labelled + unlabelled].argmax(1)
+            weights[labelled : labelled + unlabelled] = _balancing(classes[labelled:], classes[:labelled])
+        return Lessons(targets, weights, label_weights, settings.temperature)
+
+    def _answers(self, task: Task, examples: Examples) -> np.ndarray:
+        """Probabilities [N, classes] where the kind has them, and else predictions [N]."""
+
+        def answer(chunk: Examples) -> dict[str, np.ndarray]:
+            logger.info(f"{task.name}: the teacher answers {len(chunk):,} texts.")
+            found = self._model.predictions(self._model.tasks[task.name], chunk)
+            return {"answers": found.predicted if found.probabilities is None else found.probabilities}
+
+        parts = []
+        for start in range(0, len(examples), _CHUNK):
+            chunk = examples.take(range(start, min(start + _CHUNK, len(examples))))
+            key = ["teacher", self._checksum, task.name, fingerprint(dataclasses.replace(chunk, labels=None))]
+            parts.append(cached_arrays(key, functools.partial(answer, chunk))["answers"])
+        return np.concatenate(parts)
+
+    @functools.cached_property
+    def _held_out(self) -> set[frozenset[str]]:
+        corpus = self._corpus
+        return held_out_keys(own for split in corpus.scored_splits for own in corpus.split(split).values())
+
+    @functools.cached_property
+    def _checksum(self) -> str:
+        leaves = jax.tree.leaves(self._model.variables)
+        sums = [str(zlib.crc32(np.ascontiguousarray(leaf).data)) for leaf in leaves]
+        return digest([str(self._model.config.data.max_length), *sums])
+
+    def _source(self, name: str) -> str | None:
+        entry = self._config.tasks.get(self._corpus.data[name].source or name)
+        return entry.unlabelled if entry else None
+
+    def _check(self, task: Task) -> None:
+        where = f"The teacher {self._config.teacher}"
+        if task.name not in self.taught:
+            if self._source(task.name) and not self._corpus.data[task.name].source:
+                raise UserError(f"{where} has no task {task.name}. Remove tasks.{task.name}.unlabelled.")
+            logger.warning(f"{where} has no task {task.name}, which learns from its labels alone.")
+            return
+        theirs = self._model.tasks[task.name]
+        if (theirs.word_level, theirs.pair, kind_of(theirs).reads_as) != (
+            task.word_level,
+            task.pair,
+            kind_of(task).reads_as,
+        ):
+            raise UserError(
+                f"{where} has {task.name} as {theirs.kind}{' of pairs' * theirs.pair}, and here it is "
+                f"{task.kind}{' of pairs' * task.pair}. Choose another teacher, or rename the task."
+            )
+        if differing := sorted(set(theirs.labels) ^ set(task.labels)):
+            raise UserError(
+                f"{where} and this run differ in the labels of {task.name}, such as {differing[0]!r}. "
+                f"Train the teacher on the same labels."
+            )
+        if task.word_level and not self._source(task.name):
+            logger.warning(f"{task.name}: a tagger learns from a teacher only on its `unlabelled` texts.")
+        if self._model.trained_on_dev(task.name):
+            logger.warning(
+                f"{where} was fitted on dev too, so the dev score of {task.name} will be too high."
+            )
+        before = Folder(str(self._config.teacher)).fingerprints().get(task.name)  # A kept task has none.
+        if before and _dev_and_test(before) != _dev_and_test(self._corpus.fingerprints[task.name]):
+            logger.warning(
+                f"{where} had other dev or test rows of {task.name}. If it trained on this run's, the "
+                f"scores here will be too high."
+            )
+
+
+def _balancing(classes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Weights [N] under which `classes` [N] are about as common as they are among `wanted`."""
+    size = max(classes.max(), wanted.max()) + 1
+    shares, wanted_shares = (np.bincount(own, minlength=size) / len(own) for own in (classes, wanted))
+    return np.minimum(wanted_shares[classes] / shares[classes], _MOST_WEIGHT)
+
+
+def _dev_and_test(fingerprints: Mapping[str, str]) -> list[str | None]:
+    return [fingerprints.get(split) for split in ("dev", "test")]
+
+
+def _joined(labelled: Examples, further: Examples, labels: list) -> Examples:
+    seconds = None if labelled.seconds is None else [*labelled.seconds, *(further.seconds or ())]
+    return Examples([*labelled.texts, *further.texts], [*(labelled.labels or ()), *labels], seconds)

@@ -1,0 +1,52 @@
+"""Predictions as the dicts that `mtl-jax predict` prints."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.tokens.spans import in_characters
+from mtl_jax.evaluation.calibration import confidences
+from mtl_jax.inference.inputs import Input
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions, named
+from mtl_jax.tasks import Task
+
+Answer = dict[str, Any]
+
+
+def answers(
+    task: Task,
+    inputs: Sequence[Input],
+    examples: Examples,
+    found: Predictions,
+    top_k: int | None,
+    confidence: bool,
+) -> Iterator[Answer]:
+    """One at a time, since a dict of 10,000 classes takes a megabyte."""
+    kind = kind_of(task)
+    if top_k and found.probabilities is not None:
+        found = found._replace(listed=_most_probable(found.probabilities, top_k))
+    sure = confidences(task, examples, found) if confidence else None
+    ranked = kind.calibrated(task, found) if confidence and top_k and not task.word_level else None
+    for at, (item, answer) in enumerate(zip(inputs, kind.answers(task, examples, found), strict=True)):
+        if isinstance(item, str) and (spans := kind.spans(task, answer)) is not None:
+            located = in_characters(item, spans)
+            answer["spans"] = [span._asdict() | {"text": item[span.start : span.end]} for span in located]
+        if top_k and isinstance(every := answer.get("probabilities"), dict) and len(every) > top_k:
+            # A user's kind need not heed `listed`.
+            answer["probabilities"] = {name: every[name] for name in heapq.nlargest(top_k, every, every.get)}  # type: ignore[arg-type]
+        if confidence:
+            answer["confidence"] = None if sure is None else float(f"{sure[at]:.6g}")
+        if ranked is not None and found.listed is not None:
+            answer["confidences"] = named(task, ranked[at], found.listed[at], digits=6)
+        yield answer
+
+
+def _most_probable(probabilities: np.ndarray, count: int) -> np.ndarray:
+    """[N, classes] give [N, count]. Of equals the first comes first, as it does for the answer itself."""
+    if count == 1:
+        return probabilities.argmax(1)[:, None]
+    return np.argsort(-probabilities, kind="stable")[:, :count].copy()

@@ -1,0 +1,175 @@
+"""A model's predictions for encoded rows, in batches of a few fixed shapes."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
+from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.batches.joint_rows import JointRows, find_joint_rows, join_rows
+from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Arrays, Predictions
+from mtl_jax.models.one_pass import map_jointly, texts_of
+from mtl_jax.models.stacking import TaskStack, Units
+from mtl_jax.runs.blueprint import Member
+from mtl_jax.system.devices import AXIS, Devices, to_host
+from mtl_jax.system.heap import HEAP
+from mtl_jax.tasks import Task
+
+_SHORTEST = 32
+
+
+class Predictor:
+    def __init__(
+        self, member: Member, params: Units, tables: dict[str, Any], devices: Devices, limit: int | None
+    ) -> None:
+        """`params` are stacked, and like `tables` on the devices. No row is padded beyond `limit`."""
+        self._member, self._variables, self._devices, self._limit = member, (params, tables), devices, limit
+        # On a CPU a transformer's padding costs more than further shapes and smaller batches do.
+        self._fine = devices.on_cpu and limit is not None
+        self._tokens = 768 if self._fine else 2048 if devices.on_cpu else 8192  # Of a batch, per device.
+
+    def __call__(self, name: str, rows: Rows) -> Predictions:
+        return self._together(JointRows({name: np.arange(len(rows))}, rows), {name: rows})[name]
+
+    def each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+        """By task. Those that have the same texts share one pass."""
+        found: dict[str, Predictions] = {}
+        for joint in find_joint_rows(map(self._member.layout.tasks.__getitem__, rows), rows):
+            found |= self._together(joint, rows)
+        return {name: found.get(name) or self(name, own) for name, own in rows.items()}
+
+    def together(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+        """By task, always in one pass. They must all read pairs or none, and letter case or none."""
+        return self._together(join_rows(rows), rows)
+
+    def compile(self, names: Sequence[str], longest: int, sentences: int) -> None:
+        """Runs `together` at every shape that rows of up to `longest` tokens can have from now on."""
+        self._fine = False
+        tasks = self._member.layout.tasks
+        for length in sorted({self._padded(needed, False) for needed in range(1, longest + 1)}):
+            for count in (1, len(self._devices) + 1):
+                lengths = np.zeros((count, sentences), np.int64)
+                lengths[0] = length
+                zeros = np.zeros(lengths.sum(), np.int32)
+                texts = Rows(zeros, zeros.astype(np.int8), lengths, 0)
+                words = dataclasses.replace(texts, starts=zeros > 0, windows=np.ones(count, np.int64))
+                self.together({name: words if tasks[name].word_level else texts for name in names})
+
+    def _together(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+        layout, devices = self._member.layout, self._devices
+        function = _compiled(self._member.stack, devices)
+        members = {
+            group: present
+            for group, names in layout.members.items()
+            if (present := [name for name in names if name in joint.numbers])
+        }
+        results = {
+            name: (_Words if layout.tasks[name].word_level else _Texts)(layout.tasks[name], rows[name])
+            for name in joint.numbers
+        }
+
+        def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
+            for group, arrays in to_host(outputs).items():
+                for k, name in enumerate(members[group]):
+                    # [devices, K, rows, ...] back into the order in which `split_rows` dealt them.
+                    own = {key: v[:, k].swapaxes(0, 1).reshape(-1, *v.shape[3:]) for key, v in arrays.items()}
+                    results[name].add(chosen[name], own, batches[name])
+
+        running = None  # One batch stays in flight while the one before it is decoded.
+        for texts, size, length in self._batches(joint.texts):
+            HEAP.between_steps()
+            chosen = joint.take(texts)
+            batches = {
+                name: task_batch(layout.tasks[name], layout.places[name], rows[name], own, size, length)
+                for name, own in chosen.items()
+            }
+            inputs = {
+                group: split_rows(join_tasks([batches[name] for name in names]), (len(devices),))
+                for group, names in members.items()
+            }
+            outputs = function(self._variables, (), devices.split(inputs))
+            if running:
+                collect(*running)
+            running = (chosen, batches, outputs)
+        if running:
+            collect(*running)
+        return {name: own.decoded() for name, own in results.items()}
+
+    def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int]]:
+        """Rows, batch size and padded length; from the longest rows down, so only the last batch is short."""
+        order, devices = np.argsort(-rows.longest, kind="stable"), len(self._devices)
+        while len(order):
+            length = self._padded(int(rows.longest[order[0]]), self._fine and len(rows) > devices)
+            each = 1 if len(rows) <= devices else max(1, self._tokens // (length * rows.lengths.shape[1]))
+            chosen, order = np.split(order, [each * devices])
+            yield chosen, each * devices, length
+
+    def _padded(self, needed: int, fine: bool) -> int:
+        needed = max(_SHORTEST // (2 if fine else 1), needed)
+        multiple = max((1 << (needed - 1).bit_length()) // (8 if fine else 1), 8)
+        return min(-(-needed // multiple) * multiple, self._limit or 2**31)
+
+
+class _Texts:
+    """Gathers a task's arrays [N, ...] from its batches."""
+
+    def __init__(self, task: Task, rows: Rows) -> None:
+        self._task, self._rows = task, rows
+        self._arrays: Arrays = {}
+
+    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
+        """`chosen` numbers the batch's first rows, with -1 for a blank one."""
+        real = np.flatnonzero(chosen >= 0)
+        for key, values in arrays.items():
+            if key not in self._arrays:
+                self._arrays[key] = np.empty((len(self._rows), *values.shape[1:]), values.dtype)
+            self._arrays[key][chosen[real]] = values[real]
+
+    def decoded(self) -> Predictions:
+        return kind_of(self._task).decode(self._task, self._arrays)
+
+
+class _Words:
+    """Gathers them as [words, ...]. A text is joined once it is whole, which frees a CRF's large arrays."""
+
+    def __init__(self, task: Task, rows: Rows) -> None:
+        assert rows.windows is not None
+        self._task, self._kind, self._counts = task, kind_of(task), rows.windows.tolist()
+        self._owners = np.arange(len(rows.windows)).repeat(rows.windows).tolist()
+        self._waiting: dict[int, dict[int, Arrays]] = {}  # By text and row.
+        self._texts: list[Any] = [None] * len(rows.windows)
+
+    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
+        for at, row in enumerate(chosen.tolist()):
+            if row < 0:
+                continue
+            text, own = self._owners[row], {key: values[at] for key, values in arrays.items()}
+            windows = self._waiting.setdefault(text, {})
+            windows[row] = self._kind.at_words(own, np.flatnonzero(batch.starts[at]))
+            if len(windows) == self._counts[text]:
+                self._texts[text] = self._kind.join_windows(self._task, [windows[n] for n in sorted(windows)])
+                del self._waiting[text]
+
+    def decoded(self) -> Predictions:
+        arrays = {key: np.concatenate([own[key] for own in self._texts]) for key in self._texts[0]}
+        return self._kind.decode(self._task, arrays)
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(stack: TaskStack, devices: Devices) -> Any:
+    def predict(variables: tuple[Units, dict[str, Any]], _: tuple, batches: dict[Group, Batch]) -> Any:
+        params, tables = variables
+        for group, batch in batches.items():
+            params = stack.own_rows(params, group, batch.task)
+        outputs = map_jointly(
+            stack, lambda apply, batch: apply("predict", batch), params, tables, batches, texts_of(batches)
+        )
+        return jax.lax.all_gather(outputs, AXIS)
+
+    return devices.spread(predict)

@@ -1,0 +1,168 @@
+"""One linear model for a pool of tasks, with its penalty chosen on dev or by cross-validation.
+
+N is the number of examples, or of words for a word-level task. F features give K scores.
+"""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.identity import text_keys
+from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
+from mtl_jax.tasks import Task
+
+_BLOCK = 4_000_000  # Scores computed at once.
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Some of a task's examples, with their features."""
+
+    task: Task
+    examples: Examples
+    inputs: Any  # [N, F], dense or sparse.
+
+    @property
+    def owners(self) -> np.ndarray:
+        """[N]: the example that each row of `inputs` belongs to."""
+        counts = [len(words) for words in self.examples.texts] if self.task.word_level else 1
+        return np.arange(len(self.examples)).repeat(counts)
+
+    def where(self, chosen: np.ndarray) -> "Part":
+        """`chosen` is bool [examples]."""
+        if chosen.all():
+            return self
+        return Part(self.task, self.examples.take(np.flatnonzero(chosen)), self.inputs[chosen[self.owners]])
+
+    def followed_by(self, other: "Part") -> "Part":
+        pairs = zip(vars(self.examples).values(), vars(other.examples).values(), strict=True)
+        columns: Any = (None if first is None else [*first, *second] for first, second in pairs)
+        return Part(self.task, Examples(*columns), _stacked([self.inputs, other.inputs]))
+
+    def with_known_labels(self) -> "Part":
+        """A dev row may have a label that the task has no output for. It is scored, but not fitted."""
+        known, kind = set(self.task.labels), kind_of(self.task)
+        return self.where(
+            np.array([known.issuperset(kind.classes([own])) for own in self.examples.labels or ()])
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    kernel: Any  # [F, K], dense or sparse.
+    bias: np.ndarray  # [K]
+
+    def scores(self, inputs: Any) -> np.ndarray:
+        scores = np.empty((inputs.shape[0], len(self.bias)), np.float32)
+        size = max(1, _BLOCK // len(self.bias))
+        for start in range(0, len(scores), size):
+            block = inputs[start : start + size] @ self.kernel
+            scores[start : start + size] = (block.toarray() if sparse.issparse(block) else block) + self.bias
+        return scores
+
+    def predictions(self, part: Part) -> Predictions:
+        return kind_of(part.task).linear_predictions(part.task, self.scores(part.inputs))
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    weights: Weights
+    strength: float
+    # After cross-validation, by task: train's and then dev's outcomes, and dev's scores [N, K]. Each row's
+    # come from the fold that left it out.
+    outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
+    dev_scores: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+def fit(train: list[Part], dev: list[Part], strengths: Sequence[float], folds: int, seed: int) -> Fit:
+    """`strengths` are the inverse penalties to try, ascending. The search ends once the score falls."""
+    both = [own.followed_by(other) for own, other in zip(train, dev, strict=True)] if folds else []
+    best: Any = None
+    for strength in strengths:
+        if folds:
+            found: Any = _out_of_fold(both, strength, folds, seed)
+            pairs = zip(both, (scores.copy() for scores in found), strict=True)
+        else:
+            found = _solve(train, strength)
+            pairs = zip(dev, (found.scores(part.inputs) for part in dev), strict=True)
+        outcomes = {part.task.name: _outcome(part, scores) for part, scores in pairs}
+        score = sum(outcomes[part.task.name].scores(part.task)[part.task.metric] for part in dev)
+        if best is None or score > best[0]:
+            best = (score, strength, found, outcomes)
+        elif score < best[0]:
+            break
+    _, strength, found, outcomes = best
+    if not folds:
+        return Fit(found, strength)
+    on_dev = {part.task.name: own[-part.inputs.shape[0] :] for part, own in zip(dev, found, strict=True)}
+    return Fit(_solve([part.with_known_labels() for part in both], strength), strength, outcomes, on_dev)
+
+
+def _solve(parts: list[Part], strength: float) -> Weights:
+    from sklearn.exceptions import ConvergenceWarning
+
+    from mtl_jax.kinds.linear_models import NEVER
+
+    kind = kind_of(parts[0].task)
+    each = (kind.linear_targets(part.task, part.examples) for part in parts)
+    targets, weights = map(np.concatenate, zip(*each, strict=True))
+    inputs, model = _stacked([part.inputs for part in parts]), kind.linear_model(strength)
+    # NumPy and SciPy each have threads of their own, which mostly wait for each other.
+    with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"), _threads().limit(limits=1):
+        model = model.fit(inputs, targets, weights)
+    bias = np.atleast_1d(model.intercept_).astype(np.float32)
+    lacking = max(len(parts[0].task.labels) - len(bias), 0)  # A fold may lack the last classes.
+    if sparse.issparse(model.coef_):
+        kernel = sparse.csr_array(model.coef_.T, dtype=np.float32)
+        kernel.resize(kernel.shape[0], len(bias) + lacking)
+    else:
+        kernel = np.pad(np.atleast_2d(model.coef_).T.astype(np.float32), [(0, 0), (0, lacking)])
+    return Weights(kernel, np.pad(bias, (0, lacking), constant_values=NEVER))
+
+
+@functools.cache
+def _threads() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def _out_of_fold(parts: list[Part], strength: float, folds: int, seed: int) -> list[np.ndarray]:
+    """Each part's scores [N, K]."""
+    dealt = [_deal(part, folds, seed) for part in parts]
+    scores = [np.zeros((part.inputs.shape[0], max(len(part.task.labels), 1)), np.float32) for part in parts]
+    for fold in np.unique(np.concatenate(dealt)):
+        rest = [part.where(own != fold).with_known_labels() for part, own in zip(parts, dealt, strict=True)]
+        weights = _solve(rest, strength)
+        for part, own, filled in zip(parts, dealt, scores, strict=True):
+            rows = (own == fold)[part.owners]
+            filled[rows] = weights.scores(part.inputs[rows])
+    return scores
+
+
+def _deal(part: Part, folds: int, seed: int) -> np.ndarray:
+    """[examples]: each one's fold. Folds are balanced by label, and equal texts stay together."""
+    _, first, text = np.unique(text_keys(part.examples), return_index=True, return_inverse=True)
+    strata = kind_of(part.task).strata(part.examples.labels or ())[first]
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(first)), strata))
+    return (np.argsort(order) % folds)[text]
+
+
+def _outcome(part: Part, scores: np.ndarray) -> Outcome:
+    kind = kind_of(part.task)
+    found = kind.linear_predictions(part.task, scores)
+    return Outcome.of(kind.tuned(part.task, part.examples, found), part.examples, found)
+
+
+def _stacked(blocks: list[Any]) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)

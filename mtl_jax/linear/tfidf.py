@@ -1,0 +1,107 @@
+"""TF-IDF's features on the host, and the parameters with which `TfidfModel` computes the same."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.data.tokens.terms import text_terms, word_terms
+from mtl_jax.kinds import kind_of
+from mtl_jax.linear.fitting import Weights
+from mtl_jax.models.base import EMBEDDING, Params
+from mtl_jax.models.tfidf import TERMS
+from mtl_jax.tasks import Task
+
+STRENGTHS = (1.0, 10.0, 100.0)
+_MOST_TERMS, _MOST_WEIGHTS, _FEWEST_TERMS = 200_000, 4_000_000, 2_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    task: Task  # One of the pool.
+    keys: np.ndarray  # uint32 [F], ascending.
+    idf: np.ndarray  # [F]
+
+    @classmethod
+    def of(cls, task: Task, training: Sequence[Rows]) -> "Terms":
+        """The commonest terms of these rows, as many as the solver has room for."""
+        most = max(_MOST_WEIGHTS // max(len(task.labels), 1), _FEWEST_TERMS)
+        if takes_centroids(task):
+            most = _MOST_TERMS
+        keys, counts = np.unique(np.concatenate([_found(rows)[1] for rows in training]), return_counts=True)
+        keys = np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, _MOST_TERMS)]])
+        terms = cls(task, keys if len(keys) else np.zeros(1, np.uint32), np.zeros(0))
+        if task.word_level:
+            return dataclasses.replace(terms, idf=np.full(len(terms.keys), 0.5, np.float32))
+        counted = sparse.vstack([terms._counts(rows) for rows in training], format="csr")
+        texts = np.bincount(counted.indices, minlength=len(terms.keys))
+        idf = np.log((1 + counted.shape[0]) / (1 + texts)) + 1
+        return dataclasses.replace(terms, idf=idf.astype(np.float32))
+
+    def features(self, rows: Rows) -> Any:
+        """[N, F]. A pair has [a; b; |a - b|; a * b], and the sum of the last, which is the texts' cosine."""
+        from sklearn.preprocessing import normalize
+
+        values = self._counts(rows)
+        values.data = (1 + np.log(values.data)) * self.idf[values.indices]
+        if self.task.word_level:
+            return values
+        values = normalize(values, copy=False)
+        if not self.task.pair:
+            return values
+        first, second = values[0::2], values[1::2]
+        common = first.multiply(second)
+        cosine = [] if takes_centroids(self.task) else [common.sum(1)[:, None]]
+        return sparse.hstack([first, second, abs(first - second), common, *cosine], "csr")
+
+    def params(self, weights: Weights) -> Params:
+        terms, table = {"keys": self.keys, "idf": self.idf, "bias": weights.bias}, weights.kernel
+        if self.task.pair and not sparse.issparse(table):  # The cosine's weight goes to each of its terms.
+            table = np.concatenate([table[: 3 * len(self.keys)], table[3 * len(self.keys) : -1] + table[-1]])
+        if sparse.issparse(table):
+            entries = table.tocoo()
+            places = np.arange(entries.nnz) - table.indptr[entries.row]
+            table, terms["classes"] = (
+                np.zeros((entries.shape[0], places.max(initial=0) + 1), own) for own in (np.float32, np.int32)
+            )
+            table[entries.row, places], terms["classes"][entries.row, places] = entries.data, entries.col
+        return {EMBEDDING: table, TERMS: terms}
+
+    def _counts(self, rows: Rows) -> Any:
+        """[sentences, F], or [words, F]."""
+        owners, keys = _found(rows)
+        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        known = self.keys[places] == keys
+        count = rows.lengths.size if rows.starts is None else int(rows.starts.sum())
+        entries = (owners[known].astype(np.int32), places[known].astype(np.int32))
+        return sparse.csr_array((np.ones(known.sum()), entries), (count, len(self.keys)))
+
+
+def takes_centroids(task: Task) -> bool:
+    """Then the weights are sparse, and need no solver."""
+    from mtl_jax.kinds.linear_models import MOST_CLASSES, Softmax
+
+    return len(task.labels) > MOST_CLASSES and isinstance(kind_of(task).linear_model(1), Softmax)
+
+
+def _found(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Each occurrence of a term: the number of its sentence or word, and its key."""
+    sentences = np.arange(rows.lengths.size).repeat(rows.lengths.ravel())
+    ids, size = rows.tokens.astype(np.uint32) + 1, len(rows.tokens)
+
+    def at(offset: int) -> np.ndarray:
+        window = slice(2 + offset, 2 + offset + size)
+        return np.pad(ids, 2)[window] * (np.pad(sentences, 2)[window] == sentences)
+
+    if rows.starts is None:
+        owners, columns = sentences, text_terms(at)
+    else:
+        owners, columns = (
+            np.arange(rows.starts.sum()),
+            [own[rows.starts] for own in word_terms(at, rows.marks)],
+        )
+    keys = np.concatenate(columns)
+    return np.tile(owners, len(columns))[keys > 0], keys[keys > 0]

@@ -1,0 +1,112 @@
+"""A frozen encoder's vectors for all tasks and splits. Each distinct text is encoded once."""
+
+import functools
+import logging
+import zlib
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from mtl_jax.data.cache import cached_arrays
+from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.models.base import Params
+from mtl_jax.models.frozen import FrozenEncoder, pair_features
+from mtl_jax.system.devices import AXIS, Devices, to_host
+from mtl_jax.system.heap import HEAP
+
+logger = logging.getLogger(__name__)
+
+Key = TypeVar("Key", bound=Hashable)
+# Each padded length is compiled once. Short texts are the usual ones, and there padding costs most.
+_LENGTHS = np.array([12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, *(1024 * 2**n for n in range(8))])
+_CHUNK = 4096  # Texts. Each chunk's vectors are cached, so an interruption loses little.
+
+
+def encode(
+    model: FrozenEncoder, params: Params, rows: Mapping[Key, Rows], limit: int, devices: Devices
+) -> dict[Key, np.ndarray]:
+    """The features [N, F] of each entry of `rows`. A word's are the state of its first token."""
+    numbers: dict[bytes, int] = {}
+    texts_of = {
+        key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in _sentences(own)])
+        for key, own in rows.items()
+    }
+    texts = [np.frombuffer(text, np.int32) for text in numbers]
+    tagged = np.zeros(len(texts), bool)
+    for key, own in rows.items():
+        tagged[texts_of[key]] |= own.starts is not None
+    encoder = _Encoder(model, params, limit, devices)
+    vectors, states = np.zeros((len(texts), model.width), np.float32), dict[int, np.ndarray]()
+    order = np.argsort([-len(text) for text in texts], kind="stable")
+    logger.info(f"Encoding {len(texts):,} texts.")
+    with tqdm(total=sum(map(len, texts)), unit=" tokens", leave=False, disable=None) as bar:
+        for chunk in np.split(order, range(_CHUNK, len(order), _CHUNK)):
+            own_texts = [texts[number] for number in chunk]
+            if tagged[chunk].any():  # States are too large to cache.
+                vectors[chunk], each = encoder(own_texts, bar, True)
+                states |= {number: own for number, own in zip(chunk, each, strict=True) if tagged[number]}
+            else:
+                vectors[chunk] = encoder.cached(own_texts, bar)
+
+    def features(own: Rows, chosen: np.ndarray) -> np.ndarray:
+        if own.starts is not None:
+            return np.concatenate([states[number] for number in chosen])[own.starts]
+        if own.lengths.shape[1] == 2:
+            return pair_features(vectors[chosen[0::2]], vectors[chosen[1::2]])
+        return vectors[chosen]
+
+    return {key: features(own, texts_of[key]) for key, own in rows.items()}
+
+
+class _Encoder:
+    def __init__(self, model: FrozenEncoder, params: Params, limit: int, devices: Devices) -> None:
+        self._model, self._params, self._limit, self._devices = model, params, limit, devices
+
+    def __call__(
+        self, texts: list[np.ndarray], bar: tqdm, states: bool
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The longest text comes first. Gives their vectors [N, W] and, if asked, each one's states."""
+        devices, vectors, words, start = self._devices, [], [], 0
+        while start < len(texts):
+            length = min(int(_LENGTHS[np.searchsorted(_LENGTHS, len(texts[start]))]), self._limit)
+            size = max(1, (768 if devices.on_cpu else 8192) // length) * len(devices)
+            batch, tokens = texts[start : start + size], np.zeros((size, length), np.int32)
+            mask = np.arange(length) < np.pad([len(text) for text in batch], (0, size - len(batch)))[:, None]
+            tokens[mask] = np.concatenate(batch)
+            HEAP.between_steps()
+            inputs = devices.split(tuple(own.reshape(len(devices), -1, length) for own in (tokens, mask)))
+            pooled, *rest = to_host(_compiled(self._model, devices, states)(self._placed, (), inputs))
+            vectors.append(pooled[: len(batch)])
+            words += [row[: len(text)] for own in rest for row, text in zip(own, batch, strict=False)]
+            start += size
+            bar.update(int(mask.sum()))
+        return np.concatenate(vectors), words
+
+    def cached(self, texts: list[np.ndarray], bar: tqdm) -> np.ndarray:
+        key = ["vectors", self._identity, *(text.tobytes().hex() for text in texts)]
+        return cached_arrays(key, lambda: {"vectors": self(texts, bar, False)[0]})["vectors"]
+
+    @functools.cached_property
+    def _placed(self) -> Params:
+        return self._devices.replicate(self._params)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(self._params)]
+        return f"{self._model.pooling} {self._model.normalise} {self._model.encoder!r} {sums}"
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled(model: FrozenEncoder, devices: Devices, states: bool) -> Any:
+    def read(params: Params, _: tuple, inputs: tuple[jax.Array, jax.Array]) -> Any:
+        found: Any = model.apply({"params": params}, *inputs, method="vectors")
+        return jax.lax.all_gather(found[::-1][: 1 + states], AXIS, tiled=True)
+
+    return devices.spread(read)
+
+
+def _sentences(rows: Rows) -> list[np.ndarray]:
+    return np.split(rows.tokens.astype(np.int32, copy=False), rows.offsets.ravel()[1:])

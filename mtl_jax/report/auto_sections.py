@@ -1,0 +1,41 @@
+"""The part of a report about what `mtl-jax auto` tried, and why it chose as it did."""
+
+from typing import Any
+
+from mtl_jax.report.page import Block, Cell, Number, Section, Table
+
+_SCORES = {"dev": "dev", "cross_validated": "cross-validated"}
+
+
+def trials_section(auto: dict[str, Any]) -> Section:
+    trials = auto["trials"]
+    rows: list[list[Cell]] = [
+        [
+            own["name"],
+            own["description"],
+            Number(own["seconds"], ",.0f"),
+            ", ".join(own["serves"]),
+            own["note"],
+        ]
+        for own in trials
+    ]
+    blocks: list[Block] = [
+        *auto["reasons"],
+        Table("What was tried", ["trial", "what it is", "seconds", "serves", "note"], rows, "trials"),
+        *(table for key in _SCORES if (table := _scores(trials, key)).rows),
+        f"This took {auto['seconds'] / 60:,.1f} of the {auto['minutes']:g} minutes allowed. Each model is an "
+        "ordinary run in this one's folder trials/NAME. Give that to `mtl-jax report` for its training and "
+        "for what its tasks share.",
+    ]
+    return Section("Trials", blocks)
+
+
+def _scores(trials: list[dict[str, Any]], key: str) -> Table:
+    scored = [own for own in trials if own[key]]
+    tasks = list(dict.fromkeys(task for own in scored for task in own[key]))
+    rows: list[list[Cell]] = [
+        [own["name"], *(Number(own[key].get(task), shade=0.3 * (task in own["serves"])) for task in tasks)]
+        for own in scored
+    ]
+    title = f"Each task's {_SCORES[key]} score, shaded for the trial that serves it"
+    return Table(title, ["trial", *tasks], rows, f"trials_{key}")

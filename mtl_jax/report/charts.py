@@ -1,0 +1,75 @@
+"""Small charts as SVG images. Titles and legends are the page's, so no user's text is drawn here."""
+
+import base64
+import io
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mtl_jax.report.page import Chart
+from mtl_jax.runs.logs import Line
+
+_TAB20 = [matplotlib.colors.to_hex(matplotlib.colormaps["tab20"](at)) for at in range(20)]
+COLOURS = _TAB20[::2] + _TAB20[1::2]  # The strong ones first.
+_MOST_POINTS = 300
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mtl_jax",  # The same report each time.
+    "text.usetex": False,
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa3b2",
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-3, 5),
+}
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    colour: str
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, itertools.cycle(COLOURS)))
+
+
+def logged(lines: Sequence[Line], key: str, colour: str = "#1d2430") -> list[Curve]:
+    """A logged figure by epoch. Independent models each start at epoch 0, and each get a curve."""
+    points = np.array([(line["epoch"], line[key]) for line in lines if key in line], float).reshape(-1, 2)
+    curves = []
+    for own in np.split(points, np.flatnonzero(np.diff(points[:, 0]) < 0) + 1):
+        if len(own) > _MOST_POINTS:
+            own = np.array([part.mean(0) for part in np.array_split(own, _MOST_POINTS)])
+        if len(own):
+            curves.append(Curve(own[:, 0], own[:, 1], colour))
+    return curves
+
+
+def chart(title: str, curves: Sequence[Curve], across: str = "epoch", dots: bool = False) -> Chart:
+    return Chart(title, "data:image/svg+xml;base64," + base64.b64encode(_draw(curves, across, dots)).decode())
+
+
+def _draw(curves: Sequence[Curve], across: str, dots: bool) -> bytes:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(2.75, 1.85))
+        axes = figure.add_axes((0.18, 0.21, 0.79, 0.71))
+        for x, y, colour in curves:
+            marker = "." if dots or len(x) < 4 else ""
+            line = "" if dots else "-"
+            axes.plot(
+                x, y, color=colour, marker=marker, linestyle=line, linewidth=1.1, alpha=0.4 if dots else 0.9
+            )
+        for axis, most in ((axes.xaxis, 5), (axes.yaxis, 7)):
+            axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))
+        axes.grid(axis="y", color="#eceef2")
+        axes.set_xlabel(across, labelpad=2)
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return content.getvalue()

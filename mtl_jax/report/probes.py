@@ -1,0 +1,154 @@
+"""What a report measures on a run's best checkpoint. Kept in the run folder, so that it outlives that."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from mtl_jax.data.batches import Batch, join_tasks, task_batch
+from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.loading import load_tasks
+from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.errors import UserError
+from mtl_jax.inference.model import open_blueprint
+from mtl_jax.models.base import EMBEDDING, Params
+from mtl_jax.models.stacking import TaskStack, Units, entry_of
+from mtl_jax.runs.blueprint import Blueprint
+from mtl_jax.runs.folder import CHECKPOINTS, Folder
+from mtl_jax.runs.stage_tasks import source_tasks
+from mtl_jax.study.folder import Run
+
+logger = logging.getLogger(__name__)
+
+PROBES = "probes.json"
+GRADIENTS, LABELS = "gradient_cosine", "label_similarity"
+EXAMPLES = 256  # Of each task's training rows.
+_SKETCH = 2**21
+
+Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a vector is zero.
+
+
+def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
+    """Each matrix that applies to the run, or the reason why it is missing."""
+    sharing, steps = run.config.sharing, run.results["train"]["steps"]
+    # The others' heads are untrained at that checkpoint, or were kept from an earlier run without their data.
+    sources = [name for name in source_tasks(run.config, run.tasks) if name in run.outcomes["test"]]
+    saved = run.store.read_json(PROBES) if run.store.exists(PROBES) else {}
+    if saved.get("steps") != steps:  # The run was continued since.
+        saved = {"steps": steps}
+
+    @functools.cache
+    def best() -> tuple[Blueprint, Params]:
+        if not (run.store / CHECKPOINTS).names():
+            raise UserError("The run's checkpoints are gone.")
+        blueprint = open_blueprint(Folder(run.store), modules)
+        return blueprint, Folder(run.store).variables(blueprint, 0)["params"]
+
+    def of_gradients() -> Matrix:
+        if not gradients:
+            raise UserError("They were skipped. Run `mtl-jax report` without --no-gradients.")
+        blueprint, params = best()
+        logger.info("Measuring the tasks' gradients, which --no-gradients skips.")
+        vectors = task_gradients(blueprint, params, _training_rows(run, blueprint))
+        if len(names := [name for name in sources if name in vectors]) < 2:
+            raise UserError("The run has the training rows of one task only.")
+        return _cosines(names, np.stack([vectors[name] for name in names]))
+
+    def of_labels() -> Matrix:
+        blueprint, params = best()
+        return _cosines(*blueprint.config.sharing.label_vectors(blueprint.members[0].model, params))
+
+    wanted: dict[str, Callable[[], Matrix]] = {}
+    if not sharing.independent and len(sources) > 1:
+        wanted[GRADIENTS] = of_gradients
+    if sharing.joins_labels:
+        wanted[LABELS] = of_labels
+    reasons = {}
+    for name, measure in wanted.items():
+        if name not in saved:
+            try:
+                saved[name] = measure()
+            except UserError as error:
+                reasons[name] = str(error)
+            else:
+                run.store.write_json(PROBES, saved, indent=None)
+    return {name: saved.get(name) or reasons[name] for name in wanted}
+
+
+def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
+    try:
+        data = load_tasks(blueprint.config)
+    except UserError as error:
+        raise UserError(f"The training data are gone. {error}") from None
+    rows, fingerprints = {}, Folder(run.store).fingerprints()
+    for name in run.main:
+        if name not in data and run.config.init_from:
+            continue
+        if name not in data or fingerprint(data[name].splits["train"]) != fingerprints[name]["train"]:
+            raise UserError(f"The training rows of {name} have changed since the run.")
+        examples = data[name].splits["train"]
+        chosen = np.random.default_rng(0).permutation(len(examples))[:EXAMPLES]
+        rows[name] = blueprint.preprocessor.encode(blueprint.tasks[name], examples.take(chosen.tolist()))
+    return rows
+
+
+def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) -> dict[str, np.ndarray]:
+    """Of each task's own loss on its `rows`, without dropout, as a flat vector over the shared parameters.
+
+    Regularisers are left out: all tasks have them in common, so they would make any two look alike.
+    Each group has one padded length, and so one compilation.
+    """
+    member, size = blueprint.members[0], blueprint.config.train.batch_size
+    layout, stack = member.layout, member.stack
+    units = jax.device_put(stack.stack(params, layout.names))
+    left_out = (*member.model.training_only, *[EMBEDDING] * (not blueprint.config.model.train_vectors))
+    shared = {
+        name: own for name, own in units.items() if not stack.is_own(name) and entry_of(name) not in left_out
+    }
+    rest, vectors = {name: own for name, own in units.items() if name not in shared}, {}
+    for group in stack.main_groups:
+        places = {n: place for place, n in zip(group.places, layout.members[group], strict=True) if n in rows}
+        length = max((int(rows[name].longest.max()) for name in places), default=0)
+        for name, place in places.items():
+            count, total = len(rows[name]), np.zeros((), np.float32)
+            for chosen in np.array_split(np.arange(count), -(-count // size)):
+                batch = join_tasks([task_batch(layout.tasks[name], place, rows[name], chosen, size, length)])
+                total = total + np.asarray(_gradient(stack, group, shared, rest, batch)) * (
+                    len(chosen) / count
+                )
+            vectors[name] = sketch(total)
+    return vectors
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _gradient(stack: TaskStack, group: Group, shared: Units, rest: Units, batch: Batch) -> jax.Array:
+    def loss(shared: Units) -> jax.Array:
+        units = stack.own_rows(shared | rest, group, batch.task)
+        losses = stack.map_tasks(
+            lambda apply, own: apply("forward", own).loss, units, stack.tables(units), group, batch
+        )
+        return losses.sum()
+
+    return ravel_pytree(jax.grad(loss)(shared))[0]
+
+
+def sketch(vector: np.ndarray, width: int = _SKETCH) -> np.ndarray:
+    """Folds a long vector under random signs. Cosines change by about 1 / sqrt(width), and T vectors fit."""
+    if len(vector) <= width:
+        return vector
+    signs = 2 * np.random.default_rng(0).integers(2, size=len(vector), dtype=np.int8) - 1
+    return np.pad(vector * signs, (0, -len(vector) % width)).reshape(-1, width).sum(0)
+
+
+def _cosines(names: list[str], vectors: np.ndarray) -> Matrix:
+    vectors = vectors.astype(np.float64)
+    products = vectors @ vectors.T
+    with np.errstate(invalid="ignore"):
+        cosines = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+    rows = [[round(value, 4) if np.isfinite(value) else None for value in row] for row in cosines.tolist()]
+    return {"names": names, "cosine": rows}

@@ -1,0 +1,155 @@
+"""The parts of a report that compare a study's methods."""
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from mtl_jax.report.charts import chart, colours, logged
+from mtl_jax.report.page import Bar, Block, Cell, Filed, Gallery, Notice, Number, Section, Table
+from mtl_jax.study.analysis.conclusion import Entry, alarms, compared
+from mtl_jax.study.analysis.summary import Summary
+from mtl_jax.study.folder import Study
+
+_GAIN = ("gain", "low", "high", "verdict")
+
+
+def study_sections(study: Study, summary: Summary) -> list[Section]:
+    scores: list[Block] = [
+        "Scores are on the test split, at the best checkpoint on dev, averaged over seeds; std is their "
+        "spread over seeds. A gain is over the method's own unshared baseline, and low and high bound its "
+        "95% interval. The majority is the score of always giving the commonest answer.",
+        methods_table(summary),
+        _scores_table(summary),
+    ]
+    alarming = alarms(summary)
+    return [
+        *([Section("Gains", [_picture(summary)])] if compared(summary) else []),
+        Section("Conclusion", [Notice(own) if own in alarming else own for own in summary["conclusion"]]),
+        *([Section("Gains by task", _by_task(summary))] if compared(summary) else []),
+        Section("Scores", scores),
+        *([Section("Learning curves", curves)] if (curves := _curves(study, summary)) else []),
+    ]
+
+
+def _picture(summary: Summary) -> Table:
+    """The largest gain first. All are on one scale, which includes 0."""
+    entries = dict(sorted(compared(summary).items(), key=lambda pair: -pair[1]["gain"]))
+    ends = [0, *(end for entry in entries.values() for end in entry["gain_interval"])]
+
+    def place(value: float) -> float:
+        return round(5 + 90 * (value - min(ends)) / (max(ends) - min(ends) or 1), 1)
+
+    def bar(entry: Entry) -> Bar:
+        low, high = entry["gain_interval"]
+        return Bar(place(low), place(entry["gain"]), place(high), place(0), entry["verdict"])
+
+    values = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(min(ends), max(ends))
+    ticks = [(place(value), f"{value:+.3g}" if value else "0") for value in np.round(values, 9).tolist()]
+    rows: list[list[Cell]] = [
+        [name, Number(entry["gain"], "+.4f"), entry["verdict"]] for name, entry in entries.items()
+    ]
+    methods = summary["comparisons"]
+    title = (
+        "Each method's gain in the mean test score over its unshared baseline, with its 95% interval, "
+        f"corrected for {methods} {'method' if methods == 1 else 'methods'}"
+    )
+    bars, shown = [*map(bar, entries.values())], dict(tick for tick in ticks if 4 <= tick[0] <= 96)
+    return Table(title, ["method", "gain", "verdict"], rows, bars=bars, ticks=list(shown.items()))
+
+
+def _by_task(summary: Summary) -> list[Block]:
+    methods = compared(summary)
+    entries = [entry for own in methods.values() for entry in own["tasks"].values()]
+    largest = max((abs(entry["gain"]) for entry in entries if entry["verdict"] != "void"), default=0) or 1.0
+
+    def cell(entry: Entry) -> Number:
+        note = "{:+.4f} to {:+.4f}: {}".format(*entry["gain_interval"], entry["verdict"])
+        shade = 0 if entry["verdict"] == "void" else entry["gain"] / largest
+        return Number(entry["gain"], "+.3f", shade, entry["verdict"] in ("better", "worse"), note)
+
+    rows: list[list[Cell]] = [
+        [name, *(cell(own["tasks"][task]) for task in summary["tasks"])] for name, own in methods.items()
+    ]
+    return [
+        "Blue is a gain over the baseline, and orange a loss. A bold one has a 95% interval that leaves out "
+        f"0, after correcting for all {summary['comparisons'] * len(summary['tasks'])} such comparisons. "
+        "Point at a cell for its interval; tables/gains.csv has them all."
+        + " A gain over a baseline that did not learn is void, and has no colour."
+        * any(entry["verdict"] == "void" for entry in entries),
+        Table(
+            "The gain in each task's deciding metric",
+            ["method", *summary["tasks"]],
+            rows,
+            "grid",
+            matrix=True,
+        ),
+        Filed(gains_table(summary)),
+    ]
+
+
+def methods_table(summary: Summary) -> Table:
+    def row(name: str, entry: Entry) -> list[Cell]:
+        if (covered := len(entry["tasks"])) < len(summary["tasks"]):
+            name += f" ({covered} of {len(summary['tasks'])} tasks)"
+        scores = [Number(entry[key]) for key in ("dev", "mean", "std")]
+        costs = [Number(entry["parameters"], ",d"), Number(entry["seconds"], ",.0f")]
+        return [name, Number(len(entry["scores"]), "d"), *costs, *scores, *_gain_cells(entry)]
+
+    entries = summary["methods"] | summary["linear"]
+    header = ["method", "seeds", "parameters", "seconds", "dev", "test", "std", *_GAIN]
+    rows = [row(name, entry) for name, entry in entries.items()]
+    return Table("The mean over tasks", header, rows, "methods")
+
+
+def gains_table(summary: Summary) -> Table:
+    rows: list[list[Cell]] = []
+    for name, method in compared(summary).items():
+        for task, entry in method["tasks"].items():
+            alone = summary["methods"][method["baseline"]]["tasks"][task]["mean"]
+            scores = [Number(alone), Number(entry["mean"]), Number(entry["std"])]
+            rows.append([name, task, summary["tasks"][task]["metric"], *scores, *_gain_cells(entry)])
+    header = ["method", "task", "metric", "baseline", "test", "std", *_GAIN]
+    return Table("Each task", header, rows, "gains")
+
+
+def _scores_table(summary: Summary) -> Table:
+    entries = summary["methods"] | summary["linear"]
+    rows: list[list[Cell]] = []
+    for task, about in summary["tasks"].items():
+        scores = [entry["tasks"].get(task, {}).get("mean") for entry in entries.values()]
+        best = max(score for score in scores if score is not None)
+        cells = [Number(score, shade=0.3 * (score == best)) for score in scores]
+        majority = Number(summary["majority"].get(task, {}).get(about["metric"]))
+        rows.append([task, about["metric"], Number(about["test_examples"], ",d"), *cells, majority])
+    header = ["task", "metric", "examples", *entries, "majority"]
+    return Table("Test scores, with each task's best shaded", header, rows, "scores")
+
+
+def _has_gain(entry: Entry) -> bool:
+    return entry.get("verdict") not in ("baseline", None)
+
+
+def _gain_cells(entry: Entry) -> list[Cell]:
+    figures = [entry["gain"], *entry["gain_interval"]] if _has_gain(entry) else [None] * 3
+    return [*(Number(figure, "+.4f") for figure in figures), entry.get("verdict") or ""]
+
+
+def _curves(study: Study, summary: Summary) -> list[Block]:
+    if not any(run.lines for own in study.finished.values() for run in own.values()):
+        return []
+    palette = colours(study.finished)
+
+    def gallery(keys: dict[str, str]) -> Gallery:
+        charts = []
+        for title, key in keys.items():
+            runs = [(name, run) for name, own in study.finished.items() for run in own.values()]
+            charts.append(
+                chart(title, [c for name, run in runs for c in logged(run.lines, key, palette[name])])
+            )
+        return Gallery(charts, list(palette.items()))
+
+    tasks = {name: about["metric"] for name, about in summary["tasks"].items()}
+    return [
+        "One line per seed. A dev score that falls while the training loss still falls is overfitting.",
+        gallery({f"{name}: dev {metric}": f"dev/{name}/{metric}" for name, metric in tasks.items()}),
+        gallery({f"{name}: training loss": f"loss/{name}" for name in tasks}),
+    ]

@@ -1,0 +1,96 @@
+"""Settings of the whole process that make JAX faster. The command line makes them; the library never does."""
+
+import contextlib
+import functools
+import importlib.util
+import logging
+import os
+import pkgutil
+import platform
+from pathlib import Path
+from typing import Any
+
+from mtl_jax.system.heap import HEAP
+from mtl_jax.system.places import cache_folder
+
+_MOST_CPU_DEVICES = 4  # Beyond this, a batch of 32 leaves each too few rows.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_devices(cores: int) -> int:
+    return min(cores, _MOST_CPU_DEVICES)
+
+
+@functools.cache
+def configure() -> None:
+    """Turns on the compilation cache and, on a CPU, tunes XLA and the allocator. What you have set stays.
+
+    Call it before JAX first computes. Later, only the cache and the allocator can change.
+    """
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        _repair_cache_entries(cache_folder() / "compiled")
+    flags, platforms = os.environ.get("XLA_FLAGS", ""), jax.config.values["jax_platforms"]
+    if not _cpu_only(platforms):
+        if has_nvidia_gpu() and "shard_autotuning" not in flags:
+            # Hosts would share out the tuning of a step, and wait a day for one that has it in its cache.
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false"
+        return
+    if _plugins():  # The extra `plan` installs JAX's CUDA plugin, which logs a traceback without a GPU.
+        jax.config.update("jax_platforms", platforms or "cpu")
+        logging.getLogger("jax._src.xla_bridge").addFilter(lambda line: "xla_cuda" not in line.getMessage())
+    if platform.machine() == "x86_64" and "prefer_vector_width" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
+        # An LSTM's small products do not spread over cores, but the rows of a batch do.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpu_devices(cores()))
+    HEAP.keep_freed_memory()
+
+
+def _repair_cache_entries(folder: Path) -> None:
+    """JAX writes an entry in place, and never replaces one that a kill or a full disk has cut short."""
+    from jax._src import compilation_cache
+
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_remove(key: str, *arguments: Any, **named: Any) -> Any:
+        try:
+            return read(key, *arguments, **named)
+        except Exception:  # Damage surfaces as almost any type of error.
+            (folder / f"{key}-cache").unlink(missing_ok=True)
+            return None, None
+
+    setattr(compilation_cache, read.__name__, read_or_remove)
+
+
+def has_nvidia_gpu() -> bool:
+    """Whether or not JAX can use it."""
+    from jax._src import hardware_utils
+
+    return hardware_utils.has_visible_nvidia_gpu()
+
+
+def has_tpu() -> bool:
+    from jax._src import hardware_utils
+
+    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
+
+
+def _cpu_only(platforms: str | None) -> bool:
+    """Asking JAX would start it, and then it is too late. An accelerator needs a plugin."""
+    if platforms:
+        return platforms.startswith("cpu")
+    usable = [name for name in _plugins() if not name.startswith("xla_cuda") or has_nvidia_gpu()]
+    return not usable and importlib.util.find_spec("libtpu") is None
+
+
+def _plugins() -> list[str]:
+    found = importlib.util.find_spec("jax_plugins")
+    return [each.name for each in pkgutil.iter_modules(found.submodule_search_locations)] if found else []
