@@ -18,6 +18,14 @@ class RunError(UserError):
     status = 1
 
 
+class OfflineError(UserError):
+    """A file has to be downloaded, and downloads are turned off or the machine has no network."""
+
+
+class HubError(RunError):
+    """The model hub did not answer, or kept refusing. The same command may succeed later."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Training saved a checkpoint and stopped because of a signal."""
 
@@ -27,13 +35,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def require(value: object, types: Any, rule: str) -> None:
-    """For an argument from a user's program."""
+    """Raises `UserError` with `rule` unless an argument from a user's program has one of the `types`."""
     if not isinstance(value, types):
         raise UserError(f"{rule}, not {reprlib.repr(value)}.")
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """A sentence with the nearest known name, or all of them if none is near."""
+    """Returns a sentence with the nearest known name, or all of them if none is near."""
     names = list(known)
     nearest = difflib.get_close_matches(wrong, names, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
