@@ -12,7 +12,6 @@ _FORMS: dict[str, tuple[Any, Any]] = {
     "data.overlap": ("keep", "auto"),
     "label_embedding.form": ("printed", "offset"),
     "adversarial.memory": (0, 8),
-    "htan.form": ("plain", "scaled"),
     "train.joint_rows": (False, True),
     "train.packing": (False, True),
     "train.recipe": (False, True),
@@ -22,7 +21,8 @@ FIRST_FORMS = {key: first for key, (first, _) in _FORMS.items()}
 
 def stored_config(tree: Mapping[str, Any]) -> Config:
     """From a folder's JSON."""
-    return _filled(validate(tree), FIRST_FORMS)
+    htan = {key: value for key, value in tree.get("htan", {}).items() if key != "form"}  # A key no more.
+    return _filled(validate({**tree, "htan": htan}), FIRST_FORMS)
 
 
 def with_forms(config: Config, before: Config | None = None) -> Config:

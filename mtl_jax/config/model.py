@@ -92,8 +92,6 @@ class AdversarialConfig(Section):
 
 
 class HtanConfig(Section):
-    form: Literal["scaled", "plain"] | None = None
-    """`scaled`, the default, counts the positions that texts reach, and takes Eq. 8 on relative distances."""
     basis: int = Field(8, ge=1)
     """Basis functions of each activation."""
     generator_size: int = Field(16, ge=1)

@@ -26,7 +26,7 @@ _OF_ITS_TASKS = (
     "data.test_fraction",
     "label_embedding.form",
 )
-_OF_ITS_ANSWERS = ("data.max_length", "model.dtype", "htan.form")
+_OF_ITS_ANSWERS = ("data.max_length", "model.dtype")
 
 
 def inherit(config: Config, folder: Folder | None = None, begun: Config | None = None) -> Config:

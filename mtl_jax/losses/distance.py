@@ -78,10 +78,10 @@ class LearnedDistance(GaussianDistance):
 
 
 def gaussian_from_config(config: Config) -> GaussianDistance:
-    return GaussianDistance(config.htan.weight, config.htan.form != "plain")
+    return GaussianDistance(config.htan.weight, True)
 
 
 def learned_from_config(config: Config) -> LearnedDistance:
-    htan, scaled = config.htan, config.htan.form != "plain"
+    htan, scaled = config.htan, True
     adversary = LearnedMetric(htan.spd_layers, htan.spd_learning_rate, htan.spd_every, scaled)
     return LearnedDistance(htan.weight, scaled, adversary)
