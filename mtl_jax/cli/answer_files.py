@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import json
+import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mtl_jax.data.files.inputs import BlankRow
 from mtl_jax.data.files.notes import Notes
-from mtl_jax.data.files.writing import WRITERS, Row
+from mtl_jax.data.files.writing import WRITERS, Row, json_value
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.runs.faults import is_full_disk
@@ -22,7 +24,8 @@ _OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "span
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
 
 
-def checked_target(out: str, source: str | None) -> Path:
+def checked_target(out: str, source: str | None, overwrite: bool = False) -> Path:
+    """Returns the path of `--out`, if it can be written without losing a file."""
     path = Path(out).expanduser()
     if "://" in out or path.suffix.lower() not in (*WRITERS, *JSON_LINES):
         raise UserError(f"--out takes a local file that ends in {', '.join(WRITERS)} or .jsonl, not {out}.")
@@ -30,7 +33,13 @@ def checked_target(out: str, source: str | None) -> Path:
         raise UserError(f"{out} is a folder. Give --out the name of a file.")
     if source and path.resolve() == Path(source).expanduser().resolve():
         raise UserError(f"--out would replace {source}, which is the input. Choose another name.")
+    if os.path.lexists(path) and not overwrite:
+        raise _exists(path)
     return path
+
+
+def _exists(path: Path) -> UserError:
+    return UserError(f"{path} exists. Choose another name for --out, or give --overwrite to replace it.")
 
 
 def is_table(path: Path | None) -> bool:
@@ -43,18 +52,23 @@ def json_lines(kept: list[str], tasks: list[Task], rows: Answered, nested: bool,
     names = _input_names(kept, taken)
     for cells, answers in rows:
         own = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
-        line = json.dumps(dict(zip(names, cells, strict=True)) | own, ensure_ascii=False)
+        line = json.dumps(dict(zip(names, map(json_value, cells), strict=True)) | own, ensure_ascii=False)
         yield line if line.isascii() else line.translate(_LINE_BREAKS)
 
 
-def write_lines(path: Path, lines: Iterator[str]) -> None:
-    with _writing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+def write_lines(path: Path, lines: Iterator[str], overwrite: bool = False) -> None:
+    with (
+        _writing(path, overwrite) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         file.writelines(line + "\n" for line in lines)
 
 
-def write_table(path: Path, kept: list[str], tasks: list[Task], rows: Answered, ranked: bool) -> None:
+def write_table(
+    path: Path, kept: list[str], tasks: list[Task], rows: Answered, ranked: bool, overwrite: bool = False
+) -> None:
     """With `ranked`, the classes of `--top-k` get columns too."""
-    with _writing(path) as draft:
+    with _writing(path, overwrite) as draft:
         first = list(itertools.islice(rows, 1))
         ranks = {task.name: _ranks(first[0][1][task.name]) if first and ranked else () for task in tasks}
         added = [
@@ -71,6 +85,8 @@ def write_table(path: Path, kept: list[str], tasks: list[Task], rows: Answered, 
 
         def row(cells: Sequence[str], answers: dict[str, dict[str, Any]]) -> Row:
             whole: list[Any] = list(cells)
+            if isinstance(cells, BlankRow):
+                return whole + [None] * len(added)
             for name, kind in kinds.items():
                 whole += [_cell(kind.value(answers[name])), answers[name]["confidence"]]
                 top = list(answers[name].get("confidences", {}).items())
@@ -103,10 +119,12 @@ def _input_names(columns: list[str], taken: Collection[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[Path]:
+def _writing(path: Path, overwrite: bool) -> Iterator[Path]:
     try:
         with replacing(path) as draft:
             yield draft
+            if os.path.lexists(path) and not overwrite:  # Another program wrote it meanwhile.
+                raise _exists(path)
     except OSError as error:
         if is_full_disk(error):
             raise RunError(

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write .csv, .tsv, .xlsx or .parquet with the input's columns, or .jsonl",
     )
+    add("--overwrite", action="store_true", help="let --out replace a file")
     add_module_argument(parser)
     add_file_arguments(parser)
 
@@ -50,7 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.data.files.inputs import count_rows
     from mtl_jax.inference.model import load
 
-    out = None if arguments.out is None else answer_files.checked_target(arguments.out, arguments.file)
+    out, overwrite = None, arguments.overwrite
+    if arguments.out is not None:
+        out = answer_files.checked_target(arguments.out, arguments.file, overwrite)
     table = answer_files.is_table(out)
     model = load(arguments.run, arguments.module)
     asked = model.select(arguments.task)
@@ -66,11 +69,13 @@ def run(arguments: argparse.Namespace) -> None:
         count = functools.partial(count_rows, arguments.file, asked, settings_from(arguments))
         rows = with_progress(rows, None if arguments.file == "-" else count)
     if out and table:
-        return answer_files.write_table(out, inputs.names, tasks, rows, ranked=arguments.top_k is not None)
+        return answer_files.write_table(
+            out, inputs.names, tasks, rows, arguments.top_k is not None, overwrite
+        )
     nested = len(arguments.task or ()) != 1
     lines = answer_files.json_lines(inputs.names, tasks, rows, nested, arguments.confidence)
     if out:
-        return answer_files.write_lines(out, lines)
+        return answer_files.write_lines(out, lines, overwrite)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for line in lines:

@@ -14,7 +14,16 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from mtl_jax.cli import main
+from mtl_jax.cli.answer_files import write_lines
+from mtl_jax.config import TaskConfig
+from mtl_jax.data.files import read_unlabelled
+from mtl_jax.data.files.inputs import open_inputs
+from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.writing import WRITERS, write_parquet, write_xlsx
+from mtl_jax.errors import UserError
+from mtl_jax.tasks import Task
 from tests.cli.test_predict import predict
+from tests.data.files.invented import CASES
 from tests.runs.helpers import every_kind, trained, usual
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .future.infer_string")  # From fastparquet.
@@ -148,7 +157,9 @@ def test_lines_and_tables_without_rows(capsys, tmp_path, suffix):
     (tmp_path / "in.txt").write_text("so dull\n\ngood")
     (tmp_path / "in.csv").write_text("id,text\n")
     for source, texts in (("in.txt", ["so dull", "", "good"]), ("in.csv", [])):
-        predict(capsys, trained(usual()), tmp_path / source, "--out", tmp_path / f"out{suffix}")
+        predict(
+            capsys, trained(usual()), tmp_path / source, "--out", tmp_path / f"out{suffix}", "--overwrite"
+        )
         assert read_back(tmp_path / f"out{suffix}")["text"].tolist() == texts
 
 
@@ -156,7 +167,10 @@ def test_lines_and_tables_without_rows(capsys, tmp_path, suffix):
 def test_a_failure_leaves_the_old_file(capsys, tmp_path, suffix):
     (tmp_path / "in.json").write_text('{"text": "a dull book"}\n' * 5000 + "{broken\n")
     (out := tmp_path / f"out{suffix}").write_text("old")
-    assert main(["predict", str(trained(usual())), str(tmp_path / "in.json"), "--out", str(out)]) == 2
+    assert (
+        main(["predict", str(trained(usual())), str(tmp_path / "in.json"), "--out", str(out), "--overwrite"])
+        == 2
+    )
     assert "line 5001" in capsys.readouterr().err
     assert out.read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
@@ -169,3 +183,98 @@ def test_a_failure_leaves_the_old_file(capsys, tmp_path, suffix):
 def test_mistakes(capsys, rows, out, said):
     assert main(["predict", str(trained(usual())), str(rows), "--out", str(rows.parent / out)]) == 2
     assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_no_file_is_replaced_unless_asked(capsys, rows, suffix):
+    (out := rows.with_name(f"train{suffix}")).write_text("my labels")
+    assert main(["predict", str(trained(usual())), str(rows), "--out", str(out)]) == 2
+    assert ("--overwrite" in capsys.readouterr().err, out.read_text()) == (True, "my labels")
+    predict(capsys, trained(usual()), rows, "--out", out, "--overwrite")
+    assert "kitchen" in out.read_text("utf-8")
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
+    def lines():
+        (tmp_path / "out.jsonl").write_text("theirs")
+        yield "ours"
+
+    with pytest.raises(UserError, match="--overwrite"):
+        write_lines(tmp_path / "out.jsonl", lines())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+@pytest.mark.parametrize("source", ["in.csv", "in.xlsx"])
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+def test_a_blank_row_keeps_its_place(capsys, tmp_path, source, suffix):
+    (tmp_path / "in.csv").write_text("id,text\n\na,so dull\n,\nb,a gripping read\n\n,\n")
+    book = openpyxl.Workbook()
+    for row in [("id", "text"), (), ("a", "so dull"), (), ("b", "a gripping read")]:
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    predict(capsys, trained(usual()), tmp_path / source, "--out", tmp_path / f"out{suffix}")
+    table = read_back(tmp_path / f"out{suffix}")
+    assert table["id"].tolist() == ["", "a", "", "b"]
+    assert list(map(bool, table["books"])) == [False, True, False, True]
+    assert len(predict(capsys, trained(usual()), tmp_path / source)) == 4
+
+
+def test_a_tools_records_keep_their_fields_and_types(capsys, tmp_path):
+    source = CASES / "predict_keeps_columns.jsonl"
+    given = [json.loads(line) for line in source.read_text().splitlines()]
+    predict(capsys, trained(usual()), source, "--out", tmp_path / "out.parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=list(given[0])).to_pylist() == given
+    lines = predict(capsys, trained(usual()), source, *(f"--keep={key}" for key in given[0]))
+    assert [{key: line[key] for key in given[0]} for line in lines] == given
+
+
+def test_json_values_of_every_type_come_back(tmp_path):
+    first = {"text": "so dull", "late": None, "mixed": 1, "ok": True, "userId": 1.5, "user_id": [[0, 2, "A"]]}
+    given = [first] * 10_001 + [first | {"late": 7, "mixed": "b", "userId": 2}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, given)))
+    inputs = open_inputs(str(tmp_path / "in.jsonl"), [Task("a", "classification")], None, TaskConfig())
+    write_parquet(tmp_path / "out.parquet", inputs.names, (cells for _, cells in inputs.rows), Notes(""))
+    rows = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
+    assert rows[0] == first | {"mixed": "1", "user_id": '[[0, 2, "A"]]'}
+    assert rows[-1] == given[-1] | {"user_id": '[[0, 2, "A"]]'}
+
+
+def test_headings_and_the_columns_of_a_conll_file_come_back(capsys, tmp_path):
+    (tmp_path / "in.csv").write_text(",text,Why  not?\n0,so dull,x\n1,a gripping read,y\n")
+    (tmp_path / "in.conll").write_text("so O\ndull B-X\n")
+    for name in ("in.csv", "in.conll"):
+        predict(capsys, trained(usual()), tmp_path / name, "--out", tmp_path / f"{name}.csv")
+    assert (tmp_path / "in.csv.csv").read_text("utf-8-sig").startswith(",text,Why  not?,books,")
+    assert json.loads(read_back(tmp_path / "in.conll.csv")["2"][0]) == ["O", "B-X"]
+
+
+def test_a_number_that_is_shown_as_a_code_comes_back_as_shown(capsys, tmp_path):
+    for suffix in ("csv", "xlsx"):
+        predict(capsys, trained(usual()), CASES / "zero_padded_ids.xlsx", "--out", tmp_path / f"out.{suffix}")
+        assert read_back(tmp_path / f"out.{suffix}")["zip"].tolist()[:3] == ["00501", "", "02134"]
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["D2"].number_format == "yyyy-mm-dd"
+
+
+def test_a_cell_is_cut_by_utf16_units(tmp_path):
+    notes = Notes("out.xlsx")
+    write_xlsx(tmp_path / "out.xlsx", ["text"], iter([["😀" * 20_000], ["a" * 32_764 + "\x07"]]), notes)
+    assert read_back(tmp_path / "out.xlsx")["text"].tolist() == ["😀" * 16_383, "a" * 32_764]
+    assert "lines 2, 3: a cell was cut" in notes.warnings()[0]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
+def test_what_is_escaped_is_read_back(tmp_path, suffix):
+    texts = [
+        "=1+1 is two",
+        "'@you hi",
+        "- a list",
+        "'tis so",
+        "a\x07b",
+        "_x0041_",
+        "_x0007_",
+        "_x005F\x07",
+        "a\rb",
+    ]
+    rows = ([str(at), text] for at, text in enumerate(texts))
+    WRITERS[suffix](tmp_path / f"out{suffix}", ["id", "text"], rows, Notes(""))
+    assert read_unlabelled(tmp_path / f"out{suffix}").texts == texts

@@ -77,8 +77,8 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
         return False
     sample = first_lines(itertools.chain([first], lines))
     notes = Notes(str(file.path))
-    quoted = list(split_rows(iter(sample), separator, True, notes))
-    raw = list(split_rows(iter(sample), separator, False, notes))
+    quoted = [row for row in split_rows(iter(sample), separator, True, notes) if row[1]]
+    raw = [row for row in split_rows(iter(sample), separator, False, notes) if row[1]]
     raw_odd, quoted_odd = _irregular(raw), _irregular(quoted)
     stray = notes.counts.get(STRAY_QUOTE, 0)
     if raw_odd != quoted_odd and stray <= 1 + max(raw_odd - quoted_odd, 0):
@@ -87,7 +87,7 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
     wrapped = [cell for cell in cells if _WRAPPED.fullmatch(cell)]
     # A CSV writer leaves no quote outside a wrapped cell, and wraps either where it must or always.
     commas = all(_WRAPPED.fullmatch(cell) for cell in cells if "," in cell)  # Excel thinks that it must.
-    needed = sum('""' in cell[1:-1] or (commas and "," in cell) for cell in wrapped)
+    needed = sum('""' in cell[1:-1] or "\r" in cell or (commas and "," in cell) for cell in wrapped)
     always = len(wrapped) >= 0.9 * len(raw) and len(raw) > max(1, first[0] - 1)
     loose = sum('"' in cell for cell in cells) - len(wrapped) if len(quoted) == len(raw) else 0
     return always or needed > bare + stray + loose
@@ -116,14 +116,15 @@ def _irregular(rows: list[Row]) -> int:
 
 
 def split_rows(lines: Iterator[Line], separator: str, quoting: bool, notes: Notes) -> Iterator[Row]:
-    """Each row with the number of its first line. Blank lines are not rows."""
+    """Yields each row with the number of its first line. A blank line is a row of no cells."""
     splitter = _QuotedSplitter(lines, separator, notes)
     ahead = splitter.ahead
     while line := (ahead.popleft() if ahead else next(lines, None)):
         number, text = line
         if not text or text.isspace():
-            continue
-        yield number, splitter.split(number, text) if quoting and '"' in text else text.split(separator)
+            yield number, ()
+        else:
+            yield number, splitter.split(number, text) if quoting and '"' in text else text.split(separator)
 
 
 class _QuotedSplitter:

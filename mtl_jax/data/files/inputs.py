@@ -17,7 +17,7 @@ from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.opening import open_file
 from mtl_jax.data.files.profiles import Profile, profile_table
 from mtl_jax.data.files.reader import expected_names
-from mtl_jax.data.files.records import TypedCell, parquet_scalars
+from mtl_jax.data.files.records import NULL, cell_text
 from mtl_jax.data.files.spills import RowMender
 from mtl_jax.data.files.table import Table, check_unique, first_rows
 from mtl_jax.data.files.targets import EMPTY_TEXT
@@ -30,6 +30,10 @@ logger = logging.getLogger(__name__)
 Input = str | tuple[str, str] | list[str]
 Item = tuple[Input, dict[str, str]]
 Row = tuple[list[Input], Sequence[str]]  # An input for each view, and the cells.
+
+
+class BlankRow(list[str]):
+    """The cells of a row that is empty throughout. In a table it keeps its place, and gets no answers."""
 
 
 @dataclasses.dataclass
@@ -99,7 +103,7 @@ def _open_file(
     path = Path(source).expanduser()
     names = [name for task in tasks for name in expected_names(settings, expected_for(task))]
     words = all(task.word_level for task in tasks) and suffix_of(path) != ".tsv"
-    return open_file(path, settings, words, [*names, *keep], notes)
+    return open_file(path, settings, words, [*names, *keep], notes, verbatim=True)
 
 
 def _open(
@@ -127,22 +131,11 @@ def _open(
         return from_texts(tasks, _plain(_plain_lines(source, settings, notes), tasks[0].pair, notes), keep)
     file = _open_file(source, tasks, keep or (), settings, notes)
     if isinstance(file, WordFile):
-        if keep:
-            raise UserError(f"{source} has one word per line, and so no column that --keep could copy.")
-        tasks = fitting(tasks, False, named)
-        if pairs := [task.name for task in tasks if task.pair]:
-            raise UserError(f"{source} has one word per line, and task {pairs[0]!r} takes pairs of texts.")
-        tagged = any(task.word_level for task in tasks)
-        sentences = ([cells[file.word] for cells in words] for _, words in file.sentences())
-        return from_texts(tasks, (words if tagged else " ".join(words) for words in sentences), keep)
-    if (keep is None or keep) and notes.decisions["format"] == "parquet":
-        file = dataclasses.replace(file, rows=_with_types(file, Path(source).expanduser()))
-    elif keep is None and notes.decisions["format"] in ("json", "jsonl"):  # Any row may bring a new key.
-        whole = _open_file(source, tasks, (), settings, Notes(source))
-        assert isinstance(whole, Table)
-        for _ in whole.rows:
-            pass
-        file = dataclasses.replace(file, names=whole.names)
+        settings = settings.model_copy(update={"text": file.names[file.word]})
+        sentences = (
+            (n, [cell_text([*cells]) for cells in zip(*words, strict=True)]) for n, words in file.sentences()
+        )
+        file = Table(file.names, sentences)
     return _from_table(file, tasks, keep, settings, named, notes)
 
 
@@ -156,11 +149,6 @@ def from_texts(tasks: list[Task], items: Iterator[Input], keep: Sequence[str] | 
 
     names = ["text", "second_text"][: 1 + tasks[0].pair]
     return Inputs([tasks], names, (([item], cells(item)) for item in items))
-
-
-def _with_types(table: Table, path: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    for (number, row), scalars in zip(table.rows, parquet_scalars(path), strict=True):
-        yield number, [*map(TypedCell.of, row, scalars)]
 
 
 def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Line]:
@@ -195,9 +183,11 @@ def _from_table(
     named: bool,
     notes: Notes,
 ) -> Inputs:
-    sample, names = first_rows(table.rows), list(table.names)
+    body, ahead = itertools.tee(table.rows)
+    sample, names = first_rows(row for row in ahead if row[1]), table.names
+    headings = [*table.headings, *names[len(table.headings) :]] if keep is None else list(keep)
     if not sample or not names:
-        return Inputs([tasks], names if keep is None else list(keep), iter(()))
+        return Inputs([tasks], headings, iter(()))
     columns, regular = profile_table(table, [row for _, row in sample])
     views = _views(tasks, columns, table.named, settings, named, notes)
     kept = range(len(names)) if keep is None else [require(names, name, "--keep", notes) for name in keep]
@@ -219,9 +209,11 @@ def _from_table(
         return str(cell) if tagged[text_at] else cell.strip()  # Offsets count from the start of the cell.
 
     def rows() -> Iterator[Row]:
-        for line, row in itertools.chain(sample, table.rows):
-            if len(table.names) > len(names):  # Keys that turn up late in a JSON file.
-                row = row[: len(names)]
+        for line, row in body:
+            if not "".join(row).strip():
+                row = row if len(row) == len(names) else [NULL] * len(names)
+                yield [as_input(row, text_at) for text_at in views], BlankRow(row[at] for at in kept)
+                continue
             if len(row) != len(names):
                 row, doubt = mender.mend(line, row)
                 if doubt:
@@ -230,7 +222,7 @@ def _from_table(
                 notes.keep(line, EMPTY_TEXT)
             yield [as_input(row, text_at) for text_at in views], [row[at] for at in kept]
 
-    return Inputs(list(views.values()), names if keep is None else list(keep), rows())
+    return Inputs(list(views.values()), headings, rows())
 
 
 def _views(

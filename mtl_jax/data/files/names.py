@@ -102,11 +102,16 @@ def pair_place(name: str) -> tuple[str, int] | None:
 
 
 def find_column(names: list[str], wanted: str) -> int | None:
-    """The column of that name, or else of that number from 1."""
+    """Returns the column of that name, also under an annotation tool's prefix, or of that number from 1."""
     for same in (str, name_key):
         for index, name in enumerate(names):
             if same(name) == same(wanted):
                 return index
+    if (
+        len(inner := [at for at, name in enumerate(names) if name in (f"data.{wanted}", f"fields.{wanted}")])
+        == 1
+    ):
+        return inner[0]
     number = wanted.strip()
     return int(number) - 1 if re.fullmatch("[0-9]{1,5}", number) and 0 < int(number) <= len(names) else None
 

@@ -1,14 +1,16 @@
 """Any file or folder as a table, or as a file with a word on each line."""
 
+import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import layouts, records
 from mtl_jax.data.files.conll import LAST, WordFile
+from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.formats import CONLL_FORMATS, identify, suffix_of
 from mtl_jax.data.files.layouts import keyed_lists, label_first, word_rows
 from mtl_jax.data.files.lists import mark_lists
@@ -38,11 +40,20 @@ def files_of(path: Path, asked: str | None = None) -> list[Path]:
 
 
 def open_file(
-    path: Path, settings: TaskConfig, words: bool, expected: Sequence[str], notes: Notes, whole: bool = False
+    path: Path,
+    settings: TaskConfig,
+    words: bool,
+    expected: Sequence[str],
+    notes: Notes,
+    verbatim: bool = False,
 ) -> Table | WordFile:
-    """`words` says that tags are wanted, and `whole` that all rows will be held in memory.
+    """Returns the rows of a file or folder.
 
-    `expected` holds names that the header may have.
+    Args:
+        words: Whether tags are wanted.
+        expected: Names that the header may have.
+        verbatim: Whether the rows are streamed to be written back. Empty rows then stay, cells keep their
+            types, and a tool's records keep their own fields. Otherwise they are examples, held in memory.
     """
     asked = settings.format
     if name := folder_layout(path, asked):
@@ -53,10 +64,10 @@ def open_file(
     if asked in (WORD_ROWS, *layouts.RECORDS):  # These come in several formats.
         settings = settings.model_copy(update={"format": None})
     form, text = identify(path, settings, words, notes)
-    if text and whole:
+    if text and not verbatim:
         text.check_length()
     if text and form in ("json", "jsonl"):
-        table = _json_table(text, form, asked, settings, expected, notes)
+        table = _json_table(text, form, asked, settings, expected, notes, verbatim)
     elif asked in layouts.RECORDS:
         raise UserError(f"{path} is not JSON, as {asked} writes it. Give another {option('format')}.")
     elif text and (name := _line_layout(text, form, asked, settings)) not in (None, WORD_ROWS):
@@ -65,7 +76,9 @@ def open_file(
     elif text and form in CONLL_FORMATS and name is None:
         return WordFile(text, form == "conllu", settings, notes)
     else:
-        table = open_table(path, form, text, settings, expected, notes)
+        table = open_table(path, form, text, settings, expected, notes, verbatim)
+        if table.headings and not verbatim:
+            table.rows = _without_header_repeats(table.rows, list(table.headings), notes)
     return _finished(table, settings.model_copy(update={"format": asked}), notes)
 
 
@@ -88,25 +101,50 @@ def _line_layout(text: TextFile, form: str, asked: str | None, settings: TaskCon
     return None if name == "label-first" and suffix_of(text.path) == ".csv" else name
 
 
+def _without_header_repeats(rows: Iterator[Row], header: list[str], notes: Notes) -> Iterator[Row]:
+    for number, row in rows:
+        if len(header) > 1 and row == header:
+            notes.keep(number, "a repeat of the header is not an example")
+        else:
+            yield number, row
+
+
 def _json_table(
-    text: TextFile, form: str, asked: str | None, settings: TaskConfig, expected: Sequence[str], notes: Notes
+    text: TextFile,
+    form: str,
+    asked: str | None,
+    settings: TaskConfig,
+    expected: Sequence[str],
+    notes: Notes,
+    verbatim: bool,
 ) -> Table:
-    if form == "jsonl":
-        objects = records.objects(records.json_lines(text, notes), notes)
-    else:
+    items = None
+    if form != "jsonl":
         items = keyed_lists.items_of(records.json_document(text, notes), settings.sheet, notes)
         if items and all(isinstance(item, list) for item in items):
-            rows = ((n, [records.json_cell(v, n, notes) for v in item]) for n, item in enumerate(items, 1))
-            return under_header(not_empty(rows), settings, expected, notes)
-        objects = records.objects(enumerate(items, 1), notes)
-    sample = list(itertools.islice(objects, 20))
-    objects, names, labels = itertools.chain(sample, objects), list[str](), list[str]()
+            rows = (
+                (n, [records.json_cell(v, n, notes, verbatim) for v in item])
+                for n, item in enumerate(items, 1)
+            )
+            return under_header(rows if verbatim else not_empty(rows), settings, expected, notes)
+
+    def objects(notes: Notes) -> records.Records:
+        return records.objects(
+            records.json_lines(text, notes) if items is None else enumerate(items, 1), notes
+        )
+
+    names, labels, unheard = list[str](), list[str](), Notes(notes.path)
+    if verbatim:  # Any row may bring a new key, so the file is read twice.
+        collections.deque(records.json_rows(objects(unheard), names, unheard), maxlen=0)
+        rows = records.json_rows(objects(notes), [], notes, typed=True)
+        return Table(names, ((n, [*row, *[records.NULL] * (len(names) - len(row))]) for n, row in rows))
+    sample, laid_out = list(itertools.islice(objects(unheard), 20)), objects(notes)
     for name, layout in layouts.RECORDS.items():
         if asked == name or (asked is None and any(layout.recognises(record) for _, record in sample)):
             notes.decisions["format"] = name
-            objects = layout.rows(objects, labels, notes)
+            laid_out = layout.rows(laid_out, labels, notes)
             break
-    return Table(names, records.json_rows(objects, names, notes), labels=labels)
+    return Table(names, records.json_rows(laid_out, names, notes), labels=labels)
 
 
 def _finished(table: Table, settings: TaskConfig, notes: Notes) -> Table:

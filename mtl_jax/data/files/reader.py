@@ -43,7 +43,7 @@ def _read_file(path: str | Path, settings: TaskConfig, expected: Expected | None
     notes, path = Notes(str(path)), Path(path).expanduser()
     kinds = {settings.kind, *(kind for _, kind in (expected.labels if expected else ()))} - {None}
     words = bool(kinds & set(WORD_KINDS))
-    source = open_file(path, settings, words, expected_names(settings, expected), notes, whole=True)
+    source = open_file(path, settings, words, expected_names(settings, expected), notes)
     if isinstance(source, Table):
         reading = _read_table(source, settings, expected, labelled, notes)
     elif kinds and not words:

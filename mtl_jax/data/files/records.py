@@ -17,8 +17,26 @@ from mtl_jax.data.files.text import SURROGATE, TextFile, open_bytes
 from mtl_jax.errors import UserError
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, or its place in an array.
-# Numbers stay as they were written, so that an id keeps all its digits.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda name: None, strict=False)
+
+
+class _SpelledFloat(float):
+    """A number that Python would print otherwise than the file has it, such as `1.10`."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def _float(spelling: str) -> float:
+    if repr(value := float(spelling)) == spelling:
+        return value
+    spelled = _SpelledFloat(value)
+    spelled.spelling = spelling
+    return spelled
+
+
+_DECODER = json.JSONDecoder(parse_float=_float, parse_constant=lambda name: None, strict=False)
 
 
 class ListCell(str):
@@ -31,6 +49,7 @@ class TypedCell(str):
     """A cell's text, with the number, date or Arrow scalar that it stands for, to write it back as it was."""
 
     value: Any
+    number_format = "General"  # How a spreadsheet shows the value.
 
     @classmethod
     def of(cls, text: str, value: Any) -> "TypedCell":
@@ -41,6 +60,9 @@ class TypedCell(str):
 
 class _TypedList(TypedCell, ListCell):
     pass
+
+
+NULL = TypedCell.of("", None)
 
 
 def cell_text(value: Any) -> str:
@@ -93,32 +115,37 @@ def objects(values: Iterable[tuple[int, Any]], notes: Notes) -> Records:
             notes.skip(number, "not a JSON object")
 
 
-def json_rows(records: Records, names: list[str], notes: Notes) -> Iterator[Row]:
-    """Rows whose columns are `names`, which grows as new keys turn up."""
+def json_rows(records: Records, names: list[str], notes: Notes, typed: bool = False) -> Iterator[Row]:
+    """Yields rows whose columns are `names`, which grows as new keys turn up.
+
+    `Text` and `text` are one column, unless one record has both. With `typed`, cells keep their values.
+    """
     by_key: dict[str, int] = {}
     by_name: dict[str, int] = {}
-    for number, value in records:
-        row = [""] * len(names)
-        for name, item in _flatten(value):
+    for number, record in records:
+        row, fields = [NULL if typed else ""] * len(names), dict(_flatten(record))
+        for name, value in fields.items():
             if name not in by_name:
                 if len(by_name) >= limits.MAX_COLUMNS:
                     raise limits.too_many_columns(notes.place(number))
-                by_name[name] = by_key.setdefault(name_key(name), len(names))
-                if by_name[name] == len(names):
-                    names.append(SURROGATE.sub("\ufffd", name.strip()) or str(len(names) + 1))
+                at = by_key.setdefault(name_key(name), len(names))
+                if at == len(names) or names[at] in fields:
+                    at = len(names)
+                    names.append(SURROGATE.sub("\ufffd", name.strip()) or str(at + 1))
                     row.append("")
-            row[by_name[name]] = json_cell(item, number, notes)
+                by_name[name] = at
+            row[by_name[name]] = json_cell(value, number, notes, typed)
         yield number, row
 
 
-def json_cell(value: Any, number: int, notes: Notes) -> str:
+def json_cell(value: Any, number: int, notes: Notes, typed: bool = False) -> str:
     cell = cell_text(value)
     if not cell.isascii() and SURROGATE.search(cell):
         cell = type(cell)(SURROGATE.sub("\ufffd", cell))
         notes.keep(number, "half of a surrogate pair was read as U+FFFD")
     if len(cell) > limits.MAX_ROW_CHARACTERS:
         raise limits.row_too_long(notes.place(number))
-    return cell
+    return TypedCell.of(cell, value) if typed and not isinstance(value, str) else cell
 
 
 def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -143,9 +170,9 @@ def open_seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 def parquet_rows(
-    path: Path, names: list[str], classes: dict[str, tuple[str, ...]], notes: Notes
+    path: Path, names: list[str], classes: dict[str, tuple[str, ...]], notes: Notes, typed: bool
 ) -> Iterator[Row]:
-    """It fills in `names` and `classes`."""
+    """Yields the rows, and fills in `names` and `classes`. With `typed`, cells keep their Arrow scalars."""
     import pyarrow
     import pyarrow.parquet
 
@@ -167,23 +194,18 @@ def parquet_rows(
                 limits.check_unpacked(path, size)
                 table = pyarrow.Table.from_batches([batch]).flatten()
                 names[:] = [name.strip() for name in table.column_names]
-                for row in zip(*map(_parquet_cells, table.columns), strict=True):
+                columns = [_parquet_cells(column) for column in table.columns]
+                if typed:
+                    columns = [
+                        [*map(TypedCell.of, *both)] for both in zip(columns, table.columns, strict=True)
+                    ]
+                for row in zip(*columns, strict=True):
                     number += 1
                     if sum(map(len, row)) > limits.MAX_ROW_CHARACTERS:
                         raise limits.row_too_long(notes.place(number))
                     yield number, row
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or export it again.") from None
-
-
-def parquet_scalars(path: Path) -> Iterator[tuple[Any, ...]]:
-    """What each of `parquet_rows` was in the file."""
-    import pyarrow
-    import pyarrow.parquet
-
-    with open_seekable(path) as file:
-        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=256, use_threads=False):
-            yield from zip(*pyarrow.Table.from_batches([batch]).flatten().columns, strict=True)
 
 
 def class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:

@@ -7,6 +7,7 @@ from mtl_jax.data.files.labels import label_key
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.numbers import bare_number
 from mtl_jax.data.files.profiles import Profile
+from mtl_jax.data.files.records import NULL
 
 
 class RowMender:
@@ -33,7 +34,7 @@ class RowMender:
         """The row with one cell per column, and why it cannot be trusted for training, if so."""
         width, text = self.width, self.text
         if len(row) <= width:
-            padded = [*row, *[""] * (width - len(row))]
+            padded = [*row, *["" if self.separator else NULL] * (width - len(row))]
             broken = self.separator and len(row) <= text and self._misfits(padded)
             return (
                 padded,

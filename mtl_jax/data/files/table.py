@@ -9,6 +9,7 @@ from pathlib import Path
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import delimited, header, limits, records, workbook
 from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.escapes import unescape_csv
 from mtl_jax.data.files.formats import suffix_of
 from mtl_jax.data.files.names import name_key
 from mtl_jax.data.files.notes import Notes, listing, option
@@ -18,28 +19,35 @@ from mtl_jax.errors import UserError
 
 @dataclasses.dataclass
 class Table:
-    names: list[str]  # Columns without a name go by their number. A JSON file's list grows as it is read.
-    rows: Iterator[Row]  # Without the header and empty rows. A row may be shorter or longer than `names`.
+    names: list[str]  # Columns without a name go by their number.
+    rows: Iterator[Row]  # Without the header. A row may be shorter or longer than `names`.
     named: bool = True
     separator: str | None = None  # Of a text file, where a short row has lost cells.
     text: str | None = None  # The column that a layout declares, where its name would not tell.
     labels: list[str] = dataclasses.field(default_factory=list)  # Those that a layout declares.
     class_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # By column and number.
+    headings: Sequence[str] = ()  # The names as the file spells them, where that differs.
 
 
 def open_table(
-    path: Path, form: str, text: TextFile | None, settings: TaskConfig, expected: Sequence[str], notes: Notes
+    path: Path,
+    form: str,
+    text: TextFile | None,
+    settings: TaskConfig,
+    expected: Sequence[str],
+    notes: Notes,
+    verbatim: bool,
 ) -> Table:
-    """Of any format but JSON. `expected` holds names that the header may have."""
+    """Returns the table of a file in any format but JSON. See `open_file` for the arguments."""
     if form == "parquet":
         table = Table([], iter(()))
-        table.rows = records.parquet_rows(path, table.names, table.class_names, notes)
+        table.rows = records.parquet_rows(path, table.names, table.class_names, notes, verbatim)
         return table
     if text is None:
-        rows = workbook.sheet_rows(path, settings.sheet, notes)
-        return under_header(
-            not_empty(itertools.islice(rows, settings.skip_rows, None)), settings, expected, notes
+        cells = itertools.islice(
+            workbook.sheet_rows(path, settings, notes, verbatim), settings.skip_rows, None
         )
+        return under_header(_blanks_kept(cells) if verbatim else not_empty(cells), settings, expected, notes)
     skip = settings.skip_rows or 0
     sample = first_lines(itertools.islice(text.lines(), skip, None))
     separator = settings.separator or ("\t" if settings.format == "tsv" else None)
@@ -63,9 +71,27 @@ def open_table(
         rows = delimited.split_single_quoted(lines, separator, notes)
     else:
         rows = delimited.split_rows(lines, separator, quoting, notes)
-    if shown:  # In a single column, `""` is how a CSV writer puts an empty text.
+    if text.marked and settings.quoting is None:  # As `predict` writes a CSV file.
+        rows = ((number, [*map(unescape_csv, row)]) for number, row in rows)
+    if verbatim:
+        rows = _blanks_kept(rows)
+    elif shown:
         rows = not_empty(rows)
+    else:  # In a single column, `""` is how a CSV writer puts an empty text.
+        rows = (row for row in rows if row[1])
     return dataclasses.replace(under_header(rows, settings, expected, notes), separator=separator)
+
+
+def _blanks_kept(rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields each empty row as a row of no cells, except those at the end."""
+    blanks = 0
+    for number, row in rows:
+        if "".join(row).strip() or (len(row) == 1 and row[0] is not records.NULL):
+            yield from ((blank, ()) for blank in range(number - blanks, number))
+            yield number, row
+            blanks = 0
+        else:
+            blanks += 1
 
 
 def first_rows(rows: Iterator[Row]) -> list[Row]:
@@ -73,7 +99,8 @@ def first_rows(rows: Iterator[Row]) -> list[Row]:
 
 
 def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
-    sample = first_rows(rows)
+    rows, ahead = itertools.tee(rows)
+    sample = first_rows(row for row in ahead if row[1])
     if not sample:
         return Table([], iter(()), named=False)
     if header.used_width(sample[-1][1]) > limits.MAX_COLUMNS:
@@ -98,12 +125,16 @@ def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[s
             f"took {listing(sample[at][1], 4)} as the header. If it is data, give --no-header "
             "(to train: --set tasks.NAME.header=false)."
         )
-    top, sample = sample[start][1], sample[start + (at is not None) :]
+    (line, top), sample = sample[start], sample[start + (at is not None) :]
+    first = line + 1 if at is not None else line if start else 0
     names = header.numbered_columns(sample) if at is None else header.column_names(top, sample)
     if len(names) > limits.MAX_COLUMNS:
         raise limits.too_many_columns(notes.path)
-    body = _trimmed(itertools.chain(sample, rows), len(names), top, at is not None, notes)
-    return Table(names, body, named=at is not None)
+    body = _trimmed(itertools.dropwhile(lambda row: row[0] < first, rows), len(names), len(top))
+    if at is None:
+        return Table(names, body, named=False)
+    numbered = header.used_width(top) == len(names) - 1 and names[0] == "1" and top[0].strip()  # By R.
+    return Table(names, body, headings=(["", *top] if numbered else top)[: len(names)])
 
 
 def not_empty(rows: Iterator[Row]) -> Iterator[Row]:
@@ -112,16 +143,10 @@ def not_empty(rows: Iterator[Row]) -> Iterator[Row]:
             yield number, row
 
 
-def _trimmed(rows: Iterator[Row], width: int, top: Sequence[str], named: bool, notes: Notes) -> Iterator[Row]:
-    """Rows without the empty columns that pad the whole table, and without repeats of the header."""
-    padded, names = len(top), list(top[:width])
+def _trimmed(rows: Iterator[Row], width: int, padded: int) -> Iterator[Row]:
+    """Yields the rows without the empty columns that pad the whole table."""
     for number, row in rows:
-        if len(row) == padded > width and not "".join(row[width:]).strip():
-            row = row[:width]
-        if named and width > 1 and row == names:
-            notes.keep(number, "a repeat of the header is not an example")
-        else:
-            yield number, row
+        yield number, row[:width] if len(row) == padded > width and not "".join(row[width:]).strip() else row
 
 
 def check_unique(table: Table, used: Sequence[int], notes: Notes) -> None:

@@ -70,6 +70,7 @@ class TextFile:
     def __init__(self, path: Path, head: bytes, encoding: str | None, notes: Notes) -> None:
         self.path = path
         self.encoding = encoding or guess_encoding(head, notes)
+        self.marked = head.startswith(codecs.BOM_UTF8)
         start = head.decode(self.encoding, "replace")
         # Where lines end in LF, a stray CR is part of a text.
         bare_returns = start.count("\r") - start.count("\r\n") - start.count("\r\r\n")

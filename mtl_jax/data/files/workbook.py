@@ -4,22 +4,25 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import limits
 from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.escapes import unescape_xlsx
 from mtl_jax.data.files.header import known_names
 from mtl_jax.data.files.names import find_column
 from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.records import TypedCell, cell_text, open_seekable
+from mtl_jax.data.files.records import NULL, TypedCell, cell_text, open_seekable
 from mtl_jax.errors import UserError
 
 LAST_ROW = 1_048_576  # Of a sheet in Excel.
 
 
-def sheet_rows(path: Path, wanted: str | None, notes: Notes) -> Iterator[Row]:
+def sheet_rows(path: Path, settings: TaskConfig, notes: Notes, verbatim: bool) -> Iterator[Row]:
+    """Yields the rows of the sheet with the table. With `verbatim`, cells keep their values and formats."""
     import openpyxl
 
     notes.unit = "row"
@@ -33,9 +36,10 @@ def sheet_rows(path: Path, wanted: str | None, notes: Notes) -> Iterator[Row]:
                     )
             with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            sheet = _choose_sheet(book.worksheets, wanted, notes)
+            sheet = _choose_sheet(book.worksheets, settings.sheet, notes)
             notes.decisions["sheet"] = sheet.title
-            yield from _rows(sheet, notes)
+            read = _verbatim if verbatim else _text if settings.quoting is None else _escaped_text
+            yield from _rows(sheet, read, notes)
         except UserError:
             raise
         except Exception as error:  # openpyxl has no error type of its own for a damaged workbook.
@@ -49,7 +53,7 @@ def _choose_sheet(sheets: list[Any], wanted: str | None, notes: Notes) -> Any:
             raise UserError(f"{notes.path} has no sheet {wanted!r}. Its sheets are {listing(titles)}.")
         return sheets[index]
     tops = {
-        sheet: [row for _, row in itertools.islice(_rows(sheet, notes), 50) if any(row)]
+        sheet: [row for _, row in itertools.islice(_rows(sheet, _text, notes), 50) if any(row)]
         for sheet in sheets
         if sheet.sheet_state == "visible"
     }
@@ -66,22 +70,43 @@ def _choose_sheet(sheets: list[Any], wanted: str | None, notes: Notes) -> Any:
     return (tables or sheets)[0]
 
 
-def _rows(sheet: Any, notes: Notes) -> Iterator[Row]:
+def _rows(sheet: Any, read: Callable[[Any], str], notes: Notes) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the table short.
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+    for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > LAST_ROW:
             raise UserError(f"{notes.path} has rows past the last that a sheet can hold. Save it as CSV.")
-        if any(values[limits.MAX_COLUMNS :]):
+        if any(cell.value for cell in cells[limits.MAX_COLUMNS :]):
             raise limits.too_many_columns(notes.place(number))
-        row = [_cell(value) for value in values[: limits.MAX_COLUMNS]]
+        row = [read(cell) for cell in cells[: limits.MAX_COLUMNS]]
         if sum(map(len, row)) > limits.MAX_ROW_CHARACTERS:
             raise limits.row_too_long(notes.place(number))
         yield number, row
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return TypedCell.of(f"{value:.15g}", value)  # Excel's own precision.
-    if not isinstance(value, str | None):
-        return TypedCell.of(cell_text(value), value)
-    return re.sub(r"(?:_x000D_|\r)\n?", "\n", cell_text(value))
+def _escaped_text(cell: Any) -> str:
+    if isinstance(cell.value, float):
+        return f"{cell.value:.15g}"  # Excel's own precision.
+    return re.sub(r"(?:_x000D_|\r)\n?", "\n", cell_text(cell.value))
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell.value, str):
+        return unescape_xlsx(cell.value).replace("\r\n", "\n")
+    return _escaped_text(cell)
+
+
+def _verbatim(cell: Any) -> str:
+    """Returns a cell to write back. A number that is shown as a code, such as `00501`, becomes that text."""
+    value = cell.value
+    if value is None:
+        return NULL
+    if isinstance(value, str):
+        return unescape_xlsx(value)
+    pattern = cell.number_format.replace("\\", "")
+    if type(value) is int and value >= 0 and re.fullmatch("0[0 -]*0", pattern):
+        digits = list(str(value).zfill(pattern.count("0")))
+        shown = [digits.pop() if mark == "0" else mark for mark in reversed(pattern)]
+        return "".join([*digits, *reversed(shown)])
+    typed = TypedCell.of(_text(cell), value)
+    typed.number_format = cell.number_format
+    return typed

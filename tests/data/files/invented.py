@@ -1,5 +1,8 @@
 """Texts for the readers' tests, and short forms of what was read."""
 
+from pathlib import Path
+
+CASES = Path(__file__).with_name("cases")
 THINGS = ["kettle", "lamp", "tent", "blender", "jacket", "sofa", "drill", "clock"]
 TIMES = ["after a week", "on our trip", "at the office", "most days", "since spring"]
 FIRMS = ["Marbex", "Zentra", "Quillo"]

@@ -2,7 +2,6 @@
 
 import json
 import unicodedata
-from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -15,9 +14,8 @@ from mtl_jax.data.tokens.vectors import read_vectors
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
-from tests.data.files.invented import sizes, tasks
+from tests.data.files.invented import CASES, sizes, tasks
 
-CASES = Path(__file__).with_name("cases")
 ENTITIES = "B-LOC B-ORG I-ORG O"
 
 

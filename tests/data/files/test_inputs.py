@@ -39,7 +39,7 @@ def stream(tmp_path):
             ["it was fine", "no, not at all", "yes it is"],
         ),
         ("a.csv", "id,review\n1,so, so good\n2\n3,not good\n", SINGLE, ["so, so good", "", "not good"]),
-        ("a.csv", 'text\nso so\n""\n\nnot good\n', SINGLE, ["so so", "", "not good"]),
+        ("a.csv", 'text\nso so\n""\n\nnot good\n', SINGLE, ["so so", "", "", "not good"]),
         ("a.csv", "text,label\n", SINGLE, []),
         ("a.tsv", "right\tleft\nb\ta\n", PAIR, [("a", "b")]),
         ("a.tsv", "one two\tthree four\n", PAIR, [("one two", "three four")]),

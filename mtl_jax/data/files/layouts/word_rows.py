@@ -75,6 +75,8 @@ def _sentences(
     """A sentence's name may stand in each of its rows, or only in the first."""
     start, words = 0, list[list[str]]()
     for line, row in rows:
+        if not row:
+            continue
         if "".join(row[width:]).strip():
             notes.skip(line, "a word's row has too many cells; a separator that is a word needs quotes")
             continue
