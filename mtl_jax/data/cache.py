@@ -1,10 +1,11 @@
 """The user's cache: whatever is slow to fetch or to compute."""
 
 import contextlib
+import contextvars
 import hashlib
 import logging
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +21,18 @@ logger = logging.getLogger(__name__)
 
 Arrays = dict[str, Any]
 Value = TypeVar("Value")
+
+_bypassed = contextvars.ContextVar("bypassed", default=False)
+
+
+@contextlib.contextmanager
+def bypassing_cache() -> Iterator[None]:
+    """Makes `cached` compute every value and store none, so that the block's texts leave no trace."""
+    token = _bypassed.set(True)
+    try:
+        yield
+    finally:
+        _bypassed.reset(token)
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -53,6 +66,7 @@ def make_once(target: Path, make: Callable[[Path], None]) -> Path:
         try:
             if not target.exists():
                 with replacing(target) as draft:
+                    draft.chmod(0o600)
                     make(draft)
         finally:
             lock.release()
@@ -71,7 +85,12 @@ def cached(
     load: Callable[[Path], Value],
     faults: tuple[type[Exception], ...] = (),
 ) -> Value:
-    """An entry that is damaged or cannot be written only costs time. `faults` are the format's own errors."""
+    """Returns the cache's entry `name`, which is computed and stored if it is missing.
+
+    An entry that is damaged or cannot be written only costs time. `faults` are the format's own errors.
+    """
+    if _bypassed.get():
+        return compute()
     path = cache_folder() / name
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, *faults):
         return load(path)
@@ -79,6 +98,7 @@ def cached(
     failures: tuple[type[Exception], ...] = (OSError, *faults)
     try:
         with replacing(path) as draft:
+            draft.chmod(0o600)
             save(value, draft)
     except failures as error:
         logger.warning("Cannot write to the cache, so this work will be done again next time: %s", error)

@@ -62,15 +62,16 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and value != value else value
 
 
-def as_file(table: Any) -> Path:
-    """The table as JSON Lines in the cache, named by its content. Row n is line n.
+def as_file(table: Any, folder: Path | None = None) -> Path:
+    """Writes the table as JSON Lines, named by its content, and returns the path. Row n is line n.
 
-    It is then read, checked and resumed from exactly as a user's file is.
+    It is then read, checked and resumed from exactly as a user's file is. `folder` is by default in the
+    cache, where later commands on the run find it.
     """
     content = "".join(json.dumps(row, default=_for_json) + "\n" for row in _records(table)).encode()
     if not content:
         raise UserError("The table has no rows.")
-    target = cache_folder() / "tables" / f"{hashlib.sha256(content).hexdigest()[:16]}.jsonl"
+    target = (folder or cache_folder() / "tables") / f"{hashlib.sha256(content).hexdigest()[:16]}.jsonl"
 
     def write(draft: Path) -> None:
         draft.write_bytes(content)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-import os
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from mtl_jax.system.places import downloads_allowed
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class DownloadError(Exception):
 
 
 def download(remote: Remote, target: Path) -> None:
-    if os.environ.get("MTL_JAX_OFFLINE", "0") not in ("", "0"):
+    if not downloads_allowed():
         raise DownloadError("MTL_JAX_OFFLINE is set")
     import pooch
     import requests
