@@ -39,10 +39,14 @@ class PublicFile:
         return [PurePosixPath(self.path).name, *self.other_names]
 
 
-def github_file(folder: str, mirror: str, name: str, sha256: str) -> PublicFile:
-    """`mirror` is OWNER/REPOSITORY/COMMIT and any folders below."""
-    remote = Remote((f"https://raw.githubusercontent.com/{mirror}/{name}",), sha256)
-    return PublicFile(f"{folder}/{name}", remote, subfolder=name.rpartition("/")[0])
+def github_file(folder: str, mirror: str, name: str, sha256: str, mirror_name: str = "") -> PublicFile:
+    """Returns a file of `mirror`, which is OWNER/REPOSITORY/COMMIT and any folders below.
+
+    `mirror_name` is what the mirror calls it, if not `name`. A user's copy may have either name.
+    """
+    remote = Remote((f"https://raw.githubusercontent.com/{mirror}/{mirror_name or name}",), sha256)
+    other_names = (mirror_name,) if mirror_name else ()
+    return PublicFile(f"{folder}/{name}", remote, other_names, subfolder=name.rpartition("/")[0])
 
 
 def zip_member(path: str, archive: PublicFile, member: str, other_names: tuple[str, ...] = ()) -> PublicFile:

@@ -165,6 +165,12 @@ def test_goemotions_has_names_for_its_ids(put, cache):
     )
 
 
+def test_goemotions_names_are_fetched_and_found_as_the_mirror_calls_them(put):
+    file = SETS["goemotions"].files["names"]
+    assert file.origin.urls[0].endswith("/data/original/labels.txt")
+    assert put("goemotions/labels.txt", "joy") == locate(file)
+
+
 def test_clinc150_by_domain_and_with_ten_shots(put):
     rows = [[f"{intent} {at}", intent] for intent in ("pay", "fly") for at in range(12)]
     put("clinc150/data_full.json", json.dumps({"train": rows, "val": rows, "test": rows, "oos_val": rows}))
