@@ -45,6 +45,12 @@ def real_data(monkeypatch):
     return Path(REAL_DATA)
 
 
+@pytest.fixture
+def real_hub(monkeypatch):
+    """Lets a test download from the model hub, which MTL_JAX_OFFLINE forbids to all others."""
+    monkeypatch.delenv("MTL_JAX_OFFLINE")
+
+
 @pytest.fixture(autouse=True)
 def _no_frozen_baseline(monkeypatch, request):
     """It would download an encoder, and take longer than the tiny study around it."""

@@ -1,6 +1,8 @@
-"""Which of Transformers' tokenizer classes we can reproduce, and from which file."""
+"""Reproduces Transformers' tokenizer classes from their files, and refuses those that we cannot."""
 
 from typing import Any
+
+import tokenizers
 
 from mtl_jax.errors import UserError
 
@@ -62,9 +64,7 @@ def check_class(source: str, settings: dict[str, Any], config: dict[str, Any], h
 
     `settings` is tokenizer_config.json, which overrules `config`. `has_json` says if there is tokenizer.json.
     """
-    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    name = str(named or _BY_MODEL_TYPE.get(str(config.get("model_type")), "BertTokenizer"))
-    family = name.removesuffix("Fast").removesuffix("Legacy").removesuffix("Tokenizer")
+    name, family = _class_and_family(settings, config)
     if family in _IN_PYTHON or _brings_code(settings) or _brings_code(config):
         raise UserError(
             f"{source} has a tokenizer of the class {name}, which cuts texts with Python code that mtl-jax "
@@ -77,6 +77,52 @@ def check_class(source: str, settings: dict[str, Any], config: dict[str, Any], h
             "`AutoTokenizer.from_pretrained(...).save_pretrained(FOLDER)`, beside the model's other files, "
             "and name that folder. If no such file appears, choose another model."
         )
+
+
+def apply_settings(
+    tokenizer: tokenizers.Tokenizer,
+    settings: dict[str, Any],
+    config: dict[str, Any],
+    added: dict[int, dict[str, Any]],
+) -> tokenizers.Tokenizer:
+    """Returns the tokenizer with the casing of tokenizer_config.json and the `added` tokens, by their ids."""
+    _, family = _class_and_family(settings, config)
+    # These classes build their normaliser from the settings, whatever tokenizer.json says.
+    if family in (*_WORD_PIECES, "MPNet") and isinstance(tokenizer.model, tokenizers.models.WordPiece):
+        tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+            strip_accents=settings.get("strip_accents"),
+            lowercase=bool(settings.get("do_lower_case", True)),
+        )
+        # Reading it again normalises the tokens that it has added already.
+        tokenizer = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    rows = config.get("vocab_size", float("inf"))  # A token beyond the model's table has no vector.
+    tokenizer.add_tokens(
+        [
+            tokenizers.AddedToken(**{key: value for key, value in token.items() if key != "__type"})
+            for index, token in sorted(added.items())
+            if token["content"] not in present and index < rows
+        ]
+    )
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def special_tokens(settings: dict[str, Any]) -> set[str]:
+    """Returns the tokens that keys such as `cls_token` and `additional_special_tokens` name."""
+    tokens = [value for key, value in settings.items() if key.endswith("_token")]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        tokens += settings.get(key) or []
+    return {token["content"] if isinstance(token, dict) else token for token in tokens}
+
+
+def _class_and_family(settings: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:
+    """Returns the name of the tokenizer's class, such as BertTokenizerFast, and its stem, such as Bert."""
+    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    name = str(named or _BY_MODEL_TYPE.get(str(config.get("model_type")), "BertTokenizer"))
+    return name, name.removesuffix("Fast").removesuffix("Legacy").removesuffix("Tokenizer")
 
 
 def _brings_code(settings: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.hub import load_tokenizer
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS
-from mtl_jax.errors import UserError
+from mtl_jax.errors import HubError, UserError
 
 ENGLISH = DEFAULT_VECTORS
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -30,12 +30,14 @@ def in_latin_script(examples: Examples) -> bool:
 
 
 def in_english(examples: Examples) -> bool:
-    """An English vocabulary cuts another language's words into many pieces."""
+    """Returns whether an English vocabulary cuts the words into few pieces, as it does only for English."""
     if not in_latin_script(examples):
         return False
     try:
         tokenizer = Tokenizer(load_tokenizer(ENGLISH))
-    except UserError:  # Offline, the script is all there is to go by.
+    except HubError:
+        raise
+    except UserError:  # Offline, say. The English encoder cannot be had either, and loading it says so.
         return True
     words = _words(examples)
     return len(tokenizer.encode(words)[0]) <= _MOST_PIECES * len(words)

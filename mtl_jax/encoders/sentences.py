@@ -1,15 +1,11 @@
 """How a pretrained model makes one vector of a text, read from the files of sentence-transformers."""
 
-import logging
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mtl_jax.data import hub
-from mtl_jax.data.hub_cache import NotFetched
 from mtl_jax.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 _MODULES, _MODEL, _TOKENIZER = "modules.json", "config_sentence_transformers.json", "tokenizer_config.json"
 # The encoder's settings. Early releases named the file after its family.
@@ -34,7 +30,7 @@ _CURE = "Choose a model that only pools and normalises, such as sentence-transfo
 
 
 def sentence_settings(source: str) -> dict[str, Any]:
-    """`pooling` (mean, cls or max), `normalise`, `prompt`, `max_length` and `lowercase`, as JSON.
+    """Returns `pooling` (mean, cls or max), `normalise`, `prompt`, `max_length` and `lowercase`, as JSON.
 
     `max_length` counts the special tokens and the prompt. None leaves the encoder's own limit.
     """
@@ -43,17 +39,17 @@ def sentence_settings(source: str) -> dict[str, Any]:
         settings["prompt"] = "query: "
     try:
         return settings | _stated_settings(source, settings["prompt"])
-    except NotFetched as error:
-        logger.warning(
-            f"{error} So its vectors are the plain mean of its states, which may not be how it was "
-            "trained. Run once with a connection to fetch its settings."
-        )
-        return settings
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(
             f"The sentence-transformers files of {source} are malformed ({error!r}). Copy or download "
             "them again."
         ) from error
+
+
+def sentence_files(folder: Path) -> list[Path]:
+    """Returns the files in a model's folder that `sentence_settings` may read."""
+    patterns = [_MODULES, _MODEL, "*_Pooling/config.json", *_ENCODER, *(f"*/{file}" for file in _ENCODER)]
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
 def _is_e5(source: str) -> bool:
@@ -64,34 +60,36 @@ def _is_e5(source: str) -> bool:
 
 
 def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
-    files = hub.load_optional(source, [_MODULES, _MODEL])
-    model = files.get(_MODEL, {})
-    # The modules of a cross-encoder or a sparse model make no sentence vector, and are passed over.
-    if _MODULES not in files or model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+    hub.load_model_config(source)  # Refuses a folder that holds no model.
+    if (modules := hub.load_json(source, _MODULES)) is None:
         return {}
-    kinds = [module["type"].rpartition(".")[2] for module in files[_MODULES]]
+    model = hub.load_json(source, _MODEL) or {}
+    # The modules of a cross-encoder or a sparse model make no sentence vector, and are passed over.
+    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        return {}
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
     _check_modules(source, kinds)
     if model.get("truncate_dim"):
         raise UserError(f"{source} cuts its vectors short with truncate_dim, which is not supported. {_CURE}")
 
-    encoder_folder, pooling_folder = (_inner_folder(module["path"]) for module in files[_MODULES][:2])
-    encoder_files, pooling_file = [str(encoder_folder / f) for f in _ENCODER], f"{pooling_folder}/config.json"
-    files = hub.load_optional(source, [pooling_file, *encoder_files, _TOKENIZER])
-    if pooling_file not in files:
+    encoder_folder, pooling_folder = (_inner_folder(module["path"]) for module in modules[:2])
+    pooling_file = f"{pooling_folder}/config.json"
+    if (pooling := hub.load_json(source, pooling_file)) is None:
         raise UserError(f"{source} lacks {pooling_file}, which its {_MODULES} names. Copy the whole folder.")
-    encoder: dict[str, Any] = next((files[file] for file in encoder_files if file in files), {})
+    candidates = (hub.load_json(source, str(encoder_folder / file)) for file in _ENCODER)
+    encoder: dict[str, Any] = next((stated for stated in candidates if stated is not None), {})
 
     prompts, default = model.get("prompts") or {}, model.get("default_prompt_name")
     prompt = (prompts[default] if default else prompts.get("classification") or prompt) or ""
-    if prompt and not files[pooling_file].get("include_prompt", True):
+    if prompt and not pooling.get("include_prompt", True):
         raise UserError(
             f"{source} leaves its prompt out of the pooling (include_prompt), which is not supported. {_CURE}"
         )
     return {
-        "pooling": _pooling_mode(source, files[pooling_file]),
+        "pooling": _pooling_mode(source, pooling),
         "normalise": "Normalize" in kinds,
         "prompt": prompt,
-        "max_length": _max_length(encoder, files.get(_TOKENIZER, {})),
+        "max_length": _max_length(encoder, hub.load_json(source, _TOKENIZER) or {}),
         "lowercase": bool(encoder.get("do_lower_case")),
     }
 

@@ -1,4 +1,6 @@
+import errno
 import json
+import socket
 import subprocess
 import sys
 
@@ -7,8 +9,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from mtl_jax.config import ModelConfig
 from mtl_jax.data import hub
-from mtl_jax.errors import UserError
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.languages import in_english
+from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS, resolve_vectors
+from mtl_jax.errors import HubError, OfflineError, UserError
 from tests.encoders.local_hub import serve_model
 
 TABLE = np.arange(16, dtype=np.float16).reshape(8, 2)
@@ -55,18 +61,18 @@ def test_a_model_is_downloaded_as_far_as_needed_and_then_read_from_the_cache(loc
         ("config.json", "not a Transformers"),
     ],
 )
-def test_an_unfit_hub_model_is_refused_before_any_download(local_hub, missing, message):
+def test_an_unfit_hub_model_is_refused_before_weights_are_downloaded(local_hub, missing, message):
     del local_hub.files[missing]
     with pytest.raises(UserError, match=message):
         hub.model_folder(NAME)
-    assert len(local_hub.requests) == 1
+    assert not any(path.endswith((".safetensors", ".bin")) for path in local_hub.requests)
 
 
 def test_an_unknown_model_and_an_unreachable_hub_are_told_apart(local_hub):
     with pytest.raises(UserError, match=r"no such model.*full id"):
         hub.model_folder("someone/else")
     local_hub.stop()
-    with pytest.raises(UserError, match=r"could not be downloaded.*connection"):
+    with pytest.raises(HubError, match=r"could not be downloaded.*connection"):
         hub.model_folder(NAME)
 
 
@@ -146,8 +152,8 @@ def test_an_unknown_revision_is_told_from_an_unknown_model_and_never_replaced_by
         hub.model_folder(f"{NAME}@v9")
     with pytest.raises(UserError, match="no such model"):
         hub.model_folder("someone/else@v9")
-    local_hub.stop()
-    with pytest.raises(UserError, match=r"@v9 .*not in the hub cache"):
+    local_hub.go_offline()
+    with pytest.raises(OfflineError, match=r"@v9 .*not in the hub cache"):
         hub.model_folder(f"{NAME}@v9")
 
 
@@ -217,17 +223,130 @@ def test_a_partial_download_is_completed_and_checked(local_hub, folder, main):
         local_hub.stop()
 
 
-def test_offline_a_vocabulary_without_its_settings_is_refused(local_hub, folder):
-    cache_only(local_hub, folder, "vocab.txt")
-    local_hub.stop()
-    with pytest.raises(UserError, match=r"lacks tokenizer_config\.json.*with a connection"):
+@pytest.mark.parametrize("main", ["vocab.txt", "tokenizer.json"])
+def test_a_tokenizer_is_never_used_without_its_settings(local_hub, folder, main):
+    cache_only(local_hub, folder, main)
+    local_hub.refuse = lambda path: (429, {})
+    with pytest.raises(HubError, match="HTTP 429"):
+        hub.load_tokenizer(NAME)
+    local_hub.go_offline()
+    with pytest.raises(OfflineError, match="with a connection"):
         hub.load_tokenizer(NAME)
 
 
-def test_offline_the_tokenizer_that_an_earlier_release_cached_serves_with_a_warning(
-    local_hub, folder, caplog
-):
-    cache_only(local_hub, folder, "tokenizer.json")
-    local_hub.stop()
-    assert hub.load_tokenizer(NAME).encode("read").ids == [2, 5, 3]
-    assert "used unchecked" in caplog.text
+def test_offline_a_copy_without_a_listing_serves_if_it_has_the_files(local_hub, folder):
+    local_hub.files["tokenizer.json"] = hub.load_tokenizer(str(folder)).to_str().encode()
+    local_hub.files["tokenizer_config.json"] = b"{}"
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    local_hub.go_offline()
+    assert hub.load_tokenizer(str(hub.model_folder(NAME))).encode("read").ids == [2, 5, 3]
+
+
+@pytest.fixture
+def default_hub(tmp_path, monkeypatch):
+    """A hub with the model that gives the default vectors and tells English from other languages."""
+    with serve_model(DEFAULT_VECTORS, FILES, tmp_path / "cache", monkeypatch) as state:
+        yield state
+
+
+@pytest.mark.parametrize("request_number", range(1, 10))
+def test_one_refusal_of_any_request_is_waited_out(default_hub, request_number):
+    refusal = (429, {"Retry-After": "7"})
+    default_hub.refuse = lambda path: len(default_hub.requests) == request_number and refusal
+    assert resolve_vectors(ModelConfig()) == f"hub:{DEFAULT_VECTORS}"
+    assert len(default_hub.requests) > request_number
+    default_hub.go_offline()
+    np.testing.assert_array_equal(hub.load_token_table(DEFAULT_VECTORS), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "pauses"),
+    [
+        (429, {"Retry-After": "7"}, [7] * 4),
+        (429, {"RateLimit": '"api";r=0;t=55'}, [56] * 4),
+        (429, {"Retry-After": "86400"}, []),
+        (503, {}, [1, 2, 4, 8]),
+    ],
+)
+def test_a_hub_that_keeps_refusing_stops_the_run(default_hub, status, headers, pauses):
+    default_hub.refuse = lambda path: (status, headers)
+    with pytest.raises(HubError, match=f"HTTP {status}.*again"):
+        resolve_vectors(ModelConfig())
+    assert default_hub.pauses == pauses
+    with pytest.raises(HubError):
+        in_english(Examples(["Ein Satz auf Deutsch"]))
+
+
+@pytest.mark.parametrize("how", ["MTL_JAX_OFFLINE", "HF_HUB_OFFLINE", "no name server", "no route"])
+def test_plainly_offline_the_vectors_are_random_and_the_user_is_told(default_hub, monkeypatch, caplog, how):
+    def connect(*arguments, **options):
+        if how == "no route":
+            raise OSError(errno.ENETUNREACH, "Network is unreachable")
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    if how == "MTL_JAX_OFFLINE":
+        default_hub.go_offline()
+    elif how == "HF_HUB_OFFLINE":
+        monkeypatch.setattr(huggingface_hub.constants, how, True)
+    else:
+        monkeypatch.setattr(socket, "create_connection", connect)
+    assert resolve_vectors(ModelConfig()) == "none"
+    assert "start at random" in caplog.text
+    assert not default_hub.requests
+    assert not default_hub.pauses
+
+
+def test_offline_a_cached_tokenizer_without_weights_gives_no_vectors(default_hub):
+    hub.load_tokenizer(DEFAULT_VECTORS)
+    default_hub.go_offline()
+    assert resolve_vectors(ModelConfig()) == "none"
+
+
+COVID = {"content": "Covid", "normalized": True, "special": False}
+
+
+@pytest.mark.parametrize("has_json", [False, True])
+@pytest.mark.parametrize(
+    ("files", "ids"),
+    [
+        ({"tokenizer_config.json": {"do_lower_case": False}}, [7, 1, 1, 1]),
+        ({"tokenizer_config.json": {"do_lower_case": True, "strip_accents": False}}, [5, 1, 1, 1]),
+        ({"added_tokens.json": {"zika": 9, "Covid": 8}}, [5, 5, 8, 9]),
+        ({"tokenizer_config.json": {"added_tokens_decoder": {"8": COVID}}}, [5, 5, 8, 1]),
+        (
+            {"tokenizer_config.json": {"added_tokens_decoder": {}}, "added_tokens.json": {"Covid": 8}},
+            [5, 5, 1, 1],
+        ),
+        (
+            {
+                "added_tokens.json": {"Covid": 8, "zika": 9},
+                "tokenizer_config.json": {"additional_special_tokens": ["Covid"]},
+            },
+            [5, 5, 1, 9],
+        ),
+    ],
+)
+def test_casing_and_added_tokens_are_those_of_transformers(folder, files, ids, has_json):
+    if has_json:
+        hub.load_tokenizer(str(folder)).save(str(folder / "tokenizer.json"))
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    text = "Read réad COVID zika"
+    ours = hub.load_tokenizer(str(folder)).encode(text).ids
+    assert ours == [2, *ids, 3]
+    transformers = pytest.importorskip("transformers", reason="needs requirements-peers.txt")
+    assert ours == transformers.AutoTokenizer.from_pretrained(folder)(text)["input_ids"]
+
+
+def test_a_generic_tokenizer_keeps_the_casing_of_its_file(folder):
+    hub.load_tokenizer(str(folder)).save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "do_lower_case": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert hub.load_tokenizer(str(folder)).encode("Read").ids == [2, 5, 3]
+
+
+def test_added_tokens_are_downloaded_and_those_without_a_vector_are_left_out(local_hub):
+    local_hub.files["config.json"] = b'{"model_type": "bert", "vocab_size": 9}'
+    local_hub.files["added_tokens.json"] = b'{"covid": 8, "zika": 9}'
+    assert hub.load_tokenizer(NAME).encode("covid zika").ids == [2, 8, 1, 3]

@@ -8,7 +8,7 @@ from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.synthetic import GENERATORS, load_synthetic
 from mtl_jax.data.tokens.vectors import coverage, read_vectors
-from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
+from mtl_jax.data.tokens.vocabulary import build_vocabulary
 from mtl_jax.errors import UserError
 from tests.harness import Harness
 from tests.tiny import tiny_config
@@ -80,15 +80,6 @@ def test_dev_and_test_words_stay_out_of_the_vocabulary(tmp_path):
     config = tiny_config().model_copy(update={"tasks": {"mine": TaskConfig(path=str(tmp_path))}})
     words = set(Harness(config).setup.blueprint.tokenizer.backend.get_vocab())
     assert words == {"[UNK]", "[SEP]", "good", "bad", "trainword"}
-
-
-def test_auto_vectors_fall_back_with_a_warning(monkeypatch, caplog):
-    def unreachable(source):
-        raise UserError("offline")
-
-    monkeypatch.setattr("mtl_jax.data.tokens.vocabulary.load_tokenizer", unreachable)
-    assert resolve_vectors(ModelConfig()) == "none"
-    assert "start at random" in caplog.text
 
 
 def test_labels_come_from_training_and_others_are_warned_of(caplog):

@@ -269,7 +269,7 @@ STORY = (
         "almanach/camembert-base",
     ],
 )
-def test_a_real_model_tokenises_and_encodes_as_in_transformers(transformers, name):
+def test_a_real_model_tokenises_and_encodes_as_in_transformers(transformers, name, real_hub):
     try:
         hub.model_folder(name)
     except UserError as error:

@@ -5,7 +5,7 @@ import pytest
 
 from mtl_jax.data import hub
 from mtl_jax.encoders.sentences import sentence_settings
-from mtl_jax.errors import UserError
+from mtl_jax.errors import HubError, OfflineError, UserError
 from tests.encoders.local_hub import serve_model
 
 NAME = "someone/sentences"
@@ -113,19 +113,26 @@ def test_a_cached_model_gets_the_settings_of_its_own_commit_and_keeps_them(local
     assert huggingface_hub.try_to_load_from_cache(NAME, "config.json") == folder
 
 
-@pytest.mark.parametrize("has_settings", [True, False])
-def test_offline_only_settings_that_were_never_fetched_bring_a_warning(local_hub, caplog, has_settings):
-    if not has_settings:
-        del local_hub.files["modules.json"]
+def test_settings_that_cannot_be_fetched_are_never_taken_for_none(local_hub):
     hub.load_model_config(NAME)
-    local_hub.stop()
+    local_hub.refuse = lambda path: (429, {})
+    with pytest.raises(HubError, match=r"modules\.json"):
+        sentence_settings(NAME)
+    local_hub.go_offline()
+    with pytest.raises(OfflineError, match=r"modules\.json"):
+        sentence_settings(NAME)
+
+
+def test_offline_a_model_is_still_known_to_have_no_settings(local_hub):
+    del local_hub.files["modules.json"]
+    hub.load_model_config(NAME)
+    local_hub.go_offline()
     assert sentence_settings(NAME) == PLAIN
-    assert ("plain mean" in caplog.text) == has_settings
 
 
-def test_the_real_e5_has_its_prompt():
+def test_the_real_e5_has_its_prompt(real_hub):
     try:
-        hub.load_optional("intfloat/e5-small-v2", ["modules.json"])
+        hub.load_json("intfloat/e5-small-v2", "modules.json")
     except UserError as error:
         pytest.skip(f"needs the hub: {error}")
     expected = PLAIN | {"normalise": True, "prompt": "query: ", "max_length": 512}

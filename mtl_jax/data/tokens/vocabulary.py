@@ -9,10 +9,10 @@ from mtl_jax.config import ModelConfig
 from mtl_jax.data.cache import cached_arrays, pack_words, unpack_words
 from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.hub import load_token_table, load_tokenizer
+from mtl_jax.data.hub import load_token_table, load_tokenizer, model_folder
 from mtl_jax.data.tokens import vectors
 from mtl_jax.data.tokens.tokenizer import Tokenizer, words_by_frequency
-from mtl_jax.errors import UserError
+from mtl_jax.errors import OfflineError, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -20,17 +20,17 @@ DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def resolve_vectors(model: ModelConfig) -> str:
-    """What `auto` stands for on this machine."""
+    """Returns `model.vectors` with `auto` settled: the default hub model, or `none` offline without it."""
     if model.vectors != "auto":
         return model.vectors
     if model.pretrained:
         return "none"
     try:
-        load_tokenizer(DEFAULT_VECTORS)
-    except UserError:
+        model_folder(DEFAULT_VECTORS)
+    except OfflineError:
         logger.warning(
-            f"Cannot fetch {DEFAULT_VECTORS}, so all word vectors start at random, which costs accuracy. "
-            f"Set model.vectors to a file, or to none to say that this is meant."
+            f"Cannot fetch {DEFAULT_VECTORS} while offline, so all word vectors start at random, which costs "
+            "accuracy. Set model.vectors to a file, or to none to say that this is meant."
         )
         return "none"
     return vectors.HUB + DEFAULT_VECTORS
