@@ -14,7 +14,7 @@ import mtl_jax
 from mtl_jax.errors import UserError
 from mtl_jax.system.places import shipped_folder
 
-from .inputs import CODE, PUBLIC, Inputs, files_under
+from .inputs import CODE, PUBLIC, Inputs, files_under, modules_under
 from .requirements import worker_requirements
 
 _CONFIG_FILE = """\
@@ -86,7 +86,7 @@ class Job:
             with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
                 for name, text in texts.items():
                     data, member = text.encode(errors="surrogateescape"), tarfile.TarInfo(name)
-                    member.size, member.mtime = len(data), int(time.time())
+                    member.size, member.mtime, member.mode = len(data), int(time.time()), 0o600
                     tar.addfile(member, io.BytesIO(data))
                 for name, path in (_own_code() | self.inputs.files).items():
                     tar.add(path, name)
@@ -104,5 +104,6 @@ def _own_code() -> dict[str, Path]:
     return {
         f"{CODE}/mtl_jax/{prefix}{path.relative_to(folder).as_posix()}": path
         for prefix, folder in folders.items()
-        for path in files_under(folder)
+        # In a checkout, users keep files of their own beside the configs.
+        for path in (modules_under(folder) if prefix == "configs/" else files_under(folder))
     }

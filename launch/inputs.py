@@ -1,31 +1,49 @@
 """The user's files that a config needs, and the config as it must read on the workers."""
 
+import importlib.machinery
 import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
+
+from etils import epath
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.overrides import given_keys, validate_given
 from mtl_jax.data.files.folders import split_files
 from mtl_jax.data.files.opening import files_of
+from mtl_jax.data.hub import model_files
 from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
+from mtl_jax.data.public.tfds_folders import find_version_folder
 from mtl_jax.data.public.vectors import VECTORS
 from mtl_jax.data.sources import local_files, read_source
 from mtl_jax.data.tokens.vectors import HUB
 from mtl_jax.data.unlabelled import public_texts
+from mtl_jax.encoders.sentences import sentence_files
 from mtl_jax.errors import UserError
 
 CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.
-_MODEL_SUFFIXES = (".json", ".txt", ".safetensors")
+_MODULE_SUFFIXES = (*importlib.machinery.SOURCE_SUFFIXES, *importlib.machinery.EXTENSION_SUFFIXES)
 
 
 def files_under(folder: Path) -> list[Path]:
+    """Returns the files in a folder and below, but for hidden ones and Python's caches."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.is_file() and not {".git", "__pycache__"} & set(path.relative_to(folder).parts)
+        if path.is_file()
+        and not any(part.startswith(".") or part == "__pycache__" for part in path.relative_to(folder).parts)
     )
+
+
+def modules_under(package: Path) -> list[Path]:
+    """Returns the files in a package's folder that Python can import."""
+    return [
+        path
+        for path in files_under(package)
+        if path.name.endswith(_MODULE_SUFFIXES)
+        and all(part.isidentifier() for part in path.relative_to(package).parent.parts)
+    ]
 
 
 def read_local_tasks(config: Config) -> None:
@@ -36,7 +54,7 @@ def read_local_tasks(config: Config) -> None:
 
 
 class Inputs:
-    """Finds the files without opening them. The same config always gives the same names."""
+    """Finds the files that training reads, and no others. The same config always gives the same names."""
 
     def __init__(self, config: Config) -> None:
         self.files: dict[str, Path] = {}  # By their names in the archive.
@@ -87,8 +105,11 @@ class Inputs:
                 raise UserError(f"{key}: {error}") from None
             own = [file for split in splits for file in files_of(split, task.format)]
             return self._add(path, [file for file in own if path in file.parents])
-        if task.synthetic or task.dataset.startswith("tfds:"):
-            return self._add(path, files_under(path))
+        if task.synthetic:
+            return self._add(path)
+        if task.dataset.startswith("tfds:"):
+            version = Path(find_version_folder(task.dataset.removeprefix("tfds:"), epath.Path(path)))
+            return self._add(version, [file for file in files_under(version) if file.parent == version])
         return self._add(path, find_set(task.dataset).locate(task.path).values())
 
     def _add_data_set(self, key: str, task: TaskConfig) -> None:
@@ -131,9 +152,7 @@ class Inputs:
 
     def _add_model(self, key: str, source: str) -> str:
         if (folder := Path(source).expanduser()).is_dir():
-            members = [path for path in sorted(folder.iterdir()) if path.suffix in _MODEL_SUFFIXES]
-            members += sorted(folder.glob("*_Pooling/config.json"))  # Of sentence-transformers.
-            return self._add(folder, members)
+            return self._add(folder, model_files(folder) + sentence_files(folder))
         if source.startswith(("/", ".", "~")) or source.partition("@")[0].count("/") > 1:
             raise UserError(f"{key}: there is no folder {source}. Name a model's folder, or a hub id.")
         return source
@@ -148,7 +167,7 @@ class Inputs:
         if spec is None:
             raise UserError(f"Cannot import {module}. Give a .py file, or a module on PYTHONPATH.")
         for folder in map(Path, spec.submodule_search_locations or ()):
-            for path in files_under(folder):
+            for path in modules_under(folder):
                 self.files[f"{CODE}/{top}/{path.relative_to(folder).as_posix()}"] = path
         if spec.submodule_search_locations is None and spec.has_location and spec.origin:
             self.files[f"{CODE}/{Path(spec.origin).name}"] = Path(spec.origin)

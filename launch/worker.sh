@@ -80,6 +80,7 @@ supervise() {
     cd "$here"
     # shellcheck source=/dev/null
     source ./environment.sh
+    rm environment.sh # Its values may be secrets. Every start follows an install, which brings it again.
     if [[ -e /dev/accel0 || -e /dev/vfio/0 ]]; then # Fail, rather than fall back to the CPU of a TPU VM.
       export JAX_PLATFORMS=${JAX_PLATFORMS:-tpu,cpu}
     fi

@@ -58,9 +58,18 @@ class Workers:
         return self._connect("scp", ARCHIVE, f"{self.machine.name}:", "--worker=all")
 
     def install_command(self) -> Command:
+        """Returns the command that installs the job and deletes the archive, which may hold secrets.
+
+        gcloud repeats a command whose connection drops. A repeat finds no `incoming` after a success, and
+        an empty one after a failure, so it ends as the first try did.
+        """
         new = f"{_ROOT}/incoming"
         unpack = f"rm -rf {new} && mkdir -p {new} && chmod 700 {_ROOT} && tar -xzf {ARCHIVE} -C {new}"
-        return self._ssh(f"{unpack} && bash {new}/worker.sh install")
+        return self._ssh(
+            f"if [ -e {ARCHIVE} ]; then {unpack} && rm {ARCHIVE}; fi"
+            f" && if [ -e {new} ]; then bash {new}/worker.sh install; fi"
+            f" || {{ rm -rf {ARCHIVE} {new}; mkdir -p {new}; exit 1; }}"
+        )
 
     def start_command(self, job: str, arguments: Sequence[str]) -> Command:
         return self._ssh(shlex.join(["bash", _SCRIPT, "start", job, *arguments]))

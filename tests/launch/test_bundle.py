@@ -93,6 +93,41 @@ def test_only_the_files_that_the_config_needs_are_sent(monkeypatch, tmp_path):
     assert config.tasks["a"] == config.tasks["again"]
 
 
+def test_what_lies_beside_a_module_or_a_model_stays_at_home(monkeypatch, tmp_path):
+    code = ["kit/__init__.py", "kit/gate.py", "kit/more/helper.py"]
+    model = ["config.json", "added_tokens.json", "model.safetensors", "modules.json", "1_Pooling/config.json"]
+    write(*code, "kit/.env", "kit/keys.json", "kit/rows.csv", "kit/.venv/site.py", "kit/old-copy/gate.py")
+    write(*(f"bert/{name}" for name in [*model, "credentials.json", "train.txt", "optimizer.safetensors"]))
+    monkeypatch.syspath_prepend(tmp_path)
+    inputs = Inputs(Config(modules=("kit.gate",), model={"pretrained": "bert"}))
+    assert set(inputs.files) == {*(f"code/{name}" for name in code), *(f"files/0/{name}" for name in model)}
+
+
+def test_of_a_tfds_folder_only_the_version_that_is_read_is_sent():
+    for version in ("glue/cola/1.0.0", "glue/cola/2.0.0", "glue/rte/2.0.0", "patients/1.0.0"):
+        write(f"tfds/{version}/dataset_info.json", text=json.dumps({"name": version.partition("/")[0]}))
+        write(f"tfds/{version}/train.tfrecord-00000-of-00001")
+    inputs = Inputs(Config(tasks={"a": {"dataset": "tfds:glue/cola", "path": "tfds"}}))
+    names = ("dataset_info.json", "train.tfrecord-00000-of-00001")
+    place = inputs.config.tasks["a"].path
+    assert inputs.files == {f"{place}/{name}": Path("tfds/glue/cola/2.0.0", name) for name in names}
+
+
+@pytest.mark.parametrize("installs", [True, False])
+def test_no_secret_stays_on_the_vm_and_a_repeated_install_ends_as_the_first(cloud, installs):
+    if not installs:
+        (cloud.path / "broken-installer").touch()
+    assert (cloud.launch("--env=NOTE=hunter2", "--detach").status == 0) == installs
+    if installs:
+        cloud.end()
+        assert cloud.file("note").read_text() == "hunter2"
+        cloud.file("note").unlink()
+    files = [path for path in cloud.file("").rglob("*") if path.is_file()]
+    assert not [path for path in files if path.suffix == ".gz" or b"hunter2" in path.read_bytes()]
+    install = next(words for words in cloud.calls("ssh") if "worker.sh install" in " ".join(words))
+    assert (subprocess.run(["gcloud", *install], capture_output=True).returncode == 0) == installs
+
+
 def test_all_files_of_a_layout_are_sent():
     names = ["train/seq.in", "train/seq.out", "test/good/1.txt", "test/bad/2.txt"]
     write(*(f"set/{name}" for name in names), "set/train/notes.md", "text.txt", "labels.txt")

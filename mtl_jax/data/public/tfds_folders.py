@@ -24,7 +24,7 @@ def load_tfds(name: str, settings: TaskConfig) -> TaskData:
     """`name` is SET[/CONFIG][:VERSION]; `settings.path` is TFDS's data dir, or the version's own folder."""
     root = settings.path or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     try:
-        folder = _find_folder(
+        folder = find_version_folder(
             name, epath.Path(root if "://" in root else os.path.abspath(os.path.expanduser(root)))
         )
         # Preparing a set again rewrites this file, even where its contents stay the same.
@@ -44,7 +44,8 @@ def load_tfds(name: str, settings: TaskConfig) -> TaskData:
     return load_or_make(cache_folder() / "prepared" / f"tfds-{key}" / "rows.arrow", read)
 
 
-def _find_folder(name: str, root: epath.Path) -> epath.Path:
+def find_version_folder(name: str, root: epath.Path) -> epath.Path:
+    """Returns the folder of the one version that `name` means, in a data dir or as `root` itself."""
     parts = _NAME.fullmatch(name)
     if not parts:
         raise UserError(f"tfds:{name} is no name of a set. Write it like tfds:glue/cola or tfds:snli:1.1.0.")
