@@ -1,5 +1,6 @@
 """`MultiTaskEstimator`: training on a table in memory, by scikit-learn's conventions."""
 
+import contextlib
 import os
 import reprlib
 import shutil
@@ -7,7 +8,7 @@ import statistics
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from sklearn.utils import ClassifierTags
 
 from mtl_jax.config import Config, TaskConfig, load_config, override
 from mtl_jax.data import memory
+from mtl_jax.data.cache import bypassing_cache
 from mtl_jax.data.files.labelled import read_labelled
 from mtl_jax.data.files.labels import spell_as
 from mtl_jax.data.files.records import cell_text
@@ -25,6 +27,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.experiment.run import train
 from mtl_jax.inference.model import Model, load
 from mtl_jax.kinds import kind_of
+from mtl_jax.runs.folder import MISTAKES
 from mtl_jax.tasks import Task
 
 
@@ -55,18 +58,19 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Trains one model for all columns of y, and returns the estimator. The cache gets no text."""
         columns, texts = _label_columns(y), _text_columns(X)
         labels = {str(name): cells for name, cells in columns.items()}
         if clash := labels.keys() & texts.keys():
             raise UserError(f"Both X and y have a column named {clash.pop()!r}. Rename one.")
-        file = _joined(texts, labels)
-        # In memory a gap is None or NaN, so every word is a class.
-        tasks = {name: TaskConfig(path=file, text=tuple(texts), label=name, missing="") for name in labels}
-        config = self.config if isinstance(self.config, Config) else load_config(self.config)
-        config = override(config.model_copy(update={"tasks": tasks}), self.overrides or {})
-        config = override(config, {} if self.method is None else {"method": self.method})
-        folder = tempfile.TemporaryDirectory(prefix="mtl_jax_")
-        self.results_ = train(config, folder.name)
+        with _temporary_table(texts, labels) as file:
+            # In memory a gap is None or NaN, so every word is a class.
+            tasks = {
+                name: TaskConfig(path=file, text=tuple(texts), label=name, missing="") for name in labels
+            }
+            config = self._config(tasks)
+            folder = tempfile.TemporaryDirectory(prefix="mtl_jax_")
+            self.results_ = train(config, folder.name)
         self._open(folder, config.modules)
         self._names, self._form = list(columns), _form(y)
         self._classes = {name: _as_given(self.model_.tasks[name], cells) for name, cells in labels.items()}
@@ -74,7 +78,7 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
 
     @property
     def classes_(self) -> Any:
-        """In the order of `predict_proba`'s columns. A list of them if y had columns."""
+        """The sorted classes, as `predict_proba`'s columns have them. A list of them if y had columns."""
         self._fitted()
         return self._each([np.array(list(own.values())) if own else None for own in self._classes.values()])
 
@@ -98,14 +102,15 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return self._each(list(arrays.values())) if self._form == "column" else arrays
 
     def predict_proba(self, X: Any) -> Any:
-        """[rows, classes]. If y had columns, a list of them, with None for scores and tags."""
-        parts: dict[str, list[np.ndarray]] = {
-            name: [] for name in self._fitted().tasks if name in self._classes
-        }
-        for _, _, found in self.model_.in_chunks(X, parts):
-            for name, own in parts.items():
-                if (probabilities := found[name].probabilities) is not None:
-                    own.append(probabilities)
+        """Returns probabilities [rows, classes]. If y had columns, a list, with None for scores and tags."""
+        model = self._fitted()
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in self._classes}
+        for _, _, predictions in model.in_chunks(X, parts):
+            for name, chunks in parts.items():
+                if (probabilities := predictions[name].probabilities) is not None:
+                    column_of = {label: index for index, label in enumerate(model.tasks[name].labels)}
+                    order = [column_of[label] for label in self._classes[name]]
+                    chunks.append(probabilities[:, order] if order else probabilities)
         if not any(parts.values()):
             raise UserError("There are no probabilities: X is empty, or no task has classes. Use predict.")
         return self._each([np.concatenate(own) if own else None for own in parts.values()])
@@ -120,10 +125,11 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         if not tasks:
             raise UserError("y has no labels to score.")
         texts = _text_columns(X)
-        file, scores = _joined(texts, labels), []
-        for task in tasks:
-            examples = read_labelled(file, task, TaskConfig(text=tuple(texts), label=task.name, missing=""))
-            scores.append(model.evaluate(task.name, examples)[task.metric])
+        scores = []
+        with _temporary_table(texts, labels) as file:
+            for task in tasks:
+                settings = TaskConfig(text=tuple(texts), label=task.name, missing="")
+                scores.append(model.evaluate(task.name, read_labelled(file, task, settings))[task.metric])
         return statistics.mean(scores)
 
     def save(self, workdir: str | os.PathLike[str]) -> None:
@@ -141,8 +147,8 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
         tags.target_tags.required = tags.target_tags.multi_output = True
-        # Only once fitted: a classifier's folds would be stratified, which fails on gaps and on scores.
-        if self.__sklearn_is_fitted__() and all(self._classes.values()):
+        # scikit-learn asks before it fits, and stratifies only a classifier's folds.
+        if not self.__sklearn_is_fitted__() or all(self._classes.values()):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
@@ -150,10 +156,10 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return "_classes" in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The run's files take the place of the model, which lives on devices."""
+        """Returns the state with the run's files for the model, but for the one that quotes dev texts."""
         state = {key: value for key, value in vars(self).items() if key not in ("model_", "_folder")}
         if self.__sklearn_is_fitted__():
-            files = filter(Path.is_file, self._folder.rglob("*"))
+            files = [path for path in self._folder.rglob("*") if path.is_file() and path.name != MISTAKES]
             state["_files"] = {str(path.relative_to(self._folder)): path.read_bytes() for path in files}
             state["_modules"] = self.model_.config.modules
         return state
@@ -166,6 +172,11 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
                 Path(folder.name, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder.name, name).write_bytes(content)
             self._open(folder, self.__dict__.pop("_modules"))
+
+    def _config(self, tasks: dict[str, TaskConfig]) -> Config:
+        config = self.config if isinstance(self.config, Config) else load_config(self.config)
+        config = override(config.model_copy(update={"tasks": tasks}), self.overrides or {})
+        return override(config, {} if self.method is None else {"method": self.method})
 
     def _open(self, folder: tempfile.TemporaryDirectory[str], modules: tuple[str, ...]) -> None:
         """The folder lives as long as the model, which reads it when it first predicts."""
@@ -224,22 +235,31 @@ def _text_columns(X: Any) -> dict[str, list[Any]]:
     return columns
 
 
-def _joined(texts: dict[str, list[Any]], labels: dict[str, list[Any]]) -> str:
+@contextlib.contextmanager
+def _temporary_table(texts: dict[str, list[Any]], labels: dict[str, list[Any]]) -> Iterator[str]:
+    """Yields the path of a file with X and y. Neither it nor anything cached from it outlasts the block."""
     rows = len(next(iter(texts.values())))
     for name, cells in labels.items():
         if len(cells) != rows:
             raise UserError(f"X has {rows:,} rows, and {name!r} in y has {len(cells):,}.")
-    return str(memory.as_file(texts | labels))
+    with tempfile.TemporaryDirectory(prefix="mtl_jax_") as folder, bypassing_cache():
+        yield str(memory.as_file(texts | labels, Path(folder)))
 
 
 def _as_given(task: Task, cells: list[Any]) -> dict[str, Any]:
-    """The task's classes, each with the value that y had for it, such as 1 or True."""
+    """Returns each of the task's classes with its value in y, such as 1 or True, sorted by that value."""
     if task.word_level or not task.labels:
         return {}
     each = (own for cell in cells for own in (cell if isinstance(cell, list | tuple) else [cell]))
     given = {cell_text(value): value for value in each if value is not None}
     values = {label: given[text] for text, label in spell_as(given, task.labels).items()}
-    return {label: given.get(label, values.get(label, label)) for label in task.labels}
+    classes = {label: given.get(label, values.get(label, label)) for label in task.labels}
+    # scikit-learn's metrics take the columns to be in the order of `np.unique(y)`, where 2 precedes 10.
+    return dict(sorted(classes.items(), key=lambda item: _sort_key(item[1])))
+
+
+def _sort_key(value: Any) -> tuple[int, Any]:
+    return (0, value) if isinstance(value, int | float) else (1, str(value))
 
 
 def _restored(value: Any, classes: dict[str, Any]) -> Any:

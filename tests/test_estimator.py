@@ -1,16 +1,18 @@
 """Data in memory: the estimator, and tables in a config."""
 
+import gc
 import json
 import pickle
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, get_scorer, roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import mtl_jax
 from mtl_jax import Config, MultiTaskEstimator, TaskConfig, UserError
@@ -91,10 +93,44 @@ def test_a_grid_search_on_plain_lists_finds_the_rate_that_learns(frame):
     assert get_scorer("roc_auc")(search.best_estimator_, texts, hot) == area > 0.9
 
 
+def test_numbered_classes_are_in_the_order_that_the_metrics_assume(frame):
+    y = np.where(frame["text"].str.contains("hot"), 10, 2)
+    estimator = MultiTaskEstimator("tfidf").fit(frame["text"], y)
+    assert estimator.classes_.tolist() == [2, 10]
+    assert get_scorer("roc_auc")(estimator, frame["text"], y) == 1
+    assert roc_auc_score(y, estimator.predict_proba(frame["text"])[:, 1]) == 1
+
+
+def test_folds_of_sorted_rows_are_stratified(frame):
+    texts = sorted(frame["text"], key=lambda text: "hot" in text)
+    y = ["hot" in text for text in texts]
+    assert min(cross_val_score(MultiTaskEstimator("tfidf"), texts, y, cv=2, error_score="raise")) > 0.9
+
+
+def test_fitted_on_scores_it_is_no_classifier(frame):
+    scores = np.where(frame["text"].str.contains("hot"), 2.5, 0)
+    assert not is_classifier(MultiTaskEstimator("tfidf").fit(frame["text"], scores))
+
+
+def test_no_text_stays_on_disk_or_in_a_pickle(frame, tmp_path, monkeypatch):
+    monkeypatch.setenv("MTL_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("mtl_jax.data.files.stored.SMALLEST_CACHED", 0)
+    monkeypatch.setattr("mtl_jax.data.tokens.rows._WORTH_CACHING", 0)
+    y = np.random.default_rng(0).integers(2, size=len(frame))  # Noise, so that dev has mistakes.
+    estimator = MultiTaskEstimator("tfidf").fit(frame["text"], y)
+    estimator.score(frame["text"], y)
+    pickled = pickle.dumps(estimator)
+    assert not [text for text in frame["text"] if text.encode() in pickled]
+    del estimator
+    gc.collect()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
 @pytest.mark.slow
 def test_cross_validation_takes_gaps(frame):
     estimator = MultiTaskEstimator(overrides=SMALL)
-    assert min(cross_val_score(estimator, frame["text"], frame[["region", "urgent"]], cv=2)) > 0.9
+    assert min(cross_val_score(estimator, frame["text"], frame[["region", "urgent"]], cv=KFold(2))) > 0.9
 
 
 @pytest.mark.slow
