@@ -3,11 +3,13 @@
 import os
 import shlex
 import signal
+import tarfile
 from functools import partial
 
 import pytest
 
 from mtl_jax.launch import watch
+from mtl_jax.launch.workers import ARCHIVE
 
 
 def test_a_preempted_vm_is_recreated_and_then_deleted(cloud):
@@ -136,7 +138,7 @@ def test_ctrl_c_leaves_training_and_the_same_command_watches_again(cloud):
 def test_a_command_that_gcloud_repeats_does_not_train_twice(cloud):
     cloud.launch("--detach")
     install, start = cloud.calls("ssh")[-2:]
-    assert cloud.serve(install) == 1
+    assert cloud.serve(install) == 0  # With the archive gone, there is nothing left to do.
     assert cloud.serve(start) == 0
     cloud.end()
     assert cloud.serve(start) == 0
@@ -216,3 +218,13 @@ def test_a_launch_that_cannot_begin_says_why(cloud, words, fault, message):
     assert result.status in (1, 2)
     assert message in result.err
     assert not cloud.names()
+
+
+def test_a_job_is_not_installed_over_one_that_trains(cloud):
+    cloud.launch("--detach")
+    arguments = cloud.arguments()
+    with tarfile.open(cloud.file(ARCHIVE), "w:gz") as archive:
+        archive.add(cloud.file(".mtl_jax/job/worker.sh"), "worker.sh")
+    assert cloud.serve(next(words for words in cloud.calls("ssh") if "install" in " ".join(words))) == 1
+    assert cloud.arguments() == arguments
+    assert not cloud.file(ARCHIVE).exists()
