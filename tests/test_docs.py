@@ -70,7 +70,7 @@ def test_example_configs_are_valid(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", ["balancers.md", "htan.md", "python.md", "runs.md", "studies.md"])
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, real_hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page == "runs.md":
         assert main(["train", "quickstart", "--workdir", "run", "--set", "method=hard"]) == 0

@@ -26,7 +26,7 @@ def _tables(text):
 
 
 @pytest.mark.long
-def test_the_tutorial_gives_what_it_shows(real_data, tmp_path):
+def test_the_tutorial_gives_what_it_shows(real_data, real_hub, tmp_path):
     try:
         model_folder(MINILM)
     except UserError as error:

@@ -108,7 +108,7 @@ def test_bfloat16_shards_are_read(transformers, tmp_path):
         pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
     ],
 )
-def test_a_real_model_equals_transformers_and_htan_starts_as_it(transformers, name):
+def test_a_real_model_equals_transformers_and_htan_starts_as_it(transformers, name, real_hub):
     try:
         folder = hub.model_folder(name)
     except UserError as error:

@@ -106,7 +106,7 @@ def test_a_missing_compiler_names_its_extra(name, library, extra):
 
 
 @compiles
-def test_amazon_takes_at_most_13000_launches(real_data, tmp_path):
+def test_amazon_takes_at_most_13000_launches(real_data, real_hub, tmp_path):
     try:
         hub.load_model_config("sentence-transformers/all-MiniLM-L6-v2")
     except UserError as error:

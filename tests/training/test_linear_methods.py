@@ -204,7 +204,7 @@ def test_frozen_encodes_a_text_once_for_all_tasks(tiny_bert, tmp_path, monkeypat
         pytest.param("sentence-transformers/all-mpnet-base-v2", None, marks=pytest.mark.slow),
     ],
 )
-def test_frozen_vectors_equal_those_of_sentence_transformers(source, prompt, tmp_path):
+def test_frozen_vectors_equal_those_of_sentence_transformers(source, prompt, real_hub, tmp_path):
     library = pytest.importorskip("sentence_transformers")
     try:
         hub.model_folder(source)
@@ -229,7 +229,7 @@ def test_frozen_vectors_equal_those_of_sentence_transformers(source, prompt, tmp
     )
 
 
-def test_the_language_decides_the_default_encoder(real_data):
+def test_the_language_decides_the_default_encoder(real_data, real_hub):
     try:
         hub.load_tokenizer(ENGLISH)
     except UserError as error:

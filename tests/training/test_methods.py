@@ -146,7 +146,7 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_trains_three_steps_on_its_own_data_at_its_own_size(name, real_data):
+def test_every_shipped_config_trains_three_steps_on_its_own_data_at_its_own_size(name, real_data, real_hub):
     config = mtl_jax.load_config(name, {"train.batch_size": 2})
     if config.model.vectors.endswith("300d"):
         config = mtl_jax.config.override(config, {"model.vectors": "none", "model.embedding_size": 300})
