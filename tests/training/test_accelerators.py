@@ -70,7 +70,7 @@ def test_nothing_is_read_back_between_logging_steps(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_bfloat16_scores_within_a_point_of_float32(real_data, real_hub, tmp_path):
+def test_bfloat16_scores_within_a_point_of_float32(real_data, tmp_path):
     config = Config(tasks={"chunks": TaskConfig(dataset="conll2000")})
     sizes = {"vectors": "none", "embedding_size": 48, "hidden_size": 48, "blocks": 1, "dropout": 0.2}
     config = override(config, {f"model.{key}": value for key, value in sizes.items()})
