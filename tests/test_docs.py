@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 import pytest
 
+import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.cli.options import config_from
 from mtl_jax.config import Config
@@ -84,10 +85,10 @@ def test_examples_run(page, real_hub, tmp_path, monkeypatch):
 @pytest.mark.long
 def test_the_example_mechanism_trains_and_predicts(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("quiet.py").write_text(*examples("mechanisms.md"))
+    Path("squashed.py").write_text(*examples("mechanisms.md"))
     train, predict = commands("mechanisms.md")[-2:]
     assert main([*train, "--set", "train.epochs=1", "--devices", "1"]) == 0
-    assert "loudness" in Path("runs/quiet/metrics.jsonl").read_text()
+    assert "squash" in mtl_jax.load("runs/squashed", ["squashed.py"]).variables["params"]["tasks"]["books"]
     assert main(predict) == 0
     assert '"probabilities"' in capsys.readouterr().out
 

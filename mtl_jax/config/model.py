@@ -1,4 +1,4 @@
-"""The network and its mechanisms."""
+"""The config's sections on the network, on Li et al.'s mechanisms and on HTAN."""
 
 from typing import Literal
 

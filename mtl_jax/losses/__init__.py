@@ -1,4 +1,4 @@
-"""Regularisers: what training adds to the tasks' own losses. `base.Regulariser` is the interface."""
+"""Regularisers, which add terms to the tasks' losses. `base.Regulariser` is the interface."""
 
 from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term
 from mtl_jax.registry import Registry

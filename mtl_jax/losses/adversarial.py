@@ -1,4 +1,4 @@
-"""E: adversarial learning. The top shared layer learns to hide which task a text came from."""
+"""Mechanism E, adversarial learning: the top shared layer learns to hide which task a text came from."""
 
 import dataclasses
 import math
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def reverse_gradient(values: jax.Array) -> jax.Array:
-    """The identity, with the opposite gradient."""
+    """Returns `values` unchanged, and negates their gradient."""
     return 2 * jax.lax.stop_gradient(values) - values
 
 
@@ -52,14 +52,14 @@ class Adversarial(Regulariser):
 
 @dataclasses.dataclass(frozen=True)
 class RememberingAdversarial(Adversarial):
-    """The same game, with a discriminator that keeps up.
+    """Gradient reversal against a discriminator that is trained on a replay buffer.
 
-    Between steps it takes several of its own, on each task's latest features. It so sees all tasks at once
+    Between steps it takes several gradient steps on each task's latest features. It so sees all tasks at once
     under any schedule, and cannot be fooled by features that merely move about.
     """
 
-    batches: int  # Remembered of each task.
-    rows: int  # In a step's batch.
+    batches: int  # The batches of each task that the buffer holds.
+    rows: int  # The rows of a step's batch.
 
     def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
         return {}
@@ -72,7 +72,7 @@ class RememberingAdversarial(Adversarial):
         pooled = _pooled(batch, output)
 
         def among_all_rows(name: str, values: jax.Array) -> Term:
-            """Each device fills in its own, and their sum is the whole step's."""
+            """Scatters this device's rows into zeros, so that the sum over devices holds all rows."""
             empty = jnp.zeros_like(state[name][0, 0])
             return Term(empty.at[batch.numbers, : values.shape[1]].set(values, mode="drop"))
 
@@ -93,7 +93,7 @@ class RememberingAdversarial(Adversarial):
 
 
 class FittedAdversarial(Adversarial):
-    """The discriminator is refitted after each step, by linear discriminant analysis on running moments."""
+    """A discriminator that is refitted after each step, by discriminant analysis on running moments."""
 
     def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
         return {}
@@ -120,17 +120,18 @@ class FittedAdversarial(Adversarial):
 
 
 def _pooled(batch: Batch, output: "Output") -> jax.Array:
-    """[B, texts, 2W]"""
+    """Returns the pooled states of the top shared layer, [B, texts, 2W]."""
     pooled = mean_max_pool(output.activations["shared"][-1], batch.mask)
     return pooled.reshape(len(pooled), -1, pooled.shape[-1])
 
 
 def _shares(batch: Batch, pooled: jax.Array) -> jax.Array:
-    """[B, texts]: each text's share of the step."""
+    """Returns each text's share of the step, [B, texts]."""
     return jnp.broadcast_to(batch.example_weights[:, None] / pooled.shape[1], pooled.shape[:2])
 
 
 def from_config(config: Config) -> Adversarial:
+    """Builds the form that `config.adversarial` asks for."""
     weight = config.adversarial.weight
     if config.adversarial.form == "fitted":
         return FittedAdversarial(0.01 if weight is None else weight)

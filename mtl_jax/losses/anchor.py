@@ -7,6 +7,6 @@ import optax
 
 
 def anchor_penalty(params: dict[str, Any], anchor: dict[str, Any], strength: jax.Array) -> jax.Array:
-    """δ·‖θ - θ'‖² over the entries of `anchor`."""
+    """Returns δ·‖θ - θ'‖² over the entries of `anchor`, with `strength` as δ."""
     moved = optax.tree.sub({name: params[name] for name in anchor}, anchor)
     return strength * optax.tree.norm(moved, squared=True)

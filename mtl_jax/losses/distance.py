@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def text_reach(batch: Batch, positions: int) -> jax.Array:
-    """[positions]: each position's weight in a mean over each row's real tokens, and then over the rows."""
+    """Returns each position's weight [positions] in a mean over a row's real tokens, and then over rows."""
     real = batch.mask / jnp.maximum(batch.mask.sum(1, keepdims=True), 1)
     last_row = jnp.minimum(jnp.arange(real.shape[1]), positions - 1)  # It serves all later positions.
     return jnp.zeros(positions).at[last_row].add(batch.example_weights @ real)
@@ -25,25 +25,19 @@ def text_reach(batch: Batch, positions: int) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class GaussianDistance(Regulariser):
-    """Under the Gaussian metric of Eq. 4, which passes its gradient to β."""
+    """The distance under the Gaussian metric of Eq. 4, which passes its gradient to β."""
 
     weight: float  # λ
-    scaled: bool  # If not, all positions of the tables count the same, whether or not any text reaches them.
 
     needs = ("alpha", "beta")
 
     def metric(self, state: Any, beta: jax.Array) -> jax.Array:
-        """[blocks, positions, M, M]"""
+        """Returns the metric, [blocks, positions, M, M]."""
         return gaussian_metric(beta)
 
     def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
         alpha, beta = output.activations["alpha"], output.activations["beta"]
-        positions = alpha.shape[1]
-        reach = (
-            text_reach(batch, positions)
-            if self.scaled
-            else jnp.full(positions, batch.example_weights.sum() / positions)
-        )
+        reach = text_reach(batch, alpha.shape[1])
         distance = mean_distance(alpha, self.metric(state, beta), reach)
         # Eq. 7 adds λ·D once to the T tasks' losses, so each task carries its part, under any schedule.
         return {"distance": Term(distance, self.weight / alpha.shape[-2]), STATISTIC + "reach": Term(reach)}
@@ -51,7 +45,7 @@ class GaussianDistance(Regulariser):
 
 @dataclasses.dataclass(frozen=True)
 class LearnedDistance(GaussianDistance):
-    """Under the SPDNet's metric, which is a constant here and climbs Eq. 8 between steps."""
+    """The distance under the SPDNet's metric, which is a constant here and climbs Eq. 8 between steps."""
 
     adversary: LearnedMetric
 
@@ -60,15 +54,12 @@ class LearnedDistance(GaussianDistance):
 
     def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
         state = self.adversary.init(key, tables["alpha"], tables["beta"])
-        return state | ({"reach": jnp.zeros(tables["beta"].shape[1])} if self.scaled else {})
+        return state | {"reach": jnp.zeros(tables["beta"].shape[1])}
 
     def update(
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:
         alpha, beta = tables["alpha"], tables["beta"]
-        if not self.scaled:
-            state = self.adversary.update(state, alpha, beta, clock.step)
-            return state, {"spd_objective": state["objective"]}
         # A batch holds texts of one length, so the SPDNet goes by all batches so far.
         state = dict(state)
         reach = state.pop("reach") + statistics.sums["reach"].mean(0)
@@ -78,10 +69,11 @@ class LearnedDistance(GaussianDistance):
 
 
 def gaussian_from_config(config: Config) -> GaussianDistance:
-    return GaussianDistance(config.htan.weight, True)
+    return GaussianDistance(config.htan.weight)
 
 
 def learned_from_config(config: Config) -> LearnedDistance:
-    htan, scaled = config.htan, True
-    adversary = LearnedMetric(htan.spd_layers, htan.spd_learning_rate, htan.spd_every, scaled)
-    return LearnedDistance(htan.weight, scaled, adversary)
+    htan = config.htan
+    return LearnedDistance(
+        htan.weight, LearnedMetric(htan.spd_layers, htan.spd_learning_rate, htan.spd_every)
+    )

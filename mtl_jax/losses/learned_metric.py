@@ -11,7 +11,7 @@ from mtl_jax.layers.metric import gaussian_metric, relative, separation, task_di
 from mtl_jax.layers.spd import SPDNet
 from mtl_jax.layers.stiefel import stiefel_sgd
 
-# Under `scaled`, as multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
+# Multiples of the learning rate. The distances keep moving, and the SPDNet must keep up.
 # The diagonals have further to go than W, since they must grow to several times the mean eigenvalue.
 _ROTATION_SPEED, _DIAGONAL_SPEED = 5, 20
 # Eq. 8 drives the SPDNet towards rank one, and the tasks would then differ freely in all other directions.
@@ -27,20 +27,25 @@ class LearnedMetric:
     state["metric"])`, and so sees the metric as a constant. Throughout, alpha is
     [blocks, positions, tasks, M] and beta [blocks, positions, M].
 
-    With `scaled`, Eq. 8 takes the distances over their mean, and the metric is the mean of the
+    Eq. 8 takes the distances over their mean, and the metric is the mean of the
     Gaussian one and the SPDNet's at the same trace. `objective` is under the SPDNet's own.
-    The state then also holds `first_objective`: Eq. 8 under the Gaussian metric that the SPDNet starts from.
+    The state also holds `first_objective`: Eq. 8 under the Gaussian metric that the SPDNet starts from.
+
+    Attributes:
+        layers: The pairs of BiMap and ReEig in the SPDNet.
+        learning_rate: The step size of its optimiser.
+        every: The number of steps between its updates.
     """
 
     layers: int = 1
     learning_rate: float = 1e-2
     every: int = 1
-    scaled: bool = False
 
     def init(self, key: jax.Array, alpha: jax.Array, beta: jax.Array) -> dict[str, Any]:
+        """Returns the first state, for the tables `alpha` and `beta`."""
         params = self._net(beta).init(key, beta)["params"]
-        _, found = self._loss(params, alpha, beta, None)
-        return {"params": params, "optimiser": self._optimiser(beta.shape[1]).init(params), **found}
+        _, outputs = self._loss(params, alpha, beta, None)
+        return {"params": params, "optimiser": self._optimiser().init(params), **outputs}
 
     def update(
         self,
@@ -50,18 +55,18 @@ class LearnedMetric:
         step: int | jax.Array,
         reach: jax.Array | None = None,
     ) -> dict[str, Any]:
-        """One step up Eq. 8 if `step` is a multiple of `every`; otherwise the same state.
+        """Returns the state after one step up Eq. 8 if `step` is a multiple of `every`, or else unchanged.
 
         `reach` [positions] weighs the positions. The new `metric` and `objective` come from the pass that
         gave the gradient, before the step.
         """
         alpha, beta = jax.lax.stop_gradient((alpha, beta))
-        optimiser = self._optimiser(beta.shape[1])
+        optimiser = self._optimiser()
 
         def ascend(state: dict[str, Any]) -> dict[str, Any]:
-            gradients, found = jax.grad(self._loss, has_aux=True)(state["params"], alpha, beta, reach)
+            gradients, outputs = jax.grad(self._loss, has_aux=True)(state["params"], alpha, beta, reach)
             updates, memory = optimiser.update(gradients, state["optimiser"], state["params"])
-            return {"params": optax.apply_updates(state["params"], updates), "optimiser": memory, **found}
+            return {"params": optax.apply_updates(state["params"], updates), "optimiser": memory, **outputs}
 
         return jax.lax.cond(step % self.every == 0, ascend, lambda state: state, state)
 
@@ -69,30 +74,24 @@ class LearnedMetric:
         self, params: Any, alpha: jax.Array, beta: jax.Array, reach: jax.Array | None
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         def objective(metric: jax.Array) -> jax.Array:
-            distances = task_distances(alpha, metric)
-            return separation(relative(distances) if self.scaled else distances, reach)
+            return separation(relative(task_distances(alpha, metric)), reach)
 
-        metric: Any = self._net(beta).apply({"params": params}, beta)
-        value, found = objective(metric), {}
-        if self.scaled:
-            gaussian = gaussian_metric(beta)
-            metric *= (jnp.trace(gaussian, axis1=-2, axis2=-1) / beta.shape[-1])[..., None, None]
-            metric = (1 - _GAUSSIAN_SHARE) * metric + _GAUSSIAN_SHARE * gaussian
-            found["first_objective"] = objective(jnp.broadcast_to(gaussian[:, :1], gaussian.shape))
-        return -value, found | {"metric": metric, "objective": value}
+        learned: Any = self._net(beta).apply({"params": params}, beta)
+        value, gaussian = objective(learned), gaussian_metric(beta)
+        learned *= (jnp.trace(gaussian, axis1=-2, axis2=-1) / beta.shape[-1])[..., None, None]
+        return -value, {
+            "metric": (1 - _GAUSSIAN_SHARE) * learned + _GAUSSIAN_SHARE * gaussian,
+            "objective": value,
+            "first_objective": objective(jnp.broadcast_to(gaussian[:, :1], gaussian.shape)),
+        }
 
     def _net(self, beta: jax.Array) -> SPDNet:
         # With small diagonals position n is turned by W n times over, and Eq. 8 is too rough to climb.
-        net = SPDNet(beta.shape[0], self.layers)
-        return net.clone(first_diagonal=1.0) if self.scaled else net
+        return SPDNet(beta.shape[0], self.layers, first_diagonal=1.0)
 
-    def _optimiser(self, positions: int) -> optax.GradientTransformation:
-        rate = self.learning_rate
-        if self.scaled:
-            orthogonal = optax.chain(optax.scale_by_adam(), stiefel_sgd(_ROTATION_SPEED * rate))
-            free = optax.adam(_DIAGONAL_SPEED * rate)
-        else:
-            orthogonal, free = stiefel_sgd(rate / positions), optax.adam(rate)
+    def _optimiser(self) -> optax.GradientTransformation:
+        orthogonal = optax.chain(optax.scale_by_adam(), stiefel_sgd(_ROTATION_SPEED * self.learning_rate))
+        free = optax.adam(_DIAGONAL_SPEED * self.learning_rate)
         return optax.partition(
             {"orthogonal": orthogonal, "free": free},
             lambda params: {name: "orthogonal" if name == "rotation" else "free" for name in params},

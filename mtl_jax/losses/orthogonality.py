@@ -1,4 +1,4 @@
-"""D: orthogonality. Shared and private states are pushed to hold different things."""
+"""Mechanism D, orthogonality: shared and private states are pushed to hold different things."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 def raw_overlap(shared: jax.Array, private: jax.Array) -> jax.Array:
-    """‖SᵀP‖² of each sentence: states [..., L, W] that are zero at padding give [...]."""
+    """Returns ‖SᵀP‖² of each sentence [...], from states [..., L, W] that are zero at padding."""
     return (jnp.einsum("...ls,...lp->...sp", shared, private) ** 2).sum((-2, -1))
 
 
 def overlap(shared: jax.Array, private: jax.Array, mask: jax.Array) -> jax.Array:
-    """The same for rows of unit length, over the token count squared: between 0 and 1."""
+    """Returns `raw_overlap` of unit-length states over the token count squared, which lies in [0, 1]."""
 
     def unit(states: jax.Array) -> jax.Array:
         return states * jax.lax.rsqrt((states**2).sum(-1, keepdims=True) + 1e-12)
@@ -30,6 +30,8 @@ def overlap(shared: jax.Array, private: jax.Array, mask: jax.Array) -> jax.Array
 
 @dataclasses.dataclass(frozen=True)
 class Orthogonality(Regulariser):
+    """Penalises the overlap of the private states with each shared layer's. `raw` is the paper's formula."""
+
     weight: float
     raw: bool = False
 

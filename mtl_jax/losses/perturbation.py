@@ -19,12 +19,17 @@ _RISE = 0.5  # A share of the steps.
 
 @dataclasses.dataclass(frozen=True)
 class Perturbation(Regulariser):
+    """Trains on embeddings with an adversarial perturbation, whose relative norm rises to `size`."""
+
     size: float
 
     prepares_texts = True
 
     def size_at(self, progress: ArrayLike) -> jax.Array:
-        """It rises from 0. Under all of it from the start, a new network learns to ignore its input."""
+        """Returns the norm at this share of training.
+
+        It rises from 0, since at full size from the start a new network learns to ignore its input.
+        """
         return self.size * jnp.minimum(progress / _RISE, 1)
 
     def prepare(
@@ -41,7 +46,7 @@ class Perturbation(Regulariser):
 
 
 def steepest_shift(gradient: jax.Array, vectors: jax.Array, mask: jax.Array, size: ArrayLike) -> jax.Array:
-    """Gradient and vectors [B, ..., D] and mask [B, ...] give a shift along each row's gradient.
+    """Returns a shift along each row's gradient, from gradient and vectors [B, ..., D] and mask [B, ...].
 
     Its norm over the whole row is `size` times the root mean square length of the row's vectors, so one
     `size` suits tables of any scale and width.

@@ -33,29 +33,32 @@ METHODS: Registry[Method] = Registry(
 )
 register_method = METHODS.register
 DEFAULT = "hard"
-LETTERS = set("ABCDE")  # Of the mechanisms, to which users' modules may add.
 
 
 def canonical_name(name: str, modules_to_come: bool = False) -> str:
-    """`HTAN_SPD` gives `htan-spd`, and `cab` gives `ABC`. A registered name comes before any letters.
+    """Returns the standard spelling of a method's name: `htan-spd` for `HTAN_SPD`, and `ABC` for `cab`.
 
-    What a user's modules may yet register stays as it was typed.
+    A registered name comes before any letters. With `modules_to_come`, an unknown name stays as it was typed,
+    since the user's modules may yet register it. Otherwise it raises `ValueError`.
     """
     typed = name.strip()
     if registered := [known for known in METHODS if _plain(known) == _plain(typed)]:
         return registered[0]
     if modules_to_come and typed:
         return typed
-    if _are_letters(typed) and set(typed.upper()) <= LETTERS:
+    if _are_letters(typed):
         return "".join(sorted(typed.upper()))
     raise ValueError(
         f"{name!r} is not a method. {suggest(_plain(typed), METHODS)} Letters from ABCDE, each once, also "
-        f"serve. For a method or a mechanism of your own, give its module in `modules` or with --module."
+        f"serve. For a method of your own, give its module in `modules` or with --module."
     )
 
 
 def method_of(config: "Config") -> Method:
-    """A run can be read without its modules, so an unknown method fails only when its model is built."""
+    """Returns the method that the config names.
+
+    A run can be read without its modules, so an unknown method fails only when its model is built.
+    """
     try:
         name = canonical_name(config.method)
     except ValueError as error:
@@ -69,13 +72,13 @@ def method_of(config: "Config") -> Method:
 
 
 def baseline_of(config: "Config") -> str:
-    """The method that trains the same network on each task alone."""
+    """Returns the name of the method that trains the same network on each task alone."""
     name = config.sharing.baseline
     return "single" if config.model.pretrained and name == "single-stack" else name
 
 
 def stand_in(config: "Config") -> str:
-    """A method that suits the config's other settings, where they matter and its own method does not."""
+    """Returns a method that is valid with the config's other settings, for use where only those matter."""
     return "A" if config.train.schedule == "jmt" else DEFAULT
 
 
@@ -84,4 +87,5 @@ def _plain(name: str) -> str:
 
 
 def _are_letters(name: str) -> bool:
-    return name.isalpha() and len(set(name.upper())) == len(name)
+    """Returns whether the name is made of letters from ABCDE, each at most once."""
+    return bool(name) and len(set(name.upper()) & set("ABCDE")) == len(name)

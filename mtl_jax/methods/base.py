@@ -1,4 +1,4 @@
-"""What a method is. Checking a config needs no JAX, so the built-in ones import it only to build."""
+"""The interface of a method. A config is checked without JAX, so methods import it only to build."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """Give `model`, and override what else you need. A subclass's fields are its config keys."""
+    """Builds a model and its regularisers from a config.
+
+    A subclass implements `model`, and its dataclass fields are its config keys. `register_method` gives it a
+    name for the config's `method`.
+    """
 
     independent: ClassVar[bool] = False  # One model per task.
     baseline: ClassVar[str] = "single-stack"  # What a study compares it with.
@@ -31,7 +35,7 @@ class Method:
     keeps_encoder: ClassVar[bool] = False  # Whether it needs a pretrained encoder, and never changes it.
 
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
-        """`fields` are those of `MultiTaskModel`, and `encoder` if it uses one."""
+        """Returns the model. `fields` are those of `MultiTaskModel`, with `encoder` if `uses_encoder`."""
         raise NotImplementedError
 
     @property
@@ -46,21 +50,22 @@ class Method:
 
     @property
     def regularisers(self) -> tuple[str, ...]:
-        """Registered names. The config's `regularisers` come on top."""
+        """The registered names of the method's regularisers, to which the config's are added."""
         return ()
 
     def build_regularisers(self, config: "Config", model: "MultiTaskModel") -> dict[str, "Regulariser"]:
+        """Returns the method's regularisers and the config's, by name."""
         from mtl_jax.losses import REGULARISERS
 
         names = dict.fromkeys([*self.regularisers, *config.regularisers])
         return {name: REGULARISERS.create(name, config.options, config=config) for name in names}
 
     def rate_scales(self, config: "Config", model: "MultiTaskModel") -> dict[str, float]:
-        """Factors on the learning rate, by the name of shared parameters or of each task's."""
+        """Returns factors on the learning rate, by the name of a shared or per-task parameter."""
         return {}
 
     def on_pretrained(self) -> "Method":
-        """What its name means when `model.pretrained` is set."""
+        """Returns the method that this one's name stands for when `model.pretrained` is set."""
         return self
 
     @property
@@ -71,7 +76,7 @@ class Method:
     def auxiliary_data(
         self, config: "Config", main: dict[str, "TaskData"]
     ) -> dict[str, tuple["Task", "TaskData"]]:
-        """Further tasks to train, each with the `level` of the shared layer that it supervises."""
+        """Returns further tasks to train, each with the `level` of the shared layer that it supervises."""
         return {}
 
     # For reports.
@@ -82,17 +87,17 @@ class Method:
         return False
 
     def label_vectors(self, model: "MultiTaskModel", params: Any) -> tuple[list[str], "np.ndarray"]:
-        """The labels' names, and their embeddings [labels, width]."""
+        """Returns the labels' names, and their embeddings [labels, width]."""
         raise NotImplementedError
 
     def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
-        """`alpha`, `beta` and `metric`, from the model's tables and a checkpoint's flat state."""
+        """Returns `alpha`, `beta` and `metric`, from the model's tables and a checkpoint's flat state."""
         raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
 class Unknown(Method):
-    """Stands in for one whose module has not been imported."""
+    """Stands in for a method whose module has not been imported."""
 
     reason: str
 

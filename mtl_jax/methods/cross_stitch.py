@@ -14,7 +14,7 @@ from mtl_jax.encoders import Encoder
 from mtl_jax.methods.base import Method
 from mtl_jax.models import HardSharing
 from mtl_jax.models.base import Activations
-from mtl_jax.models.gate import own_row
+from mtl_jax.models.gate import select_task
 from mtl_jax.tasks import Task
 
 _COLUMN = "column"
@@ -33,13 +33,15 @@ class Column(nn.Module):
         def stitch(hidden: jax.Array, layer: int) -> jax.Array:
             if self.is_initializing():  # One column is initialised at a time.
                 return hidden
-            own = jnp.asarray(stitches)[layer, jax.lax.axis_index(_COLUMN)]
-            return jnp.tensordot(own, jax.lax.all_gather(hidden, _COLUMN), 1)
+            weights = jnp.asarray(stitches)[layer, jax.lax.axis_index(_COLUMN)]
+            return jnp.tensordot(weights, jax.lax.all_gather(hidden, _COLUMN), 1)
 
         return self.encoder(vectors, mask, segments, self.dropout, stitch)
 
 
 class CrossStitchNetwork(HardSharing):
+    """Runs every task's `Column` on the batch, and takes the states of the batch's task."""
+
     own_share: float = 0.9  # Of a task's own encoder in the first mix. The others divide the rest.
 
     reuses_passes = True
@@ -52,10 +54,10 @@ class CrossStitchNetwork(HardSharing):
         stitches = self.param(
             "stitches", lambda key: jnp.tile(first, (self.encoder.depth, 1, 1))
         )  # [n, T, T]
-        column = Column(self.encoder.clone(parent=None), self.dropout * train, parent=None)
+        column = Column(self.encoder.clone(parent=None), self.dropout if train else 0.0, parent=None)
         inputs = (vectors, batch.mask, segments, stitches)
         states = self.once(batch, _COLUMN, lambda: self.for_each(tasks, _COLUMN, column, *inputs))
-        return {"words": own_row(states, batch.task)}
+        return {"words": select_task(states, batch.task)}
 
     @property
     def provides(self) -> tuple[str, ...]:

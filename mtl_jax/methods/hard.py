@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Hard(Method):
+    """Builds a `HardSharing` model."""
+
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
         from mtl_jax.models import HardSharing
 
@@ -17,4 +19,6 @@ class Hard(Method):
 
 
 class SingleStack(Hard):
+    """Trains that model on each task alone."""
+
     independent = is_baseline = True

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Htan(Method):
+    """Builds an `HTAN` model. The subclasses add a regulariser on the distances between its tasks."""
+
     adaptive = True
     time_variant: ClassVar[bool] = True
 
@@ -27,7 +29,7 @@ class Htan(Method):
         return dict.fromkeys(model.training_only, scale)
 
     def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
-        """Without a learned metric, distances are under the Gaussian one."""
+        """Returns the tables with the learned metric, or with the Gaussian one if none is learned."""
         import jax
         import numpy as np
 

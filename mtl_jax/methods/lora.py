@@ -20,7 +20,10 @@ _SCALE = 2.0  # The paper's α / r.
 
 
 class WithLora(HardSharing):
-    """Layer n's queries, keys and values are x W[n] + 2 x A[n] B[n]. B starts at 0."""
+    """A pretrained encoder with a low-rank adapter for each task.
+
+    Layer n's queries, keys and values are x W[n] + 2 x A[n] B[n]. B starts at 0.
+    """
 
     rank: int = 8
     shared_rank: int = 0  # Of a further adapter, which all tasks train.

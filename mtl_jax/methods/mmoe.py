@@ -17,7 +17,10 @@ from mtl_jax.tasks import Task
 
 
 class MixtureOfExperts(HardSharing):
-    """y = Σe softmax(G h)[e] · relu(We h + be), with the encoder's state h and the task's own gate G."""
+    """A shared encoder under shared experts, which each task mixes with its gate G.
+
+    A token's state h becomes Σe softmax(G h)[e] · relu(We h + be).
+    """
 
     experts: int = 4
 

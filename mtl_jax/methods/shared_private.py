@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
     from mtl_jax.config import Config
     from mtl_jax.data.examples import TaskData
-    from mtl_jax.losses import Regulariser
     from mtl_jax.models import MultiTaskModel
     from mtl_jax.tasks import Task
 
@@ -21,38 +20,34 @@ _HIERARCHY = {"pos": (1, "word_accuracy"), "chunk": (2, "word_accuracy"), "parse
 
 
 class Towers(Method):
+    """Builds a `SharedPrivate` model with the mechanisms in `letters`."""
+
     baseline = "single"
     uses_encoder = False
     takes_pretrained = False
     letters = ""
-    shared_layers: ClassVar[int] = 0  # At least so many.
+    shared_layers: ClassVar[int] = 0  # The least number, whatever the mechanisms need.
 
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
-        from mtl_jax.models.shared_private import SharedPrivate, layers_needed
+        from mtl_jax.models import SharedPrivate
 
-        fields |= {
-            "mechanisms": "".join(letter for letter in self.letters if letter not in self._users_letters),
+        return SharedPrivate(**fields, **self.model_fields(config))
+
+    def model_fields(self, config: "Config") -> dict[str, Any]:
+        """Returns the fields that `SharedPrivate` adds to those of every model."""
+        from mtl_jax.models.shared_private import layers_needed
+
+        return {
+            "mechanisms": self.letters,
             "shared_layers": max(self.shared_layers, layers_needed(self.letters)),
             "hidden_size": config.model.hidden_size,
             "label_offsets": config.label_embedding.form != "printed",
             "dtype": config.model.dtype,
         }
-        if not self._users_letters:
-            return SharedPrivate(**fields)
-        from mtl_jax.models.mechanisms.adapter import WithMechanisms
-
-        return WithMechanisms.build(config, self._users_letters, fields)
 
     @property
     def regularisers(self) -> tuple[str, ...]:
         return tuple(_REGULARISERS[letter] for letter in self.letters if letter in _REGULARISERS)
-
-    def build_regularisers(self, config: "Config", model: Any) -> dict[str, "Regulariser"]:
-        users = {"mechanisms": model.regulariser} if self._users_letters else {}
-        return super().build_regularisers(config, model) | users
-
-    def rate_scales(self, config: "Config", model: Any) -> dict[str, float]:
-        return model.rate_scales if self._users_letters else {}
 
     @property
     def reads_all_tasks(self) -> bool:
@@ -65,13 +60,7 @@ class Towers(Method):
     def auxiliary_data(
         self, config: "Config", main: dict[str, "TaskData"]
     ) -> dict[str, tuple["Task", "TaskData"]]:
-        tasks = _hierarchy(config, main) if self.has_hierarchy else {}
-        if self._users_letters:
-            from mtl_jax.models.mechanisms.base import MECHANISMS
-
-            for letter in self._users_letters:
-                tasks |= MECHANISMS[letter].auxiliary_data(config, main)
-        return tasks
+        return _hierarchy(config, main) if self.has_hierarchy else {}
 
     @property
     def joins_labels(self) -> bool:
@@ -79,24 +68,26 @@ class Towers(Method):
 
     def label_vectors(self, model: Any, params: Any) -> tuple[list[str], "np.ndarray"]:
         pairs = zip(model.main_tasks, model.anchors, strict=True)
-        names = [f"{task.name}: {label}" for task, own in pairs for label in own]
+        names = [f"{task.name}: {label}" for task, labels in pairs for label in labels]
         return names, params["label_embedding"]["kernel"].T
-
-    @property
-    def _users_letters(self) -> str:
-        return "".join(letter for letter in self.letters if letter not in "ABCDE")
 
 
 @dataclasses.dataclass(frozen=True)
 class Mechanisms(Towers):
+    """The method that letters name, such as `ABC`."""
+
     letters: str = ""
 
 
 class NoMechanism(Towers):
+    """`shared-private`: three shared layers under the towers, and no mechanism."""
+
     shared_layers = 3
 
 
 class Single(Towers):
+    """`single`: each task's tower, trained alone."""
+
     independent = is_baseline = True
 
     def on_pretrained(self) -> Method:
@@ -104,12 +95,14 @@ class Single(Towers):
 
 
 class SingleWithHierarchy(Towers):
+    """`slh`: each task's tower, trained with nothing but mechanism A's auxiliary tasks."""
+
     independent = True
     letters = "A"
 
 
 def _hierarchy(config: "Config", main: dict[str, "TaskData"]) -> dict[str, tuple["Task", "TaskData"]]:
-    """A: POS tags, chunks and dependencies are supervised on shared layers 1, 2 and 3."""
+    """Loads mechanism A's tasks: POS tags, chunks and dependencies, on shared layers 1, 2 and 3."""
     from mtl_jax.data.describe import describe_task
     from mtl_jax.data.loading import load_auxiliary
 

@@ -1,6 +1,6 @@
-"""What all models have in common: the embedding, the heads, and each task's parameters under its name.
+"""The base class of all models, which holds the embedding, the heads and each task's parameters.
 
-A model is written on one task's batch: B rows of L tokens, whose states have W units.
+A model is written for one task's batch. Shapes: B rows of L tokens, whose states have W units.
 """
 
 import dataclasses
@@ -19,8 +19,8 @@ from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.packing import at_most
 from mtl_jax.tasks import Task
 
-EMBEDDING, TASKS, HEAD = "embedding", "tasks", "head"  # Names in the parameters.
-TABLES = "tables"  # The collection that may hold `tables()`.
+EMBEDDING, TASKS, HEAD = "embedding", "tasks", "head"  # Keys of the parameter tree.
+TABLES = "tables"  # The variable collection that may hold the result of `tables()`.
 
 Params = dict[str, Any]
 Activations = dict[str, Any]
@@ -29,16 +29,19 @@ Value = TypeVar("Value")
 
 
 class Output(NamedTuple):
-    """`activations` holds `words` [B, L, W], `pooled` [B, 2W] unless the task is word-level, and the rest of
-    what the model `provides`. Its entry `metrics`, if any, is logged."""
+    """The result of a forward pass on one task's batch.
+
+    `activations` holds `vectors` [B, L, embedding size], `words` [B, L, W], `pooled` [B, 2W] unless the task
+    is word-level, and whatever else the model `provides`. Its entry `metrics`, if any, is logged.
+    """
 
     outputs: Any  # Logits, or whatever else the task's kind gives.
-    loss: jax.Array | None  # The task's own, if the batch has labels.
+    loss: jax.Array | None  # The task's loss, or None if the batch has no labels.
     activations: Activations
 
 
 class Tasks(Mapping[str, Task]):
-    """Tasks by name, in order, with the auxiliary ones last. Unlike a dict, a module can hash it."""
+    """A hashable, ordered mapping from name to task, with the auxiliary tasks last."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self._tasks = {task.name: task for task in sorted(tasks, key=lambda task: task.level)}
@@ -64,14 +67,26 @@ class Tasks(Mapping[str, Task]):
 
 
 class MultiTaskModel(nn.Module):
-    """A subclass gives `width` and `encode`."""
+    """A Flax module that embeds tokens, encodes them, and applies one task's head.
 
-    tasks: Mapping[str, Any]  # By name: a `Task`, or a number of classes.
+    A subclass implements `width` and `encode`. Parameters that it makes in the usual way are shared by all
+    tasks, and those that it makes with `own` belong to one.
+
+    Attributes:
+        tasks: Each task by name, as a `Task` or as a number of classes.
+        vocabulary_size: The number of rows of the embedding table.
+        embedding_size: The width of the embedding table.
+        dropout: The dropout rate in training.
+        word_dropout: The share of tokens whose whole vector is dropped in training.
+        max_length: The number of positions, for a model that has parameters for each.
+    """
+
+    tasks: Mapping[str, Any]
     vocabulary_size: int
     embedding_size: int = 100
     dropout: float = 0.25
-    word_dropout: float = 0.05  # The share of tokens whose whole vector is dropped.
-    max_length: int = 512  # Only a model with parameters for each position needs it.
+    word_dropout: float = 0.05
+    max_length: int = 512
 
     joins_pairs: ClassVar[bool] = True  # Whether a pair is one sequence [B, L], and not two [B, 2, L].
     # Whether `once` may reuse what it computed. Each class says so itself, since what a subclass hands to its
@@ -92,14 +107,21 @@ class MultiTaskModel(nn.Module):
         marks: jax.Array | None = None,
         train: bool = False,
     ) -> Any:
-        """Tokens and mask [B, L] give the task's logits: [B, classes], or [B, L, tags] for tagging.
+        """Returns one task's logits.
 
-        Regression gives standardised scores [B]. Padding goes on the right, and `mask` marks real tokens.
-        `init` makes every task's parameters, and needs no `task`.
+        Args:
+            tokens: Token ids [B, L], padded on the right.
+            mask: [B, L], true at real tokens.
+            task: The task's name. `init` needs none, and makes the parameters of every task.
+            marks: [B, L], which tell letter case and a pair's second text. By default all are 0.
+            train: Whether to apply dropout, which needs the random stream `dropout`.
+
+        Returns:
+            Logits [B, classes], logits [B, L, tags] for tagging, or standardised scores [B] for regression.
         """
         if self.is_initializing():
-            for name, own in self.tasks.items():
-                self.forward(self.example(own), name)
+            for name, spec in self.tasks.items():
+                self.forward(self.example(spec), name)
             if task is None:
                 return None
         return self.forward(self.batch(tokens, mask, task, marks), str(task), train).outputs
@@ -114,95 +136,114 @@ class MultiTaskModel(nn.Module):
         marks: jax.Array | None = None,
         train: bool = False,
     ) -> jax.Array:
-        """The task's mean loss. Labels are classes or standardised scores [B], or tags [B, L]."""
+        """Returns one task's mean loss.
+
+        `labels` are classes [B], standardised scores [B] or tags [B, L]. The other arguments are those of
+        `__call__`.
+        """
         loss = self.forward(self.batch(tokens, mask, task, marks, labels), task, train).loss
         assert loss is not None
         return loss
 
     @nn.compact
     def forward(self, batch: Batch, task: str, train: bool = False) -> Output:
-        """The name picks the task's parameters. All else that differs by task follows from `batch.task`."""
-        own = self.tasks[task]
+        """Runs the model on one task's batch, and returns its outputs, loss and activations.
+
+        The name `task` selects the task's parameters. Tasks of one kind share a compiled step, so anything
+        else that differs between them must be looked up by the task index `batch.task`.
+        """
+        spec = self.tasks[task]
         vectors = jnp.asarray(self.param(EMBEDDING, _table, (self.vocabulary_size, self.embedding_size)))
         vectors = vectors[batch.tokens]
         shifted = vectors if batch.shift is None else vectors + batch.shift
         with at_most(batch.buckets and batch.buckets.tokens[-1], batch.mask):
-            activations = self.encode(shifted, batch, own, train)
-        features = self.drop(activations["words" if own.word_level else "pooled"], train)
-        outputs, losses = self.head(features, batch, own)
+            activations = self.encode(shifted, batch, spec, train)
+        features = self.drop(activations["words" if spec.word_level else "pooled"], train)
+        outputs, losses = self.head(features, batch, spec)
         loss = None if losses is None else (losses * batch.label_weights).sum()
         if batch.teacher is not None:
-            loss += (kind_of(own).teacher_losses(outputs, batch) * batch.teacher_weights).sum()
+            loss += (kind_of(spec).teacher_losses(outputs, batch) * batch.teacher_weights).sum()
         return Output(outputs, loss, activations | {"vectors": vectors})
 
     def predict(self, batch: Batch, task: str) -> dict[str, jax.Array]:
+        """Returns the arrays from which the task's kind decodes its answers."""
         return kind_of(self.tasks[task]).predict(self.forward(batch, task).outputs, batch)
 
-    # What a subclass gives.
+    # What a subclass implements or overrides.
 
     @property
     def width(self) -> int:
-        """W"""
+        """W, the width of a token's state."""
         raise NotImplementedError
 
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
-        """The tokens' vectors [B, L, embedding size] give the activations."""
+        """Encodes the tokens' vectors [B, L, embedding size] into the activations that `Output` lists."""
         raise NotImplementedError
 
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
-        """The outputs and, if the batch has labels, each one's loss."""
+        """Applies the task's head, and returns its outputs and each label's loss, or None without labels."""
         kind = kind_of(task)
         outputs = kind.outputs(self.own(task, HEAD, kind.head(task.labels)), features, batch)
         return outputs, None if batch.labels is None else kind.losses(outputs, batch)
 
     def tables(self) -> dict[str, jax.Array]:
-        """Arrays that follow from the parameters and read no text, so that they need computing only once."""
+        """Returns the arrays that depend on the parameters alone, which a step or export computes once."""
         return {}
 
     @property
     def provides(self) -> tuple[str, ...]:
-        """The further activations and tables that regularisers may read."""
+        """The names of the further activations and tables that regularisers may read."""
         return ()
 
     @property
     def training_only(self) -> tuple[str, ...]:
-        """Names of parameters, shared or of each task, that prediction does without once it has `tables`."""
+        """The names of the parameters, shared or per task, that `for_inference` leaves out."""
         return ()
 
     @property
     def levels(self) -> dict[str, int]:
-        """The place of shared parameters in the hierarchy that JMT holds in place."""
+        """The level of each shared parameter in JMT's hierarchy, where the embedding is at 0."""
         return {EMBEDDING: 0, "marks": 0}
 
     @nn.nowrap
     def layers_above(self, path: Sequence[str]) -> int:
-        """How many pretrained layers lie above a parameter."""
+        """Returns the number of pretrained layers above the parameter at `path`, for layer-wise decay."""
         return 0
 
     @nn.nowrap
     def layer_of(self, path: Sequence[str]) -> int | None:
-        """For `model.freeze`: a shared parameter's layer from 1, or 0 below the first. None if above all."""
+        """Returns the layer of the shared parameter at `path`, for `model.freeze`.
+
+        Layers count from 1. The result is 0 below the first layer, and None above the last.
+        """
         return self.levels.get(path[0])
 
     # What a subclass may call.
 
     @property
     def main_tasks(self) -> list[Task]:
+        """The tasks that are not auxiliary, in the order of their indices."""
         return [task for task in self.tasks.values() if not task.auxiliary]
 
     @nn.nowrap
     def own(self, task: Task, name: str, layer: Layer) -> Layer:
-        """`layer`, with its parameters under `tasks/TASK/name`."""
+        """Returns a copy of `layer` whose parameters belong to `task`, under `tasks/TASK/name`.
+
+        For example, `self.own(task, "adapter", nn.Dense(8))(hidden)` applies the task's adapter.
+        """
         return layer.clone(parent=self._scope_of(task).push(name, reuse=True), name=name)
 
     @nn.nowrap
     def own_param(self, task: Task, name: str, init: Callable[..., Any], *arguments: Any) -> Any:
-        """As `param`, under `tasks/TASK/name`."""
+        """Declares a parameter as `nn.Module.param` does, but under `tasks/TASK/name`."""
         return self._scope_of(task).param(name, init, *arguments)
 
     @nn.nowrap
     def stacked(self, tasks: Sequence[Task], name: str, init: Callable[[jax.Array], Any]) -> Any:
-        """Each task's `tasks/TASK/name` on a leading axis. This is how one task reads the others'."""
+        """Returns the parameters `tasks/TASK/name` of all `tasks`, stacked on a leading axis.
+
+        This is how one task reads another's parameters. `init(key)` makes those of one task.
+        """
         scopes = [self._scope_of(task) for task in tasks]
         if not scopes[0].has_variable("params", name):
             stack = jax.vmap(init)(jax.random.split(self.make_rng("params"), len(tasks)))
@@ -214,9 +255,17 @@ class MultiTaskModel(nn.Module):
     def for_each(
         self, tasks: Sequence[Task], name: str, layer: nn.Module, *inputs: Any, in_axes: int | None = None
     ) -> Any:
-        """Each task's own copy of `layer` on the inputs, as one batched computation: [tasks, ...].
+        """Applies each task's copy of `layer` to the inputs, as one batched computation.
 
-        With `in_axes=0` the inputs have that axis too. Inside, it has the name `name`.
+        Args:
+            tasks: The tasks whose copies run.
+            name: The key of each copy's parameters under `tasks/TASK`, and the name of the mapped axis.
+            layer: The module to copy.
+            *inputs: Its arguments.
+            in_axes: None gives every copy the same inputs. With 0 they have a leading axis of tasks.
+
+        Returns:
+            The layer's outputs, with a leading axis of tasks.
         """
         layer, skipped = layer.clone(parent=None), int(in_axes is not None)
         shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[skipped:], array.dtype), inputs)
@@ -232,7 +281,10 @@ class MultiTaskModel(nn.Module):
 
     @nn.nowrap
     def once(self, batch: Batch, name: str, compute: Callable[[], Value]) -> Value:
-        """`compute()`, which must not depend on the task. Tasks of any kind reuse it on joint rows."""
+        """Returns `compute()`, cached under `name` for all tasks that label the same rows.
+
+        The result must not depend on the task.
+        """
         if batch.shared is None:
             return compute()
         if name not in batch.shared:
@@ -241,11 +293,12 @@ class MultiTaskModel(nn.Module):
 
     @nn.nowrap
     def drop(self, values: jax.Array, train: bool) -> jax.Array:
+        """Applies dropout at the model's rate, if `train` is set."""
         return dropout(values, self.dropout, self.make_rng("dropout") if train and self.dropout else None)
 
     @nn.nowrap
     def add_marks(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> jax.Array:
-        """The vectors with dropout, and with a vector for letter case and for a pair's second text."""
+        """Adds embeddings of letter case and of a pair's second text to the vectors, and applies dropout."""
         if train and self.dropout:
             vectors = dropout(vectors, self.word_dropout, self.make_rng("dropout"), shared_axes=(-1,))
         if task.cased or (task.pair and self.joins_pairs):
@@ -259,33 +312,36 @@ class MultiTaskModel(nn.Module):
 
     @nn.nowrap
     def batch(self, tokens: Any, mask: Any, task: str | None, marks: Any = None, labels: Any = None) -> Batch:
-        """For `forward`, from plain arrays. Every token counts as a word, and an empty row as padding."""
+        """Builds the `Batch` that `forward` takes from the arrays that `__call__` and `loss` take.
+
+        Every token counts as a word, and a row without tokens as padding.
+        """
         if task is None or task not in self.tasks:
             raise UserError(
                 f"Give `task` one of this model's, not {task!r}. {suggest(str(task), self.tasks)}"
             )
-        own, mask = self.tasks[task], jnp.asarray(mask, bool)
-        apart = own.pair and not self.joins_pairs
-        if mask.shape != tokens.shape or mask.ndim != 2 + apart:
+        spec, mask = self.tasks[task], jnp.asarray(mask, bool)
+        axes = ("batch", "2", "length") if spec.pair and not self.joins_pairs else ("batch", "length")
+        if mask.shape != tokens.shape or mask.ndim != len(axes):
             raise UserError(
-                f"{task} takes tokens and a mask of the shape [batch, {'2, ' * apart}length], not "
+                f"{task} takes tokens and a mask of the shape [{', '.join(axes)}], not "
                 f"{tokens.shape} and {mask.shape}."
             )
         real = mask.any(tuple(range(1, mask.ndim)))
         rows, words = (present / jnp.maximum(present.sum(), 1) for present in (real, mask))
         marks = jnp.zeros(mask.shape, jnp.int32) if marks is None else marks
-        starts, weights = (mask, words) if own.word_level else (None, rows)
-        return Batch(list(self.tasks).index(own.name), tokens, marks, mask, rows, starts, labels, weights)
+        starts, weights = (mask, words) if spec.word_level else (None, rows)
+        return Batch(list(self.tasks).index(task), tokens, marks, mask, rows, starts, labels, weights)
 
     @nn.nowrap
     def example(self, task: Task) -> Batch:
-        """A row of one token, which is enough to make the task's parameters."""
+        """Returns a batch of one token, which is enough to initialise the task's parameters."""
         tokens = jnp.zeros((1, 2, 1) if task.pair and not self.joins_pairs else (1, 1), jnp.int32)
         return self.batch(tokens, tokens == 0, task.name)
 
     @nn.nowrap
     def for_inference(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """`variables` with the tables, and without the parameters that only they need."""
+        """Returns `variables` with the `tables` computed, and without the `training_only` parameters."""
 
         def kept(params: Params) -> Params:
             return {name: value for name, value in params.items() if name not in self.training_only}
@@ -293,7 +349,7 @@ class MultiTaskModel(nn.Module):
         if not self.training_only or TABLES in variables:
             return dict(variables)
         params = kept(variables["params"])
-        params[TASKS] = {name: kept(own) for name, own in params.get(TASKS, {}).items()}
+        params[TASKS] = {name: kept(task_params) for name, task_params in params.get(TASKS, {}).items()}
         tables = _tables(self, variables) if type(self).tables is not MultiTaskModel.tables else {}
         return {"params": params} | ({TABLES: tables} if tables else {})
 

@@ -1,5 +1,6 @@
 """One encoder for all tasks, which differ only in their heads. See `base.py` for the shapes."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -19,9 +20,17 @@ ENCODER = "encoder"
 
 
 class HardSharing(MultiTaskModel):
-    """On a pretrained encoder this is MT-DNN. A pair is one sequence, with `marks` 1 in its second text."""
+    """One shared encoder under a head for each task. On a pretrained encoder this is MT-DNN.
 
-    encoder: Encoder = LSTMEncoder(parent=None)
+    A pair is one sequence, with `marks` 1 in its second text. To change what the encoder computes, a subclass
+    overrides `states`.
+
+    Attributes:
+        encoder: The shared layers. By default two BiLSTMs.
+    """
+
+    # A plain default would be a callable class attribute, which Flax's NNX bridge takes for a method.
+    encoder: Encoder = dataclasses.field(default_factory=lambda: LSTMEncoder(parent=None))
 
     reuses_passes = True
 
@@ -40,7 +49,10 @@ class HardSharing(MultiTaskModel):
     def states(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
     ) -> Activations:
-        """`words`, and what else the model provides. A subclass overrides this."""
+        """Returns the tokens' states `words` [B, L, W], and the activations that the model `provides`.
+
+        `vectors` are [B, L, embedding size], and `segments` [B, L] is 1 in a pair's second text.
+        """
         return self.once(
             batch,
             ENCODER,
@@ -50,14 +62,17 @@ class HardSharing(MultiTaskModel):
     def run_encoder(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, train: bool, after_layer: AfterLayer
     ) -> Activations:
-        """`words`, and in `shared` the states after each layer."""
+        """Runs the encoder, and replaces the states after layer n with `after_layer(hidden, n)`.
+
+        Returns the last states [B, L, W] as `words`, and those after each layer as `shared`.
+        """
         shared = []
 
         def keep(hidden: jax.Array, layer: int) -> jax.Array:
             shared.append(after_layer(hidden, layer))
             return shared[-1]
 
-        words = self.encoder(vectors, batch.mask, segments, self.dropout * train, keep)
+        words = self.encoder(vectors, batch.mask, segments, self.dropout if train else 0.0, keep)
         return {"words": words, "shared": tuple(shared)}
 
     @property
@@ -85,8 +100,8 @@ class HardSharing(MultiTaskModel):
 
 
 def _in_both_texts(batch: Batch, looks_ahead: bool) -> jax.Array:
-    """[B, L]: whether a pair's other text has the token too."""
+    """Returns [B, L], which is 1 where a pair's other text has the same token."""
     tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) == SECOND_TEXT
     same = (tokens[:, :, None] == tokens[:, None]) & (second[:, :, None] != second[:, None])
-    found = (same & batch.mask[:, None]).any(-1)
-    return (found if looks_ahead else found & second).astype(jnp.float32)
+    matched = (same & batch.mask[:, None]).any(-1)
+    return (matched if looks_ahead else matched & second).astype(jnp.float32)

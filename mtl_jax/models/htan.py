@@ -15,9 +15,15 @@ GENERATORS, TASK_ACTIVATION = "activations", "activation"  # Shared, and of each
 
 
 class HTAN(HardSharing):
-    """The activations start as the identity, so on a pretrained encoder HTAN starts as that encoder.
+    """A shared encoder with a learned activation function for each task after each block.
 
-    Its regulariser is a loss term on `tables`: see `mtl_jax.losses.distance`.
+    The activations start as the identity, so on a pretrained encoder HTAN starts as that encoder. Its
+    regulariser is a loss term on `tables`: see `mtl_jax.losses.distance`.
+
+    Attributes:
+        basis: M, the number of basis functions of each activation.
+        generator_size: The units of the LSTMs that generate α and β.
+        time_variant: If false, this is TAAN: α and β are plain parameters, the same at each position.
 
     >>> model = HTAN(tasks={"books": 2, "topics": 5}, vocabulary_size=1000, max_length=16)
     >>> tokens, mask = jnp.ones((4, 9), int), jnp.ones((4, 9), bool)
@@ -26,11 +32,9 @@ class HTAN(HardSharing):
     (4, 5)
     """
 
-    basis: int = 8  # M
+    basis: int = 8
     generator_size: int = 16
-    time_variant: bool = (
-        True  # If not, this is TAAN: α and β are plain parameters, the same at each position.
-    )
+    time_variant: bool = True
 
     def setup(self) -> None:
         sizes = (self.encoder.depth, len(self.tasks), self.max_length, self.basis)
@@ -41,12 +45,12 @@ class HTAN(HardSharing):
         )
 
     def tables(self) -> dict[str, jax.Array]:
-        """Eq. 3: `alpha` [blocks, positions, T, M] and `beta` [blocks, positions, M]."""
+        """Returns `alpha` [blocks, positions, T, M] and `beta` [blocks, positions, M] (Eq. 3)."""
         if self.has_variable(TABLES, "alpha"):
             return {name: self.get_variable(TABLES, name) for name in ("alpha", "beta")}
 
         def init(key: jax.Array) -> jax.Array:
-            """A task's embedding for LSTMα, or under TAAN its α."""
+            """Initialises a task's embedding for LSTMα, or under TAAN its α."""
             if self.time_variant:
                 return nn.initializers.normal(1.0)(key, (self.encoder.depth, self.generator_size))
             return jnp.tile(identity_coefficients(self.basis)[0], (self.encoder.depth, 1))
@@ -60,7 +64,7 @@ class HTAN(HardSharing):
         tables = self.tables()
 
         def activate(hidden: jax.Array, block: int) -> jax.Array:
-            """Eq. 2."""
+            """Applies the task's activation function (Eq. 2)."""
             alpha = at_positions(jnp.asarray(tables["alpha"])[block, :, batch.task], hidden.shape[1])
             beta = at_positions(tables["beta"][block], hidden.shape[1])
             return adaptive_activation(hidden[None], alpha[None], beta)[0]

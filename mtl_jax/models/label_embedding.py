@@ -1,4 +1,4 @@
-"""C: the label embedding (Li et al., Eq. 18 and 19). One softmax over the labels of all tasks."""
+"""Mechanism C, the label embedding (Li et al., Eq. 18 and 19): one softmax over the labels of all tasks."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.layers.pooling import EXCLUDED
 from mtl_jax.tasks import Task
 
-_OWN_ODDS = 99  # With an offset, a task's own labels start with 99% of the probability.
+_TASK_ODDS = 99  # With an offset, a task's own labels start with 99% of the probability.
 
 
 class LabelEmbedding(nn.Module):
-    """The tasks' labels lie side by side in one output matrix, and are never merged by name."""
+    """An output layer in which all tasks' labels lie side by side and are never merged by name."""
 
     anchors: tuple[tuple[float, ...], ...]  # By task: the evenly spaced targets that its labels stand for.
     # How many towers the states are summed over. They are then so large that a few steps on the matrix would
@@ -27,37 +27,37 @@ class LabelEmbedding(nn.Module):
     def __call__(
         self, pooled: jax.Array, batch: Batch, task: Task, offset: jax.Array | None = None
     ) -> tuple[Any, jax.Array | None]:
-        """Pooled states [B, 2W] give the task's outputs and, if the batch has labels, its losses [B].
+        """Returns the task's outputs from pooled states [B, 2W], and its losses [B] or None without labels.
 
         A classification's outputs are its own slice of the log-probabilities, which a softmax renormalises.
         `offset` [all labels] is the task's learned one, which starts at 0. None gives Eq. 18 as printed.
         """
-        kind, sizes = kind_of(task), np.array([len(own) for own in self.anchors])
+        kind, sizes = kind_of(task), np.array([len(targets) for targets in self.anchors])
         spread = self.towers / pooled.shape[-1] ** 0.5 if self.towers else 0.02
         kernel = self.param("kernel", nn.initializers.normal(spread), (pooled.shape[-1], int(sizes.sum())))
         kernel = kernel / (self.towers or 1)
         bias = self.param("bias", nn.initializers.zeros, (int(sizes.sum()),))
         if offset is not None:
             # Without it the states must first tell the softmax their task, and saturate to do so.
-            head_start = np.log(_OWN_ODDS * (sizes.sum() - sizes) / np.maximum(sizes, 1))
+            head_start = np.log(_TASK_ODDS * (sizes.sum() - sizes) / np.maximum(sizes, 1))
             owners = np.repeat(np.arange(len(sizes)), sizes)
             bias += offset + jnp.where(owners == batch.task, head_start[owners], 0)
-        everyones = jax.nn.log_softmax(pooled @ kernel + bias[None])
+        log_probs = jax.nn.log_softmax(pooled @ kernel + bias[None])
 
         # Tasks that share a compiled step have slices as wide as the widest of them.
         steps = jnp.arange(len(kind.anchors(task)))
         start, size = jnp.array([sizes.cumsum() - sizes, sizes])[:, batch.task]
-        own = jnp.where(
-            (steps < size)[None], jnp.take(everyones, start + steps, axis=1, mode="clip"), EXCLUDED
+        task_log_probs = jnp.where(
+            (steps < size)[None], jnp.take(log_probs, start + steps, axis=1, mode="clip"), EXCLUDED
         )
-        first, second = jnp.array([own[:2] or (0, 1) for own in self.anchors])[batch.task]
+        first, second = jnp.array([targets[:2] or (0, 1) for targets in self.anchors])[batch.task]
         anchors = first + (second - first) * steps
-        outputs = kind.from_anchors(own, anchors)
+        outputs = kind.from_anchors(task_log_probs, anchors)
         if batch.labels is None:
             return outputs, None
-        return outputs, -(split_between_anchors(batch.labels, anchors) * own).sum(-1)
+        return outputs, -(split_between_anchors(batch.labels, anchors) * task_log_probs).sum(-1)
 
 
 def split_between_anchors(targets: jax.Array, anchors: jax.Array) -> jax.Array:
-    """Targets [B] as distributions [B, A] on their two neighbours, with the target as their mean."""
+    """Returns distributions [B, A] on each target's two nearest anchors, whose means are the targets [B]."""
     return jax.nn.relu(1 - jnp.abs(targets[:, None] - anchors[None]) / (anchors[1] - anchors[0]))

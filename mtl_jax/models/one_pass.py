@@ -18,7 +18,7 @@ from mtl_jax.models.stacking import Apply, TaskStack, Units
 
 
 def texts_of(batches: Mapping[Group, Batch]) -> Batch:
-    """The inputs [B, ...] of batches [K, B, ...], each of which is blank where its task has no label."""
+    """Merges batches [K, B, ...], each blank where its task has no label, into their inputs [B, ...]."""
 
     def merged(field: str) -> jax.Array:
         return jnp.concatenate([getattr(batch, field) for batch in batches.values()]).max(0)
@@ -35,7 +35,7 @@ def map_jointly(
     texts: Batch,
     key: jax.Array | None = None,
 ) -> dict[Group, Any]:
-    """As `TaskStack.map_tasks` on each group, with `texts` as every task's inputs. `apply` brings `key`."""
+    """Runs `TaskStack.map_tasks` on each group, with `texts` as the inputs and `key` for dropout."""
     inputs = {field: getattr(texts, field) for field in ("tokens", "marks", "mask", "shift")}
 
     def run(function: Any, units: Units, group: Group, batch: Batch, shared: Any, number: int) -> Any:

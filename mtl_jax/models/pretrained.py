@@ -1,4 +1,4 @@
-"""Public names of `mtl_jax.encoders.bert_weights`."""
+"""Reads a pretrained BERT's shape and weights, for a training loop of your own."""
 
 from mtl_jax.encoders.bert_weights import encoder_shape, load_encoder
 

@@ -16,7 +16,7 @@ from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.models.base import Activations, MultiTaskModel
-from mtl_jax.models.gate import gated_sum, openness, own_row
+from mtl_jax.models.gate import gated_sum, openness, select_task
 from mtl_jax.models.label_embedding import LabelEmbedding
 from mtl_jax.tasks import Task
 
@@ -24,7 +24,7 @@ _LAYERS_NEEDED = {"A": 3, "B": 0, "C": 0, "D": 1, "E": 1}
 
 
 class Tower(nn.Module):
-    """One task's private extractor and task extractor."""
+    """The BiLSTMs that belong to one task: its private extractor and its task extractor."""
 
     hidden_size: int
     pair: bool
@@ -35,8 +35,9 @@ class Tower(nn.Module):
     def __call__(
         self, embedded: jax.Array, shared: Sequence[jax.Array], mask: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """x and each s, [B, L, ...] or a pair's [B, 2, L, ...], give the private states p and the task's p̂.
+        """Returns the private states p and the task's states p̂, from the vectors x and shared states s.
 
+        All are [B, L, ...], or [B, 2, L, ...] for a pair.
         Any tower takes one text or two, since under the gate it reads the other tasks' inputs.
         """
         private = self._lstm("private")(embedded, mask)
@@ -58,6 +59,13 @@ class SharedPrivate(MultiTaskModel):
     A supervises shared layer n with the tasks whose `level` is n. B is the gate and C the label embedding.
     D and E are loss terms on the activations `shared` and `private`: see `mtl_jax.losses`.
 
+    Attributes:
+        mechanisms: Letters from ABCDE.
+        hidden_size: The units of one LSTM direction.
+        shared_layers: Their number. By default as many as the mechanisms need, or 3 without any.
+        label_offsets: Whether C tells its softmax which task it serves. The paper's form does not.
+        dtype: The type of the matrix products.
+
     >>> model = SharedPrivate(tasks={"books": 2, "topics": 5}, vocabulary_size=1000, mechanisms="BC")
     >>> tokens, mask = jnp.ones((4, 9), int), jnp.ones((4, 9), bool)
     >>> variables = model.init(jax.random.key(0), tokens, mask)
@@ -66,9 +74,9 @@ class SharedPrivate(MultiTaskModel):
     """
 
     mechanisms: str = ""
-    hidden_size: int = 64  # Of one direction.
-    shared_layers: int | None = None  # By default as many as the mechanisms need, or 3 without any.
-    label_offsets: bool = True  # Under C. Without them it is as printed, and slow to start.
+    hidden_size: int = 64
+    shared_layers: int | None = None
+    label_offsets: bool = True
     dtype: Any = "float32"
 
     joins_pairs = False
@@ -98,38 +106,36 @@ class SharedPrivate(MultiTaskModel):
                 "pooled": mean_max_pool(shared[-1], batch.mask),
                 "shared": tuple(shared),
             }
-        extract = self.gated_towers if "B" in self.mechanisms else self.own_tower
+        extract = self.gated_towers if "B" in self.mechanisms else self.task_tower
         activations = extract(embedded, tuple(dropped), batch, task, train)
         if task.pair:
-            activations["pooled"] = jnp.tanh(self.project_pair(compare(activations["pooled"]), task))
+            project = self.own(task, "pair", nn.Dense(2 * self.width, parent=None))
+            activations["pooled"] = jnp.tanh(project(compare(activations["pooled"])))
         return activations | {"shared": tuple(shared)}
 
     def shared_stack(
         self, embedded: jax.Array, batch: Batch, depth: int, train: bool
     ) -> tuple[list[jax.Array], list[jax.Array]]:
-        """Each shared layer's states s, as they are and after dropout."""
+        """Runs `depth` shared layers, and returns each one's states s before and after dropout."""
         shared: list[jax.Array] = []
         dropped: list[jax.Array] = []
         for level in range(1, depth + 1):  # Layer n reads [x; s1; ...; s(n-1)].
-            shared.append(
-                self.shared_layer(level, jnp.concatenate([embedded, *dropped], axis=-1), batch.mask)
-            )
+            layer = BiLSTM(self.hidden_size, dtype=jnp.dtype(self.dtype), name=f"shared_{level}")
+            shared.append(layer(jnp.concatenate([embedded, *dropped], axis=-1), batch.mask))
             dropped.append(self.drop(shared[-1], train))
         return shared, dropped
 
-    def shared_layer(self, level: int, inputs: jax.Array, mask: jax.Array) -> jax.Array:
-        return BiLSTM(self.hidden_size, dtype=jnp.dtype(self.dtype), name=f"shared_{level}")(inputs, mask)
-
-    def own_tower(
+    def task_tower(
         self, embedded: jax.Array, shared: Sequence[jax.Array], batch: Batch, task: Task, train: bool
     ) -> Activations:
+        """Runs the task's tower, and returns the activations `private`, `words` and `pooled`."""
         private, words = self.own(task, "tower", self.tower(task.pair, train))(embedded, shared, batch.mask)
         return {"private": private, "words": words, "pooled": mean_max_pool(words, batch.mask)}
 
     def gated_towers(
         self, embedded: jax.Array, shared: Sequence[jax.Array], batch: Batch, task: Task, train: bool
     ) -> Activations:
-        """B: the input runs through all T towers, and gates let the others' states in (Eq. 14 to 17)."""
+        """Runs the input through all T towers, and gates the other tasks' states in (B, Eq. 14 to 17)."""
         tasks = self.main_tasks
 
         def run_towers() -> list[tuple[jax.Array, jax.Array]]:
@@ -146,48 +152,34 @@ class SharedPrivate(MultiTaskModel):
             return jax.nn.sigmoid(self.for_each(tasks, name, layer, values, in_axes=0).astype(values.dtype))
 
         word_gates = self.once(batch, "word_gate", lambda: gates("word_gate", states))
-        words = own_row(states, batch.task) + gated_sum(word_gates, states, batch.task)
+        words = select_task(states, batch.task) + gated_sum(word_gates, states, batch.task)
         pooled = mean_max_pool(words, batch.mask)
         if not task.word_level:
             vectors = mean_max_pool(states, batch.mask[None])
             pooled += gated_sum(gates("pooled_gate", vectors), vectors, batch.task)
         metrics = {"gate": openness(word_gates, batch)}
-        private = own_row(private, batch.task)
+        private = select_task(private, batch.task)
         return {"private": private, "words": words, "pooled": pooled, "metrics": metrics}
 
-    def project_pair(self, compared: jax.Array, task: Task) -> jax.Array:
-        return self.own(task, "pair", nn.Dense(2 * self.width, parent=None))(compared)
-
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
-        if not self.in_label_embedding(task):
+        """Applies C's label embedding to a sentence-level main task, and otherwise the task's head."""
+        if "C" not in self.mechanisms or task.auxiliary or not kind_of(task).anchors(task):
             return super().head(features, batch, task)
-        return self.label_embedding_layer(name="label_embedding")(
-            features, batch, task, self.label_offset(task)
-        )
-
-    @nn.nowrap
-    def label_offset(self, task: Task) -> jax.Array | None:
-        shape = (sum(map(len, self.anchors)),)
-        return (
-            self.own_param(task, "label_offset", nn.initializers.zeros, shape) if self.label_offsets else None
-        )
+        anchors = tuple(tuple(labels.values()) for labels in self.anchors)
+        towers = len(self.main_tasks) if self.label_offsets and "B" in self.mechanisms else None
+        layer, offset = LabelEmbedding(anchors, towers, name="label_embedding"), None
+        if self.label_offsets:
+            offset = self.own_param(task, "label_offset", nn.initializers.zeros, (sum(map(len, anchors)),))
+        return layer(features, batch, task, offset)
 
     @nn.nowrap
     def tower(self, pair: bool, train: bool) -> Tower:
-        return Tower(self.hidden_size, pair, self.dropout * train, jnp.dtype(self.dtype), parent=None)
-
-    @nn.nowrap
-    def in_label_embedding(self, task: Task) -> bool:
-        return "C" in self.mechanisms and not task.auxiliary and bool(kind_of(task).anchors(task))
-
-    @nn.nowrap
-    def label_embedding_layer(self, **where: Any) -> LabelEmbedding:
-        towers = len(self.main_tasks) if self.label_offsets and "B" in self.mechanisms else None
-        return LabelEmbedding(tuple(tuple(own.values()) for own in self.anchors), towers, **where)
+        dropout_rate = self.dropout if train else 0.0
+        return Tower(self.hidden_size, pair, dropout_rate, jnp.dtype(self.dtype), parent=None)
 
     @property
     def anchors(self) -> list[dict[str, float]]:
-        """Each main task's labels under C. See `Kind.anchors`."""
+        """Each main task's labels in C's joint softmax. See `Kind.anchors`."""
         return [kind_of(task).anchors(task) for task in self.main_tasks]
 
     @property
@@ -208,4 +200,5 @@ class SharedPrivate(MultiTaskModel):
 
 
 def layers_needed(letters: str) -> int:
-    return max((_LAYERS_NEEDED.get(letter, 0) for letter in letters), default=0)
+    """Returns the least number of shared layers on which these mechanisms work."""
+    return max((_LAYERS_NEEDED[letter] for letter in letters), default=0)

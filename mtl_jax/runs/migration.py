@@ -1,23 +1,24 @@
-"""Reads the arrays of format 1 as those of today's. Nothing on disk is changed.
+"""Converts the arrays of earlier releases as they are read. Nothing on disk is changed.
 
 Format 1 stacked the parameters of all tasks of a kind, with each head as wide as the widest. Adam's moments
-were one flat vector for each row of each entry.
+were one flat vector for each row of each entry. The SPDNet's state once had fewer parts.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from mtl_jax.models.base import EMBEDDING, HEAD, TABLES, TASKS, Params
+from mtl_jax.models.base import EMBEDDING, HEAD, TABLES, TASKS, MultiTaskModel, Params
 from mtl_jax.models.htan import GENERATORS, TASK_ACTIVATION
 from mtl_jax.runs.blueprint import Member
 from mtl_jax.runs.checkpoints import Checkpoints, flatten
 from mtl_jax.runs.storage import Store
 
 _DISCRIMINATOR, _ADVERSARIAL = "discriminator", "regularisers/adversarial"
-_GATES = ("word_gate", "pooled_gate")
+_SPD = "regularisers-spd-distance-"
 # The start of an entry's name in the flat state: then, and now.
 _RENAMED = {
     "side-discriminator-": "regularisers-adversarial-",
@@ -27,20 +28,22 @@ _RENAMED = {
 
 
 class MigratingCheckpoints(Checkpoints):
-    """Each checkpoint has its own version, since a resumed run may keep its best one from before."""
+    """Reads checkpoints of any format. A resumed run may hold several, since it keeps its best one."""
 
     def __init__(self, store: Store, member: Member) -> None:
         super().__init__(store)
         self._member = member
 
     def latest(self) -> tuple[dict[str, Any], Any, dict[str, Any]] | None:
-        if (found := super().latest()) is None or "format_version" in found[0]:
-            return found
-        progress, params, state = found
-        return progress, upgrade_params(self._member, params), upgrade_state(self._member, params, state)
+        if (saved := super().latest()) is None:
+            return None
+        progress, params, state = saved
+        if "format_version" not in progress:
+            params, state = upgrade_params(self._member, params), upgrade_state(self._member, params, state)
+        return progress, params, _complete_spd_state(state)
 
     def best(self, *items: str) -> tuple[int, list[Any]]:
-        """`params` must be the first item."""
+        """Returns the best step and its converted items, of which `params` must be the first."""
         step, (params, *states) = super().best(*items)
         if "format_version" in self._progress(step):
             return step, [params, *states]
@@ -49,15 +52,18 @@ class MigratingCheckpoints(Checkpoints):
 
 
 def upgrade_export(member: Member, weights: Params) -> dict[str, Any]:
-    tables = {name: weights.pop(name) for name in ("alpha", "beta") if name in weights and not _parts(member)}
+    """Returns the Flax variables that a format-1 export's weights stand for."""
+    tables = {name: weights.pop(name) for name in ("alpha", "beta") if name in member.model.provides}
     return {"params": upgrade_params(member, weights)} | ({TABLES: tables} if tables else {})
 
 
 def upgrade_params(member: Member, params: Params) -> Params:
+    """Converts format 1's parameters. The discriminator's are left to `upgrade_state`."""
     return {name: value for name, value in _by_name(member, params).items() if name != _ADVERSARIAL}
 
 
 def upgrade_state(member: Member, params: Params, state: dict[str, Any]) -> dict[str, Any]:
+    """Converts format 1's flat training state. `params` are the parameters as they were stored."""
     trained = {name: entry for name, entry in params.items() if f"optimizer-{name}-mu" in state}
 
     def moments(kind: str) -> Params:
@@ -73,59 +79,75 @@ def upgrade_state(member: Member, params: Params, state: dict[str, Any]) -> dict
     optimizer = _map_entries(adam, counts, means, squares)
     if EMBEDDING in trained:
         optimizer[EMBEDDING]["count"] = state[f"optimizer-{EMBEDDING}-count"]
-    theirs = {_ADVERSARIAL: params[_DISCRIMINATOR]} if _ADVERSARIAL in _by_name(member, params) else {}
-    upgraded = flatten({"optimizer": optimizer, "params": theirs})
-    # What else was beside the parameters belongs to a user's mechanisms, or to the SPDNet.
-    side = f"regularisers-{'mechanisms' if _parts(member) else 'spd-distance'}-"
+    discriminator = {_ADVERSARIAL: params[_DISCRIMINATOR]} if _ADVERSARIAL in _by_name(member, params) else {}
+    upgraded = flatten({"optimizer": optimizer, "params": discriminator})
+    # Any other side state is the SPDNet's, or that of a user's regulariser, which must have this name.
+    side = _SPD if GENERATORS in params and "side-metric" in state else "regularisers-mechanisms-"
     for then, now in (_RENAMED | {"side-": side}).items():
         upgraded |= {
-            now + name.removeprefix(then): own for name, own in state.items() if name.startswith(then)
+            now + name.removeprefix(then): leaf for name, leaf in state.items() if name.startswith(then)
         }
     return upgraded
 
 
+def _complete_spd_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Adds what the SPDNet's earliest states lack: the positions' weights, and Adam's moments of W."""
+    if _SPD + "metric" not in state or _SPD + "reach" in state:
+        return state
+    adam, zeros = (
+        "optimiser-inner_states-orthogonal-inner_state-0-",
+        np.zeros_like(state[_SPD + "params-rotation"]),
+    )
+    added = {
+        "reach": np.zeros(state[_SPD + "metric"].shape[1], np.float32),
+        "first_objective": state[_SPD + "objective"],
+        adam + "count": np.zeros((), np.int32),
+        adam + "mu-rotation": zeros,
+        adam + "nu-rotation": zeros,
+    }
+    return state | {_SPD + name: leaf for name, leaf in added.items()}
+
+
 def _by_name(member: Member, old: Params) -> Params:
-    """Anything of the form of format 1's parameters."""
-    layout, parts, new = member.layout, _parts(member), dict(old)
+    """Moves each row of format 1's stacks under its task's name, in any tree shaped like the parameters."""
+    layout, shapes, new = member.layout, _param_shapes(member.model), dict(old)
     tasks: dict[str, Params] = {name: {} for name in layout.names}
 
     def deal(stack: Any, names: list[str], entry: str) -> None:
         for row, name in enumerate(names):
             tasks[name][entry] = jax.tree.map(lambda array, row=row: array[row], stack)
 
+    for stored in [name for name in old if name not in shapes]:
+        if names := [name for name in layout.names if stored in shapes[TASKS].get(name, {})]:
+            deal(new.pop(stored), names, stored)
     for group, names in layout.by_kind.items():
         for entry in (HEAD, "tower", "pair"):
-            if (name := f"{entry}_{group}") in new and name not in parts:
-                deal(new.pop(name), names, entry)
+            if (stored := f"{entry}_{group}") in new and stored not in shapes:
+                deal(new.pop(stored), names, entry)
         widest = max(len(layout.tasks[name].labels) for name in names)
         for name in names:
             if HEAD in tasks[name] and (size := len(layout.tasks[name].labels)) < widest:
                 tasks[name][HEAD] = jax.tree.map(
                     lambda array, size=size: array[..., :size], tasks[name][HEAD]
                 )
-    for name, part in parts.items():
-        if part.own and name in new:
-            deal(new.pop(name), layout.by_kind[part.readers[0].name], member.model.network.entry(name))
-    for name in _GATES:
-        if name in new and name not in parts:
-            deal(new.pop(name), layout.main, name)
-    if GENERATORS in new and GENERATORS not in parts:
+    if GENERATORS in new and "alpha" in member.model.provides:
         shared = new[GENERATORS] = dict(new[GENERATORS])
         deal(
             shared.pop("tasks" if "tasks" in shared else "alpha").swapaxes(0, 1), layout.main, TASK_ACTIVATION
         )
-    if _DISCRIMINATOR in new and _DISCRIMINATOR not in parts:
+    if _DISCRIMINATOR in new and _DISCRIMINATOR not in shapes:
         new[_ADVERSARIAL] = new.pop(_DISCRIMINATOR)
-    return new | {TASKS: {name: own for name, own in tasks.items() if own}}
+    return new | {TASKS: {name: entries for name, entries in tasks.items() if entries}}
 
 
-def _parts(member: Member) -> dict[str, Any]:
-    """Those of a user's mechanisms."""
-    return member.model.network.parts if hasattr(member.model, "network") else {}
+@functools.lru_cache(maxsize=8)
+def _param_shapes(model: MultiTaskModel) -> Params:
+    """Returns the shapes of the model's parameters, which tell a user's per-task entries from shared ones."""
+    return {TASKS: {}} | jax.eval_shape(lambda: model.init(jax.random.key(0), None, None))["params"]
 
 
 def _unravel(like: Any, flat: np.ndarray) -> Any:
-    """Moments [rows, numbers] in the shapes of their parameters. Counts [rows] are spread over those."""
+    """Reshapes moments [rows, numbers] into the tree `like`. Counts [rows] are broadcast to it."""
     leaves, structure = jax.tree.flatten(like)
     sizes = [leaf.size // len(flat) for leaf in leaves]
     if flat.ndim == 1:
@@ -135,10 +157,10 @@ def _unravel(like: Any, flat: np.ndarray) -> Any:
 
 
 def _map_entries(function: Callable[..., Any], *trees: Params) -> Params:
-    """Over the shared entries, and those of each task."""
+    """Maps `function` over the trees' shared entries, and over those of each task."""
 
     def over(*entries: Params) -> Params:
-        return {name: function(*(own[name] for own in entries)) for name in entries[0] if name != TASKS}
+        return {name: function(*(tree[name] for tree in entries)) for name in entries[0] if name != TASKS}
 
     return over(*trees) | {
         TASKS: {name: over(*(tree[TASKS][name] for tree in trees)) for name in trees[0][TASKS]}

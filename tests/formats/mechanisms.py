@@ -1,100 +1,102 @@
-"""A user's module as written for format version 1, with every hook of `Mechanism`. Never change it."""
+"""A user's module whose runs began under the lettered mechanisms M, S and X, ported to methods.
+
+It used every hook that a mechanism had. A port registers each stored `method` as a name, and keeps the name
+and shape of each parameter. A regulariser that carries on a mechanism's state is named `mechanisms`.
+"""
 
 import dataclasses
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 
-from mtl_jax.models.heads import Head
-from mtl_jax.models.mechanisms import Mechanism, register_mechanism
-from mtl_jax.models.mechanisms.base import Extracted
-from mtl_jax.models.parts import STATISTIC, Part, Term, example
+from mtl_jax.data.batches.groups import group_name
+from mtl_jax.data.describe import describe_task
+from mtl_jax.data.loading import load_auxiliary
+from mtl_jax.kinds import kind_of
+from mtl_jax.losses import STATISTIC, Regulariser, Term, register_regulariser
+from mtl_jax.methods import register_method
+from mtl_jax.methods.shared_private import Towers
+from mtl_jax.models import SharedPrivate
 
 
-@dataclasses.dataclass(frozen=True)
-class Centred(Mechanism):
-    """Pulls a projection of the top shared layer towards its running mean."""
+class Centred(Regulariser):
+    """M: pulls a projection of the top shared layer towards its running mean."""
 
+    def init_state(self, key, model, tables):
+        return {"centres": jnp.ones((len(model.main_tasks), 3))}
+
+    def terms(self, params, state, batch, output):
+        seen = output.activations["probe"]  # [B, 3]
+        spread = ((seen - state["centres"][batch.task][None]) ** 2).sum(-1)
+        return {
+            "spread": Term(spread @ batch.example_weights, 1 / len(state["centres"])),
+            STATISTIC + "centre": Term(batch.example_weights @ seen),
+        }
+
+    def update(self, state, statistics, tables, clock):
+        mean = (state["centres"][statistics.tasks] + statistics.sums["centre"]) / 2
+        return {"centres": state["centres"].at[statistics.tasks].set(mean)}, {}
+
+
+class Squashed(SharedPrivate):
+    """S: a layer of the task's own before each sentence-level head."""
+
+    def head(self, features, batch, task):
+        if task.word_level:
+            return super().head(features, batch, task)
+        group = group_name(task)
+        features = jnp.tanh(self.own(task, f"squash_{group}", nn.Dense(features.shape[-1]))(features))
+        if "C" in self.mechanisms:
+            return super().head(features, batch, task)
+        # A head that a mechanism changed is stored as `head_GROUP`, as wide as the widest of its group.
+        kind, alike = kind_of(task), [other for other in self.main_tasks if group_name(other) == group]
+        widest = max((other.labels for other in alike), key=len)
+        logits = self.own(task, f"head_{group}", kind.head(widest))(features)[:, : len(task.labels)]
+        classes = jnp.array([len(other.labels) for other in self.tasks.values()])[batch.task]
+        logits = jnp.where(jnp.arange(len(task.labels))[None] < classes, logits, -1e9)
+        return logits, None if batch.labels is None else kind.losses(logits, batch)
+
+
+class FirstAndMean(Squashed):
+    """X: pools the tower in another way. It also holds M's projection."""
+
+    training_only = ("probe",)
+
+    def task_tower(self, embedded, shared, batch, task, train):
+        activations = super().task_tower(embedded, shared, batch, task, train)
+        words = activations["words"]
+        mean = words.sum(-2) / jnp.maximum(batch.mask.sum(-1, keepdims=True), 1)
+        pooled = jnp.concatenate([words[..., 0, :], nn.Dense(self.width, name="mix")(mean)], -1)
+        size = jnp.abs(mean).reshape(mean.shape[0], -1).mean(1) @ batch.example_weights
+        if self.is_initializing() or self.has_variable("params", "probe"):  # An export has none.
+            first_token = shared[-1].reshape(words.shape[0], -1, self.width)[:, 0]
+            activations["probe"] = nn.Dense(3, name="probe")(first_token)
+        return activations | {"pooled": pooled, "metrics": {"size": size}}
+
+
+class CS(Towers):
+    letters = "C"
+
+    def model(self, config, **fields):
+        return Squashed(**fields, **self.model_fields(config))
+
+
+class MSX(Towers):
     shared_layers = 2
-    weight: float
+    regularisers = ("mechanisms",)
 
-    @classmethod
-    def build(cls, config, tasks):
-        return cls(1 / len(tasks))
+    def model(self, config, **fields):
+        return FirstAndMean(**fields, **self.model_fields(config))
 
-    @classmethod
-    def auxiliary_data(cls, config, main):
-        from mtl_jax.data.describe import describe_task
-        from mtl_jax.data.loading import load_auxiliary
+    def rate_scales(self, config, model):
+        return {"mix": 0.5}
 
+    def auxiliary_data(self, config, main):
         data = load_auxiliary(config, main)["pos"]
         task = describe_task("words", data, config.auxiliary.treebank)
         return {"words": (dataclasses.replace(task, level=1), data)}
 
-    def parts(self, network, existing):
-        inputs = (example(1, network.width),)
-        return {"probe": Part(nn.Dense(3), inputs, network.main_groups, training_only=True)}
 
-    def init_side(self, network):
-        return {"centres": jnp.ones((network.main_tasks, 3))}
-
-    def update_side(self, side, statistics):
-        old = side["centres"][statistics.tasks]
-        return {"centres": side["centres"].at[statistics.tasks].set((old + statistics.sums["centre"]) / 2)}
-
-    def terms(self, network, params, group, batch, features):
-        seen = network.parts["probe"].apply(params["probe"], features.shared[-1][:, :, 0, 0])  # [K, B, 3]
-        spread = ((seen - params["centres"][group.first + batch.task][:, None]) ** 2).sum(-1)
-        return {
-            "spread": Term((spread * batch.share).sum(1), self.weight),
-            STATISTIC + "centre": Term((seen * batch.share[..., None]).sum(1)),
-        }
-
-
-@dataclasses.dataclass(frozen=True)
-class SquashedHead(Head):
-    usual: Head
-
-    def parts(self):
-        layer = Part.per_task(nn.Dense(self.width), (example(1, self.width),), self.group)
-        return self.usual.parts() | {f"squash_{self.group.name}": layer}
-
-    def squash(self, params, inputs):
-        name = f"squash_{self.group.name}"
-        return jnp.tanh(self.parts()[name].apply_each(params[name], inputs))
-
-    def loss(self, params, inputs, batch):
-        return self.usual.loss(params, self.squash(params, inputs), batch)
-
-    def predict(self, params, inputs, batch):
-        return self.usual.predict(params, self.squash(params, inputs), batch)
-
-
-class Squashed(Mechanism):
-    def head(self, network, usual):
-        return usual if usual.group.word_level else SquashedHead(usual.group, usual.width, usual)
-
-
-class FirstAndMean(Mechanism):
-    """Runs the task's own tower, and pools it in another way."""
-
-    def parts(self, network, existing):
-        mix = Part(nn.Dense(network.width), (example(1, network.width),), network.main_groups)
-        return {"mix": dataclasses.replace(mix, learning_rate_scale=0.5)}
-
-    def extract(self, network, params, group, batch, inputs):
-        name = f"tower_{group.name}"
-        keys = None if inputs.key is None else jax.random.split(inputs.key, len(batch.task))
-        private, words = network.parts[name].apply_each(
-            params[name], inputs.embedded, inputs.shared, batch.mask, keys
-        )
-        mean = words.sum(-2) / jnp.maximum(batch.mask.sum(-1, keepdims=True), 1)
-        pooled = jnp.concatenate([words[..., 0, :], network.parts["mix"].apply(params["mix"], mean)], -1)
-        size = (jnp.abs(mean).mean((2, 3)) * batch.share).sum(1)
-        return Extracted(private, words, None if group.word_level else pooled, {"size": Term(size)})
-
-
-register_mechanism("M", Centred)
-register_mechanism("S", Squashed)
-register_mechanism("X", FirstAndMean)
+register_regulariser("mechanisms", Centred)
+register_method("cs", CS)
+register_method("msx", MSX)

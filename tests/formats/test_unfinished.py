@@ -1,4 +1,4 @@
-"""Runs that an earlier release stopped half-way, some with a user's mechanisms or a pretrained encoder."""
+"""Runs that an earlier release stopped half-way, some with a user's module or a pretrained encoder."""
 
 import json
 import shutil
@@ -28,9 +28,13 @@ def answers(request, tmp_path, monkeypatch):
 def test_it_predicts_resumes_to_the_same_end_and_reports(answers, name, tmp_path):
     then = answers[name]
     assert_same_answers(mtl_jax.load(name, [MODULE]), then["stopped"])
+    # This one began with a `distance` that counted all positions alike, and goes on with today's.
+    redefined = name == "pretrained" and Folder(name).store.read_json("config.json")["format_version"] == 1
     training = mtl_jax.train(Folder(name).config(), name, devices=1)["train"]
     assert (training["resumed_from"], training["steps"]) == (STOP, 8)
     for now, line in zip(lines(name), then["log"], strict=True):
+        if redefined and line["step"] > STOP:
+            del now["distance"], line["distance"]
         assert now == pytest.approx(line, rel=1e-3, abs=1e-6)
     assert_same_answers(mtl_jax.load(name, [MODULE]), then["resumed"])
     report(name, gradients=name == "mechanism-on-c", modules=[MODULE])

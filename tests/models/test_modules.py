@@ -8,10 +8,11 @@ import sys
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import mtl_jax
 from mtl_jax import Task, UserError
-from mtl_jax.models import HTAN, SharedPrivate, htan, shared_private
+from mtl_jax.models import HTAN, HardSharing, SharedPrivate, htan, shared_private
 from mtl_jax.runs.export import export
 from tests.runs.helpers import every_kind, trained, usual
 
@@ -86,6 +87,19 @@ def test_the_loss_is_the_cross_entropy_of_the_outputs(made):
     loss = jax.jit(lambda: model.apply(variables, TOKENS, MASK, labels, task="topics", method="loss"))()
     chances = logits if isinstance(model, SharedPrivate) else jax.nn.log_softmax(logits)
     assert loss == pytest.approx(-chances[np.arange(3), labels].mean())
+
+
+@pytest.mark.parametrize("model_class", [HardSharing, HTAN, SharedPrivate])
+def test_the_nnx_bridge_wraps_a_model_with_its_default_layers(model_class):
+    model = model_class({"topics": 5}, 50, embedding_size=4, max_length=7)
+
+    def bridged():
+        wrapped = nnx.bridge.ToNNX(model, rngs=nnx.Rngs(0)).lazy_init(TOKENS, MASK)
+        return wrapped(TOKENS, MASK, task="topics"), nnx.to_pure_dict(nnx.state(wrapped, nnx.Param))
+
+    logits, params = jax.eval_shape(bridged)
+    assert logits.shape == (3, 5)
+    assert params == jax.eval_shape(model.init, KEY, TOKENS, MASK)["params"]
 
 
 def test_mistakes_are_named(made):

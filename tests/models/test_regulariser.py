@@ -6,8 +6,8 @@ import numpy as np
 import optax
 import pytest
 
-from mtl_jax.layers.metric import mean_distance
-from mtl_jax.models.regulariser import LearnedMetric
+from mtl_jax.layers.metric import gaussian_metric, mean_distance
+from mtl_jax.losses.learned_metric import LearnedMetric
 
 KEY = jax.random.key(0)
 LEARNED = LearnedMetric(layers=1, learning_rate=1e-2, every=2)
@@ -103,7 +103,8 @@ def test_a_long_game_keeps_metrics_definite_and_rotations_orthogonal(steps, posi
     print(f"least eigenvalue {least:.1e}, orthogonality error {worst:.1e}")
     assert least > 0
     assert worst < 1e-5
-    np.testing.assert_allclose(np.trace(metric, axis1=-2, axis2=-1), 8, rtol=1e-5)
+    traces = (np.trace(each, axis1=-2, axis2=-1) for each in (metric, gaussian_metric(beta)))
+    np.testing.assert_allclose(*traces, rtol=1e-5)
     assert np.abs(rotation - np.eye(8)).max() > 0.01
 
 
