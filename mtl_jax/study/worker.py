@@ -1,60 +1,60 @@
-"""The program of one of `workers.py`'s processes. Its arguments are the cores that it may use."""
+"""The functions that run in the worker processes of `compare --jobs`."""
 
 import contextlib
-import json
 import logging
 import os
-import pickle
-import queue
+import pkgutil
 import signal
-import sys
 import threading
+from multiprocessing.connection import Connection
 from typing import Any
 
 from mtl_jax.errors import Interrupted
-from mtl_jax.runs.storage import open_store
-from mtl_jax.study.running import attempt
-from mtl_jax.study.workers import SEPARATOR
 from mtl_jax.system.runtime import configure
 
-
-def _answer(**fields: Any) -> None:
-    with contextlib.suppress(BrokenPipeError):  # Without a reader, the run must still be saved.
-        os.write(1, f"{SEPARATOR}{json.dumps(fields)}\n".encode())
+_training = threading.Lock()
 
 
-class _ToTheStudy(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _answer(name=record.name, level=record.levelno, message=record.getMessage())
-
-
-def _listen(requests: queue.SimpleQueue[Any]) -> None:
-    """The input ends when the study does, even if that was killed."""
-    try:
-        with open(0, "rb") as stream, contextlib.suppress(EOFError):
-            while True:
-                requests.put(pickle.load(stream))
-    finally:
-        requests.put(None)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-
-def main() -> int:
+def initialise(cores: list[int], study: Connection) -> None:
+    """Confines this process to `cores`, sends its logs to `study`, and makes it end with the study."""
+    if hasattr(os, "setsid"):
+        os.setsid()  # Ctrl-C then reaches it through the study, and so only once.
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, map(int, sys.argv[1:]))
+        os.sched_setaffinity(0, cores)
+    os.dup2(2, 1)  # Standard output is for the study's tables.
+    threading.Thread(target=_stop_with, args=(study,), daemon=True).start()
     configure()
     logger = logging.getLogger("mtl_jax")
-    logger.handlers, logger.propagate = [_ToTheStudy()], False
+    logger.handlers, logger.propagate = [_Forwarder(study)], False
     logger.setLevel(logging.INFO)
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    try:
-        for config, location, devices in iter(requests.get, None):
-            _answer(failure=attempt(config, open_store(location), devices))
-    except Interrupted as stop:
-        return stop.status
-    return 0
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def train(config: Any, location: str, devices: int | None) -> Any:
+    """Trains one run. Returns None, its `Failure`, or the exit status if a signal stopped it."""
+    from mtl_jax.runs.storage import open_store
+
+    attempt = pkgutil.resolve_name("mtl_jax.study.running:attempt")
+    with _training:
+        try:
+            return attempt(config, open_store(location), devices)
+        except Interrupted as stop:
+            return stop.status
+
+
+def _stop_with(study: Connection) -> None:
+    """Waits until the study sends anything or dies, lets the run save a checkpoint, and exits."""
+    with contextlib.suppress(OSError):
+        study.poll(None)
+    os.kill(os.getpid(), signal.SIGTERM)
+    with _training:
+        os._exit(128 + signal.SIGTERM)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, study: Connection) -> None:
+        super().__init__()
+        self._study = study
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(ConnectionError):  # Without a reader, the run must still be saved.
+            self._study.send((record.name, record.levelno, record.getMessage()))

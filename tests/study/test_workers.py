@@ -66,33 +66,35 @@ def test_two_jobs_give_the_scores_of_one(tmp_path, caplog):
 
 
 SABOTAGE = """
-import os, sys
-from mtl_jax.study import running
+import os
+from mtl_jax.methods import register_method
+from mtl_jax.methods.hard import Hard
 
-def train(config, store, devices, usual=running.train):
-    print("A word from", store.root.name)
-    if store.root.name == "hard-seed0":
-        os.kill(os.getpid(), 9)
-    if store.root.name == "hard-seed1":
-        raise ValueError("odd")
-    return usual(config, store, devices=devices)
+class Fragile(Hard):
+    def model(self, config, **fields):
+        if os.getpid() != {study}:
+            print("A word from seed", config.seed, flush=True)
+            if config.seed == 0:
+                os.kill(os.getpid(), 9)
+            if config.seed == 1:
+                raise ValueError("odd")
+        return super().model(config, **fields)
 
-running.train = train
+register_method("fragile", Fragile)
 """
 
 
 @pytest.mark.long
-def test_a_killed_worker_and_an_error_cost_one_run_each(tmp_path, monkeypatch, capsys):
-    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    summary = compare(tiny_config(), tmp_path / "study", seeds=3, jobs=2, **QUICK)
+def test_a_killed_worker_and_an_error_cost_one_run_each(tmp_path, capfd):
+    (tmp_path / "fragile.py").write_text(SABOTAGE.format(study=os.getpid()))
+    config = tiny_config("fragile", modules=[str(tmp_path / "fragile.py")])
+    summary = compare(config, tmp_path / "study", seeds=3, jobs=2, **QUICK)
     errors = {run["seed"]: run["error"] for run in summary["unfinished"]}
     assert errors.keys() == {0, 1}
     assert "lower --jobs" in errors[0]
     assert "ValueError('odd')" in errors[1]
-    assert summary["methods"]["hard"]["seeds"] == [2]
-    assert "A word from hard-seed2" in capsys.readouterr().err
+    assert summary["methods"]["fragile"]["seeds"] == [2]
+    assert "A word from seed 2" in capfd.readouterr().err
 
 
 @pytest.mark.long
