@@ -2,11 +2,12 @@
 
 import json
 import logging
-import struct
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-from mtl_jax.runs.faults import StorageError
+from mtl_jax.runs.faults import StorageError, writing
 from mtl_jax.runs.storage import Store
 
 logger = logging.getLogger(__name__)
@@ -17,11 +18,15 @@ _SECONDS_BETWEEN_WRITES = 15
 
 
 def read_lines(store: Store) -> list[Line]:
+    """Returns the lines of a run's `metrics.jsonl`, or none if it has no such file."""
     return [json.loads(line) for line in store.read(METRICS).splitlines()] if store.exists(METRICS) else []
 
 
 class LogWriter:
-    """A bucket cannot append, so the lines are rewritten whole, and new events go to a new file."""
+    """Writes a run's log lines to `metrics.jsonl` and to TensorBoard's event files.
+
+    A bucket cannot append, so the lines are rewritten whole, and new events go to a new file.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -30,7 +35,10 @@ class LogWriter:
         self._last_write = -float("inf")
 
     def write(self, lines: list[Line], force: bool = False) -> None:
-        """If the storage fails, training goes on, and the next write makes up for this one."""
+        """Takes all lines so far, and writes them if `force` is set or the last write is old enough.
+
+        If the storage fails, training goes on, and the next write makes up for this one.
+        """
         self._lines = lines
         if not force and time.monotonic() - self._last_write < _SECONDS_BETWEEN_WRITES:
             return
@@ -41,7 +49,7 @@ class LogWriter:
             self._last_write = time.monotonic()
 
     def flush(self) -> None:
-        """Writes what is still owed, or raises."""
+        """Writes the lines that are not yet stored. Raises `StorageError` if it cannot."""
         if len(lines := self._lines) <= self._written:
             return
         if not self._written:
@@ -53,22 +61,14 @@ class LogWriter:
 
 
 def _events(lines: list[Line]) -> bytes:
-    """TFRecords, framed here since tensorboardX's own writer appends."""
-    from tensorboardX.proto import event_pb2, summary_pb2
-    from tensorboardX.record_writer import masked_crc32c
+    """Returns an event file with the lines' scalars. The writer appends, so it works in a local folder."""
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event
 
-    events = [event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")]
-    for line in lines:
-        scalars = {tag: value for tag, value in line.items() if isinstance(value, float)}
-        values = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        events.append(
-            event_pb2.Event(
-                wall_time=time.time(), step=line["step"], summary=summary_pb2.Summary(value=values)
-            )
-        )
-
-    def checked(content: bytes) -> bytes:
-        return content + struct.pack("<I", masked_crc32c(content))
-
-    records = (event.SerializeToString() for event in events)
-    return b"".join(checked(struct.pack("<Q", len(record))) + checked(record) for record in records)
+    with writing(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="mtl_jax_") as folder:
+        writer = EventsWriter(f"{folder}/events")
+        for line in lines:
+            scalars = [{"tag": tag, "simple_value": x} for tag, x in line.items() if isinstance(x, float)]
+            writer.write_event(Event(wall_time=time.time(), step=line["step"], summary={"value": scalars}))
+        writer.close()
+        return next(Path(folder).iterdir()).read_bytes()

@@ -1,12 +1,11 @@
-"""All access to a run or study folder, in calls that a bucket serves: whole files, no append, no rename."""
+"""Reads and writes run and study folders through fsspec, as a bucket allows: whole files, never renamed."""
 
 import contextlib
 import glob
 import json
 import logging
 import os
-import shutil
-import stat
+import posixpath
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import fsspec
+import fsspec.config
 from etils import epath
 
 from mtl_jax.errors import UserError, require
@@ -31,25 +32,19 @@ logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
 
 def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
-    """Touches nothing yet."""
+    """Returns the store for a local path, a `gs://` URL or a `mounted://` path. It reads nothing yet."""
     if isinstance(location, Store):
         return location
     require(location, str | os.PathLike, "A folder is given by its path")
     text = os.fspath(location)
     if text.startswith("gs://"):
-        _list_buckets_afresh()
+        # gcsfs keeps listings for ever, and so would miss what Orbax and the other hosts write.
+        fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
         return BucketStore(epath.Path(text), text)
     if "://" in text and not text.startswith(MOUNTED):
         raise UserError(f"Cannot use {text}. Give a local folder, gs://BUCKET/PATH or {MOUNTED}/PATH.")
     root = epath.Path(Path(text.removeprefix(MOUNTED)).expanduser().absolute())
     return Store(root, text) if text.startswith(MOUNTED) else LocalStore(root, text)
-
-
-def _list_buckets_afresh() -> None:
-    """gcsfs keeps listings for ever, and so would miss what Orbax and the other hosts write."""
-    import fsspec.config
-
-    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
 
 class Store:
@@ -75,16 +70,16 @@ class Store:
 
     def exists(self, name: str) -> bool:
         with reading(self / name), contextlib.suppress(*ABSENT):
-            self._is_folder(self._path(name))
+            self._fs.info(self._path(name))  # fsspec's `exists` hides every error.
             return True
         return False
 
     def names(self) -> list[str]:
-        """What the folder holds, apart from locks and the litter of file managers."""
+        """Returns the sorted names in the folder, apart from locks, drafts and file managers' litter."""
         with reading(self), contextlib.suppress(*ABSENT):
-            if not self._is_folder(self._path()):
+            if self._fs.info(self._path())["type"] != "directory":
                 raise UserError(f"{self} is a file. Name a folder.")
-            names = self._list(self._path())
+            names = self._list()
             return sorted(name for name in names if name not in _LITTER and not name.endswith(PARTIAL))
         return []
 
@@ -100,7 +95,7 @@ class Store:
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[epath.Path]:
-        """A local copy of the folder, for a library that would take a failed read for a missing file."""
+        """Yields a local copy of the folder, for a library that takes a failed read for a missing file."""
 
         def fetch(name: str) -> None:
             copy.write(name, self.read(name))
@@ -114,7 +109,7 @@ class Store:
             yield copy.root
 
     def write(self, name: str, content: bytes | str) -> None:
-        """A reader sees the old file or the new one, never a part."""
+        """Writes a file atomically: a reader sees the old content or the new, never a part."""
         self.check_lease()
         with writing(self / name):
             self._put(self._path(name), content.encode() if isinstance(content, str) else content)
@@ -128,7 +123,7 @@ class Store:
             self._remove(self._path(name))
 
     def move(self, folder: str, to: str) -> None:
-        """Deletes nothing until all is copied."""
+        """Moves a subfolder, and deletes nothing until all of it is copied."""
         for name in (self / folder)._files():
             self.write(f"{to}/{name}", self.read(f"{folder}/{name}"))
         self.delete(folder)
@@ -140,7 +135,7 @@ class Store:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Refuses a second writer. If one gets in during an outage, this one's writes raise from then on."""
+        """Holds the folder for one writer. If another gets in during an outage, later writes here raise."""
         lease = Lease(self)
         with lease.held():
             self._lease = lease
@@ -163,37 +158,45 @@ class Store:
 
     def write_lease(self, content: bytes | None) -> None:
         with writing(self):
-            self._remove(self._path(_LEASE)) if content is None else self._put(self._path(_LEASE), content)
+            if content is None:
+                self._remove(self._path(_LEASE))
+            else:
+                self._put(self._path(_LEASE), content)
 
     def _path(self, name: str = "") -> str:
         return os.fspath(self.root / name)
 
-    def _files(self) -> list[str]:
+    @property
+    def _fs(self) -> Any:
+        return fsspec.filesystem("file", auto_mkdir=True)
+
+    def _list(self) -> dict[str, str]:
+        """Returns each entry's type by its name, without the placeholders that tools write for folders."""
+        here = self._path().removeprefix("gs://")
+        entries = (entry for entry in self._fs.ls(self._path(), detail=True) if entry["name"] != here)
+        return {name: entry["type"] for entry in entries if (name := posixpath.basename(entry["name"]))}
+
+    def _files(self) -> Iterator[str]:
+        """Yields the files at any depth. fsspec's `find` would skip a local folder that it cannot list."""
         with reading(self):
-            return self._find(self._path())
-
-    def _is_folder(self, path: str) -> bool:
-        return stat.S_ISDIR(os.stat(path).st_mode)  # `os.path.isdir` hides every error.
-
-    def _list(self, path: str) -> list[str]:
-        return os.listdir(path)
-
-    def _find(self, path: str) -> list[str]:
-        found = []
-        for name in self._list(path):
-            inner = os.path.join(path, name)
-            found += [f"{name}/{file}" for file in self._find(inner)] if self._is_folder(inner) else [name]
-        return found
+            entries = self._list()
+        for name, kind in entries.items():
+            if kind == "other":  # A link, which a listing does not follow.
+                with reading(self / name):
+                    kind = self._fs.info(self._path(name))["type"]
+            if kind == "directory":
+                yield from (f"{name}/{file}" for file in (self / name)._files())
+            else:
+                yield name
 
     def _get(self, path: str) -> bytes:
         return Path(path).read_bytes()
 
     def _put(self, path: str, content: bytes) -> None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(content)
+        self._fs.pipe_file(path, content)
 
     def _remove(self, path: str) -> None:
-        shutil.rmtree(path) if self._is_folder(path) else os.unlink(path)
+        self._fs.rm(path, recursive=True)
 
 
 class BucketStore(Store):
@@ -202,33 +205,14 @@ class BucketStore(Store):
     cache_heartbeats = 0
 
     @property
-    def _client(self) -> Any:
-        import fsspec
-
+    def _fs(self) -> Any:
         return fsspec.filesystem("gcs")
 
-    def _is_folder(self, path: str) -> bool:
-        return self._client.info(path)["type"] == "directory"
-
-    def _list(self, path: str) -> list[str]:
-        return self._below(path, self._client.ls(path))
-
-    def _find(self, path: str) -> list[str]:
-        return self._below(path, self._client.find(path))
-
-    def _below(self, path: str, listed: list[str]) -> list[str]:
-        """Without the placeholders that some tools write for folders."""
-        start = len(path.removeprefix("gs://")) + 1
-        return [name[start:] for name in listed if name[start:] and not name.endswith("/")]
-
     def _get(self, path: str) -> bytes:
-        return self._client.cat_file(path)
-
-    def _put(self, path: str, content: bytes) -> None:
-        self._client.pipe_file(path, content)
+        return self._fs.cat_file(path)
 
     def _remove(self, path: str) -> None:
-        self._client.rm(glob.escape(path), recursive=True)
+        super()._remove(glob.escape(path))  # Unlike the local file system, gcsfs reads it as a pattern.
 
 
 class LocalStore(Store):
@@ -236,7 +220,7 @@ class LocalStore(Store):
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[epath.Path]:
-        self._files()  # Raises if one of them cannot be looked at.
+        list(self._files())  # Raises if one of them cannot be looked at.
         yield self.root
 
     def move(self, folder: str, to: str) -> None:
