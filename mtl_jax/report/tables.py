@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from mtl_jax.data.files.writing import like_a_formula
 from mtl_jax.report.page import Cell, Number, Table
+from mtl_jax.system.text_table import text_table
 
 _LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},
@@ -32,7 +33,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A bare `tabular`, which needs no package."""
+    """Returns a bare `tabular`, which needs no package."""
     cells = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)), _latex_number)
     header, *rows = (" & ".join(row) + r" \\" for row in cells)
     columns = "".join("r" if numeric else "l" for numeric in table.numeric)
@@ -49,7 +50,7 @@ def as_latex(table: Table) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """Numbers in full. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    """Returns CSV with unrounded numbers. Text that looks like a formula gets a leading apostrophe."""
 
     def cell(value: Cell) -> str | float | None:
         if isinstance(value, Number):
@@ -64,13 +65,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_text(table: Table) -> str:
-    cells = _cells(table, str)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligns = [str.rjust if numeric else str.ljust for numeric in table.numeric]
-    return "\n".join(
-        "  ".join(align(cell, width) for align, cell, width in zip(aligns, row, widths, strict=True)).rstrip()
-        for row in cells
-    )
+    return text_table(_cells(table, str), table.numeric)
 
 
 FORMATS = {"md": as_markdown, "csv": as_csv, "tex": as_latex}
