@@ -1,7 +1,7 @@
 """`auto` on public data, beside single methods: `python -m benchmarks.auto [NAME...]`.
 
 It needs the sets under $MTL_JAX_DATA and the encoders in the hub's cache, and the machine to itself. Each set
-starts with nothing compiled or encoded. The scores go to results/auto/, where the results page finds them.
+starts with nothing compiled or encoded. The scores go to scores/auto.json, for the results page.
 """
 
 import argparse
@@ -16,9 +16,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.keep import KEPT
+from benchmarks.archive import KEPT
 from mtl_jax.system.runtime import cores
 
+SCORES = KEPT / "auto.json"  # By set and method.
 _UCI = {"amazon": "amazon_cells", "imdb": "imdb", "yelp": "yelp"}
 # By name: the minutes that `auto` gets, and its tasks under $MTL_JAX_DATA.
 SETS: dict[str, tuple[float, dict[str, str]]] = {
@@ -69,7 +70,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=["auto", *RIVALS], default=["auto", *RIVALS])
     parser.add_argument("--scratch", type=Path, help="keep the runs and their caches here")
     arguments, data = parser.parse_args(), Path(os.environ["MTL_JAX_DATA"])
-    (KEPT / "auto").mkdir(exist_ok=True)
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as temporary:
             scratch, (minutes, tasks) = (arguments.scratch or Path(temporary)) / name, SETS[name]
@@ -87,7 +87,9 @@ def main() -> None:
                 found = measure([*command, *words], scratch / method, scratch / "cache")
                 if method != "auto":  # They find what `auto` left in the cache.
                     found = {split: found[split] for split in ("dev", "test")}
-                (KEPT / "auto" / f"{name}.{method}.json").write_text(json.dumps(found, indent=1) + "\n")
+                kept = json.loads(SCORES.read_text())
+                kept.setdefault(name, {})[method] = found
+                SCORES.write_text(json.dumps(kept, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import json
 import time
 
 import mtl_jax
-from benchmarks.keep import KEPT
+from benchmarks.archive import KEPT
 from mtl_jax.data.corpus import Corpus
 
 _TASK, _TEXTS = "kitchen", 200

@@ -1,4 +1,4 @@
-"""Copies the compact scores of a study or a run into `results/`: `python -m benchmarks.keep FOLDER`.
+"""Adds the compact scores of a study or of runs to `benchmarks/scores/`: `python -m benchmarks.keep FOLDER`.
 
 They hold no text, no checkpoint, no path and no word's tag. `compare` resumes from them, unless a main task
 labels words: of such a study, the resampled scores are kept in place of the predictions.
@@ -7,12 +7,14 @@ labels words: of such a study, the resampled scores are kept in place of the pre
 import argparse
 import io
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from benchmarks.archive import KEPT, pack, unpack
 from mtl_jax.evaluation.outcomes import write_outcomes
 from mtl_jax.evaluation.statistics import Sample
 from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
@@ -21,11 +23,21 @@ from mtl_jax.runs.storage import open_store
 from mtl_jax.study.analysis.summary import samples_of, summarise
 from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
 
-KEPT = Path(__file__).parents[1] / "results"
 SAMPLES = "samples.npz"
 
 
+def keep_packed(source: Path, kept: Path) -> None:
+    """Adds the compact scores in `source` to those that are packed in `kept`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        unpack(kept, folder)
+        keep(source, folder)
+        if any(folder.iterdir()):
+            pack(folder, kept)
+
+
 def keep(source: Path, target: Path) -> None:
+    """Copies the compact scores of a study, a run or a folder of runs into the folder `target`."""
     if (study := Study.find(source)) and not study.finished:
         return
     for results in source.glob(f"*/{RESULTS}"):
@@ -99,7 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+", help="studies, runs, or folders of runs")
     for folder in parser.parse_args().folders:
-        keep(folder, KEPT / folder.resolve().name)
+        keep_packed(folder, KEPT / folder.resolve().name)
 
 
 if __name__ == "__main__":

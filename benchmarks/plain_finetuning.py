@@ -1,7 +1,7 @@
 """What `amazon_minilm` has to beat: `python -m benchmarks.plain_finetuning [--seed N]`.
 
 MiniLM is fine-tuned in PyTorch on the pooled Amazon domains, with one head on the mean of its tokens. Only
-the data comes from mtl_jax. The scores go to `results/`. Needs requirements-peers.txt and the public data.
+the data comes from mtl_jax. The scores go to `scores/`. Needs requirements-peers.txt and the public data.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import time
 import torch
 import transformers
 
-from benchmarks.keep import KEPT
+from benchmarks.archive import KEPT, pack, unpacked
 from benchmarks.peers import DEVICE
 from mtl_jax.config import load_config
 from mtl_jax.configs._shared import MINILM
@@ -94,7 +94,9 @@ def main() -> None:
     seed = parser.parse_args().seed
     transformers.set_seed(seed)
     scores = fine_tune(Corpus.load(load_config("amazon")))
-    open_store(KEPT / "plain_finetuning" / f"seed{seed}").write_json(RESULTS, scores)
+    folder = unpacked("plain_finetuning")
+    open_store(folder / f"seed{seed}").write_json(RESULTS, scores)
+    pack(folder, KEPT / "plain_finetuning")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes docs/results.md from the scores in `results/`: `python -m benchmarks.results`."""
+"""Writes docs/results.md from `benchmarks/scores/`: `python -m benchmarks.results`."""
 
 import json
 import re
@@ -12,13 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import auto, claims, published
-from benchmarks.keep import KEPT
+from benchmarks.archive import KEPT, unpacked
 from benchmarks.rows import Table, commands, gains, kept_tables
 from benchmarks.sizes import sizes
 from mtl_jax.runs.folder import MODEL, RESULTS
 from mtl_jax.study.folder import SUMMARY, Run, Study
 
-PAGE = KEPT.parent / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
 _PUBLISHED = {
     claims.TABLE2: published.LI_AMAZON,
@@ -30,17 +30,16 @@ _PUBLISHED = {
 
 def lone_runs(name: str) -> dict[str, Any]:
     """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
-    runs = [json.loads(path.read_text()) for path in sorted((KEPT / name).glob(f"*/{RESULTS}"))]
+    runs = [json.loads(path.read_text()) for path in sorted(unpacked(name).glob(f"*/{RESULTS}"))]
     scores = [statistics.mean(next(iter(task.values())) for task in run["test"].values()) for run in runs]
     return {"scores": scores, "mean": statistics.mean(scores)}
 
 
 def auto_rows() -> list[dict[str, Any]]:
     """For each set of `benchmarks.auto`: what `auto` did, and each method's test scores by task."""
-    rows = []
+    rows, kept = [], json.loads(auto.SCORES.read_text())
     for name in auto.SETS:
-        paths = sorted((KEPT / "auto").glob(f"{name}.*.json"))
-        found = {path.stem.partition(".")[2]: json.loads(path.read_text()) for path in paths}
+        found = kept.get(name, {})
         scores = {
             method: [next(iter(task.values())) for task in own["test"].values()]
             for method, own in found.items()
@@ -59,7 +58,7 @@ def fall(run: Run) -> float:
 
 
 def _single_runs(name: str) -> list[Run]:
-    study = Study.find(KEPT / name)
+    study = Study.find(unpacked(name))
     assert study is not None
     return list(study.finished["single"].values())
 

@@ -5,7 +5,8 @@ import dataclasses
 import statistics
 from typing import Any
 
-from benchmarks.keep import KEPT, kept_samples
+from benchmarks.archive import unpacked
+from benchmarks.keep import kept_samples
 from benchmarks.studies import PLANS, chosen, command, trials
 from mtl_jax.config import Config
 from mtl_jax.evaluation.statistics import Sample, difference
@@ -52,7 +53,7 @@ def gains(table: Table, over: str | None = None) -> dict[str, tuple[float, float
 
 def kept_tables() -> dict[str, Table]:
     """By study. One that has not been run has no rows."""
-    return {name: _table(name, study) if (study := Study.find(KEPT / name)) else {} for name in PLANS}
+    return {name: _table(name, study) if (study := Study.find(unpacked(name))) else {} for name in PLANS}
 
 
 def commands(name: str, table: Table) -> list[str]:

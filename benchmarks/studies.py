@@ -1,21 +1,21 @@
 """Tunes and trains the studies behind the results page: `python -m benchmarks.studies NAME`.
 
 Each method tries every value of each tuned key on the first seed, one key after the other. The settings
-with the best mean on dev then get the other seeds. What `results/` holds already is not trained again,
+with the best mean on dev then get the other seeds. A run whose scores are kept is not trained again,
 except in a word-level study, which resumes only from its own folder.
 """
 
 import argparse
 import collections
 import dataclasses
-import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from benchmarks.keep import KEPT, SAMPLES, keep
+from benchmarks.archive import KEPT, unpack
+from benchmarks.keep import SAMPLES, keep_packed
 from mtl_jax.configs._shared import SMALL_GLUE_TASKS
 from mtl_jax.study.folder import Run, Study
 
@@ -85,8 +85,8 @@ def _dev(run: Run) -> float:
 def train(name: str, workdir: Path, methods: Sequence[str], more: Sequence[str]) -> None:
     """`more` are further flags of `compare`."""
     plan, kept = PLANS[name], KEPT / name
-    if kept.exists() and not workdir.exists() and not (kept / SAMPLES).exists():
-        shutil.copytree(kept, workdir)
+    if not workdir.exists() and not (kept / SAMPLES).exists():
+        unpack(kept, workdir)
 
     def compare(seeds: Mapping[str, int], grids: Mapping[str, Sequence[str]]) -> None:
         alike = collections.defaultdict(list)
@@ -95,7 +95,7 @@ def train(name: str, workdir: Path, methods: Sequence[str], more: Sequence[str])
         for (count, grid), own in alike.items():
             words = [*command(name, str(workdir), own, count, grid), "--no-gradients", *more]
             subprocess.run([sys.executable, "-m", "mtl_jax", *words], check=True)
-            keep(workdir, kept)
+            keep_packed(workdir, kept)
 
     def best(without: Sequence[str] = ()) -> dict[str, list[str]]:
         study = Study.find(workdir)

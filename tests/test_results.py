@@ -4,15 +4,17 @@ import functools
 import importlib
 import json
 import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import mtl_jax
-from benchmarks import results
+from benchmarks import results, studies
+from benchmarks.archive import KEPT, RUNS, pack, unpack, unpacked
 from benchmarks.claims import FAILS, HOLDS, NOT_TESTED, UNKNOWN, Claim, Gap
-from benchmarks.keep import KEPT, SAMPLES
+from benchmarks.keep import SAMPLES
 from benchmarks.rows import kept_tables
 from benchmarks.sizes import count, sizes
 from benchmarks.studies import PLANS
@@ -27,6 +29,7 @@ from mtl_jax.study import summarise
 from mtl_jax.study.analysis.conclusion import conclude
 from mtl_jax.study.folder import Study
 from mtl_jax.study.plan import common_config
+from tests.runs.helpers import contents
 from tests.tiny import tiny_config
 
 STUDIES = sorted(path.parent.name for path in KEPT.glob("*/study.json"))
@@ -39,7 +42,7 @@ def test_the_page_is_current():
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if not (KEPT / name / SAMPLES).exists()])
 def test_a_summary_follows_from_its_runs(name):
-    kept, fresh = json.loads((KEPT / name / "summary.json").read_text()), summarise(KEPT / name)
+    kept, fresh = json.loads((KEPT / name / "summary.json").read_text()), summarise(unpacked(name))
     assert kept["methods"].keys() == fresh["methods"].keys()
     for method, own in fresh["methods"].items():
         assert kept["methods"][method]["scores"] == pytest.approx(own["scores"])
@@ -49,7 +52,7 @@ def test_a_summary_follows_from_its_runs(name):
 @pytest.mark.parametrize("name", [name for name in STUDIES if (KEPT / name / SAMPLES).exists()])
 def test_kept_samples_have_the_scores_of_their_runs(name):
     for row in _tables()[name].values():
-        runs = sorted((KEPT / name).glob(f"{row.arm}-seed*/results.json"))
+        runs = sorted(unpacked(name).glob(f"{row.arm}-seed*/results.json"))
         tests = [json.loads(path.read_text())["test"].values() for path in runs]
         scores = [np.mean([next(iter(task.values())) for task in test]) for test in tests]
         assert row.sample.scores == pytest.approx(scores)
@@ -58,7 +61,7 @@ def test_kept_samples_have_the_scores_of_their_runs(name):
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in shipped_configs()])
 def test_a_study_has_the_settings_of_its_shipped_config(name):
-    kept = Study.find(KEPT / name).config
+    kept = Study.find(unpacked(name)).config
     assert kept == common_config(with_forms(mtl_jax.load_config(name), kept))
 
 
@@ -66,11 +69,43 @@ def test_a_study_has_the_settings_of_its_shipped_config(name):
 def test_a_lone_run_has_the_settings_of_its_shipped_config(name):
     shipped = mtl_jax.load_config(name)
     shipped = mtl_jax.config.override(shipped, {"model.vectors": resolve_vectors(shipped.model)})
-    kept = Folder(KEPT / name / "seed0").config()
+    kept = Folder(unpacked(name) / "seed0").config()
     unused = {"auxiliary", "teacher"}  # These methods have no auxiliary tasks, and only a path's end is kept.
     assert kept.model_dump(exclude=unused) == with_defaults(with_forms(shipped, kept)).model_dump(
         exclude=unused
     )
+
+
+def test_packing_loses_nothing_and_equal_runs_give_equal_bytes(tmp_path):
+    pack(unpacked("uci"), tmp_path / "kept")
+    unpack(tmp_path / "kept", tmp_path / "study")
+    assert {path.name for path in (tmp_path / "kept").iterdir()} == {"study.json", "summary.json", RUNS}
+    assert contents(tmp_path / "study") == contents(unpacked("uci"))
+    pack(tmp_path / "study", tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(tmp_path / "kept")
+
+
+def test_a_kept_study_is_extended_with_the_runs_that_it_lacks(tmp_path, monkeypatch):
+    name, workdir = "overfitting_small", tmp_path / "workdir"
+    partial = shutil.copytree(unpacked(name), tmp_path / "partial")
+    shutil.rmtree(partial / "single-seed1")
+    pack(partial, tmp_path / "kept" / name)
+
+    def compare(command, check):
+        """Stands in for training, with the run that was taken out."""
+        assert 0 in Study.find(workdir).finished["single"]
+        if command[command.index("--seeds") + 1] == "2":
+            shutil.copytree(unpacked(name) / "single-seed1", workdir / "single-seed1")
+
+    monkeypatch.setattr(studies, "KEPT", tmp_path / "kept")
+    monkeypatch.setattr(studies, "subprocess", SimpleNamespace(run=compare))
+    studies.train(name, workdir, ["single"], [])
+    unpack(tmp_path / "kept" / name, tmp_path / "extended")
+    assert list(Study.find(tmp_path / "extended").finished["single"]) == [0, 1]
+    now, then = (
+        json.loads((each / "summary.json").read_text()) for each in (tmp_path / "extended", KEPT / name)
+    )
+    assert now["methods"]["single"]["scores"] == pytest.approx(then["methods"]["single"]["scores"])
 
 
 def _row(score, seed, learnt=("a", "b")):
@@ -119,13 +154,13 @@ def test_a_row_has_the_settings_that_its_first_seed_preferred_on_dev(name):
         return np.mean([scores[task][tasks[task].metric] for task in run.config().tasks])
 
     for method, row in _tables()[name].items():
-        tried = [*(KEPT / name).glob(f"{method}-seed0"), *(KEPT / name).glob(f"{method},*-seed0")]
+        tried = [*unpacked(name).glob(f"{method}-seed0"), *unpacked(name).glob(f"{method},*-seed0")]
         assert row.tried == len(tried)
-        assert dev(KEPT / name / f"{row.arm}-seed0") == pytest.approx(max(map(dev, tried)))
+        assert dev(unpacked(name) / f"{row.arm}-seed0") == pytest.approx(max(map(dev, tried)))
 
 
 def test_the_tags_of_a_word_level_study_are_not_kept():
-    runs = [run for own in Study.find(KEPT / "ewt_small").finished.values() for run in own.values()]
+    runs = [run for own in Study.find(unpacked("ewt_small")).finished.values() for run in own.values()]
     assert runs
     assert not any(tasks for run in runs for tasks in run.outcomes.values())
 
@@ -148,7 +183,7 @@ def test_the_conclusion_of_many_methods_lists_them_in_one_sentence():
 def test_a_config_and_the_readme_state_the_measured_score(config):
     score = f"{results.lone_runs(config.__name__.rpartition('.')[2])['mean']:.3f}"
     assert f"accuracy {score}" in config.__doc__
-    assert f"{score} mean test accuracy" in (KEPT.parent / "README.md").read_text()
+    assert f"{score} mean test accuracy" in (KEPT.parents[1] / "README.md").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in PLANS])
