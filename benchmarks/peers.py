@@ -7,6 +7,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from torch import nn
@@ -165,7 +166,7 @@ class Training(nn.Module):
     def loss(self, name: str, rows: np.ndarray) -> torch.Tensor:
         length = int(self.rows[name].longest[rows].max())
         batch = task_batch(self.layout.tasks[name], 0, self.rows[name], rows, len(rows), length)
-        return self(name, type(batch)(*(None if array is None else tensor(array) for array in batch)))
+        return self(name, jax.tree.map(tensor, batch))
 
     def check(self) -> dict[str, float]:
         self.eval()
@@ -243,7 +244,7 @@ class Towers(Training):
         return self.part(f"{path}/task", self.form)(torch.cat([self.drop(private), *layers[1:]], -1), mask)
 
     def parser_loss(self, states: torch.Tensor, batch: Any) -> torch.Tensor:
-        forms, heads = self.part("tasks/parse/head"), batch.heads.long()
+        forms, heads = self.part("tasks/parse/head"), batch.targets["heads"].long()
         candidates = torch.cat([forms["root"].expand(len(states), -1, -1), states], 1)
 
         def view(name: str, inputs: torch.Tensor) -> torch.Tensor:

@@ -17,7 +17,7 @@ def get_config() -> Config:
         tasks={name: task.model_copy(update={"unlabelled": task.dataset}) for name, task in tasks.items()},
         teacher="runs/amazon_e5",
         distillation=DistillationConfig(weight=0.9, piece_words=32),
-        data=DataConfig(buckets=6),
+        data=DataConfig(buckets=6, long_texts="cut"),
         model=ModelConfig(vectors=f"hub:{MINILM}"),
         # A teacher's probabilities regularise enough, and the perturbation would double the time.
         train=TrainConfig(epochs=4, perturbation=0),

@@ -12,7 +12,7 @@ from mtl_jax.configs._shared import amazon_tasks
 def get_config() -> Config:
     return Config(
         tasks=amazon_tasks(),
-        data=DataConfig(max_length=254),  # 256 with [CLS] and [SEP].
+        data=DataConfig(max_length=254, long_texts="cut"),  # 256 with [CLS] and [SEP].
         model=ModelConfig(pretrained="intfloat/e5-small-v2", dropout=0),
         train=TrainConfig(
             epochs=1, batch_size=16, learning_rate=2e-4, layer_decay=0.85, warmup=0.1, weight_decay=0.01

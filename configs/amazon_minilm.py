@@ -13,7 +13,7 @@ from mtl_jax.configs._shared import MINILM, amazon_tasks
 def get_config() -> Config:
     return Config(
         tasks=amazon_tasks(),
-        data=DataConfig(max_length=510),  # 512 with [CLS] and [SEP].
+        data=DataConfig(max_length=510, long_texts="cut"),  # 512 with [CLS] and [SEP].
         model=ModelConfig(pretrained=MINILM, dropout=0),
         train=TrainConfig(
             epochs=2, batch_size=16, learning_rate=3e-4, layer_decay=0.75, warmup=0.1, weight_decay=0.01

@@ -15,7 +15,7 @@ def get_config() -> Config:
     return Config(
         method="htan-spd",
         tasks={name: TaskConfig(dataset="ud_english_ewt", label=name) for name in ("pos", "xpos", "deprel")},
-        data=DataConfig(max_length=96, buckets=4),
+        data=DataConfig(max_length=96, buckets=4, long_texts="cut"),
         model=SMALL_MODEL,
         train=TrainConfig(epochs=5, patience=None, learning_rate=1e-2, perturbation=0, log_every=200),
     )

@@ -14,7 +14,7 @@ def get_config() -> Config:
         method="ABC",
         tasks={name: TaskConfig(dataset=f"synthetic/{name}") for name in ("books", "kitchen", "stars")},
         auxiliary=AuxiliaryConfig(treebank=syntax, chunks=syntax, weight=1),
-        data=DataConfig(max_length=32, buckets=1),
+        data=DataConfig(max_length=32, buckets=1, long_texts="cut"),
         model=ModelConfig(vectors="none", embedding_size=24, hidden_size=16, dropout=0.1, word_dropout=0.0),
         train=TrainConfig(epochs=6, learning_rate=1e-2, perturbation=0),
     )

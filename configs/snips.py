@@ -15,7 +15,7 @@ def get_config() -> Config:
             "intent": TaskConfig(dataset="snips", label="intent", weight=0.3),
             "slots": TaskConfig(dataset="snips", label="slots", head="crf"),
         },
-        data=DataConfig(buckets=4),
+        data=DataConfig(buckets=4, long_texts="cut"),
         model=ModelConfig(vectors=f"hub:{MINILM}", hidden_size=128, dropout=0.4, word_dropout=0.05),
         # On texts of nine words the default perturbation moves each word too far.
         train=TrainConfig(epochs=12, patience=None, perturbation=0),

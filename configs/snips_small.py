@@ -17,7 +17,7 @@ def get_config() -> Config:
             "intent": TaskConfig(dataset="snips", label="intent", weight=0.3),
             "slots": TaskConfig(dataset="snips", label="slots"),
         },
-        data=DataConfig(max_length=48, buckets=2),
+        data=DataConfig(max_length=48, buckets=2, long_texts="cut"),
         model=SMALL_MODEL,
         train=TrainConfig(epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=200),
     )

@@ -16,7 +16,7 @@ from mtl_jax.data.cache import cached_arrays, digest
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.tokens.rows import Lessons, Preprocessor, Rows
+from mtl_jax.data.tokens.rows import Preprocessor, Rows, SoftTargets
 from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.inference.model import load
@@ -62,7 +62,7 @@ class Teacher:
         }
 
     def rows(self, task: Task, layout: Layout, preprocessor: Preprocessor) -> Rows:
-        """Every sentence-level task gets lessons, if only empty ones, so that all can share a step."""
+        """Returns the training rows. Every text-level task gets soft targets, so all can share a step."""
         labelled = self._corpus.data[task.name].splits["train"]
         further = self.unlabelled.get(task.name, Examples([], seconds=[] if task.pair else None))
         if task.auxiliary or (task.word_level and not len(further)):
@@ -79,16 +79,18 @@ class Teacher:
         whole = labelled
         for part in parts[1:]:  # Their labels have no weight, so any will do.
             whole = _joined(whole, part, list(labelled.labels or ())[:1] * len(part))
-        lessons = self._lessons(task, parts, len(further), max(1, *layout.group_of[task.name].classes))
-        return dataclasses.replace(preprocessor.encode(task, whole), lessons=lessons)
+        soft_targets = self._soft_targets(
+            task, parts, len(further), max(1, *layout.group_of[task.name].classes)
+        )
+        return dataclasses.replace(preprocessor.encode(task, whole), soft_targets=soft_targets)
 
-    def _lessons(self, task: Task, parts: list[Examples], unlabelled: int, width: int) -> Lessons:
-        """The labelled rows come first, and then so many `unlabelled` ones."""
+    def _soft_targets(self, task: Task, parts: list[Examples], unlabelled: int, width: int) -> SoftTargets:
+        """Returns the teacher's answers for `parts`: labelled rows, so many `unlabelled`, then pieces."""
         settings, labelled = self._config.distillation, len(parts[0])
         targets = np.zeros((sum(map(len, parts)), width), np.float32)
         weights = np.zeros(len(targets), np.float32)
         if task.name not in self.taught:
-            return Lessons(targets, weights, 1 - weights, settings.temperature)
+            return SoftTargets(targets, weights, 1 - weights, settings.temperature)
         answers = np.concatenate([self._answers(task, own) for own in parts])
         if answers.ndim == 2:
             answers = answers[:, [self._model.tasks[task.name].labels.index(own) for own in task.labels]]
@@ -99,7 +101,7 @@ class Teacher:
         if settings.balance and unlabelled:
             classes = own[: labelled + unlabelled].argmax(1)
             weights[labelled : labelled + unlabelled] = _balancing(classes[labelled:], classes[:labelled])
-        return Lessons(targets, weights, label_weights, settings.temperature)
+        return SoftTargets(targets, weights, label_weights, settings.temperature)
 
     def _answers(self, task: Task, examples: Examples) -> np.ndarray:
         """Probabilities [N, classes] where the kind has them, and else predictions [N]."""

@@ -14,7 +14,7 @@ from mtl_jax.data.batches.joint_rows import read_as_words
 from mtl_jax.data.batches.schedule import apportion, choose_buckets
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.data.tokens.rows import MAX_STEP_TOKENS, Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
 from mtl_jax.experiment.distillation import Teacher
@@ -78,18 +78,14 @@ class Setup:
     def training_rows(self) -> dict[str, Rows]:
         rows, preprocessor = {}, self.blueprint.preprocessor
         for name, examples in self.corpus.split("train").items():
-            task, limit = self.blueprint.tasks[name], self.blueprint.config.data.max_length
+            task = self.blueprint.tasks[name]
             if self.teacher:
                 rows[name] = self.teacher.rows(task, Layout(self.blueprint.tasks.values()), preprocessor)
             else:
                 rows[name] = preprocessor.encode(task, examples)
-            note = ""
-            if count := rows[name].shortened:
-                fate = "are cut into windows" if task.word_level else "keep only their head and tail"
-                note = f"; {count:,} are too long for data.max_length={limit} and {fate}"
-            logger.info(
-                f"{name}: {task.kind}{' of pairs' * task.pair}, {len(examples):,} training examples{note}."
-            )
+            kind = f"{task.kind} of pairs" if task.pair else task.kind
+            note = _long_texts_note(rows[name], self.blueprint.config.data.max_length)
+            logger.info(f"{name}: {kind}, {len(examples):,} training examples{note}.")
         return rows
 
     @functools.cached_property
@@ -131,6 +127,19 @@ class Setup:
             feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices, stage)
             for (number, member), schedule, count in zip(members.items(), schedules, steps, strict=True)
         ]
+
+
+def _long_texts_note(rows: Rows, max_length: int) -> str:
+    """Returns the end of a log line, which says what happens to the texts that are too long."""
+    if not rows.too_long:
+        return ""
+    note = f"; {rows.too_long:,} are too long for data.max_length={max_length} and "
+    if rows.starts is None and not rows.window_length:
+        return note + "keep only their head and tail"
+    note += "are read in windows"
+    if sampled := np.sum(rows.token_counts > rows.longest * rows.lengths.shape[1]):
+        note += f". Of {sampled:,}, each step reads another sample of about {MAX_STEP_TOKENS:,} tokens"
+    return note
 
 
 def _vocabulary_texts(corpus: Corpus, teacher: Teacher | None) -> list[Examples]:

@@ -21,17 +21,17 @@ def answers(
     task: Task,
     inputs: Sequence[Input],
     examples: Examples,
-    found: Predictions,
+    predictions: Predictions,
     top_k: int | None,
     confidence: bool,
 ) -> Iterator[Answer]:
     """One at a time, since a dict of 10,000 classes takes a megabyte."""
     kind = kind_of(task)
-    if top_k and found.probabilities is not None:
-        found = found._replace(listed=_most_probable(found.probabilities, top_k))
-    sure = confidences(task, examples, found) if confidence else None
-    ranked = kind.calibrated(task, found) if confidence and top_k and not task.word_level else None
-    for at, (item, answer) in enumerate(zip(inputs, kind.answers(task, examples, found), strict=True)):
+    if top_k and predictions.probabilities is not None:
+        predictions = predictions._replace(listed=_most_probable(predictions.probabilities, top_k))
+    sure = confidences(task, examples, predictions) if confidence else None
+    ranked = kind.calibrated(task, predictions) if confidence and top_k and not task.word_level else None
+    for at, (item, answer) in enumerate(zip(inputs, kind.answers(task, examples, predictions), strict=True)):
         if isinstance(item, str) and (spans := kind.spans(task, answer)) is not None:
             located = in_characters(item, spans)
             answer["spans"] = [span._asdict() | {"text": item[span.start : span.end]} for span in located]
@@ -40,8 +40,8 @@ def answers(
             answer["probabilities"] = {name: every[name] for name in heapq.nlargest(top_k, every, every.get)}  # type: ignore[arg-type]
         if confidence:
             answer["confidence"] = None if sure is None else float(f"{sure[at]:.6g}")
-        if ranked is not None and found.listed is not None:
-            answer["confidences"] = named(task, ranked[at], found.listed[at], digits=6)
+        if ranked is not None and predictions.listed is not None:
+            answer["confidences"] = named(task, ranked[at], predictions.listed[at], digits=6)
         yield answer
 
 

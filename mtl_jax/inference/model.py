@@ -85,13 +85,22 @@ class Model:
         return bool(self.config.train.folds)
 
     def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
-        """`tokens`, `mask` and `marks` for `module.apply`, padded to the longest input."""
+        """Returns `tokens`, `mask` and `marks` for `module.apply`, padded to the longest input.
+
+        They are [inputs, length], or [inputs, windows, length] if a text is too long to be read at once.
+        """
         described = self.task(task)
         if not (items := list(each_input(inputs, [described]))):
             raise UserError("tokenize takes a list of one input or more.")
         rows = self.blueprint.preprocessor.encode(described, as_examples(described, items))
-        batch = task_batch(described, 0, rows, np.arange(len(rows)), len(rows), max(1, rows.longest.max()))
-        return {"tokens": batch.tokens, "mask": batch.mask, "marks": batch.marks}
+        windows, length = int(rows.window_counts.max()), max(1, int(rows.lengths.max()))
+        chosen = np.arange(len(rows))
+        batch = task_batch(described, 0, rows, chosen, len(rows), windows * length, windows=windows)
+        arrays = {name: getattr(batch, name) for name in ("tokens", "mask", "marks")}
+        if windows == 1:
+            return arrays
+        shape = (*batch.mask.shape[:-1], windows, length)
+        return {name: np.moveaxis(array.reshape(shape), -2, 1) for name, array in arrays.items()}
 
     def task(self, name: str) -> Task:
         if not isinstance(name, str):
@@ -189,8 +198,10 @@ class Model:
             pair, whole = team[0].pair, any(kind_of(task).needs_whole_sentence for task in team)
             longest = MAX_PARSED_TOKENS if whole else preprocessor.longest_row(pair)
             names = [task.name for task in team]
+            sentences = 2 if pair and not preprocessor.joined else 1
+            window_length = preprocessor.longest_row(pair) if preprocessor.long_texts == "windows" else None
             with _ON_DEVICES:
-                self._predictor(team[0]).compile(names, longest, 1 + (pair and not preprocessor.joined))
+                self._predictor(team[0]).compile(names, longest, sentences, window_length)
             if not whole and any(task.word_level for task in team):
                 self.predict_all([["a"] * words for words in _LONG_TEXTS], names)
         return self

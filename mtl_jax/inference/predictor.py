@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from mtl_jax.system.heap import HEAP
 from mtl_jax.tasks import Task
 
 _SHORTEST = 32
+# A long text is padded to a power of this many windows. Empty ones are skipped, so they cost little.
+_WINDOWS = 64
 
 
 class Predictor:
@@ -46,10 +49,18 @@ class Predictor:
 
     def together(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         """By task, always in one pass. They must all read pairs or none, and letter case or none."""
-        return self._together(join_rows(rows), rows)
+        predictions: dict[str, Predictions] = {}
+        # Only a parser's long sentence makes these differ.
+        for length in dict.fromkeys(task_rows.window_length for task_rows in rows.values()):
+            alike = {name: rows[name] for name in rows if rows[name].window_length == length}
+            predictions |= self._together(join_rows(alike), alike)
+        return predictions
 
-    def compile(self, names: Sequence[str], longest: int, sentences: int) -> None:
-        """Runs `together` at every shape that rows of up to `longest` tokens can have from now on."""
+    def compile(self, names: Sequence[str], longest: int, sentences: int, window_length: int | None) -> None:
+        """Runs `together` at every shape that rows of up to `longest` tokens can have from now on.
+
+        With a `window_length`, that includes texts of up to 4,096 windows.
+        """
         self._fine = False
         tasks = self._member.layout.tasks
         for length in sorted({self._padded(needed, False) for needed in range(1, longest + 1)}):
@@ -58,17 +69,19 @@ class Predictor:
                 lengths[0] = length
                 zeros = np.zeros(lengths.sum(), np.int32)
                 texts = Rows(zeros, zeros.astype(np.int8), lengths, 0)
-                words = dataclasses.replace(texts, starts=zeros > 0, windows=np.ones(count, np.int64))
+                words = dataclasses.replace(
+                    texts, starts=zeros > 0, rows_per_example=np.ones(count, np.int64)
+                )
                 self.together({name: words if tasks[name].word_level else texts for name in names})
+        if window_length and (pooling := [name for name in names if not tasks[name].word_level]):
+            for counts in ([2], [2] * (len(self._devices) + 1), [_WINDOWS + 1]):
+                lengths, zeros = np.zeros((sum(counts), sentences), np.int64), np.zeros(0, np.int32)
+                texts = Rows(zeros, zeros.astype(np.int8), lengths, windows_per_row=np.array(counts))
+                self.together(dict.fromkeys(pooling, dataclasses.replace(texts, window_length=window_length)))
 
     def _together(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         layout, devices = self._member.layout, self._devices
         function = _compiled(self._member.stack, devices)
-        members = {
-            group: present
-            for group, names in layout.members.items()
-            if (present := [name for name in names if name in joint.numbers])
-        }
         results = {
             name: (_Words if layout.tasks[name].word_level else _Texts)(layout.tasks[name], rows[name])
             for name in joint.numbers
@@ -76,22 +89,27 @@ class Predictor:
 
         def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
             for group, arrays in to_host(outputs).items():
-                for k, name in enumerate(members[group]):
+                for k, name in enumerate(name for name in layout.members[group] if name in chosen):
                     # [devices, K, rows, ...] back into the order in which `split_rows` dealt them.
                     own = {key: v[:, k].swapaxes(0, 1).reshape(-1, *v.shape[3:]) for key, v in arrays.items()}
                     results[name].add(chosen[name], own, batches[name])
 
         running = None  # One batch stays in flight while the one before it is decoded.
-        for texts, size, length in self._batches(joint.texts):
+        for texts, size, length, windows in self._batches(joint.texts):
             HEAP.between_steps()
             chosen = joint.take(texts)
+            if windows > 1:  # A tagger has the parts of a long text as rows of their own.
+                chosen = {name: index for name, index in chosen.items() if not layout.tasks[name].word_level}
             batches = {
-                name: task_batch(layout.tasks[name], layout.places[name], rows[name], own, size, length)
-                for name, own in chosen.items()
+                name: task_batch(
+                    layout.tasks[name], layout.places[name], rows[name], index, size, length, windows=windows
+                )
+                for name, index in chosen.items()
             }
             inputs = {
-                group: split_rows(join_tasks([batches[name] for name in names]), (len(devices),))
-                for group, names in members.items()
+                group: split_rows(join_tasks(present), (len(devices),))
+                for group, names in layout.members.items()
+                if (present := [batches[name] for name in names if name in batches])
             }
             outputs = function(self._variables, (), devices.split(inputs))
             if running:
@@ -101,14 +119,26 @@ class Predictor:
             collect(*running)
         return {name: own.decoded() for name, own in results.items()}
 
-    def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int]]:
-        """Rows, batch size and padded length; from the longest rows down, so only the last batch is short."""
-        order, devices = np.argsort(-rows.longest, kind="stable"), len(self._devices)
+    def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int, int]]:
+        """Yields each batch's rows, size, padded length and number of windows, from the longest rows down."""
+        devices, counts = len(self._devices), rows.window_counts
+
+        def size_for(length: int) -> int:
+            if len(rows) <= devices:
+                return devices
+            return max(1, self._tokens // (length * rows.lengths.shape[1])) * devices
+
+        long, order = np.split(np.lexsort((-rows.longest, -counts)), [np.count_nonzero(counts > 1)])
+        while len(long):
+            assert rows.window_length
+            windows = next(_WINDOWS**n for n in itertools.count(1) if _WINDOWS**n >= counts[long[0]])
+            size = size_for(rows.window_length) if windows == _WINDOWS else devices
+            chosen, long = np.split(long, [size])
+            yield chosen, size, windows * rows.window_length, windows
         while len(order):
             length = self._padded(int(rows.longest[order[0]]), self._fine and len(rows) > devices)
-            each = 1 if len(rows) <= devices else max(1, self._tokens // (length * rows.lengths.shape[1]))
-            chosen, order = np.split(order, [each * devices])
-            yield chosen, each * devices, length
+            chosen, order = np.split(order, [size_for(length)])
+            yield chosen, size_for(length), length, 1
 
     def _padded(self, needed: int, fine: bool) -> int:
         needed = max(_SHORTEST // (2 if fine else 1), needed)
@@ -139,13 +169,14 @@ class _Words:
     """Gathers them as [words, ...]. A text is joined once it is whole, which frees a CRF's large arrays."""
 
     def __init__(self, task: Task, rows: Rows) -> None:
-        assert rows.windows is not None
-        self._task, self._kind, self._counts = task, kind_of(task), rows.windows.tolist()
-        self._owners = np.arange(len(rows.windows)).repeat(rows.windows).tolist()
+        assert rows.rows_per_example is not None
+        self._task, self._kind, self._counts = task, kind_of(task), rows.rows_per_example.tolist()
+        self._owners = np.arange(len(rows.rows_per_example)).repeat(rows.rows_per_example).tolist()
         self._waiting: dict[int, dict[int, Arrays]] = {}  # By text and row.
-        self._texts: list[Any] = [None] * len(rows.windows)
+        self._texts: list[Any] = [None] * len(rows.rows_per_example)
 
     def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
+        assert batch.starts is not None
         for at, row in enumerate(chosen.tolist()):
             if row < 0:
                 continue

@@ -25,16 +25,18 @@ AUXILIARY_ONLY = ("parsing",)  # No main task may be of these kinds.
 
 
 def has_other_heads(kind: str) -> bool:
+    """Returns whether tasks of this kind may choose a `head`."""
     return kind == "tagging"
 
 
 def kind_of(task: "Task") -> "Kind":
+    """Returns the task's kind, with the task's options."""
     options = dict(task.options)
     return (_HEADS[options.pop("head")] if "head" in options else KINDS[task.kind])(**options)
 
 
 def __getattr__(name: str) -> Any:
-    """`Kind` and `Predictions` need NumPy, which `mtl-jax inspect` does not wait for."""
+    """Imports `Kind` and `Predictions` on first use, so that `mtl-jax inspect` need not load NumPy."""
     if name not in ("Kind", "Predictions"):
         raise AttributeError(f"module 'mtl_jax.kinds' has no attribute {name!r}")
     from mtl_jax.kinds import base

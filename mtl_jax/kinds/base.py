@@ -1,4 +1,4 @@
-"""All that differs from one kind of task to another.
+"""The base class for kinds of task, which holds all that differs from one kind to another.
 
 Reading data needs no JAX, so the files of this folder import it only inside the network's functions.
 N is the number of examples, or of words for a word-level kind. B is a batch's rows and L its length.
@@ -21,31 +21,35 @@ if TYPE_CHECKING:
     from mtl_jax.config import TaskConfig
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
+    from mtl_jax.data.tokens.rows import Rows
     from mtl_jax.kinds.tags import WordSpan
     from mtl_jax.tasks import Task
 
 Arrays = dict[str, Any]
+LABELS = "labels"  # Among a batch's targets.
 _ABOUT_AN_ANSWER = ("probabilities", "confidence", "confidences")
 
 
 class Predictions(NamedTuple):
+    """A model's decoded outputs for N examples or words."""
+
     predicted: np.ndarray  # [N, ...], in the form of `Kind.gold`.
     probabilities: np.ndarray | None = None  # [N, classes]
-    sureness: np.ndarray | None = None  # [N]: the probability of `predicted`, where the rest are not kept.
+    confidence: np.ndarray | None = None  # [N]: the probability of `predicted`, where the rest are not kept.
     listed: np.ndarray | None = None  # [N, k]: the classes that an answer is to show, if not all.
 
 
 def named(
     task: "Task", row: np.ndarray, listed: np.ndarray | None = None, digits: int = 7
 ) -> dict[str, float]:
-    """One example's probabilities [classes] by label: all, or the `listed` ones in that order."""
+    """Returns one example's probabilities [classes] by label: all, or the `listed` ones in that order."""
     labels = task.labels if listed is None else [task.labels[at] for at in listed.tolist()]
     shown = (row if listed is None else row[listed]).tolist()
     return {label: float(f"{p:.{digits}g}") for label, p in zip(labels, shown, strict=True)}
 
 
 class Picture(NamedTuple):
-    """Right answers against predicted ones, each [N]."""
+    """The right and the predicted answers, each [N], that the report plots against each other."""
 
     gold: np.ndarray
     predicted: np.ndarray
@@ -64,7 +68,10 @@ class Tally(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """The defaults suit one class per text. A subclass's fields are its config keys."""
+    """A kind of task: its labels, targets, head, loss, decoding and metrics.
+
+    The defaults suit one class per text. A subclass's fields are its config keys.
+    """
 
     word_level: ClassVar[bool] = False  # Whether the head reads each word's state, and not the pooled ones.
     needs_whole_sentence: ClassVar[bool] = False  # Otherwise long sentences are cut into windows.
@@ -78,15 +85,15 @@ class Kind:
     # Labels and targets.
 
     def parse(self, cell: str) -> Any:
-        """A label from the text of its cell. Raise `ValueError` with the reason if it is none."""
+        """Returns the label that a cell's text stands for, or raises `ValueError` with the reason."""
         return cell
 
     def classes(self, labels: Iterable[Any]) -> Iterable[str]:
-        """Each occurrence of a class in the examples' labels. Nothing if labels are not classes."""
+        """Returns each occurrence of a class in the labels, or nothing if they are not classes."""
         return labels
 
     def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
-        """`task` with what follows from its training labels."""
+        """Returns `task` with what follows from its training labels, such as its classes."""
         counts = collections.Counter(self.classes(labels))
         if len(counts) < 2:
             raise UserError(
@@ -96,6 +103,7 @@ class Kind:
         return self.with_classes(task, counts, settings)
 
     def with_classes(self, task: "Task", counts: collections.Counter[str], settings: "TaskConfig") -> "Task":
+        """Returns `task` with the counted classes, their weights and the positive class."""
         classes, key = tuple(sorted(counts)), f"tasks.{task.name}"
         given = settings.class_weights
         for label in [settings.positive, *(given if isinstance(given, dict) else ())]:
@@ -110,146 +118,169 @@ class Kind:
         return dataclasses.replace(task, labels=classes, class_weights=weights, positive=positive)
 
     def strata(self, labels: Sequence[Any]) -> np.ndarray:
-        """int [rows]: what a carved split is balanced by, and -1 where a row's label is None."""
+        """Returns the stratum [rows] by which splits are balanced, with -1 where a label is None."""
         names = [None if label is None else str(label) for label in labels]
         ordered = sorted(filter(None, set(names)), key=lambda name: (name.casefold(), name))
         numbers = {name: number for number, name in enumerate(ordered)}
         return np.array([numbers.get(name or "", -1) for name in names], np.int64)
 
     def essential(self, strata: np.ndarray) -> np.ndarray:
-        """Groups of rows of which training keeps one each. A class without any could never be predicted."""
+        """Returns groups [rows] of which training must keep a row each, so that every class is learned."""
         return strata
 
     def targets(self, task: "Task", labels: Sequence[Any]) -> np.ndarray:
-        """[N, ...]: what `losses` finds in `batch.labels`."""
+        """Returns the labels as the array [N, ...] that `losses` reads in `batch.labels`."""
         return self.indices(task.labels, labels).astype(np.int32)
 
+    def row_targets(self, task: "Task", examples: "Examples", rows: "Rows") -> dict[str, np.ndarray]:
+        """Returns the arrays of `batch.targets` by name: [rows, ...], or [tokens, ...] for a word-level kind.
+
+        `rows` are the tokens of `examples`. Override this to add further targets, such as positions.
+        """
+        labels = self.targets(task, () if examples.labels is None else examples.labels)
+        return {LABELS: rows.at_starts(labels) if self.word_level else labels}
+
     def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
-        """What each of a batch's losses is multiplied by, if anything."""
+        """Returns the factor for each of a batch's losses, or None if all count the same."""
         return np.array(task.class_weights, np.float32)[targets] if task.class_weights else None
 
     def indices(self, known: Sequence[str], labels: Iterable[Any]) -> np.ndarray:
+        """Returns the index in `known` of each class that occurs in the labels."""
         places = {label: place for place, label in enumerate(known)}
         return np.array([places[label] for label in self.classes(labels)], int)
 
     # The network. Tasks share a compiled step, so these see no task.
 
     def head(self, labels: tuple[str, ...]) -> "nn.Module":
+        """Returns the layer that turns features into outputs."""
         import flax.linen as nn
 
         return nn.Dense(max(len(labels), 1), kernel_init=nn.initializers.normal(0.02))
 
     def outputs(self, head: "nn.Module", features: "jax.Array", batch: "Batch") -> Any:
-        """What the model returns, from features [B, width], or [B, L, width] for a word-level kind."""
+        """Returns the model's outputs for features [B, width], or [B, L, width] for a word-level kind."""
         return head(features)
 
     def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
-        """[B], or [B, L] for a word-level kind."""
+        """Returns each row's loss [B], or each token's [B, L] for a word-level kind."""
         import optax
 
         return optax.softmax_cross_entropy_with_integer_labels(outputs, batch.labels)
 
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
-        """The arrays [B, ...] that leave the device."""
+        """Returns the arrays [B, ...] that leave the device, by name."""
         import jax
 
         return {"probabilities": jax.nn.softmax(outputs)}
 
     def anchors(self, task: "Task") -> dict[str, float]:
-        """Its labels in mechanism C's joint softmax, each with the target that it stands for.
+        """Returns the task's labels in mechanism C's joint softmax, each with the target it stands for.
 
-        The targets must be evenly spaced. With none, the task keeps its own head under C.
+        The targets must be evenly spaced. With none, the task keeps its usual head under C.
         """
         return {}
 
     def from_anchors(self, log_probabilities: "jax.Array", anchors: "jax.Array") -> Any:
-        """`outputs` under mechanism C, from its slice [B, A] of the joint softmax and its anchors [A]."""
+        """Returns `outputs` under mechanism C, from a slice [B, A] of the joint softmax and anchors [A]."""
         return log_probabilities
 
     # Distillation. A word-level kind learns a teacher's tags as if they were labels, and needs neither.
 
     def teacher_targets(self, task: "Task", answers: np.ndarray) -> np.ndarray:
-        """[N, K] for `batch.teacher`, from a teacher's probabilities or, if it has none, its predictions."""
+        """Returns `batch.teacher` [N, K] from a teacher's probabilities, or else its predictions."""
         return answers
 
     def teacher_losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
-        """[B]: T² times the divergence from the teacher at temperature T (Hinton et al. 2015)."""
+        """Returns T² times each row's divergence [B] from the teacher at temperature T (Hinton et al.)."""
         import jax
         import jax.numpy as jnp
 
+        assert batch.teacher is not None
+        assert batch.temperature is not None
         temperature = batch.temperature[:, None]
         wanted = batch.teacher[:, : outputs.shape[-1]] ** (1 / temperature)
         wanted /= jnp.maximum(wanted.sum(-1, keepdims=True), 1e-30)
-        found = jax.nn.log_softmax(outputs / temperature)
-        return (temperature**2 * (jax.scipy.special.xlogy(wanted, wanted) - wanted * found)).sum(-1)
+        predicted = jax.nn.log_softmax(outputs / temperature)
+        return (temperature**2 * (jax.scipy.special.xlogy(wanted, wanted) - wanted * predicted)).sum(-1)
 
     # Decoding.
 
     def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
-        """`predict`'s arrays as an export's function returns them."""
+        """Returns `predict`'s arrays in the task's units, as an exported function gives them."""
         return arrays
 
     def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
-        """For a word-level kind: one row's arrays as [words, ...]. `starts` are its words' positions."""
+        """Returns one row's arrays as [words, ...], given the positions of its words' first tokens."""
         return {name: array[starts] for name, array in arrays.items()}
 
     def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
-        """For a word-level kind: one text's arrays, from `at_words` of each of its rows."""
+        """Returns one text's arrays [words, ...], from `at_words` of each of its rows."""
         return {name: np.concatenate([window[name] for window in windows]) for name in windows[0]}
 
-    def tuned(self, task: "Task", dev: "Examples", found: Predictions) -> "Task":
-        """`task` with whatever its decoding chooses on dev, given a model's predictions there."""
+    def tuned(self, task: "Task", dev: "Examples", predictions: Predictions) -> "Task":
+        """Returns `task` with the settings that its decoding chooses from predictions on dev."""
         return task
 
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
-        """From `predict`'s arrays, [N, ...]."""
+        """Returns the predictions that `predict`'s arrays [N, ...] stand for."""
         probabilities = self.in_units(task, arrays)["probabilities"]
         return Predictions(probabilities.argmax(1), probabilities)
 
-    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
-        """One for each example, as `mtl-jax predict` prints it."""
-        assert found.probabilities is not None
-        for at, label in enumerate(found.predicted.tolist()):
-            listed = None if found.listed is None else found.listed[at]
-            yield {"label": task.labels[label], "probabilities": named(task, found.probabilities[at], listed)}
+    def answers(
+        self, task: "Task", examples: "Examples", predictions: Predictions
+    ) -> Iterator[dict[str, Any]]:
+        """Yields each example's answer, as `mtl-jax predict` prints it."""
+        assert predictions.probabilities is not None
+        for at, label in enumerate(predictions.predicted.tolist()):
+            listed = None if predictions.listed is None else predictions.listed[at]
+            yield {
+                "label": task.labels[label],
+                "probabilities": named(task, predictions.probabilities[at], listed),
+            }
 
     def value(self, answer: dict[str, Any]) -> Any:
-        """One of `answers` as a table's cell: its one entry besides the probabilities, or all of them."""
-        rest = {key: own for key, own in answer.items() if key not in _ABOUT_AN_ANSWER}
+        """Returns an answer as a table's cell: its one entry besides the probabilities, or all of them."""
+        rest = {key: entry for key, entry in answer.items() if key not in _ABOUT_AN_ANSWER}
         return rest.popitem()[1] if len(rest) == 1 else rest
 
-    def calibrated(self, task: "Task", found: Predictions) -> np.ndarray | None:
-        """[N, classes]: the probabilities at the task's temperature, if there are any."""
-        if found.probabilities is None or found.probabilities.ndim != 2 or found.predicted.ndim != 1:
+    def calibrated(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
+        """Returns the probabilities [N, classes] at the task's temperature, if there are any."""
+        if (
+            predictions.probabilities is None
+            or predictions.probabilities.ndim != 2
+            or predictions.predicted.ndim != 1
+        ):
             return None
-        return among_classes(found.probabilities, task.temperature)
+        return among_classes(predictions.probabilities, task.temperature)
 
-    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
-        """[N]: the probability that a prediction is right, at the task's temperature. Or None."""
-        if (calibrated := self.calibrated(task, found)) is None:
+    def confidence(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
+        """Returns the calibrated probability [N] that each prediction is right, if the kind has one."""
+        if (calibrated := self.calibrated(task, predictions)) is None:
             return None
-        return calibrated[np.arange(len(calibrated)), found.predicted.astype(int)]
+        return calibrated[np.arange(len(calibrated)), predictions.predicted.astype(int)]
 
     def spans(self, task: "Task", answer: dict[str, Any]) -> "list[WordSpan] | None":
-        """The spans of words in one of `answers`, if it has any to find in a raw text."""
+        """Returns the spans of words that an answer marks, or None if the kind marks none."""
         return None
 
     # Scores and reports.
 
-    def scored(self, task: "Task", labels: Sequence[str], found: Predictions) -> Predictions:
-        """`found` as it is compared with `gold`. The task may have been `tuned` since it was decoded."""
-        return found
+    def scored(self, task: "Task", labels: Sequence[str], predictions: Predictions) -> Predictions:
+        """Returns the predictions in the form of `gold`, with any settings `tuned` since their decoding."""
+        return predictions
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
-        """Names in `mtl_jax.metrics`, the deciding one first."""
-        return ("accuracy", *["f1"] * (len(labels) == 2), "macro_f1", "matthews")
+        """Returns the names of the kind's metrics in `mtl_jax.metrics`, the deciding one first."""
+        if len(labels) == 2:
+            return ("accuracy", "f1", "macro_f1", "matthews")
+        return ("accuracy", "macro_f1", "matthews")
 
     def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
-        """[N, ...]: the right answers. `labels` are the task's, then those that training never saw."""
+        """Returns the right answers [N, ...]. `labels` are the task's, then those that training never saw."""
         return self.indices(labels, examples.labels or ())
 
     def majority(self, task: "Task", gold: np.ndarray) -> np.ndarray | None:
-        """The one answer that a model must beat, as a row of `gold`: the commonest, or the mean of scores."""
+        """Returns the constant answer that a model must beat: the commonest row of `gold`, or the mean."""
         if gold.dtype.kind == "f":
             return gold.mean(0)
         if gold.dtype.kind not in "biu":
@@ -260,36 +291,37 @@ class Kind:
     def badness(
         self, gold: np.ndarray, predicted: np.ndarray, confidence: np.ndarray | None
     ) -> np.ndarray | None:
-        """[examples]: how bad each mistake is, and 0 for none. With None the report lists no mistakes."""
+        """Returns how bad each example's mistake is, with 0 for none, or None to list no mistakes."""
         if self.word_level or gold.ndim > 1:
             return None
         return (gold != predicted) * (1.0 if confidence is None else confidence)
 
     def shown(self, labels: Sequence[str], answer: np.ndarray) -> str | float:
-        """One example's right or predicted answer, in the report's list of mistakes."""
+        """Returns one right or predicted answer as the report's list of mistakes shows it."""
         return (np.asarray(labels)[answer] if len(labels) else answer).tolist()
 
     def tally(
         self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
     ) -> Tally | None:
-        """The counts behind the report's table of precision, recall and F1, if it has one."""
+        """Returns the counts behind the report's table of precision, recall and F1, if it has one."""
         return None
 
     def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
+        """Returns what the report plots for the task, if anything."""
         return Picture(gold, predicted) if gold.ndim == 1 else None
 
     def linear_model(self, strength: float) -> Any:
-        """For `tfidf` and `frozen`, or None: see `linear_models`. `strength` is the inverse penalty."""
+        """Returns the model that `tfidf` and `frozen` fit, or None. `strength` is scikit-learn's `C`."""
         return None
 
     def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
-        """The targets and the weights that its `fit` gets."""
+        """Returns the targets and the sample weights for the linear model's `fit`."""
         gold = self.gold(task.labels, examples)
         weights = self.weights(task, gold)
         return gold, np.ones(len(gold)) if weights is None else weights
 
     def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
-        """As `outputs`, `predict` and `decode` give them. `scores` [N, classes] may be overwritten."""
+        """Returns the predictions for a linear model's scores [N, classes], which it may overwrite."""
         scores -= scores.max(1, keepdims=True)
         np.exp(scores, out=scores)
         scores /= scores.sum(1, keepdims=True)

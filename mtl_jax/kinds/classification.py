@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 
 class Classification(Kind):
+    """Gives each text or pair one class."""
+
     pads = True
 
     def anchors(self, task: "Task") -> dict[str, float]:

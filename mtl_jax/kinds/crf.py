@@ -23,11 +23,13 @@ logger = logging.getLogger(__name__)
 
 
 class CRFTagging(Tagging):
+    """Tags words with a linear-chain conditional random field."""
+
     pads = False
     reads_starts = True
 
     def classes(self, labels: Iterable[Any]) -> Iterable[str]:
-        """A span that begins with `I-`, as in IOB1, could never be predicted. So it is read with `B-`."""
+        """Returns the tags, reading a span's opening `I-` as `B-`, since the CRF could never predict it."""
         sentences = list(labels)
         spans = marks_spans(set(super().classes(sentences)))
         return super().classes(map(with_beginnings, sentences) if spans else sentences)
@@ -49,21 +51,24 @@ class CRFTagging(Tagging):
     def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
         from mtl_jax.layers.crf import word_losses
 
+        assert batch.starts is not None
+        assert batch.labels is not None
         return word_losses(outputs.scores, outputs.transitions, batch.starts, batch.labels)
 
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
-        """Beside the tags, what `join_windows` needs to choose them again."""
+        """Returns the best tags, with the scores that `join_windows` needs to choose them again."""
         import jax.numpy as jnp
 
         from mtl_jax.layers.crf import best_path_and_sureness
 
-        tags, sureness = best_path_and_sureness(outputs, batch.starts)
+        assert batch.starts is not None
+        tags, confidence = best_path_and_sureness(outputs, batch.starts)
         transitions = jnp.broadcast_to(
             outputs.transitions, (batch.starts.shape[0], *outputs.transitions.shape)
         )
         return {
             "tags": tags,
-            "sureness": sureness,
+            "confidence": confidence,
             "scores": outputs.scores,
             "transitions": transitions,
         }
@@ -72,19 +77,19 @@ class CRFTagging(Tagging):
         return {"tags": arrays["tags"]}
 
     def at_words(self, arrays: Arrays, starts: np.ndarray) -> Arrays:
-        return arrays | {name: arrays[name][starts] for name in ("tags", "sureness", "scores")}
+        return arrays | {name: arrays[name][starts] for name in ("tags", "confidence", "scores")}
 
     def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
-        """One path through the whole text, so that a span may cross from one window into the next."""
+        """Returns the best path through the whole text, so that a span may cross between windows."""
         from mtl_jax.layers.crf import Chain, best_path_and_sureness
 
         if len(windows) == 1:
-            return {name: windows[0][name] for name in ("tags", "sureness")}
+            return {name: windows[0][name] for name in ("tags", "confidence")}
         scores = np.concatenate([window["scores"] for window in windows])
         words = len(scores)
         length = next(4**n for n in itertools.count(4) if 4**n >= words)  # Few lengths, so few compilations.
         padded: Any = np.pad(scores, [(0, length - words), (0, 0)])[None]
         allowed: Any = np.array(allowed_moves(task.labels))
         chain = Chain(padded, windows[0]["transitions"], allowed)
-        tags, sureness = map(np.asarray, best_path_and_sureness(chain, np.arange(length)[None] < words))
-        return {"tags": tags[0, :words], "sureness": sureness[0, :words]}
+        tags, confidence = map(np.asarray, best_path_and_sureness(chain, np.arange(length)[None] < words))
+        return {"tags": tags[0, :words], "confidence": confidence[0, :words]}

@@ -53,7 +53,7 @@ class OneVsRest:
 
 
 def _centroids(inputs: Any, targets: np.ndarray) -> Any:
-    """[classes, F], of unit length. If the inputs are sparse, each term keeps only its heaviest classes."""
+    """Returns the classes' unit centroids [classes, F]. A sparse term keeps only its heaviest classes."""
     members = sparse.csr_array((np.ones(len(targets), np.float32), (targets, np.arange(len(targets)))))
     centroids = normalize(members @ inputs)
     if not sparse.issparse(centroids):

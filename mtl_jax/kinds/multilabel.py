@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class MultiLabel(Kind):
-    """An example's label is a tuple of names, which may be empty. Answers are bool [N, labels]."""
+    """Gives each text a tuple of labels, which may be empty. Predictions are bool [N, labels]."""
 
     reads_as = "multilabel"
 
@@ -35,7 +35,7 @@ class MultiLabel(Kind):
     def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
         if settings.positive:
             raise UserError(f"{task.name} is a multi-label task. Remove tasks.{task.name}.positive.")
-        if len({frozenset(own) for own in labels}) < 2:
+        if len({frozenset(names) for names in labels}) < 2:
             raise UserError(
                 f"{task.name}: every training row has the labels {list(labels[0])}. "
                 f"Check tasks.{task.name}.label."
@@ -44,16 +44,19 @@ class MultiLabel(Kind):
         return dataclasses.replace(task, positive=None)
 
     def strata(self, labels: Sequence[Any]) -> np.ndarray:
-        """Each row goes by its rarest label, and those without any go together."""
-        counts = Counter(self.classes(own for own in labels if own))
-        ranks = {name: rank for rank, name in enumerate(sorted(counts, key=lambda own: (counts[own], own)))}
+        """Returns each row's rarest label as its stratum. Rows without labels form one more."""
+        counts = Counter(self.classes(names for names in labels if names))
+        ranks = {
+            name: rank for rank, name in enumerate(sorted(counts, key=lambda name: (counts[name], name)))
+        }
         rarest = (
-            -1 if own is None else min(map(ranks.__getitem__, own), default=len(ranks)) for own in labels
+            -1 if names is None else min(map(ranks.__getitem__, names), default=len(ranks))
+            for names in labels
         )
         return np.fromiter(rarest, np.int64)
 
     def targets(self, task: "Task", labels: Sequence[Any]) -> np.ndarray:
-        """0 where a row lacks a label, and else the label's weight."""
+        """Returns [N, labels] with a label's weight where a row has it, and 0 elsewhere."""
         return self._present(task.labels, labels) * np.array(task.class_weights or 1, np.float32)
 
     def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
@@ -61,22 +64,22 @@ class MultiLabel(Kind):
 
     def _present(self, known: Sequence[str], labels: Sequence[Any]) -> np.ndarray:
         present = np.zeros((len(labels), len(known)), bool)
-        present[np.arange(len(labels)).repeat([len(own) for own in labels]), self.indices(known, labels)] = (
-            True
-        )
+        rows = np.arange(len(labels)).repeat([len(names) for names in labels])
+        present[rows, self.indices(known, labels)] = True
         return present
 
     def head(self, labels: tuple[str, ...]) -> "nn.Module":
-        """It starts at about one label a row. From even odds, the first steps would only learn to say no."""
+        """Returns a head that starts at about one label a row, so that no steps go on learning to say no."""
         import flax.linen as nn
 
         prior = nn.initializers.constant(-math.log(len(labels)))
         return nn.Dense(len(labels), kernel_init=nn.initializers.normal(0.02), bias_init=prior)
 
     def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
-        """Binary cross-entropy. Its sum over the labels starts near a softmax's loss, unlike its mean."""
+        """Returns the binary cross-entropy summed over labels, which starts near a softmax's loss."""
         import jax
 
+        assert batch.labels is not None
         present, absent = batch.labels, batch.labels == 0
         return (present * jax.nn.softplus(-outputs) + absent * jax.nn.softplus(outputs)).sum(-1)
 
@@ -84,6 +87,8 @@ class MultiLabel(Kind):
         import jax
         import optax
 
+        assert batch.teacher is not None
+        assert batch.temperature is not None
         temperature = batch.temperature[:, None]
         wanted = jax.nn.sigmoid(jax.scipy.special.logit(batch.teacher) / temperature)
         return (temperature**2 * optax.sigmoid_binary_cross_entropy(outputs / temperature, wanted)).sum(-1)
@@ -100,36 +105,38 @@ class MultiLabel(Kind):
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
         return Predictions(self.in_units(task, arrays)["chosen"], arrays["probabilities"])
 
-    def tuned(self, task: "Task", dev: "Examples", found: Predictions) -> "Task":
-        assert found.probabilities is not None
+    def tuned(self, task: "Task", dev: "Examples", predictions: Predictions) -> "Task":
+        assert predictions.probabilities is not None
         known = set(task.labels)
-        gold = self._present(task.labels, [known.intersection(own) for own in dev.labels or ()])
-        thresholds = choose_thresholds(gold, found.probabilities, each=task.metric == "macro_f1")
+        gold = self._present(task.labels, [known.intersection(names) for names in dev.labels or ()])
+        thresholds = choose_thresholds(gold, predictions.probabilities, each=task.metric == "macro_f1")
         return dataclasses.replace(task, thresholds=tuple(thresholds.tolist()))
 
-    def scored(self, task: "Task", labels: Sequence[str], found: Predictions) -> Predictions:
-        """The confidence is that of the least sure label, for or against."""
-        assert found.probabilities is not None
-        chosen = self.decode(task, {"probabilities": found.probabilities}).predicted
-        sureness = np.where(chosen, found.probabilities, 1 - found.probabilities)
+    def scored(self, task: "Task", labels: Sequence[str], predictions: Predictions) -> Predictions:
+        """Returns the chosen labels, with the probability of each row's least confident decision."""
+        assert predictions.probabilities is not None
+        chosen = self.decode(task, {"probabilities": predictions.probabilities}).predicted
+        per_label = np.where(chosen, predictions.probabilities, 1 - predictions.probabilities)
         unseen = len(labels) - len(task.labels)
-        return Predictions(np.pad(chosen, [(0, 0), (0, unseen)]), sureness.min(1, keepdims=True))
+        return Predictions(np.pad(chosen, [(0, 0), (0, unseen)]), per_label.min(1, keepdims=True))
 
-    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
-        assert found.probabilities is not None
-        for at, row in enumerate(found.probabilities):
-            chosen = named(task, row, np.flatnonzero(found.predicted[at]))
-            probabilities = named(task, row, None if found.listed is None else found.listed[at])
+    def answers(
+        self, task: "Task", examples: "Examples", predictions: Predictions
+    ) -> Iterator[dict[str, Any]]:
+        assert predictions.probabilities is not None
+        for at, row in enumerate(predictions.probabilities):
+            chosen = named(task, row, np.flatnonzero(predictions.predicted[at]))
+            probabilities = named(task, row, None if predictions.listed is None else predictions.listed[at])
             yield {"labels": sorted(chosen, key=lambda name: -chosen[name]), "probabilities": probabilities}
 
-    def calibrated(self, task: "Task", found: Predictions) -> np.ndarray:
-        assert found.probabilities is not None
-        return yes_or_no(found.probabilities, task.temperature)
+    def calibrated(self, task: "Task", predictions: Predictions) -> np.ndarray:
+        assert predictions.probabilities is not None
+        return yes_or_no(predictions.probabilities, task.temperature)
 
-    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
-        """That every label is rightly given or rightly left out."""
-        chosen = self.decode(task, {"probabilities": found.probabilities}).predicted
-        calibrated = self.calibrated(task, found)
+    def confidence(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
+        """Returns the probability that every label of a row is rightly given or rightly left out."""
+        chosen = self.decode(task, {"probabilities": predictions.probabilities}).predicted
+        calibrated = self.calibrated(task, predictions)
         return np.where(chosen, calibrated, 1 - calibrated).prod(1)
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
@@ -139,7 +146,7 @@ class MultiLabel(Kind):
         return self._present(labels, examples.labels or ())
 
     def majority(self, task: "Task", gold: np.ndarray) -> np.ndarray | None:
-        """The set with the best F1: so many of the commonest labels, or all of them for macro-F1."""
+        """Returns the constant set with the best F1: the commonest labels, or all of them for macro-F1."""
         counts = gold.sum(0)
         if task.metric == "macro_f1":
             return counts > 0

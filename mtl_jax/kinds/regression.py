@@ -23,6 +23,8 @@ _ANCHORS = 6
 
 
 class Regression(Kind):
+    """Gives each text or pair a score."""
+
     reads_as = "regression"
 
     def classes(self, labels: Iterable[Any]) -> Iterable[str]:
@@ -61,13 +63,14 @@ class Regression(Kind):
         return self.targets(task, answers.tolist())[:, None]
 
     def teacher_losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
+        assert batch.teacher is not None
         return (outputs - batch.teacher[:, 0]) ** 2
 
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
         return {"score": outputs}
 
     def anchors(self, task: "Task") -> dict[str, float]:
-        """Evenly spaced over the training range."""
+        """Returns anchors that are evenly spaced over the range of the training scores."""
         if task.low == task.high:
             raise UserError(
                 f"Mechanism C needs the range of {task.name}'s scores. Give its `low` and `high`."
@@ -87,8 +90,10 @@ class Regression(Kind):
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
         return Predictions(self.in_units(task, {"score": arrays["score"].astype(float)})["score"])
 
-    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
-        return ({"score": float(f"{score:.7g}")} for score in found.predicted.tolist())
+    def answers(
+        self, task: "Task", examples: "Examples", predictions: Predictions
+    ) -> Iterator[dict[str, Any]]:
+        return ({"score": float(f"{score:.7g}")} for score in predictions.predicted.tolist())
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         return ("pearson", "spearman")

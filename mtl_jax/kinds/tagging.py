@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Tagging(Kind):
+    """Gives each word a tag."""
+
     word_level = True
     reads_as = "tagging"
     pads = True
@@ -31,37 +33,40 @@ class Tagging(Kind):
     def predict(self, outputs: Any, batch: "Batch") -> Arrays:
         import jax
 
-        return {"tags": outputs.argmax(-1), "sureness": jax.nn.softmax(outputs).max(-1)}
+        return {"tags": outputs.argmax(-1), "confidence": jax.nn.softmax(outputs).max(-1)}
 
     def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
-        return {name: array for name, array in arrays.items() if name != "sureness"}
+        return {name: array for name, array in arrays.items() if name != "confidence"}
 
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
-        return Predictions(arrays["tags"], sureness=arrays.get("sureness"))
+        return Predictions(arrays["tags"], confidence=arrays.get("confidence"))
 
-    def confidence(self, task: "Task", found: Predictions) -> np.ndarray | None:
-        return None if found.sureness is None else yes_or_no(found.sureness, task.temperature)
+    def confidence(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
+        return None if predictions.confidence is None else yes_or_no(predictions.confidence, task.temperature)
 
-    def answers(self, task: "Task", examples: "Examples", found: Predictions) -> Iterator[dict[str, Any]]:
-        remaining = iter(found.predicted.tolist())
+    def answers(
+        self, task: "Task", examples: "Examples", predictions: Predictions
+    ) -> Iterator[dict[str, Any]]:
+        remaining = iter(predictions.predicted.tolist())
         for words in examples.texts:
             yield {"words": words, **self.of_sentence(task, list(itertools.islice(remaining, len(words))))}
 
     def of_sentence(self, task: "Task", predicted: list[Any]) -> dict[str, Any]:
+        """Returns one sentence's entries in its answer."""
         return {"tags": [task.labels[tag] for tag in predicted]}
 
     def value(self, answer: dict[str, Any]) -> Any:
-        """The spans of a raw text, or the tags of the words that were given."""
+        """Returns the spans of a raw text, or the tags of the words that were given."""
         return answer.get("spans", answer.get("tags", super().value(answer)))
 
     def spans(self, task: "Task", answer: dict[str, Any]) -> list[WordSpan] | None:
-        """Tags such as parts of speech, which have neither `B-` nor `O`, give a span for each word."""
+        """Returns the spans that the tags mark. Tags without `B-` and `O` give a span for each word."""
         if marks_spans(task.labels) or "O" in task.labels:
             return word_spans(answer["tags"])
         return [(at, at + 1, tag) for at, tag in enumerate(answer["tags"])]
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
-        return (*["span_f1"] * marks_spans(labels), "word_accuracy")
+        return ("span_f1", "word_accuracy") if marks_spans(labels) else ("word_accuracy",)
 
     def tally(
         self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
@@ -71,12 +76,12 @@ class Tagging(Kind):
 
         def entities(tags: np.ndarray) -> set[tuple[int, WordSpan]]:
             sentences = np.split(np.array(labels)[tags], offsets[1:-1])
-            return {(row, span) for row, own in enumerate(sentences) for span in word_spans(own.tolist())}
+            return {(row, span) for row, part in enumerate(sentences) for span in word_spans(part.tolist())}
 
         true, said = entities(gold), entities(predicted)
         types = sorted({label for letter, label in map(split_tag, labels) if letter != "O"})
-        counts = (Counter(label for _, (_, _, label) in own) for own in (true, said, true & said))
-        return Tally("entity", types, *(np.array([own[name] for name in types]) for own in counts))
+        counts = (Counter(label for _, (_, _, label) in spans) for spans in (true, said, true & said))
+        return Tally("entity", types, *(np.array([count[name] for name in types]) for count in counts))
 
     def linear_model(self, strength: float) -> Any:
         from mtl_jax.kinds.linear_models import Softmax
@@ -86,4 +91,4 @@ class Tagging(Kind):
     def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
         tags, probabilities, *_ = super().linear_predictions(task, scores)
         assert probabilities is not None
-        return Predictions(tags, sureness=probabilities.max(1))
+        return Predictions(tags, confidence=probabilities.max(1))

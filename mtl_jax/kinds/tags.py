@@ -12,13 +12,14 @@ WordSpan = tuple[int, int, str]  # Its first word, the word after its last, and 
 
 
 def marks_spans(labels: Iterable[str]) -> bool:
+    """Returns whether the labels follow a scheme such as BIO."""
     inside = [label for label in labels if label.upper() != "O"]
     return all(map(SPAN_TAG.fullmatch, inside)) and any(label[0] in "BIbi" for label in inside)
 
 
 @functools.lru_cache(maxsize=4096)
 def split_tag(label: str) -> tuple[str, str]:
-    """A tag's letter and its span's type. A run of a tag without a letter counts as one span."""
+    """Returns a tag's letter and its span's type. A run of a tag without a letter counts as one span."""
     if label.upper() == "O":
         return "O", ""
     match = SPAN_TAG.fullmatch(label)
@@ -26,13 +27,13 @@ def split_tag(label: str) -> tuple[str, str]:
 
 
 def continues(before: str, tag: str) -> bool:
-    """Whether `tag` goes on with the span of the tag before it."""
+    """Returns whether `tag` goes on with the span of the tag before it."""
     (first, first_type), (second, second_type) = split_tag(before), split_tag(tag)
     return first in OPEN and second in CONTINUING and first_type == second_type
 
 
 def word_spans(tags: Sequence[str]) -> list[WordSpan]:
-    """As conlleval reads them: an `I-` that continues nothing begins a span."""
+    """Returns the spans as conlleval reads them: an `I-` that continues nothing begins a span."""
     spans: list[WordSpan] = []
     for at, tag in enumerate(tags):
         letter, label = split_tag(tag)
@@ -44,7 +45,7 @@ def word_spans(tags: Sequence[str]) -> list[WordSpan]:
 
 
 def with_beginnings(tags: Sequence[str]) -> list[str]:
-    """The same spans, with none that begins in a continuing tag. This turns IOB1 into BIO."""
+    """Returns tags for the same spans, none of which begins in a continuing tag. IOB1 becomes BIO."""
     mended = list(tags)
     for first, _, _ in word_spans(tags):
         tag = tags[first]
@@ -57,7 +58,7 @@ _BEGINNINGS = str.maketrans("IMELimel", "BBSUbbsu")
 
 
 def allowed_moves(labels: Sequence[str]) -> list[list[bool]]:
-    """[tags + 1, tags + 1]: whether the column's tag may follow the row's. The last is a text's edge."""
+    """Returns whether each column's tag may follow each row's. The extra last tag is a text's edge."""
     tags = [*labels, "O"]
     if not marks_spans(labels):
         return [[True] * len(tags) for _ in tags]

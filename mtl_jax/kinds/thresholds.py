@@ -2,14 +2,14 @@
 
 import numpy as np
 
-_FEWEST_ROWS = 10  # With fewer rows that have a label, a threshold of its own would only fit their noise.
+_FEWEST_ROWS = 10  # With fewer rows that have a label, a separate threshold would only fit their noise.
 
 
 def choose_thresholds(gold: np.ndarray, probabilities: np.ndarray, each: bool) -> np.ndarray:
-    """bool and float [N, labels] give float32 [labels].
+    """Returns a threshold for each label, from the right answers and the probabilities, [N, labels].
 
-    One threshold for all labels maximises micro-F1. With `each`, the labels that are common enough get the
-    one that maximises their own F1, and so macro-F1.
+    One threshold for all labels maximises micro-F1. With `each`, every label that is common enough gets
+    the one that maximises its F1, and so macro-F1.
     """
     thresholds = np.full(gold.shape[1], best_threshold(gold.ravel(), probabilities.ravel()), np.float32)
     for label in np.flatnonzero(gold.sum(0) >= _FEWEST_ROWS) if each else ():
@@ -18,7 +18,7 @@ def choose_thresholds(gold: np.ndarray, probabilities: np.ndarray, each: bool) -
 
 
 def best_threshold(gold: np.ndarray, probabilities: np.ndarray) -> float:
-    """For both [N]. It lies midway between the last probability that it accepts and the next, or 0."""
+    """Returns the threshold with the best F1, midway between the last accepted probability and the next."""
     if not gold.any():
         return 0.5
     order = np.argsort(-probabilities, kind="stable")

@@ -31,25 +31,21 @@ class Terms:
         most = max(_MOST_WEIGHTS // max(len(task.labels), 1), _FEWEST_TERMS)
         if takes_centroids(task):
             most = _MOST_TERMS
-        keys, counts = np.unique(np.concatenate([_found(rows)[1] for rows in training]), return_counts=True)
+        keys, counts = np.unique(
+            np.concatenate([_occurrences(rows)[1] for rows in training]), return_counts=True
+        )
         keys = np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, _MOST_TERMS)]])
         terms = cls(task, keys if len(keys) else np.zeros(1, np.uint32), np.zeros(0))
         if task.word_level:
             return dataclasses.replace(terms, idf=np.full(len(terms.keys), 0.5, np.float32))
         counted = sparse.vstack([terms._counts(rows) for rows in training], format="csr")
-        texts = np.bincount(counted.indices, minlength=len(terms.keys))
-        idf = np.log((1 + counted.shape[0]) / (1 + texts)) + 1
-        return dataclasses.replace(terms, idf=idf.astype(np.float32))
+        return dataclasses.replace(terms, idf=terms._weighting().fit(counted).idf_.astype(np.float32))
 
     def features(self, rows: Rows) -> Any:
         """[N, F]. A pair has [a; b; |a - b|; a * b], and the sum of the last, which is the texts' cosine."""
-        from sklearn.preprocessing import normalize
-
-        values = self._counts(rows)
-        values.data = (1 + np.log(values.data)) * self.idf[values.indices]
-        if self.task.word_level:
-            return values
-        values = normalize(values, copy=False)
+        weighting = self._weighting()
+        weighting.idf_ = self.idf
+        values = sparse.csr_array(weighting.transform(self._counts(rows), copy=False))
         if not self.task.pair:
             return values
         first, second = values[0::2], values[1::2]
@@ -70,9 +66,14 @@ class Terms:
             table[entries.row, places], terms["classes"][entries.row, places] = entries.data, entries.col
         return {EMBEDDING: table, TERMS: terms}
 
+    def _weighting(self) -> Any:
+        from sklearn.feature_extraction.text import TfidfTransformer
+
+        return TfidfTransformer(sublinear_tf=True, norm=None if self.task.word_level else "l2")
+
     def _counts(self, rows: Rows) -> Any:
         """[sentences, F], or [words, F]."""
-        owners, keys = _found(rows)
+        owners, keys = _occurrences(rows)
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         known = self.keys[places] == keys
         count = rows.lengths.size if rows.starts is None else int(rows.starts.sum())
@@ -87,7 +88,7 @@ def takes_centroids(task: Task) -> bool:
     return len(task.labels) > MOST_CLASSES and isinstance(kind_of(task).linear_model(1), Softmax)
 
 
-def _found(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _occurrences(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each occurrence of a term: the number of its sentence or word, and its key."""
     sentences = np.arange(rows.lengths.size).repeat(rows.lengths.ravel())
     ids, size = rows.tokens.astype(np.uint32) + 1, len(rows.tokens)

@@ -28,7 +28,10 @@ _CHUNK = 4096  # Texts. Each chunk's vectors are cached, so an interruption lose
 def encode(
     model: FrozenEncoder, params: Params, rows: Mapping[Key, Rows], limit: int, devices: Devices
 ) -> dict[Key, np.ndarray]:
-    """The features [N, F] of each entry of `rows`. A word's are the state of its first token."""
+    """Returns the features [N, F] of each entry of `rows`.
+
+    A word's are the state of its first token, and a long text's vector is the mean of its windows'.
+    """
     numbers: dict[bytes, int] = {}
     texts_of = {
         key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in _sentences(own)])
@@ -51,12 +54,13 @@ def encode(
             else:
                 vectors[chunk] = encoder.cached(own_texts, bar)
 
-    def features(own: Rows, chosen: np.ndarray) -> np.ndarray:
-        if own.starts is not None:
-            return np.concatenate([states[number] for number in chosen])[own.starts]
-        if own.lengths.shape[1] == 2:
-            return pair_features(vectors[chosen[0::2]], vectors[chosen[1::2]])
-        return vectors[chosen]
+    def features(task_rows: Rows, chosen: np.ndarray) -> np.ndarray:
+        if task_rows.starts is not None:
+            return np.concatenate([states[number] for number in chosen])[task_rows.starts]
+        counts, by_window = task_rows.window_counts, vectors[chosen.reshape(task_rows.lengths.shape)]
+        pooled, long = np.add.reduceat(by_window, task_rows.first_windows), counts > 1  # [N, texts, W]
+        pooled[long] = model.normalised(pooled[long] / counts[long, None, None])
+        return pair_features(pooled[:, 0], pooled[:, 1]) if pooled.shape[1] == 2 else pooled[:, 0]
 
     return {key: features(own, texts_of[key]) for key, own in rows.items()}
 

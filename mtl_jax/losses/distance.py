@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def text_reach(batch: Batch, positions: int) -> jax.Array:
     """Returns each position's weight [positions] in a mean over a row's real tokens, and then over rows."""
     real = batch.mask / jnp.maximum(batch.mask.sum(1, keepdims=True), 1)
-    last_row = jnp.minimum(jnp.arange(real.shape[1]), positions - 1)  # It serves all later positions.
+    in_window = jnp.arange(real.shape[1]) % (batch.window.length if batch.window else real.shape[1])
+    last_row = jnp.minimum(in_window, positions - 1)  # It serves all later positions.
     return jnp.zeros(positions).at[last_row].add(batch.example_weights @ real)
 
 

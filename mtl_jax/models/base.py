@@ -4,6 +4,7 @@ A model is written for one task's batch. Shapes: B rows of L tokens, whose state
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -11,12 +12,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mtl_jax.data.batches import Batch
+from mtl_jax.data.batches.padding import Batch, Window
 from mtl_jax.data.tokens.rows import MARKS
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
-from mtl_jax.layers.dropout import dropout
+from mtl_jax.kinds.base import LABELS
+from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.packing import at_most
+from mtl_jax.models.windows import end_to_end, mean_max_of_windows, read_windows
 from mtl_jax.tasks import Task
 
 EMBEDDING, TASKS, HEAD = "embedding", "tasks", "head"  # Keys of the parameter tree.
@@ -110,7 +113,7 @@ class MultiTaskModel(nn.Module):
         """Returns one task's logits.
 
         Args:
-            tokens: Token ids [B, L], padded on the right.
+            tokens: Token ids [B, L], padded on the right. Long texts may come as [B, windows, L].
             mask: [B, L], true at real tokens.
             task: The task's name. `init` needs none, and makes the parameters of every task.
             marks: [B, L], which tell letter case and a pair's second text. By default all are 0.
@@ -153,17 +156,22 @@ class MultiTaskModel(nn.Module):
         else that differs between them must be looked up by the task index `batch.task`.
         """
         spec = self.tasks[task]
-        vectors = jnp.asarray(self.param(EMBEDDING, _table, (self.vocabulary_size, self.embedding_size)))
-        vectors = vectors[batch.tokens]
-        shifted = vectors if batch.shift is None else vectors + batch.shift
-        with at_most(batch.buckets and batch.buckets.tokens[-1], batch.mask):
-            activations = self.encode(shifted, batch, spec, train)
+        if batch.window:
+            activations = self._encode_windows(batch, task, train)
+        else:
+            vectors = jnp.asarray(self.param(EMBEDDING, _table, (self.vocabulary_size, self.embedding_size)))
+            vectors = vectors[batch.tokens]
+            shifted = vectors if batch.shift is None else vectors + batch.shift
+            with at_most(batch.buckets.tokens[-1] if batch.buckets else None, batch.mask):
+                activations = self.encode(shifted, batch, spec, train) | {"vectors": vectors}
         features = self.drop(activations["words" if spec.word_level else "pooled"], train)
         outputs, losses = self.head(features, batch, spec)
-        loss = None if losses is None else (losses * batch.label_weights).sum()
-        if batch.teacher is not None:
+        if losses is None or batch.label_weights is None:
+            return Output(outputs, None, activations)
+        loss = (losses * batch.label_weights).sum()
+        if batch.teacher_weights is not None:
             loss += (kind_of(spec).teacher_losses(outputs, batch) * batch.teacher_weights).sum()
-        return Output(outputs, loss, activations | {"vectors": vectors})
+        return Output(outputs, loss, activations)
 
     def predict(self, batch: Batch, task: str) -> dict[str, jax.Array]:
         """Returns the arrays from which the task's kind decodes its answers."""
@@ -185,6 +193,11 @@ class MultiTaskModel(nn.Module):
         kind = kind_of(task)
         outputs = kind.outputs(self.own(task, HEAD, kind.head(task.labels)), features, batch)
         return outputs, None if batch.labels is None else kind.losses(outputs, batch)
+
+    @nn.nowrap
+    def pool_windows(self, pooled: jax.Array, shares: jax.Array, task: Task) -> jax.Array:
+        """Returns long texts' `pooled` [B, 2W], from that of n windows [n, B, 2W] and their shares [n, B]."""
+        return mean_max_of_windows(pooled, shares)
 
     def tables(self) -> dict[str, jax.Array]:
         """Returns the arrays that depend on the parameters alone, which a step or export computes once."""
@@ -322,16 +335,22 @@ class MultiTaskModel(nn.Module):
             )
         spec, mask = self.tasks[task], jnp.asarray(mask, bool)
         axes = ("batch", "2", "length") if spec.pair and not self.joins_pairs else ("batch", "length")
-        if mask.shape != tokens.shape or mask.ndim != len(axes):
+        in_windows = mask.ndim == len(axes) + 1 and not spec.word_level
+        if mask.shape != tokens.shape or not (mask.ndim == len(axes) or in_windows):
             raise UserError(
                 f"{task} takes tokens and a mask of the shape [{', '.join(axes)}], not "
                 f"{tokens.shape} and {mask.shape}."
             )
+        marks = jnp.zeros(mask.shape, jnp.int32) if marks is None else marks
+        window = Window(mask.shape[-1]) if in_windows else None
+        if window:
+            tokens, marks, mask = map(end_to_end, (tokens, marks, mask))
         real = mask.any(tuple(range(1, mask.ndim)))
         rows, words = (present / jnp.maximum(present.sum(), 1) for present in (real, mask))
-        marks = jnp.zeros(mask.shape, jnp.int32) if marks is None else marks
         starts, weights = (mask, words) if spec.word_level else (None, rows)
-        return Batch(list(self.tasks).index(task), tokens, marks, mask, rows, starts, labels, weights)
+        index: Any = list(self.tasks).index(task)
+        targets = None if labels is None else {LABELS: labels}
+        return Batch(index, tokens, marks, mask, rows, starts, targets, weights, window=window)
 
     @nn.nowrap
     def example(self, task: Task) -> Batch:
@@ -352,6 +371,22 @@ class MultiTaskModel(nn.Module):
         params[TASKS] = {name: kept(task_params) for name, task_params in params.get(TASKS, {}).items()}
         tables = _tables(self, variables) if type(self).tables is not MultiTaskModel.tables else {}
         return {"params": params} | ({TABLES: tables} if tables else {})
+
+    @nn.nowrap
+    def _encode_windows(self, batch: Batch, task: str, train: bool) -> Activations:
+        """Runs `forward` on each window of long texts, and returns the activations of the whole texts."""
+        (model, variables), tables = self.unbind(), self.tables()
+        key = self.make_rng("dropout") if self.has_rng("dropout") else None
+
+        def read(window: Batch, number: jax.Array) -> Activations:
+            rngs: Any = {} if key is None else {"dropout": fold(key, number)}
+            output: Any = model.apply(
+                variables, window, task, train, method=MultiTaskModel.forward, rngs=rngs
+            )
+            return {name: value for name, value in output.activations.items() if name not in tables}
+
+        pool = functools.partial(self.pool_windows, task=self.tasks[task])
+        return read_windows(read, pool, batch) | tables
 
     @nn.nowrap
     def _scope_of(self, task: Task) -> Any:

@@ -11,6 +11,7 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.models.base import EMBEDDING, HEAD, Activations
 from mtl_jax.models.hard_sharing import ENCODER, HardSharing
+from mtl_jax.models.windows import mean_of_windows
 from mtl_jax.tasks import Task
 
 
@@ -30,6 +31,22 @@ class FrozenEncoder(HardSharing):
             pooled = pair_features(*pooled.reshape(-1, 2, self.width).swapaxes(0, 1))
         return {"words": words, "pooled": pooled}
 
+    @nn.nowrap
+    def pool_windows(self, pooled: jax.Array, shares: jax.Array, task: Task) -> jax.Array:
+        """Returns the features of whole texts, each of whose vectors is the mean of its windows'."""
+        mean = mean_of_windows(pooled, shares)
+        if not task.pair:
+            return self.normalised(mean)
+        return pair_features(*map(self.normalised, jnp.split(mean, 4, axis=-1)[:2]))
+
+    @nn.nowrap
+    def normalised(self, vectors: Any) -> Any:
+        """Returns JAX's or NumPy's vectors [..., W] at unit length, if the encoder's settings ask for it."""
+        if not self.normalise:
+            return vectors
+        numpy = vectors.__array_namespace__()
+        return vectors / numpy.maximum(numpy.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
     def vectors(self, tokens: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Tokens and mask [B, L] give the tokens' states [B, L, W] and the sentences' vectors [B, W]."""
         return self._read(jnp.asarray(self.get_variable("params", EMBEDDING))[tokens], mask)
@@ -43,9 +60,7 @@ class FrozenEncoder(HardSharing):
         words = self.encoder(vectors, mask, jnp.zeros(mask.shape, jnp.int32), 0.0, lambda hidden, _: hidden)
         mean, largest = jnp.split(mean_max_pool(words, mask), 2, axis=-1)
         pooled = {"mean": mean, "max": largest, "cls": words[:, 0]}[self.pooling]
-        if self.normalise:
-            pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
-        return words, pooled
+        return words, self.normalised(pooled)
 
 
 def pair_features(first: Any, second: Any) -> Any:

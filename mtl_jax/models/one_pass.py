@@ -23,7 +23,7 @@ def texts_of(batches: Mapping[Group, Batch]) -> Batch:
     def merged(field: str) -> jax.Array:
         return jnp.concatenate([getattr(batch, field) for batch in batches.values()]).max(0)
 
-    return Batch(None, merged("tokens"), merged("marks"), merged("mask"), None)
+    return Batch(None, merged("tokens"), merged("marks"), merged("mask"), None)  # type: ignore[arg-type]
 
 
 def map_jointly(

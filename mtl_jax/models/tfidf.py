@@ -15,7 +15,6 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.models.base import EMBEDDING, MultiTaskModel, Output
 
 TERMS = "terms"
-_LONGEST = 2**22  # Of the arrays that are searched.
 
 
 class TfidfModel(MultiTaskModel):
@@ -53,19 +52,21 @@ class TfidfModel(MultiTaskModel):
             scores = parts.sum(-2) + jnp.broadcast_to(terms["bias"], (*rows.shape[:-1], classes))
         unchanged: Any = lambda scores: scores  # noqa: E731
         outputs = kind.outputs(unchanged, scores, batch)
-        loss = None if batch.labels is None else (kind.losses(outputs, batch) * batch.label_weights).sum()
-        return Output(outputs, loss, {})
+        if batch.labels is None or batch.label_weights is None:
+            return Output(outputs, None, {})
+        return Output(outputs, (kind.losses(outputs, batch) * batch.label_weights).sum(), {})
 
 
 def _rank(ascending: jax.Array, keys: jax.Array, below: Any) -> jax.Array:
     """How many of `ascending` are `below` each key. Unlike `searchsorted`, it exports for any length."""
+    bits = 30 if jax.export.is_symbolic_dim(ascending.shape[0]) else ascending.shape[0].bit_length()
     size = jnp.asarray(ascending.shape[0], jnp.int32)
 
     def halve(turn: jax.Array, counts: jax.Array) -> jax.Array:
-        more = counts + (_LONGEST >> turn)
+        more = counts + (2 ** (bits - 1) >> turn)
         return jnp.where((more <= size) & below(ascending.at[more - 1].get(mode="clip"), keys), more, counts)
 
-    return jax.lax.fori_loop(0, _LONGEST.bit_length(), halve, jnp.zeros(keys.shape, jnp.int32))
+    return jax.lax.fori_loop(0, bits, halve, jnp.zeros(keys.shape, jnp.int32))
 
 
 def _find(terms: dict[str, jax.Array], keys: jax.Array) -> tuple[jax.Array, jax.Array]:

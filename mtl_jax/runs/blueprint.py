@@ -54,12 +54,20 @@ class Blueprint:
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
+        data, method = self.config.data, self.config.sharing
         limit = self.pretrained["max_positions"] if self.pretrained else None
-        usual = (self.tokenizer, self.config.data.max_length, self.config.sharing.joins_pairs)
+        preprocessor = Preprocessor(self.tokenizer, data.max_length, method.joins_pairs, limit)
+        if data.long_texts != "cut":
+            counts_terms = method.linear and not method.uses_encoder
+            preprocessor = dataclasses.replace(
+                preprocessor, long_texts="whole" if counts_terms else "windows"
+            )
         if not (limit and self.sentences):
-            return Preprocessor(*usual, limit)
+            return preprocessor
         limit = min(limit, self.sentences["max_length"] or limit)
-        return Preprocessor(*usual, limit, self.sentences["prompt"], keeps_tail=False)
+        return dataclasses.replace(
+            preprocessor, limit=limit, prompt=self.sentences["prompt"], keeps_tail=False
+        )
 
     @property
     def vocabulary_size(self) -> int:

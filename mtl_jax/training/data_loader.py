@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -17,6 +17,8 @@ from mtl_jax.losses import Clock
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.optimizer import learning_rates
 from mtl_jax.training.step import Common
+
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly between whole numbers.
 
 
 class Inputs(NamedTuple):
@@ -61,7 +63,7 @@ class Feed:
         train, layout = self.config.train, self.layout
         bounds = self._bounds(planned)
         lengths = planned.lengths | {name: own.lengths[-1] for name, own in bounds.items()}
-        batches = self._batches(planned._replace(lengths=lengths))
+        batches = self._batches(planned._replace(lengths=lengths, phase=step * _GOLDEN % 1))
         tokens = sum(int(mask.sum()) for mask in _masks(batches, planned.joint))
         embedding_rows = None
         if self.config.model.train_vectors:
@@ -104,16 +106,20 @@ class Feed:
         """Each [K, rows, ...]."""
         return {
             group: join_tasks(
-                [self._padded(n, planned.rows[n], planned.lengths[group.name]) for n in present]
+                [
+                    self._padded(n, planned.rows[n], planned.lengths[group.name], planned.phase)
+                    for n in present
+                ]
             )
             for group, names in self.layout.members.items()
             if (present := [name for name in names if name in planned.rows])
         }
 
-    def _padded(self, name: str, chosen: np.ndarray, length: int) -> Batch:
+    def _padded(self, name: str, chosen: np.ndarray, length: int, phase: float = 0.5) -> Batch:
         train, layout = self.config.train, self.layout
         size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
-        return task_batch(layout.tasks[name], layout.places[name], self.rows[name], chosen, size, length)
+        task, place = layout.tasks[name], layout.places[name]
+        return task_batch(task, place, self.rows[name], chosen, size, length, phase=phase)
 
     def _renumber(self, batches: Batches, joint: bool = False) -> tuple[np.ndarray, Batches]:
         """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.
@@ -127,7 +133,7 @@ class Feed:
         likely = min(most, round(5 * places**0.72))
         padding = self.vocabulary_size + np.arange((likely if len(used) <= likely else most) - len(used))
         renumbered = {
-            group: batch._replace(tokens=np.searchsorted(used, batch.tokens).astype(np.int32))
+            group: batch._replace(tokens=cast(Any, np.searchsorted(used, batch.tokens).astype(np.int32)))
             for group, batch in batches.items()
         }
         return np.concatenate([used, padding]).astype(np.int32), renumbered
@@ -135,7 +141,7 @@ class Feed:
 
 def _masks(batches: Batches, joint: bool) -> list[np.ndarray]:
     """Those of all texts in the step. Joint rows count once."""
-    masks = [batch.mask for group, batch in batches.items() if group.level or not joint]
+    masks: list[Any] = [batch.mask for group, batch in batches.items() if group.level or not joint]
     if joint:
         masks.append(
             np.concatenate([batch.mask for group, batch in batches.items() if not group.level]).any(0)

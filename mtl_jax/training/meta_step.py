@@ -40,7 +40,9 @@ class MetaFeed(Feed):
         batches, room = {}, self.schedule.episodes * self.schedule.batches
         for group, names in self.layout.members.items():
             if not set(self.schedule.names).isdisjoint(names):
-                padded = functools.partial(self._padded, length=planned.lengths[group.name])
+                padded = functools.partial(
+                    self._padded, length=planned.lengths[group.name], phase=planned.phase
+                )
                 own = [
                     padded(name, chosen)
                     for name in names

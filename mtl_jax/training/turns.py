@@ -12,7 +12,7 @@ import optax
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.batches.groups import Group
-from mtl_jax.data.batches.padding import in_bucket
+from mtl_jax.data.batches.padding import fits_bucket, in_bucket
 from mtl_jax.models.stacking import TaskStack, Units
 
 # From parameters and batches [K, ...] to the gradient, each group's values [K, ...] and the model's tables.
@@ -49,9 +49,10 @@ def in_turns(gradient: Gradient, stack: TaskStack, params: Units, batches: Mappi
 
 
 def _in_its_bucket(function: Callable[[Batch], Any], batch: Batch) -> Any:
-    lengths, tokens = jnp.array(batch.buckets.lengths), jnp.array(batch.buckets.tokens)
-    fits = (batch.mask.sum(-1).max() <= lengths) & (batch.mask.sum() <= tokens)
-    branches = [lambda bucket=bucket: function(in_bucket(batch, bucket)) for bucket in range(len(lengths))]
+    assert batch.buckets
+    buckets = list(zip(batch.buckets.lengths, batch.buckets.tokens, strict=True))
+    fits = jnp.stack([fits_bucket(batch, *bucket) for bucket in buckets])
+    branches = [lambda bucket=bucket: function(in_bucket(batch, *bucket)) for bucket in buckets]
     try:
         return jax.lax.switch(fits.argmax(), branches)
     except TypeError:  # A user's term has an axis of positions, so the branches' results differ in shape.

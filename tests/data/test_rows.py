@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer as Backend
-from tokenizers import models, pre_tokenizers, processors
+from tokenizers import models, pre_tokenizers, processors, trainers
 
 from mtl_jax.data.batches import join_tasks, split_rows, task_batch
 from mtl_jax.data.examples import Examples
@@ -37,7 +37,41 @@ def test_long_texts_keep_head_and_tail_and_are_counted():
     preprocessor = Preprocessor(WORDS, 5, joined=False)
     rows = preprocessor.encode(TEXTS, Examples(["a b c d e f g h", "A zebra", ""]))
     assert shown(preprocessor, rows) == ["a b c g h", "a [UNK]", ""]
-    assert rows.shortened == 1
+    assert rows.too_long == 1
+
+
+def test_long_texts_are_split_into_equal_windows_and_a_short_partner_is_repeated():
+    preprocessor = Preprocessor(word_pieces(), 100, joined=True, limit=7, long_texts="windows")
+    rows = preprocessor.encode(TEXTS, Examples(["a b c d e f g", "a", ""]))
+    assert shown(preprocessor, rows)[:3] == ["[CLS] a b c [SEP]", "[CLS] d e f g [SEP]", "[CLS] a [SEP]"]
+    assert (len(rows), rows.too_long, rows.window_counts.tolist()) == (3, 1, [2, 1, 1])
+    rows = preprocessor.encode(TEXTS, Examples(["a"], seconds=["b c d e f"]))
+    assert shown(preprocessor, rows) == ["[CLS] a [SEP] b c [SEP]", "[CLS] a [SEP] d e f [SEP]"]
+    assert rows.marks[:6].tolist() == preprocessor.tokenizer.backend.encode("a", "b c").type_ids
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.booleans())
+def test_windows_hold_every_token_of_a_pair_within_the_limit(first, second, joined):
+    words = [f"w{number}" for number in range(first + second)]
+    preprocessor = Preprocessor(Tokenizer.from_words(words, True), 7, joined, limit=10, long_texts="windows")
+    rows = preprocessor.encode(TEXTS, Examples([" ".join(words[:first])], seconds=[" ".join(words[first:])]))
+    assert set(" ".join(shown(preprocessor, rows)).split()) - {"[SEP]"} == set(words)
+    assert rows.lengths.max() <= rows.window_length <= 10
+    batch = task_batch(TEXTS, 0, rows, np.array([0, -1]), 2, max(1, rows.longest[0]))
+    assert sorted(batch.tokens[batch.mask]) == sorted(rows.tokens)
+
+
+@pytest.mark.parametrize("prompt", ["query: ", "query:", "Instruct: sort\nQuery:  "])
+def test_a_prompt_and_a_text_have_the_tokens_of_the_two_as_one_string(prompt):
+    """That string is what sentence-transformers encodes. Under byte-level BPE a space joins the next word."""
+    texts = ["good book", "(good) book", " book"]
+    backend = Backend(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(special_tokens=["<s>", "</s>"], show_progress=False)
+    backend.train_from_iterator([*texts, "a", *(prompt + text for text in texts)], trainer)
+    backend.post_processor = processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
+    rows = Preprocessor(Tokenizer(backend), 50, False, 60, prompt).encode(TEXTS, Examples(texts))
+    assert rows.tokens.tolist() == [token for text in texts for token in backend.encode(prompt + text).ids]
 
 
 def test_a_pair_is_two_sentences_or_one_with_a_separator():
@@ -61,7 +95,9 @@ def test_tagging_never_drops_a_word(sentences):
     tags = [["xy"[len(word) % 2] for word in sentence] for sentence in sentences]
     rows = Preprocessor(word_pieces(), 100, joined=True, limit=8).encode(TAGS, Examples(sentences, tags))
     assert rows.longest.max() <= 8
-    assert rows.labels[rows.starts].tolist() == [len(word) % 2 for words in sentences for word in words]
+    assert rows.targets["labels"][rows.starts].tolist() == [
+        len(word) % 2 for words in sentences for word in words
+    ]
     assert set(rows.tokens[rows.offsets[:, 0]]) == {1}
     assert not set(rows.tokens[rows.starts]) & {1, 2, *range(13, 23)}
 
@@ -71,7 +107,7 @@ def test_heads_point_at_first_pieces_and_case_is_marked():
     sentence = Examples([["abc", "De", "FG"]], [["x"] * 3], heads=[[3, 0, 2]])
     rows = Preprocessor(word_pieces(), 4, joined=False).encode(task, sentence)
     assert np.flatnonzero(rows.starts).tolist() == [0, 3, 4]
-    assert rows.heads[rows.starts].tolist() == [5, 0, 4]
+    assert rows.targets["heads"][rows.starts].tolist() == [5, 0, 4]
     assert rows.marks[rows.starts].tolist() == [0, CAPITALISED, UPPER_CASE]
     with pytest.raises(UserError, match="Split it into sentences"):
         Preprocessor(WORDS, 4, joined=False).encode(task, Examples([["a"] * 2000]))

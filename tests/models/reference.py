@@ -67,7 +67,7 @@ def example_terms(harness, params, name, number):
     embedded = [params["embedding"][rows.tokens[span]] for span in spans]
     if task.word_level:
         embedded[0] = embedded[0] + np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[rows.marks[spans[0]]]
-    label = rows.labels[spans[0] if task.word_level else number]
+    label = rows.targets["labels"][spans[0] if task.word_level else number]
     shared = [[] for _ in embedded]
     for level in range(1, (task.level or harness.model.shared_layers) + 1):
         for sentence, layers in zip(embedded, shared, strict=True):
@@ -78,7 +78,7 @@ def example_terms(harness, params, name, number):
         return -log_softmax(logits, axis=1)[np.arange(len(label)), label].sum()
 
     if task.kind == "parsing":
-        return {"task": parser_loss(own["head"], shared[0][-1], rows.heads[spans[0]], label)}
+        return {"task": parser_loss(own["head"], shared[0][-1], rows.targets["heads"][spans[0]], label)}
     if task.auxiliary:
         return {"task": tagging_loss(shared[0][-1])}
 

@@ -37,7 +37,7 @@ def drawn(kind, temperature):
         examples = Examples([["x"] * 4] * ROWS, tags)
         arrays = {
             "tags": np.zeros(4 * ROWS, int),
-            "sureness": scipy.special.expit(odds * temperature).ravel(),
+            "confidence": scipy.special.expit(odds * temperature).ravel(),
         }
     else:
         examples = Examples(

@@ -1,7 +1,9 @@
 import dataclasses
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,9 +14,11 @@ import mtl_jax
 from mtl_jax.data.batches import Batch, join_tasks
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.errors import UserError
 from mtl_jax.experiment.checks import with_defaults
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models import hard_sharing
+from mtl_jax.runs import export as export_module
 from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.export import export, task_function
 from mtl_jax.runs.weights import flat_weights
@@ -27,7 +31,7 @@ INPUTS = {
     "brands": [["the", "Acme", "kettle", "is", "dull"], ["good"]],
 }
 
-# What docs/runs.md tells users to do.
+# A program that follows the first release's docs, and so knows nothing of windows.
 STRANGER = """
 import json, pathlib, sys
 import jax, numpy as np, safetensors.numpy, tokenizers
@@ -77,7 +81,11 @@ def test_an_export_predicts_what_its_run_does(exported):
 def test_it_holds_tables_and_nothing_of_training(exported):
     functions = {f"task_{number}.jaxexport" for number in range(3)}
     described = {"config.json", "model.json", "tokenizer.json", "functions.json"}
-    assert {path.name for path in exported.iterdir()} == {*described, *functions, "weights_0.safetensors"}
+    assert {path.name for path in exported.iterdir()} - {".lock"} == {
+        *described,
+        *functions,
+        "weights_0.safetensors",
+    }
     names = [name.split("/") for name in safetensors.numpy.load_file(exported / "weights_0.safetensors")]
     assert {name[1] for name in names} == {
         "alpha",
@@ -89,8 +97,9 @@ def test_it_holds_tables_and_nothing_of_training(exported):
         "tasks",
     }
     assert {name[3] for name in names if name[1] == "tasks"} == {"head"}
+    assert json.loads((exported / "functions.json").read_text())["jax_version"] == jax.__version__
     stars = json.loads((exported / "functions.json").read_text())["tasks"]["stars"]
-    assert stars["inputs"]["tokens"] == {"dtype": "int32", "shape": ["rows", 1, "length"]}
+    assert stars["inputs"]["tokens"] == {"dtype": "int32", "shape": ["rows", "windows", "length"]}
     assert stars["outputs"] == {"score": {"dtype": "float32", "shape": ["rows"]}}
 
 
@@ -106,6 +115,77 @@ def test_its_stablehlo_runs_without_mtl_jax(exported):
     )
     for tags, row in zip(answers["brands"]["tags"], wanted["brands"], strict=True):
         assert [model.tasks["brands"].labels[tag] for tag in tags[: len(row["words"])]] == row["tags"]
+
+
+def assert_recipe_gives_the_models_answers(folder, model, task, inputs):
+    page, names = (Path(__file__).parents[2] / "docs/runs.md").read_text(), {"__name__": "recipe"}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    for item, wanted in zip(inputs, model.predict(task, inputs), strict=True):
+        labels, outputs = names["answer"](folder, task, *([item] if isinstance(item, str) else item))
+        if labels:
+            assert outputs["probabilities"][0] == pytest.approx(
+                list(wanted["probabilities"].values()), abs=1e-5
+            )
+        else:
+            assert outputs["score"][0] == pytest.approx(wanted["score"], abs=1e-5)
+
+
+LONG = "The plot is dull, but Acme's kettle isn't [SEP] bad. " * 5 + "A GRIPPING read, very good. " * 6
+
+
+def test_the_documented_recipe_gives_the_runs_answers_on_long_texts_and_pairs(exported):
+    model = mtl_jax.load(trained(every_kind()))
+    assert_recipe_gives_the_models_answers(exported, model, "stars", [LONG])
+    assert_recipe_gives_the_models_answers(exported, model, "agreement", [("a dull read", LONG)])
+
+
+def test_the_documented_recipe_reads_a_text_as_words_beside_a_tagger(tmp_path):
+    rows = [(f"{name}'s book {n} is fine", name == "Acme") for n in range(20) for name in ("Acme", "the")]
+    words = [text.replace("'", " '").split() for text, _ in rows]
+    tags = [["B" if word == "Acme" else "O" for word in sentence] for sentence in words]
+    tasks = {
+        "branded": mtl_jax.TaskConfig(
+            train={"text": [" ".join(w) for w in words], "label": [str(b) for _, b in rows]}
+        ),
+        "slots": mtl_jax.TaskConfig(train={"tokens": words, "tags": tags}),
+    }
+    config = tiny_config(train__max_steps=2, model__causal=True).model_copy(update={"tasks": tasks})
+    mtl_jax.train(config, tmp_path / "run", devices=1)
+    assert export(tmp_path / "run", tmp_path / "out")["tasks"]["branded"]["as_words"]
+    model = mtl_jax.load(tmp_path / "run")
+    assert_recipe_gives_the_models_answers(tmp_path / "out", model, "branded", ["Acme's BOOK isn't fine"])
+
+
+@pytest.mark.parametrize("long_texts", ["windows", "cut"])
+def test_the_documented_recipe_gives_a_frozen_runs_answers_with_its_prompt(long_texts, tiny_bert, tmp_path):
+    tasks = {"agreement": mtl_jax.TaskConfig(dataset="synthetic/agreement", max_rows=40)}
+    changes = {
+        "model.pretrained": str(tiny_bert),
+        "options.frozen.prompt": "the plot ",
+        "data.long_texts": long_texts,
+    }
+    config = mtl_jax.config.override(mtl_jax.Config(method="frozen", tasks=tasks), changes)
+    mtl_jax.train(config, tmp_path / "run", devices=1)
+    export(tmp_path / "run", tmp_path / "out")
+    model = mtl_jax.load(tmp_path / "run")
+    assert_recipe_gives_the_models_answers(tmp_path / "out", model, "agreement", [(LONG, "a dull read")])
+
+
+def test_a_second_export_to_a_folder_is_refused_while_the_first_is_under_way(tmp_path, monkeypatch):
+    run, out, write_weights = tmp_path / "run", tmp_path / "out", export_module.write_weights
+    mtl_jax.train(
+        mtl_jax.Config(method="tfidf", tasks={"books": mtl_jax.TaskConfig(dataset="synthetic/books")}), run
+    )
+
+    def write_and_export_again(*arguments):
+        monkeypatch.undo()
+        write_weights(*arguments)
+        with pytest.raises(UserError, match="Another process"):
+            export(run, out)
+
+    monkeypatch.setattr(export_module, "write_weights", write_and_export_again)
+    export(run, out)
+    assert mtl_jax.load(out).predict("books", ["dull"])[0]["label"] in mtl_jax.load(run).tasks["books"].labels
 
 
 def untrained(config, pretrained=None):
@@ -179,5 +259,8 @@ def test_a_users_code_that_needs_a_known_length_gets_one(monkeypatch, caplog):
         return jax.numpy.tile(sum(states[..., at, :] for at in range(states.shape[-2])), 2)
 
     monkeypatch.setattr(hard_sharing, "mean_max_pool", pool_in_a_loop)
-    assert str(task_function(blueprint, blueprint.tasks["books"], params).in_avals[-1]) == "int32[rows,1,24]"
+    assert (
+        str(task_function(blueprint, blueprint.tasks["books"], params).in_avals[-1])
+        == "int32[rows,windows,24]"
+    )
     assert "exactly 24 tokens" in caplog.text

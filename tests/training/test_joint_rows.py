@@ -190,6 +190,15 @@ def test_a_pretrained_encoder_takes_joint_rows(folder, tmp_path):
     assert_same_loss_and_gradient(harness, step_loss(harness), separate_loss(harness))
 
 
+def test_joint_rows_of_long_texts_give_the_loss_and_gradient_of_separate_passes(folder):
+    settings = {"model__dropout": 0, "model__causal": True, "data__max_length": 14, "train__batch_size": 200}
+    harness = Harness(config_of(folder, ("c0", "score", "slots"), **settings))
+    (planned,) = epoch(harness)
+    assert set(planned.rows) == {"c0", "score", "slots"}
+    assert set(planned.lengths.values()) == {4 * 14}
+    assert_same_loss_and_gradient(harness, step_loss(harness), separate_loss(harness))
+
+
 def test_the_perturbation_shifts_each_text_along_the_gradient_of_all_its_losses(folder):
     settings = {
         "model__dropout": 0,

@@ -72,7 +72,7 @@ def test_the_served_model_gives_the_fitted_answers_for_every_kind(method, tiny_b
     np.testing.assert_allclose(
         found, [list(own["probabilities"].values()) for own in model.predict("books", texts)], atol=1e-5
     )
-    assert {path.suffix for path in (tmp_path / "export").iterdir()} == {
+    assert {path.suffix for path in (tmp_path / "export").iterdir() if path.name != ".lock"} == {
         ".json",
         ".safetensors",
         ".jaxexport",
@@ -213,7 +213,9 @@ def test_frozen_vectors_equal_those_of_sentence_transformers(source, prompt, rea
     config = on_rows(
         "frozen", [f"{word} {n}" for n in range(10) for word in ("good", "bad")], ["yes", "no"] * 10
     )
-    mtl_jax.train(override(config, {"model.pretrained": source}), tmp_path, devices=1)
+    mtl_jax.train(
+        override(config, {"model.pretrained": source, "data.long_texts": "cut"}), tmp_path, devices=1
+    )
     texts = [
         "A gripping read.",
         "Zürich, 東京 and القاهرة!",

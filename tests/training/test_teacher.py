@@ -82,7 +82,7 @@ def test_unlabelled_rows_are_weighted_to_the_mix_of_the_labelled_ones(teacher, t
     common = said == said[0]
     texts = [*np.array(rows.texts)[common][:80], *np.array(rows.texts)[~common][:20]]
     config = tiny_config(teacher=str(teacher), tasks__books__unlabelled=lines(tmp_path / "a.txt", texts))
-    weights = Harness(config).setup.training_rows["books"].lessons.weights[600:]
+    weights = Harness(config).setup.training_rows["books"].soft_targets.weights[600:]
     np.testing.assert_allclose(
         [weights[:80].sum(), weights[80:].sum()], [100 * common.mean(), 100 * (~common).mean()], rtol=1e-5
     )
@@ -97,7 +97,7 @@ def test_pieces_cover_the_long_texts_and_no_held_out_one(teacher):
     ]
     assert len(rows) > 1200
     assert rows.lengths[600:].max() <= 5
-    assert not rows.lessons.label_weights[600:].any()
+    assert not rows.soft_targets.label_weights[600:].any()
 
 
 @pytest.mark.long

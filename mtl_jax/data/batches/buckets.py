@@ -1,4 +1,4 @@
-"""Choosing the few padded lengths that get compiled."""
+"""Chooses the few padded lengths that get compiled."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ _CANDIDATES = 256
 
 
 def choose_shapes(needs: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` shapes, [shapes, G], that fit all steps with the least padding.
+    """Returns at most `most` shapes, [shapes, G], that fit all steps with the least padding.
 
     `needs` [steps, G] is the length that each of G groups needs in each step of an epoch, with every
     column ascending, and `rows` [G] the sentences that each has in a step.

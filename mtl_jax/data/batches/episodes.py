@@ -39,7 +39,7 @@ class EpisodeSchedule(Schedule):
         self._counts = dict(zip(self._counts, apportion(self.steps_per_epoch * episodes, odds), strict=True))
 
     def _packs(self, name: str) -> bool:
-        """Episodes are drawn freely, so their tokens have no bound."""
+        """Returns False: episodes are drawn freely, so their tokens have no bound."""
         return False
 
     def _plan(self, epoch: int) -> list[PlannedStep]:
@@ -54,12 +54,14 @@ class EpisodeSchedule(Schedule):
                 for name in dict.fromkeys(names)
             }
             bucket = max(self._bucket(name, chosen) for name, chosen in rows.items())
-            lengths = {group: int(own[min(bucket, len(own) - 1)]) for group, own in self._buckets.items()}
+            lengths = {
+                group: int(sizes[min(bucket, len(sizes) - 1)]) for group, sizes in self._buckets.items()
+            }
             steps.append(PlannedStep(rows, lengths))
         return [steps[at] for at in random.permutation(len(steps))]
 
     def _draw(self, name: str, count: int, random: np.random.Generator) -> list[np.ndarray]:
-        """`count` episodes [batches, rows], by length. A task too small to fill one has smaller batches."""
+        """Returns `count` episodes [batches, rows], sorted by length. A small task gets smaller batches."""
         stream, drawn = self._streams[name], list[np.ndarray]()
         size = min(stream.size, len(stream.buckets) // self.batches) * self.batches
         while len(drawn) < count:

@@ -14,6 +14,8 @@ _FEW_LABELS, _GROWTH = 32, 4
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Group:
+    """Tasks whose parameters are stacked, so that one compiled step serves them all."""
+
     places: tuple[int, ...]  # Of its tasks in the model's order, where main tasks come before auxiliary ones.
     name: str  # Groups that differ only in the size of their heads have one name, and the same buckets.
     level: int  # See `Task.level`.
@@ -25,11 +27,12 @@ class Group:
 
 
 def group_name(task: Task) -> str:
-    return task.kind + "_pair" * task.pair + (f"_{task.level}" if task.level else "")
+    name = f"{task.kind}_pair" if task.pair else task.kind
+    return f"{name}_{task.level}" if task.level else name
 
 
 class Layout:
-    """The place of each task in one model."""
+    """The order of one model's tasks, and their groups."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = {task.name: task for task in tasks}
@@ -42,9 +45,11 @@ class Layout:
             self.by_kind.setdefault(group_name(task), []).append(task.name)
             alike.setdefault((group_name(task), (task.as_words, _head(task))), []).append(task)
         self.members: dict[Group, list[str]] = {}
-        for (name, _), own in alike.items():
-            places, classes = zip(*((self.places[task.name], len(task.labels)) for task in own), strict=True)
-            self.members[Group(places, name, own[0].level, classes)] = [task.name for task in own]
+        for (name, _), members in alike.items():
+            places, classes = zip(
+                *((self.places[task.name], len(task.labels)) for task in members), strict=True
+            )
+            self.members[Group(places, name, members[0].level, classes)] = [task.name for task in members]
         self.group_of = {name: group for group, names in self.members.items() for name in names}
 
     @property
@@ -57,7 +62,7 @@ class Layout:
 
 
 def _head(task: Task) -> Any:
-    """Equal for tasks whose heads can be stacked."""
+    """Returns a key that is equal for tasks whose heads can be stacked."""
     if not kind_of(task).pads:
         return task.options, task.labels
     return task.options, next(n for n in itertools.count() if len(task.labels) <= _FEW_LABELS * _GROWTH**n)

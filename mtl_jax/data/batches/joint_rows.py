@@ -16,7 +16,7 @@ from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
 # Of the others' texts, the share that a task must label to join them. With fewer, its loss would rest on a
-# few rows a batch, and its own layers would mostly run on rows that teach them nothing.
+# few rows a batch, and its layers would mostly run on rows that teach them nothing.
 LEAST_SHARE = 1 / 3
 
 
@@ -29,26 +29,45 @@ class JointRows:
 
     @classmethod
     def of(cls, numbers: dict[str, np.ndarray], rows: Mapping[str, Rows]) -> "JointRows":
-        lengths = [np.where(own[:, None] >= 0, rows[name].lengths[own], 0) for name, own in numbers.items()]
-        return cls(numbers, Rows(np.zeros(0), np.zeros(0), np.max(lengths, axis=0), 0))
+        """Returns the joint rows that `numbers` describe, with the lengths that the tasks' `rows` have."""
+        lengths, windows = [], []
+        for name, index in numbers.items():
+            task_rows = rows[name]
+            lengths.append(
+                np.where(index[:, None] >= 0, task_rows.lengths[task_rows.first_windows[index]], 0)
+            )
+            windows.append(np.where(index >= 0, task_rows.window_counts[index], 0))
+        counts, nothing = np.max(windows, axis=0), np.zeros(0)
+        texts = Rows(
+            nothing,
+            nothing,
+            np.max(lengths, axis=0).repeat(counts, axis=0),
+            window_length=task_rows.window_length,
+            windows_per_row=counts,
+        )
+        return cls(numbers, texts)
 
     def take(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: own[chosen] for name, own in self.numbers.items()}
+        """Returns each task's rows for the `chosen` texts."""
+        return {name: index[chosen] for name, index in self.numbers.items()}
 
 
 def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[JointRows]:
-    """Texts are the same if the model cannot tell them apart. Auxiliary tasks always go alone."""
+    """Returns the sets of main tasks that label mostly the same texts, as far as the model can tell."""
     waiting = sorted((task for task in tasks if not task.auxiliary), key=lambda task: -len(rows[task.name]))
     keys: dict[str, list[Any]] = {}  # Only of tasks that could be joined.
 
     def keys_of(task: Task) -> list[Any]:
         return keys.get(task.name) or keys.setdefault(task.name, _keys(rows[task.name]))
 
-    found = []
+    def reading(task: Task) -> tuple[bool, bool, int | None]:
+        return task.pair, task.cased, rows[task.name].window_length
+
+    joint = []
     while waiting:
         first = waiting.pop(0)
         joined, places = [first], dict[Any, int]()
-        for task in [task for task in waiting if (task.pair, task.cased) == (first.pair, first.cased)]:
+        for task in [task for task in waiting if reading(task) == reading(first)]:
             if len(rows[task.name]) < LEAST_SHARE * len(rows[first.name]):
                 break
             places = places or {key: place for place, key in enumerate(keys_of(first))}
@@ -59,45 +78,46 @@ def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[Joi
                 waiting.remove(task)
         if len(joined) > 1:
             numbers = {task.name: np.full(len(places), -1) for task in joined}
-            for name, own in numbers.items():
-                own[[places[key] for key in keys[name]]] = np.arange(len(rows[name]))
-            found.append(JointRows.of(numbers, rows))
-    return found
+            for name, index in numbers.items():
+                index[[places[key] for key in keys[name]]] = np.arange(len(rows[name]))
+            joint.append(JointRows.of(numbers, rows))
+    return joint
 
 
 def join_rows(rows: Mapping[str, Rows]) -> JointRows:
-    """All these tasks' texts, however few of them they have in common."""
-    first, fields = next(iter(rows.values())), ("lengths", "tokens", "marks")
-    if all(np.array_equal(getattr(own, f), getattr(first, f)) for own in rows.values() for f in fields):
+    """Returns all these tasks' texts as joint rows, however few of them they have in common."""
+    first, fields = next(iter(rows.values())), ("lengths", "window_counts", "tokens", "marks")
+    if all(np.array_equal(getattr(other, f), getattr(first, f)) for other in rows.values() for f in fields):
         return JointRows(dict.fromkeys(rows, np.arange(len(first))), first)
     places: dict[Any, int] = {}
-    found = {name: [places.setdefault(key, len(places)) for key in _keys(own)] for name, own in rows.items()}
+    texts = {name: [places.setdefault(key, len(places)) for key in _keys(rows[name])] for name in rows}
     numbers = {name: np.full(len(places), -1) for name in rows}
-    for name, own in found.items():
-        numbers[name][own] = np.arange(len(own))
+    for name, indices in texts.items():
+        numbers[name][indices] = np.arange(len(indices))
     return JointRows.of(numbers, rows)
 
 
 def _keys(rows: Rows) -> list[tuple[bytes, int]]:
-    """Each row's input, and how often it came before: a text that a task has twice stays two rows."""
+    """Returns each row's input with how often it came before, so that a repeated text stays two rows."""
     content = np.stack([rows.tokens, rows.marks], axis=1, dtype=np.int32)
     seen: collections.Counter[bytes] = collections.Counter()
     keys = []
-    for begin, lengths in zip(rows.offsets[:, 0].tolist(), rows.lengths.tolist(), strict=True):
-        text = lengths[0].to_bytes(4) + content[begin : begin + sum(lengths)].tobytes()
+    begins, lengths = (array[rows.first_windows, 0].tolist() for array in (rows.offsets, rows.lengths))
+    for begin, first_length, size in zip(begins, lengths, rows.token_counts.tolist(), strict=True):
+        text = first_length.to_bytes(4) + content[begin : begin + size].tobytes()
         keys.append((text, seen[text]))
         seen[text] += 1
     return keys
 
 
 def read_as_words(tasks: Mapping[str, Task], training: Mapping[str, Examples]) -> dict[str, Task]:
-    """`tasks`, where those that label a tagger's texts as wholes read them as the tagger does."""
+    """Returns `tasks`, with `as_words` set for those that label the texts that a tagger labels too."""
     main = [task for task in tasks.values() if not task.auxiliary and not task.pair]
     tagged = [text_keys(training[task.name]) for task in main if task.word_level]
 
     def beside_a_tagger(task: Task) -> bool:
-        own = text_keys(training[task.name])
-        return any(np.isin(own, keys).sum() >= LEAST_SHARE * max(len(own), len(keys)) for keys in tagged)
+        texts = text_keys(training[task.name])
+        return any(np.isin(texts, keys).sum() >= LEAST_SHARE * max(len(texts), len(keys)) for keys in tagged)
 
     changed = [task for task in main if tagged and not task.word_level and beside_a_tagger(task)]
     return {**tasks, **{task.name: dataclasses.replace(task, as_words=True) for task in changed}}
@@ -121,7 +141,7 @@ class JointSchedule(Schedule):
     def _step(self, rows: dict[str, np.ndarray]) -> PlannedStep:
         step = super()._step(rows)
         for first in filter(self._joint.__contains__, rows):
-            own, length = self._joint[first].take(rows[first]), step.lengths[self._group[first]]
-            lengths = {self._whole.group_of[name].name: length for name in own}
-            step = PlannedStep(step.rows | own, step.lengths | lengths, joint=True)
+            task_rows, length = self._joint[first].take(rows[first]), step.lengths[self._group[first]]
+            lengths = {self._whole.group_of[name].name: length for name in task_rows}
+            step = PlannedStep(step.rows | task_rows, step.lengths | lengths, joint=True)
         return step

@@ -1,111 +1,174 @@
-"""Rows as padded arrays."""
+"""Pads rows into batches, and stacks and splits those for tasks and devices."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import LABELS
 from mtl_jax.tasks import Task
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Bounds:
-    """What a compiled step may count on: its batch fits one of these buckets. The last is as it is padded."""
+    """The buckets of which a compiled step's batch fits at least one. It is padded to the last."""
 
     lengths: tuple[int, ...]
-    tokens: tuple[int, ...]  # The most real ones.
+    tokens: tuple[int, ...]  # The most real tokens in each.
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """Says that a batch's rows are windows of this many positions, end to end, each padded on its right."""
+
+    length: int
 
 
 class Batch(NamedTuple):
     """B rows of one task, padded to L tokens. A pair whose texts are read apart has [B, 2, L] for [B, L].
 
     The weights are already divided by the totals of the whole step. So every loss is a plain sum, which may
-    be split over devices and accumulation steps in any way.
+    be split over devices and accumulation steps in any way. The types are those that a model sees; until a
+    batch reaches a device, NumPy's arrays stand in.
     """
 
-    task: Any  # The task's place in the model's order. In a compiled step it is traced.
-    tokens: Any  # [B, L]
-    marks: Any  # [B, L]: letter case, and the second text of a joined pair.
-    mask: Any  # [B, L]: real tokens.
-    example_weights: Any  # [B]: 1 / rows for real rows, 0 for padding.
-    starts: Any = None  # [B, L]: first tokens of words.
-    labels: Any = None  # [B, ...], or [B, L] for word-level tasks.
-    label_weights: Any = None  # [B] or [B, L]: each label's weight in the loss.
-    heads: Any = None  # [B, L]
-    numbers: Any = None  # [B]: each row's number among all of its task's in the step.
-    shift: Any = None  # [B, L, embedding size]: added to the tokens' vectors.
-    shared: Any = None  # Of joint rows: a dict, in which `MultiTaskModel.once` keeps what all tasks reuse.
-    teacher: Any = None  # [B, K]: a teacher's answers.
-    teacher_weights: Any = None  # [B]: each one's weight in the loss.
-    temperature: Any = None  # [B]: of distillation.
-    buckets: Any = None  # `Bounds`, under `train.packing`.
+    task: jax.Array  # The task's index in the model's order.
+    tokens: jax.Array  # [B, L]
+    marks: jax.Array  # [B, L]: letter case, and the second text of a joined pair.
+    mask: jax.Array  # [B, L]: real tokens.
+    example_weights: jax.Array  # [B]: 1 / rows for real rows, 0 for padding.
+    starts: jax.Array | None = None  # [B, L]: first tokens of words.
+    targets: dict[str, jax.Array] | None = (
+        None  # From `Kind.row_targets`: [B, ...], or [B, L, ...] for words.
+    )
+    label_weights: jax.Array | None = None  # [B] or [B, L]: each label's weight in the loss.
+    numbers: jax.Array | None = None  # [B]: each row's number among all of its task's in the step.
+    shift: jax.Array | None = None  # [B, L, embedding size]: added to the tokens' vectors.
+    shared: dict[str, Any] | None = None  # On joint rows: what `MultiTaskModel.once` keeps for all tasks.
+    teacher: jax.Array | None = None  # [B, K]: a teacher's answers.
+    teacher_weights: jax.Array | None = None  # [B]: each one's weight in the loss.
+    temperature: jax.Array | None = None  # [B]: of distillation.
+    buckets: Bounds | None = None  # Under `train.packing`.
+    window: Window | None = None  # If the batch has room for long texts.
+
+    @property
+    def labels(self) -> jax.Array | None:
+        """The targets that `Kind.targets` made, or None if the batch has none."""
+        return None if self.targets is None else self.targets[LABELS]
 
 
-def task_batch(task: Task, place: int, rows: Rows, chosen: np.ndarray, size: int, length: int) -> Batch:
-    """The `chosen` rows, padded to `size` rows. A row of -1 is blank. `place` is the task's in the model."""
+def task_batch(
+    task: Task,
+    place: int,
+    rows: Rows,
+    chosen: np.ndarray,
+    size: int,
+    length: int,
+    *,
+    windows: int | None = None,
+    phase: float = 0.5,
+) -> Batch:
+    """Returns the `chosen` rows as a batch of `size` rows and `length` positions.
+
+    Args:
+        place: The task's index in the model.
+        chosen: Indices of `rows`, where -1 gives a blank row.
+        windows: Into how many the positions are divided. By default as many as fit.
+        phase: From 0 to 1. Of a row with too many windows, it decides which evenly spaced ones are taken.
+    """
     index = np.full(size, -1)
     index[: len(chosen)] = chosen
     real, index = index >= 0, np.maximum(index, 0)
-    mask = np.arange(length) < (rows.lengths[index] * real[:, None])[..., None]  # [B, texts, L]
-    places = (rows.offsets[index][..., None] + np.arange(length))[mask]
-    mask = mask[:, 0] if mask.shape[1] == 1 else mask
+    windows = windows or max(1, length // (rows.window_length or length))
+    mask, token_indices = _positions(rows, index, real, windows, length // windows, phase)
 
-    def padded(values: np.ndarray) -> np.ndarray:
-        array = np.zeros(mask.shape, values.dtype)
-        array[mask] = values[places]
+    def padded(values: np.ndarray) -> Any:
+        array = np.zeros((*mask.shape, *values.shape[1:]), values.dtype)
+        array[mask] = values[token_indices]
         return array
 
-    example_weights = (real / max(real.sum(), 1)).astype(np.float32)
+    example_weights: Any = (real / max(real.sum(), 1)).astype(np.float32)
     starts = None if rows.starts is None else padded(rows.starts)
-    heads = None if rows.heads is None else padded(rows.heads)
-    labels = weights = None
-    if rows.labels is not None:
-        labels = rows.labels[index] if starts is None else padded(rows.labels)
-        weights = example_weights if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
-        if (of_classes := kind_of(task).weights(task, labels)) is not None:
-            weights = weights * of_classes
-    inputs = (padded(rows.tokens), padded(rows.marks), mask)
-    numbers = np.arange(size, dtype=np.int32)
+    task_index, numbers = cast(Any, (np.array(place, np.int32), np.arange(size, dtype=np.int32)))
     batch = Batch(
-        np.array(place, np.int32), *inputs, example_weights, starts, labels, weights, heads, numbers
+        task_index,
+        padded(rows.tokens),
+        padded(rows.marks),
+        mask,
+        example_weights,
+        starts,
+        numbers=numbers,
+        window=Window(length // windows) if windows > 1 else None,
     )
-    if rows.lessons is None:
+    if rows.targets is None:
         return batch
+    targets = jax.tree.map(lambda values: values[index] if starts is None else padded(values), rows.targets)
+    weights = example_weights if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
+    if (class_weights := kind_of(task).weights(task, targets[LABELS])) is not None:
+        weights = weights * class_weights
+    if (soft := rows.soft_targets) is None:
+        return batch._replace(targets=targets, label_weights=weights)
     return batch._replace(
-        label_weights=weights * rows.lessons.label_weights[index],
-        teacher=rows.lessons.targets[index],
-        teacher_weights=example_weights * rows.lessons.weights[index],
-        temperature=np.full(size, rows.lessons.temperature, np.float32),
+        targets=targets,
+        label_weights=weights * soft.label_weights[index],
+        teacher=cast(Any, soft.targets[index]),
+        teacher_weights=example_weights * soft.weights[index],
+        temperature=cast(Any, np.full(size, soft.temperature, np.float32)),
     )
+
+
+def _positions(
+    rows: Rows, index: np.ndarray, real: np.ndarray, windows: int, length: int, phase: float
+) -> tuple[Any, np.ndarray]:
+    """Returns the mask [B, windows * length] or [B, 2, ...], and the index in `rows` of each real token."""
+    counts, slots = rows.window_counts[index, None], np.arange(windows)
+    spaced = np.minimum(((slots + phase) * counts / windows).astype(int), counts - 1)
+    taken = rows.first_windows[index, None] + np.where(counts > windows, spaced, slots % counts)
+    filled = real[:, None] & (slots < counts)
+    lengths = (rows.lengths[taken] * filled[..., None]).swapaxes(1, 2)  # [B, S, windows]
+    mask = np.arange(length) < lengths[..., None]
+    token_indices = (rows.offsets[taken].swapaxes(1, 2)[..., None] + np.arange(length))[mask]
+    mask = mask.reshape(*lengths.shape[:2], -1)
+    return mask[:, 0] if mask.shape[1] == 1 else mask, token_indices
 
 
 def join_tasks(batches: Sequence[Batch]) -> Batch:
-    """The batches of K tasks of one group, on a leading axis."""
-    return Batch(*(None if column[0] is None else np.stack(column) for column in zip(*batches, strict=True)))
+    """Stacks the batches of K tasks of one group on a leading axis."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
 
 
 def split_rows(batch: Batch, parts: tuple[int, ...]) -> Batch:
-    """[K, B, ...] becomes [*parts, K, B / parts, ...]. Rows are dealt in turn, to spread the padding."""
+    """Splits a batch [K, B, ...] into [*parts, K, B / parts, ...], dealing rows in turn to spread padding."""
 
     def split(array: np.ndarray) -> np.ndarray:
         tasks, _, *rest = array.shape
         dealt = array.reshape(tasks, -1, *parts, *rest)
         return np.ascontiguousarray(np.moveaxis(dealt, (0, 1), (len(parts), len(parts) + 1)))
 
-    task = np.broadcast_to(batch.task, (*parts, len(batch.task)))
-    return Batch(task, *(None if array is None else split(array) for array in batch[1:]))
+    task: Any = np.broadcast_to(batch.task, (*parts, len(batch.task)))
+    return jax.tree.map(split, Batch._make((None, *batch[1:])))._replace(task=task)
 
 
-def in_bucket(batch: Batch, bucket: int) -> Batch:
-    """A batch [K, B, ...] that fits this one of its `buckets`, with no more padding than that has."""
-    length, tokens = batch.buckets.lengths[bucket], batch.buckets.tokens[bucket]
-    cut = {name: getattr(batch, name)[..., :length] for name in ("tokens", "marks", "mask")}
+def fits_bucket(batch: Batch, length: int, tokens: int) -> jax.Array:
+    """Returns whether `in_bucket` can cut the batch to `length` positions and `tokens` real tokens."""
+    if batch.window and length < 2 * batch.window.length:
+        length = min(length, batch.window.length)
+    return ~batch.mask[..., length:].any() & (batch.mask.sum() <= tokens)
+
+
+def in_bucket(batch: Batch, length: int, tokens: int) -> Batch:
+    """Returns a batch [K, B, ...] without the padding beyond one of its `buckets`."""
+    fields: dict[str, Any] = {
+        name: getattr(batch, name)[..., :length] for name in ("tokens", "marks", "mask")
+    }
     if batch.starts is not None:
-        of_words = {name: getattr(batch, name) for name in ("starts", "labels", "label_weights", "heads")}
-        cut |= jax.tree.map(lambda array: array[:, :, :length], of_words)
-    return batch._replace(**cut, buckets=Bounds((length,), (tokens,)))
+        of_words = {name: getattr(batch, name) for name in ("starts", "targets", "label_weights")}
+        fields |= jax.tree.map(lambda array: array[:, :, :length], of_words)
+    window = batch.window if batch.window and length >= 2 * batch.window.length else None
+    return batch._replace(**fields, buckets=Bounds((length,), (tokens,)), window=window)

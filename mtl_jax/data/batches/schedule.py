@@ -1,4 +1,4 @@
-"""Which rows of which tasks each step trains on. A function of the seed and the step alone."""
+"""Decides which rows of which tasks each step trains on, from the seed and the step's number alone."""
 
 import dataclasses
 import functools
@@ -19,10 +19,13 @@ _ALIKE = 8  # The fewest rows that may take each other's places.
 
 
 class PlannedStep(NamedTuple):
+    """The rows of one step, and the lengths that they are padded to."""
+
     rows: dict[str, np.ndarray]  # By task.
     lengths: dict[str, int]  # By group name.
     new_stage: bool = False  # Under JMT.
     joint: bool = False  # Whether the main tasks' rows are the same texts, with -1 where a task has no label.
+    phase: float = 0.5  # See `task_batch`.
 
 
 def _step_size(config: Config) -> int:
@@ -30,10 +33,28 @@ def _step_size(config: Config) -> int:
 
 
 def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
-    """When every task is in each step, all kinds have as many buckets, and a step takes the same one."""
+    """Returns each group's padded lengths: `data.buckets` at most, then those for rows of several windows.
+
+    When every task is in each step, all groups have as many buckets, and a step takes the same one of each.
+    """
+    members = Layout(tasks.values()).by_kind
+    buckets = _one_window_buckets(config, tasks, rows)
+    for group, names in members.items():
+        long = [rows[name].longest[rows[name].window_counts > 1] for name in names]
+        buckets[group] = np.concatenate([buckets[group], np.unique(np.concatenate(long))])
+    if config.train.schedule != "all":
+        return buckets
+    count = max(map(len, buckets.values()))
+    return {group: np.pad(lengths, (0, count - len(lengths)), "edge") for group, lengths in buckets.items()}
+
+
+def _one_window_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
     size, most = _step_size(config), config.data.buckets
     members = Layout(tasks.values()).by_kind
-    needs = {name: np.sort(rows[name].longest)[::-size][::-1] for name in tasks}  # Of each sorted batch.
+    needs = {}  # The length of each batch, if the rows were sorted.
+    for name in tasks:
+        lengths = rows[name].longest[rows[name].window_counts == 1]
+        needs[name] = np.sort(lengths)[::-size][::-1] if len(lengths) else np.ones(1, np.int64)
     widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
     if config.train.schedule != "all":
         buckets = {}
@@ -57,6 +78,7 @@ class _Stream:
     """One task's endless batches. Each pass holds every row once, in batches of similar length."""
 
     buckets: np.ndarray  # [N]: the first bucket that each row fits.
+    windows: np.ndarray  # [N]: a batch costs as much as its row with the most.
     size: int
     seed: tuple[int, ...]
     tokens: np.ndarray | None = None  # [N]: a bound on each row's. If given, a bucket's batches weigh alike.
@@ -73,16 +95,16 @@ class _Stream:
     def _one_pass(self, number: int) -> list[np.ndarray]:
         random = np.random.default_rng([*self.seed, number])
         order = random.permutation(len(self.buckets))
-        keys = [self.buckets] if self.tokens is None else [self.tokens, self.buckets]
+        keys = [key for key in (self.tokens, self.windows, self.buckets) if key is not None]
         batches = np.array_split(order[np.lexsort([key[order] for key in keys])], self.per_pass)
         if self.tokens is not None:
-            alike = itertools.groupby(batches, lambda rows: self.buckets[rows[-1]])
-            batches = [rows for _, own in alike for rows in _dealt_evenly(list(own), self.tokens)]
+            alike = itertools.groupby(batches, lambda rows: (self.buckets[rows[-1]], self.windows[rows[-1]]))
+            batches = [rows for _, similar in alike for rows in _dealt_evenly(list(similar), self.tokens)]
         return [batches[at] for at in random.permutation(len(batches))]
 
 
 def _dealt_evenly(batches: list[np.ndarray], tokens: np.ndarray) -> list[np.ndarray]:
-    """The same rows, dealt back and forth from the shortest up."""
+    """Returns the same rows in batches of about equal tokens, by dealing them back and forth by length."""
     rows, count = np.concatenate(batches), len(batches)
     rounds, places = np.divmod(np.arange(len(rows)), count)
     takers = np.where(rounds % 2, count - 1 - places, places)
@@ -91,8 +113,8 @@ def _dealt_evenly(batches: list[np.ndarray], tokens: np.ndarray) -> list[np.ndar
 
 
 def _token_bounds(rows: Rows, buckets: np.ndarray) -> np.ndarray:
-    """Rows of like length get one bound, so that each pass may shuffle them and still fill the same room."""
-    tokens = rows.lengths.sum(1)
+    """Returns a bound [N] on each row's tokens. Similar rows share one, so each pass may shuffle them."""
+    tokens = rows.token_counts
     order = np.lexsort([tokens, buckets])
     ranks = np.arange(len(order))
     last_in_bucket = np.searchsorted(buckets[order], buckets[order], side="right") - 1
@@ -102,29 +124,34 @@ def _token_bounds(rows: Rows, buckets: np.ndarray) -> np.ndarray:
 
 
 class Schedule:
+    """The steps of joint training, by their number."""
+
     def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> None:
         self._config, self._layout = config, layout
         self._group = {name: layout.group_of[name].name for name in layout.names}
         self._buckets = {group.name: buckets[group.name] for group in layout.groups}
         self._streams = {}
         for number, name in enumerate(layout.names):
-            own = np.searchsorted(buckets[self._group[name]], rows[name].longest)
-            tokens = _token_bounds(rows[name], own) if self._packs(name) else None
-            self._streams[name] = _Stream(own, _step_size(config), (config.seed, 1, number), tokens)
+            row_buckets = np.searchsorted(buckets[self._group[name]], rows[name].longest)
+            tokens = _token_bounds(rows[name], row_buckets) if self._packs(name) else None
+            seed = (config.seed, 1, number)
+            self._streams[name] = _Stream(
+                row_buckets, rows[name].window_counts, _step_size(config), seed, tokens
+            )
         self._counts = self._batches_per_epoch()
         together = config.train.schedule == "all"
         self.steps_per_epoch = (max if together else sum)(self._counts.values())
         self._epoch: tuple[int, list[PlannedStep]] = (-1, [])
 
     def __getitem__(self, step: int) -> PlannedStep:
-        """The first step is 0."""
+        """Returns the plan of a step. The first is 0."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if self._epoch[0] != epoch:
             self._epoch = (epoch, self._plan(epoch))
         return self._epoch[1][place]
 
     def packed_batches(self) -> Iterator[tuple[str, int, np.ndarray]]:
-        """Each one's group name, padded length and bounds on its rows' tokens. All passes have the same."""
+        """Yields each packed batch's group name, padded length and rows' token bounds, as in every pass."""
         for name, stream in self._streams.items():
             if stream.tokens is not None:
                 group = self._group[name]
@@ -153,10 +180,10 @@ class Schedule:
         random = np.random.default_rng([self._config.seed, 0, epoch])
         batches = {name: self._streams[name].take(epoch * n, n) for name, n in self._counts.items()}
         if self._config.train.schedule == "all":
-            for name, own in batches.items():  # Short batches meet short ones.
-                own.sort(key=lambda rows, name=name: self._bucket(name, rows))  # type: ignore[misc]
+            for name, queue in batches.items():  # Short batches meet short ones.
+                queue.sort(key=lambda rows, name=name: self._bucket(name, rows))  # type: ignore[misc]
             order = random.permutation(self.steps_per_epoch)
-            return [self._step({name: own[at] for name, own in batches.items()}) for at in order]
+            return [self._step({name: queue[at] for name, queue in batches.items()}) for at in order]
 
         stages = [self._layout.names]
         if self._config.train.schedule == "jmt":
@@ -180,18 +207,18 @@ class Schedule:
 
 @functools.lru_cache(maxsize=4)
 def most_tokens(schedules: tuple[Schedule, ...], parts: int) -> dict[str, dict[int, int]]:
-    """By group name and padded length: the most real tokens in a part of any packed task's batch, ever."""
-    found: dict[str, dict[int, int]] = {}
+    """Returns the most real tokens that a part of a packed batch can have, by group name and length."""
+    bounds: dict[str, dict[int, int]] = {}
     for schedule in schedules:
         for group, length, tokens in schedule.packed_batches():
-            own = found.setdefault(group, {})
+            by_length = bounds.setdefault(group, {})
             fullest = np.bincount(np.arange(len(tokens)) % parts, tokens).max()  # Rows are dealt in turn.
-            own[length] = max(own.get(length, 0), int(fullest))
-    return found
+            by_length[length] = max(by_length.get(length, 0), int(fullest))
+    return bounds
 
 
 def apportion(total: int, odds: np.ndarray) -> list[int]:
-    """Whole shares in proportion to `odds`, each at least 1. They sum to `total` if that allows."""
+    """Returns whole shares in proportion to `odds`, each at least 1. They sum to `total` if that allows."""
     exact = total * odds / odds.sum()
     shares = np.maximum(np.floor(exact + 1e-9), 1).astype(int)
     while shares.sum() < total:

@@ -1,13 +1,12 @@
-"""Examples as rows of token ids, cut to the length that the model takes."""
+"""Turns examples into rows of token ids. A text that is too long for the model is split into windows."""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.examples import Examples
@@ -23,132 +22,192 @@ SECOND_TEXT, CAPITALISED, UPPER_CASE = 1, 2, 3
 MARKS = 4
 
 MAX_PARSED_TOKENS = 1024  # A tree cannot be cut into windows, and its scores grow with the square.
+MAX_STEP_TOKENS = 8192  # Of one text in a training step. Each step takes other windows of a longer one.
 _WORTH_CACHING = 300_000  # Characters of training text.
 _CHUNK = 50_000
 
+# Where a run of tokens begins in a pool of ids, and how many it has. Each is [windows, ...].
+_Run = tuple[np.ndarray, np.ndarray]
 
-class Lessons(NamedTuple):
-    """What a teacher says of N rows."""
+
+class SoftTargets(NamedTuple):
+    """A teacher's answers for N rows, with the weights of the two losses."""
 
     targets: np.ndarray  # [N, K]: see `Kind.teacher_targets`. Columns that the task lacks are 0.
-    weights: np.ndarray  # [N]: of the teacher's loss.
-    label_weights: np.ndarray  # [N]: of the usual one.
+    weights: np.ndarray  # [N]: of the loss against the teacher.
+    label_weights: np.ndarray  # [N]: of the loss against the labels.
     temperature: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """N rows of S sentences, end to end. A row is an example, or a window of a long tagged sentence."""
+    """N rows of tokens, end to end. A row is an example, or a part of a long tagged sentence.
+
+    A row has one window, or several if its text is long. A window has S sequences: two for a pair whose
+    texts are read apart, and otherwise one.
+    """
 
     tokens: np.ndarray  # [tokens]
     marks: np.ndarray  # [tokens]
-    lengths: np.ndarray  # [N, S]
-    shortened: int  # Examples that lost their middle, or were cut into windows.
-    labels: np.ndarray | None = None  # [N], or [tokens] for word-level tasks.
-    starts: np.ndarray | None = None  # [tokens]: whether the token is the first of a word.
-    heads: np.ndarray | None = None  # [tokens]: 1 + the position of the head's first token; 0 is the root.
-    windows: np.ndarray | None = None  # [examples]: how many rows each has, for word-level tasks.
-    lessons: Lessons | None = None
+    lengths: np.ndarray  # [windows, S]
+    too_long: int = 0  # How many examples were cut or split.
+    targets: dict[str, np.ndarray] | None = None  # See `Kind.row_targets`.
+    starts: np.ndarray | None = None  # [tokens], for word-level tasks: whether the token begins a word.
+    rows_per_example: np.ndarray | None = None  # [examples], for word-level tasks.
+    soft_targets: SoftTargets | None = None
+    window_length: int | None = None  # What a window is padded to, if a batch may hold several in a row.
+    windows_per_row: np.ndarray | None = None  # [N]. None stands for one each.
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return len(self.window_counts)
+
+    @functools.cached_property
+    def window_counts(self) -> np.ndarray:
+        """The number of windows in each row, [N]."""
+        return np.ones(len(self.lengths), np.int64) if self.windows_per_row is None else self.windows_per_row
+
+    @functools.cached_property
+    def first_windows(self) -> np.ndarray:
+        """The index of each row's first window, [N]."""
+        return np.cumsum(self.window_counts) - self.window_counts
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        """[N, S]: where each sentence begins."""
+        """The index of each sequence's first token, [windows, S]."""
         return np.cumsum(self.lengths).reshape(self.lengths.shape) - self.lengths
 
     @functools.cached_property
+    def token_counts(self) -> np.ndarray:
+        """The number of tokens in each row, [N]."""
+        return np.add.reduceat(self.lengths.sum(1), self.first_windows)
+
+    @functools.cached_property
     def longest(self) -> np.ndarray:
-        """[N]: the padded length that each row needs."""
-        return self.lengths.max(1)
+        """The padded length that each row needs in training, [N].
+
+        A row of several windows gets room for 4, 16, 64 and so on, since each length is compiled.
+        """
+        lengths = self.lengths[self.first_windows].max(1)
+        if not self.window_length:
+            return lengths
+        room = 4 ** np.ceil(np.log2(self.window_counts) / 2).astype(np.int64)
+        room = np.minimum(room, max(2, MAX_STEP_TOKENS // self.window_length))
+        return np.where(self.window_counts > 1, room * self.window_length, lengths)
+
+    def at_starts(self, values: np.ndarray) -> np.ndarray:
+        """Returns values [words, ...] as [tokens, ...]: each at its word's first token, and 0 elsewhere."""
+        spread = np.zeros((len(self.tokens), *values.shape[1:]), values.dtype)
+        spread[self.starts] = values
+        return spread
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessor:
+    """Encodes examples as one model reads them."""
+
     tokenizer: Tokenizer
-    max_length: int  # Per text, without special tokens.
+    max_length: int  # Of one text in a window, without special tokens.
     joined: bool  # Whether a pair is one sequence.
     limit: int | None = None  # A pretrained encoder's positions. Only such a model gets [CLS] and the like.
     prompt: str = ""  # Stands before each text.
-    keeps_tail: bool = True  # Otherwise a long text keeps its head alone.
+    keeps_tail: bool = True  # Otherwise a text that is cut keeps its head alone.
+    # What happens to a text over the limits. `whole` leaves it in one piece, for a model of any length.
+    long_texts: Literal["windows", "cut", "whole"] = "cut"
+
+    @functools.cached_property
+    def prompt_ids(self) -> list[int]:
+        """The prompt's tokens. A space at its end belongs to the first word of the text."""
+        return self.tokenizer.encode([self.prompt.rstrip()])[0].tolist()
 
     @functools.cached_property
     def frame(self) -> Frame:
-        frame = self.tokenizer.frame
-        if self.prompt:
-            prompt = self.tokenizer.encode([self.prompt.rstrip()])[0].tolist()
-            frame = frame._replace(prefix=frame.prefix + prompt)
-        return frame if self.limit else Frame([], frame.middle, [])
+        """The tokens around the texts of a sequence. The prefix ends with the prompt."""
+        prefix, middle, suffix = self.tokenizer.frame
+        return Frame(prefix + self.prompt_ids, middle, suffix) if self.limit else Frame([], middle, [])
 
     def longest_row(self, pair: bool) -> int:
+        """Returns the most tokens that one sequence of a window can have."""
         prefix, middle, suffix = self.frame
         texts = 2 * self.max_length + len(middle) if pair and self.joined else self.max_length
         return min(len(prefix) + texts + len(suffix), self.limit or 2**31)
 
     def encode(self, task: Task, examples: Examples) -> Rows:
-        """Labels, if there are any, must all be the task's own."""
-        if task.word_level:
-            return self._encode_words(task, examples)
-        compute = functools.partial(self._encode_texts, examples, task.as_words)
+        """Returns the rows of `examples`, with targets if they have labels, which the task must know."""
+        rows = self._encode_words(task, examples) if task.word_level else self._encode_texts(task, examples)
+        window_length = self.longest_row(pair=examples.seconds is not None)
+        # A sentence that a parser reads whole may be longer than any window.
+        if self.long_texts == "windows" and rows.lengths.max(initial=0) <= window_length:
+            rows = dataclasses.replace(rows, window_length=window_length)
+        if examples.labels is None:
+            return rows
+        return dataclasses.replace(rows, targets=kind_of(task).row_targets(task, examples, rows))
+
+    def _encode_texts(self, task: Task, examples: Examples) -> Rows:
+        columns = [examples.texts] if examples.seconds is None else [examples.texts, examples.seconds]
+
+        def compute() -> dict[str, np.ndarray]:
+            chunks = [
+                self._encode_chunk([column[start : start + _CHUNK] for column in columns], task.as_words)
+                for start in range(0, len(examples), _CHUNK)
+            ]
+            return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
         if examples.labels is None or sum(map(len, examples.texts)) < _WORTH_CACHING:
             arrays = compute()
         else:
-            settings = f"{self.max_length} {self.joined} {self.limit}" + " as words" * task.as_words
-            settings += self.prompt + " head" * (not self.keeps_tail)
+            limits = (self.max_length, self.limit, self.keeps_tail, self.long_texts)
+            settings = repr((*limits, self.joined, self.prompt, task.as_words))
             arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
-        labels = None if examples.labels is None else kind_of(task).targets(task, examples.labels)
+        too_long = int(arrays["too_long"].sum())
         return Rows(
-            arrays["tokens"], arrays["marks"], arrays["lengths"], int(arrays["shortened"].sum()), labels
+            arrays["tokens"], arrays["marks"], arrays["lengths"], too_long, windows_per_row=arrays["windows"]
         )
 
-    def _encode_texts(self, examples: Examples, as_words: bool) -> dict[str, np.ndarray]:
-        columns = [examples.texts] if examples.seconds is None else [examples.texts, examples.seconds]
-        chunks = [
-            self._encode_chunk([column[start : start + _CHUNK] for column in columns], as_words)
-            for start in range(0, len(examples), _CHUNK)
-        ]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-
     def _encode_chunk(self, columns: list[Sequence[str]], as_words: bool) -> dict[str, np.ndarray]:
-        """Each row is gathered from runs of one pool: special tokens, and each text's head and tail."""
-        in_turn = itertools.chain.from_iterable(zip(*columns, strict=True))
-        ids, full, cases = self._by_words(in_turn) if as_words else (*self.tokenizer.encode(in_turn), None)
-        begins = (np.cumsum(full) - full).reshape(-1, len(columns))
-        full = full.reshape(begins.shape)
-        kept = self._kept_lengths(full)
-        tail = kept // 2 * self.keeps_tail
-        head = kept - tail
-        texts = [
-            [(begins[:, s], head[:, s]), (begins[:, s] + full[:, s] - tail[:, s], tail[:, s])]
-            for s in range(len(columns))
-        ]
-        pool = np.concatenate([ids, np.array(list(itertools.chain(*self.frame)), np.int32)])
-        sizes = [len(part) for part in self.frame]
+        """Returns the arrays of `Rows`. Each window is gathered from runs of one pool of ids."""
+        texts = itertools.chain.from_iterable(zip(*columns, strict=True))
+        if as_words:
+            ids, lengths, cases = self._tokenize_by_words(texts)
+        else:  # A text is tokenised together with the prompt, which may change its first token.
+            (ids, lengths), cases = self.tokenizer.encode(self.prompt + text for text in texts), None
+        prompt_begins = (np.cumsum(lengths) - lengths).reshape(-1, len(columns))
+        prompt_lengths = np.minimum(lengths, len(self.prompt_ids)).reshape(prompt_begins.shape)
+        lengths = lengths.reshape(prompt_begins.shape) - prompt_lengths
+        kept = lengths if self.long_texts == "whole" else self._kept_lengths(lengths)
+        split = _split_evenly if self.long_texts == "windows" else self._head_and_tail
+        owners, parts = split(prompt_begins + prompt_lengths, lengths, kept)
+        parts = [(prompt_begins[owners], prompt_lengths[owners]), *parts]
+        text_runs = [[(begin[:, s], size[:, s]) for begin, size in parts] for s in range(len(columns))]
+
+        special = self.tokenizer.frame if self.limit else self.frame
+        pool = np.concatenate([ids, np.array(list(itertools.chain(*special)), np.int32)])
+        sizes = [len(part) for part in special]
         prefix, middle, suffix = (
-            [(np.full(len(full), len(ids) + sum(sizes[:at])), np.full(len(full), size))]
+            [(np.full(len(owners), len(ids) + sum(sizes[:at])), np.full(len(owners), size))]
             for at, size in enumerate(sizes)
         )
         joining = self.joined and len(columns) == 2
         if joining:
-            runs = prefix + texts[0] + middle + texts[1] + suffix
+            second = text_runs[1][1:] + suffix  # One sequence has one prompt.
+            runs = prefix + text_runs[0] + middle + second
         else:
-            runs = [run for text in texts for run in prefix + text + suffix]
-        starts, counts = (np.stack(side, axis=1) for side in zip(*runs, strict=True))  # [N, runs]
+            second, runs = [], [run for text in text_runs for run in prefix + text + suffix]
+        begins, counts = (np.stack(side, axis=1) for side in zip(*runs, strict=True))  # [windows, runs]
         run_marks = np.zeros(counts.shape, np.int8)
-        run_marks[:, -3:] = SECOND_TEXT * joining
+        run_marks[:, len(runs) - len(second) :] = SECOND_TEXT
         flat = counts.ravel()
-        places = np.repeat(starts.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
+        places = np.repeat(begins.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
         marks = np.repeat(run_marks, flat) if cases is None else np.pad(cases, (0, sum(sizes)))[places]
         return {
             "tokens": pool[places],
             "marks": marks,
-            "lengths": counts.reshape(len(full), 1 if joining else len(columns), -1).sum(-1),
-            "shortened": (kept < full).any(1),
+            "lengths": counts.reshape(len(owners), 1 if joining else len(columns), -1).sum(-1),
+            "windows": np.bincount(owners),
+            "too_long": (kept < lengths).any(1),
         }
 
-    def _by_words(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `Tokenizer.encode`, with the ids and the marks that a tagger gets for the same texts."""
+    def _tokenize_by_words(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the ids that a tagger gets for the texts, each text's length, and the marks of case."""
         sentences = [split_words(text) for text in texts]
         words = list(itertools.chain.from_iterable(sentences))
         pieces = self.tokenizer.pieces(words)
@@ -158,66 +217,78 @@ class Preprocessor:
         ids = np.array([token for word in words for token in pieces[word]], np.int32)
         return ids, np.diff(begins[np.cumsum([0, *map(len, sentences)])]), marks
 
-    def _kept_lengths(self, full: np.ndarray) -> np.ndarray:
-        """[N, S]. Where a pair overflows a pretrained encoder, the longer text gives way first."""
-        kept = np.minimum(full, self.max_length)
+    def _kept_lengths(self, lengths: np.ndarray) -> np.ndarray:
+        """Returns how many tokens of each text [N, texts] fit one window. A pair's longer text gives way."""
+        kept = np.minimum(lengths, self.max_length)
         if self.limit is None:
             return kept
         prefix, middle, suffix = self.frame
         room = self.limit - len(prefix) - len(suffix)
-        if full.shape[1] == 1 or not self.joined:
+        if lengths.shape[1] == 1 or not self.joined:
             return np.minimum(kept, room)
         room -= len(middle)
         return np.minimum(kept, np.maximum(room - kept[:, ::-1], room // 2))
 
+    def _head_and_tail(
+        self, begins: np.ndarray, lengths: np.ndarray, kept: np.ndarray
+    ) -> tuple[np.ndarray, list[_Run]]:
+        """Returns one window for each example, in the form of `_split_evenly`, with `kept` tokens a text."""
+        tail = kept // 2 if self.keeps_tail else np.zeros_like(kept)
+        return np.arange(len(begins)), [(begins, kept - tail), (begins + lengths - tail, tail)]
+
     def _encode_words(self, task: Task, examples: Examples) -> Rows:
-        (prefix, _, suffix), kind = self.frame, kind_of(task)
+        (prefix, _, suffix), whole = self.frame, kind_of(task).needs_whole_sentence
         room = self.longest_row(pair=False) - len(prefix) - len(suffix)
         words = list(itertools.chain.from_iterable(examples.texts))
         pieces = {word: ids[:room] for word, ids in self.tokenizer.pieces(words).items()}
         tokens: list[int] = []
-        firsts, lengths, heads, counts = [], [], [], []
-        for number, sentence in enumerate(examples.texts):
-            parts = [pieces[word] for word in sentence]
-            windows = [parts] if kind.needs_whole_sentence else list(_windows(parts, room))
-            counts.append(len(windows))
-            for window in windows:
+        first_tokens, lengths, counts = [], [], []
+        for sentence in examples.texts:
+            word_ids = [pieces[word] for word in sentence]
+            parts = [word_ids] if whole else list(_split_between_words(word_ids, room))
+            counts.append(len(parts))
+            for part in parts:
                 begin = len(tokens)
                 tokens += prefix
-                for ids in window:
-                    firsts.append(len(tokens))
+                for ids in part:
+                    first_tokens.append(len(tokens))
                     tokens += ids
                 tokens += suffix
                 lengths.append(len(tokens) - begin)
-            if kind.needs_whole_sentence and lengths[-1] > MAX_PARSED_TOKENS:
+            if whole and lengths[-1] > MAX_PARSED_TOKENS:
                 raise UserError(
                     f"{task.name}: the text that begins {' '.join(sentence[:6])!r} has {lengths[-1]} tokens, "
                     f"and the parser takes {MAX_PARSED_TOKENS}. Split it into sentences."
                 )
-            if examples.heads is not None:
-                places = [0] + [first - begin + 1 for first in firsts[len(firsts) - len(sentence) :]]
-                heads += [places[head] for head in examples.heads[number]]
-
-        def at_words(values: Sequence | np.ndarray, dtype: DTypeLike) -> np.ndarray:
-            spread: np.ndarray = np.zeros(len(tokens), dtype)
-            spread[firsts] = values
-            return spread
-
-        targets = None if examples.labels is None else kind.targets(task, examples.labels)
+        starts, marks = np.zeros(len(tokens), bool), np.zeros(len(tokens), np.int8)
+        starts[first_tokens], marks[first_tokens] = True, [_case_mark(word) for word in words]
         return Rows(
             np.array(tokens, np.int32),
-            at_words([_case_mark(word) for word in words], np.int8),
+            marks,
             np.array(lengths, np.int64)[:, None],
-            sum(count > 1 for count in counts),
-            labels=None if targets is None else at_words(targets, targets.dtype),
-            starts=at_words([True] * len(words), bool),
-            heads=None if examples.heads is None else at_words(heads, np.int32),
-            windows=np.array(counts, np.int64),
+            too_long=sum(count > 1 for count in counts),
+            starts=starts,
+            rows_per_example=np.array(counts, np.int64),
         )
 
 
-def _windows(words: list[list[int]], room: int) -> Iterator[list[list[int]]]:
-    """Whole words, in windows of about equal length so that the last is not left without context."""
+def _split_evenly(begins: np.ndarray, lengths: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, list[_Run]]:
+    """Splits each text into equal parts of at most `kept` tokens. The arguments are [N, texts].
+
+    Returns each window's example [windows], and the run [windows, texts] that it has of each text. Of a pair,
+    the text with fewer parts repeats them, so a short question stands beside every part of a long passage.
+    """
+    parts = np.maximum(-(-lengths // np.maximum(kept, 1)), 1)
+    windows = parts.max(1)
+    owners = np.arange(len(windows)).repeat(windows)
+    numbers = np.arange(len(owners)) - (np.cumsum(windows) - windows)[owners]
+    part = numbers[:, None] * parts[owners] // windows[owners, None]
+    start, end = (index * lengths[owners] // parts[owners] for index in (part, part + 1))
+    return owners, [(begins[owners] + start, end - start)]
+
+
+def _split_between_words(words: list[list[int]], room: int) -> Iterator[list[list[int]]]:
+    """Yields the words' ids in parts of about equal length, so that the last is not left without context."""
     total = sum(map(len, words))
     target = total / max(1, -(-total // room))
     window: list[list[int]] = []
@@ -232,5 +303,5 @@ def _windows(words: list[list[int]], room: int) -> Iterator[list[list[int]]]:
 
 
 def _case_mark(word: str) -> int:
-    """Most vocabularies are lower-case, and a tagger needs to know what that hides."""
+    """Returns the mark for a word's letter case, which a lower-case vocabulary would hide from a tagger."""
     return UPPER_CASE if word.isupper() and len(word) > 1 else CAPITALISED if word[:1].isupper() else 0

@@ -25,7 +25,8 @@ _FORMS = (
     r"\.\.\.|--",
     rf"(?![{_SPACE}{_FORMAT}])\X",  # One character as a reader sees it, such as a flag or a family emoji.
 )
-_WORD = regex.compile(rf"(?:{'|'.join(_FORMS)})[{_MARK}]*", regex.VERSION1)
+WORD_PATTERN = rf"(?V1)(?:{'|'.join(_FORMS)})[{_MARK}]*"
+_WORD = regex.compile(WORD_PATTERN)
 
 
 def split_words(text: str) -> list[str]:
