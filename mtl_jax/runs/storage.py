@@ -208,6 +208,13 @@ class BucketStore(Store):
     def _fs(self) -> Any:
         return fsspec.filesystem("gcs")
 
+    def _files(self) -> Iterator[str]:
+        """Yields the files at any depth, from one request."""
+        with reading(self):
+            paths = self._fs.find(self._path())
+        start = len(self._path().removeprefix("gs://")) + 1
+        return (path[start:] for path in paths if path[start:] and not path.endswith("/"))
+
     def _get(self, path: str) -> bytes:
         return self._fs.cat_file(path)
 
