@@ -230,7 +230,7 @@ def test_a_family_trains_predicts_and_exports(transformers, tmp_path, name, meth
 
     export(tmp_path / "run", tmp_path / "export")
     task = json.loads((tmp_path / "export/functions.json").read_text())["tasks"]["books"]
-    assert task["inputs"]["tokens"]["shape"] == ["rows", 1, "length"]
+    assert task["inputs"]["tokens"]["shape"] == ["rows", "windows", "length"]
     function = jax.export.deserialize(bytearray((tmp_path / "export" / task["function"]).read_bytes()))
     weights = safetensors.numpy.load_file(tmp_path / "export" / task["weights"])
     tokens = np.array([[hub.load_tokenizer(str(tmp_path / "gone")).encode(text).ids]], np.int32)
