@@ -24,11 +24,12 @@ _OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "span
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
 
 
-def checked_target(out: str, source: str | None, overwrite: bool = False) -> Path:
+def checked_target(out: str, source: str | None, overwrite: bool = False, tool: str | None = None) -> Path:
     """Returns the path of `--out`, if it can be written without losing a file."""
     path = Path(out).expanduser()
-    if "://" in out or path.suffix.lower() not in (*WRITERS, *JSON_LINES):
-        raise UserError(f"--out takes a local file that ends in {', '.join(WRITERS)} or .jsonl, not {out}.")
+    suffixes = {None: (*WRITERS, *JSON_LINES), "doccano": JSON_LINES, "label-studio": (".json",)}[tool]
+    if "://" in out or path.suffix.lower() not in suffixes:
+        raise UserError(f"--out takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
     if path.is_dir():
         raise UserError(f"{out} is a folder. Give --out the name of a file.")
     if source and path.resolve() == Path(source).expanduser().resolve():
@@ -49,7 +50,7 @@ def is_table(path: Path | None) -> bool:
 def json_lines(kept: list[str], tasks: list[Task], rows: Answered, nested: bool, sure: bool) -> Iterator[str]:
     """A line is `nested` under the tasks' names, or is the one task's answer. `sure` adds confidences."""
     taken = [task.name for task in tasks] if nested else [*_OWN_KEYS, *["confidence", "confidences"] * sure]
-    names = _input_names(kept, taken)
+    names = input_names(kept, taken)
     for cells, answers in rows:
         own = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
         line = json.dumps(dict(zip(names, map(json_value, cells), strict=True)) | own, ensure_ascii=False)
@@ -94,7 +95,7 @@ def write_table(
             return whole
 
         notes, body = Notes(str(path), "row"), itertools.starmap(row, itertools.chain(first, rows))
-        WRITERS[path.suffix.lower()](draft, _input_names(kept, added) + added, body, notes)
+        WRITERS[path.suffix.lower()](draft, input_names(kept, added) + added, body, notes)
     notes.warn()
 
 
@@ -107,7 +108,7 @@ def _cell(value: Any) -> str | float:
     return value if isinstance(value, str | float) else json.dumps(value, ensure_ascii=False)
 
 
-def _input_names(columns: list[str], taken: Collection[str]) -> list[str]:
+def input_names(columns: list[str], taken: Collection[str]) -> list[str]:
     """A kept column must not pass for an answer, or be lost under one or under another column."""
     names: list[str] = []
     for column in columns:

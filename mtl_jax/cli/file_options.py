@@ -6,13 +6,13 @@ import typing
 import pydantic
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.config.data import READING_KEYS, Format
+from mtl_jax.config.data import READING_KEYS, Format, Offsets
 from mtl_jax.config.overrides import explain
 from mtl_jax.errors import UserError
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = False) -> None:
-    """`short_names` adds `--text` and `--label`, for commands that have no other use for them."""
+    """`short_names` adds `--text`, `--label` and `--split`, for commands that have no other use for them."""
     add = parser.add_argument_group("reading a file", "Each is worked out if not given.").add_argument
     for key, summary in (("text", "give two for a pair"), ("label", "give several for several tasks")):
         add(
@@ -20,8 +20,16 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
             *([f"--{key}"] if short_names else []),
             action="append",
             metavar="COLUMN",
-            help=f"by name, or by number from 1; {summary}",
+            help=f"by name, by number from 1, or by a path such as meta.tags[0]; {summary}",
         )
+    add(
+        "--split-column",
+        *(["--split"] if short_names else []),
+        metavar="COLUMN",
+        help="the one that names each row's split; '' for none",
+    )
+    add("--rows", metavar="PATH", help="the list of rows in a JSON or YAML file, such as data.reviews")
+    add("--offsets", choices=typing.get_args(Offsets), help="what the offsets of spans count")
     add("--kind", choices=["classification", "multilabel", "regression", "tagging"])
     formats = typing.get_args(Format)
     add("--format", choices=formats, metavar="FORMAT", help=f"one of {', '.join(formats)}")
@@ -42,7 +50,8 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
 
 
 def settings_from(arguments: argparse.Namespace) -> TaskConfig:
-    given = {key: getattr(arguments, key) for key in ("kind", *READING_KEYS)}
+    given = {key: getattr(arguments, key) for key in ("kind", *READING_KEYS) if key != "split"}
+    given["split"] = arguments.split_column
     for key, columns in (("text", arguments.text_column), ("label", arguments.label_column)):
         given[key] = columns[0] if columns and len(columns) == 1 else columns
     try:

@@ -14,6 +14,7 @@ from mtl_jax.cli.options import config_from
 from mtl_jax.config import Config, ModelConfig, TaskConfig, override
 from mtl_jax.config.data import READING_KEYS
 from mtl_jax.config.loading import shipped_configs
+from mtl_jax.data.files.notes import printable
 from mtl_jax.data.inspection import inspect_config, inspect_file
 from mtl_jax.errors import UserError, suggest
 
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         lines = _file_lines(found)
         for warning in found["warnings"]:
             logger.warning("%s", warning)
-    text = json.dumps(found, indent=2) if arguments.json else "\n".join(map(_printable, lines))
+    text = json.dumps(found, indent=2) if arguments.json else "\n".join(map(printable, lines))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -69,22 +70,22 @@ def _is_folder(target: str) -> bool:
         return False
 
 
-def _printable(line: str) -> str:
-    """Control characters in a user's text must not reach the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
-
-
 def _field(name: str, value: str) -> str:
     return f"  {name:<11} {value}"
 
 
 def _file_lines(found: dict[str, Any]) -> Iterator[str]:
     yield found["path"]
-    yield _field(
-        "read as", ", ".join(f"{key} {json.dumps(found[key])}" for key in READING_KEYS if key in found)
-    )
+    decided = {key: found[key] for key in READING_KEYS if key in found and key != "rows"}
+    if found.get("rows_path", "@") != "@":
+        decided["rows"] = found["rows_path"]
+    yield _field("read as", ", ".join(f"{key} {json.dumps(value)}" for key, value in decided.items()))
     skipped = f", and {found['skipped_rows']:,} skipped (see the warnings)" if found["skipped_rows"] else ""
     yield _field("rows", f"{found['rows']:,}{skipped}")
+    if found["split_rows"]:
+        yield _field(
+            "splits", ", ".join(f"{count:,} {split}" for split, count in found["split_rows"].items())
+        )
     yield _field("text", " and ".join(map(repr, found["text_columns"])))
     for column, task in found["tasks"].items():
         yield _field("label", f"{column!r}: {task['kind']}, {task['rows']:,} rows")

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write .csv, .tsv, .xlsx or .parquet with the input's columns, or .jsonl",
     )
+    add("--out-format", choices=["label-studio", "doccano"], help="write what that tool imports")
     add("--overwrite", action="store_true", help="let --out replace a file")
     add_module_argument(parser)
     add_file_arguments(parser)
@@ -46,18 +47,20 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("Give either a FILE (or - for standard input) or --text. --keep goes with a FILE.")
     if arguments.top_k is not None and arguments.top_k < 1:
         raise UserError(f"--top-k takes a number from 1 up, not {arguments.top_k}.")
-    from mtl_jax.cli import answer_files
+    from mtl_jax.cli import annotation_tools, answer_files
     from mtl_jax.cli.progress import with_progress
     from mtl_jax.data.files.inputs import count_rows
     from mtl_jax.inference.model import load
 
-    out, overwrite = None, arguments.overwrite
+    out, overwrite, tool = None, arguments.overwrite, arguments.out_format
     if arguments.out is not None:
-        out = answer_files.checked_target(arguments.out, arguments.file, overwrite)
-    table = answer_files.is_table(out)
+        out = answer_files.checked_target(arguments.out, arguments.file, overwrite, tool)
+    table = answer_files.is_table(out) or tool is not None  # These hold the input's columns.
     model = load(arguments.run, arguments.module)
     asked = model.select(arguments.task)
     inputs = _inputs(arguments, asked, table)
+    if tool:
+        inputs = annotation_tools.with_texts(inputs)
     tasks = [task for task in asked if any(task in view for view in inputs.views)]
     if left_out := [task.name for task in asked if task not in tasks]:
         logger.warning(f"Left out {', '.join(left_out)}, for which the input has too many texts or too few.")
@@ -68,12 +71,14 @@ def run(arguments: argparse.Namespace) -> None:
     if out or not sys.stdout.isatty():  # A bar would be torn by the answers.
         count = functools.partial(count_rows, arguments.file, asked, settings_from(arguments))
         rows = with_progress(rows, None if arguments.file == "-" else count)
-    if out and table:
-        return answer_files.write_table(
-            out, inputs.names, tasks, rows, arguments.top_k is not None, overwrite
-        )
-    nested = len(arguments.task or ()) != 1
-    lines = answer_files.json_lines(inputs.names, tasks, rows, nested, arguments.confidence)
+    if tool:
+        lines = annotation_tools.WRITERS[tool](inputs.names, tasks, rows)
+    elif out and table:
+        ranked = arguments.top_k is not None
+        return answer_files.write_table(out, inputs.names, tasks, rows, ranked, overwrite)
+    else:
+        nested = len(arguments.task or ()) != 1
+        lines = answer_files.json_lines(inputs.names, tasks, rows, nested, arguments.confidence)
     if out:
         return answer_files.write_lines(out, lines, overwrite)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in any locale.

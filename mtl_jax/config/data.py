@@ -9,15 +9,17 @@ from mtl_jax.config.section import Section
 from mtl_jax.kinds import AUXILIARY_ONLY
 
 Format = Literal[
-    "csv", "tsv", "jsonl", "json", "xlsx", "parquet", "conll", "conllu",
-    "doccano", "prodigy", "label-studio", "fasttext", "label-first", "word-rows", "xsid", "wikiann",
-    "parallel", "class-folders",
+    "csv", "tsv", "jsonl", "json", "yaml", "xlsx", "parquet", "conll", "conllu",
+    "doccano", "prodigy", "label-studio", "argilla", "spacy", "rasa", "chat", "by-class", "brackets",
+    "fasttext", "label-first", "tagged-lines", "word-rows", "xsid", "wikiann",
+    "parallel", "class-folders", "brat",
 ]  # fmt: skip
+Offsets = Literal["characters", "utf-16", "characters-inclusive", "words", "words-inclusive"]
 # Of a task's keys, those that name its files, and those that say how a file is read.
 PATH_KEYS = ("path", "train", "dev", "test")
 READING_KEYS = (
     *("format", "encoding", "separator", "quoting", "header", "skip_rows", "sheet", "decimal"),
-    *("label_separator", "missing", "label_names"),
+    *("label_separator", "missing", "label_names", "rows", "split", "offsets"),
 )
 SYNTHETIC = "synthetic/"
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
@@ -37,9 +39,13 @@ class TaskConfig(Section):
     dataset: str | None = None
     """A public set such as `amazon/books`, `glue/cola` or `tfds:NAME`, or `synthetic/NAME`."""
     text: str | tuple[str, ...] | None = None
-    """The text column, or the two of a pair, by name or by number from 1."""
+    """The text column, or the two of a pair, by name, by number from 1 or by a JMESPath expression."""
     label: str | tuple[str, ...] | None = None
     """The label column. Several give one task each."""
+    rows: str | None = None
+    """The path to the list of rows in a nested file, in JMESPath, such as `data.reviews`."""
+    split: str | None = None
+    """The column that names each row's split. If it is empty, no column does."""
     kind: str | None = None
     """`classification`, `multilabel`, `regression`, `tagging` or your own. By default the labels decide."""
     head: Literal["softmax", "crf"] = "softmax"
@@ -74,6 +80,8 @@ class TaskConfig(Section):
     """What joins the labels in a cell of a multi-label task, such as `/` or `space`."""
     missing: str | tuple[str, ...] | None = None
     """The marks that stand for no label, such as `?,NA`. If it is empty, every mark is a class."""
+    offsets: Offsets | None = None
+    """What the offsets of spans count. `inclusive` means that the end belongs to the span."""
     label_names: bool | None = None
     """Whether classes take the names that a Parquet file from Hugging Face has for its numbers."""
 
@@ -81,7 +89,7 @@ class TaskConfig(Section):
     def synthetic(self) -> bool:
         return (self.dataset or "").startswith(SYNTHETIC)
 
-    @field_validator("text", "label", "sheet", "missing", mode="before")
+    @field_validator("text", "label", "sheet", "missing", "split", mode="before")
     @classmethod
     def _numbers_are_names(cls, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -129,7 +137,8 @@ class TaskConfig(Section):
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
             if name is not None:
-                "a".encode(name).decode(name, "replace")
+                codec = name.partition(":")[0]  # An error handler may follow, as in PYTHONIOENCODING.
+                "a".encode(codec).decode(codec, "replace")
         except (LookupError, ValueError):
             raise ValueError(f"{name!r} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
         return name

@@ -1,5 +1,6 @@
 """What `inspect` finds in a file or in a config's data, as plain data."""
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = No
         "text_columns": list(reading.text_columns),
         "label_columns": list(tasks),
         "pair": reading.seconds is not None,
+        "split_rows": reading.splits and dict(collections.Counter(reading.splits[row] for row in rows)),
         "tasks": tasks,
         "lengths": _lengths(examples),
         "vector_coverage": _coverage(model, examples),

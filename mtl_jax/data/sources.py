@@ -93,27 +93,50 @@ def _read_files(settings: TaskConfig, view: str | None, name: str, key: str) -> 
         raise no_labels(train)
     for position, target in enumerate(train.targets):
         target.position = position
+    parts = _by_split_column(train, files)
+    train = parts.pop("train")
     classes = tuple(tuple(sorted(label_set(target.labels, target.kind))) for target in train.targets)
     labels = tuple((target.column, target.kind) for target in train.targets)
     expected = Expected(train.text_columns, train.seconds is not None, labels, classes)
     # The other files follow the training file where they can: GLUE's test files have other columns.
-    settings = settings.model_copy(update={"text": None, "label": None})
-    keys = train.notes.decisions.get("splits", {})  # Where one JSON object holds them all.
+    settings = settings.model_copy(update={"text": None, "label": None, "split": None})
+    inner = train.notes.decisions.get("splits", {})  # Where one JSON object holds them all.
     others = {
-        split: (files["train"], settings.model_copy(update={"sheet": own})) for split, own in keys.items()
+        split: (files["train"], settings.model_copy(update={"rows": at})) for split, at in inner.items()
     }
     others |= {split: (path, settings) for split, path in files.items() if split != "train"}
     readings = {"train": train}
-    for split, (path, own) in sorted(others.items()):
-        reading = read(path, own, expected)
+    for split in sorted({*others, *parts}):
+        reading = read(*others[split], expected) if split in others else parts[split]
         if not reading.targets:
+            part = "" if split in others else f" in its {split} split"
             instead = f"; {split} rows are carved from the training file" if split in ("dev", "test") else ""
-            logger.warning("%s has no labels, so it is not used%s.", path, instead)
+            logger.warning("%s has no labels%s, so it is not used%s.", reading.notes.path, part, instead)
             continue
         for target in reading.targets:
             follow_training(target, classes[target.position], train.targets[target.position].names)
         readings[split] = reading
     return readings
+
+
+def _by_split_column(whole: Reading, files: dict[str, str]) -> dict[str, Reading]:
+    """Returns the rows of each split that the training file's split column names, or all as `train`."""
+    if whole.splits is None:
+        return {"train": whole}
+    parts = {}
+    for split in set(whole.splits):
+        part = parts[split] = whole.take([row for row, name in enumerate(whole.splits) if name == split])
+        part.targets = [
+            target for target in part.targets if any(label is not None for label in target.labels)
+        ]
+        if split != "train" and split in files:
+            logger.warning("%s takes the place of the %s rows of %s.", files[split], split, files["train"])
+    if "train" not in parts or len(parts["train"].targets) < len(whole.targets):
+        raise UserError(
+            f"{whole.notes.path} lacks labelled training rows by {whole.notes.decisions['split']!r}. "
+            "To carve the splits instead, give --set tasks.NAME.split=''."
+        )
+    return parts
 
 
 def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -> Source:

@@ -14,6 +14,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from mtl_jax.cli import main
+from mtl_jax.cli.annotation_tools import doccano_lines, label_studio_lines
 from mtl_jax.cli.answer_files import write_lines
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import read_unlabelled
@@ -278,3 +279,42 @@ def test_what_is_escaped_is_read_back(tmp_path, suffix):
     rows = ([str(at), text] for at, text in enumerate(texts))
     WRITERS[suffix](tmp_path / f"out{suffix}", ["id", "text"], rows, Notes(""))
     assert read_unlabelled(tmp_path / f"out{suffix}").texts == texts
+
+
+def test_answers_as_label_studios_predictions(capsys, rows):
+    run, out = trained(every_kind()), rows.with_name("out.json")
+    lines = predict(capsys, run, rows)
+    predict(capsys, run, rows, "--out", out, "--out-format", "label-studio")
+    items = json.loads(out.read_text("utf-8"))
+    assert [item["data"] for item in items] == ROWS.to_dict("records")
+    for item, line in zip(items, lines, strict=True):
+        number, *spans = item["predictions"][0]["result"]
+        value = {"number": line["stars"]["score"]}
+        assert number == {"from_name": "stars", "to_name": "text", "type": "number", "value": value}
+        assert [span["value"]["text"] for span in spans] == [span["text"] for span in line["brands"]["spans"]]
+
+
+def test_answers_as_doccanos_labels(capsys, rows):
+    run, out = trained(usual()), rows.with_name("out.jsonl")
+    flags = ["--out", str(out), "--out-format", "doccano"]
+    assert main(["predict", str(run), str(rows), *flags]) == 2
+    assert "Give --task" in capsys.readouterr().err
+    lines = predict(capsys, run, rows, "--task", "books")
+    predict(capsys, run, rows, "--task", "books", *flags)
+    wanted = [
+        row | {"label": [line["label"]]} for row, line in zip(ROWS.to_dict("records"), lines, strict=True)
+    ]
+    assert [json.loads(line) for line in out.read_text().splitlines()] == wanted
+
+
+def test_each_tool_gets_offsets_as_it_counts_them():
+    tasks = [Task("intent", "classification"), Task("slots", "tagging")]
+    span = {"start": 5, "end": 10, "label": "LOC", "text": "Paris"}
+    answers = {"intent": {"label": "go", "confidence": 0.5}, "slots": {"spans": [span], "confidence": 1.0}}
+    (line,) = doccano_lines(["text"], tasks, [(["😀 to Paris"], answers)])
+    assert json.loads(line) == {"text": "😀 to Paris", "cats": ["go"], "entities": [[6, 11, "LOC"]]}
+    (item,) = json.loads("".join(label_studio_lines(["text"], tasks, [(["😀 to Paris"], answers)])))
+    assert [result["value"] for result in item["predictions"][0]["result"]] == [
+        {"choices": ["go"]},
+        {"start": 5, "end": 10, "text": "Paris", "labels": ["LOC"]},
+    ]

@@ -1,11 +1,20 @@
-"""Users' files: tables and CoNLL files, as people and programs write them.
+"""Users' files: tables, nested files and CoNLL files, as people and programs write them.
 
-Bytes become lines (`text`), lines become rows (`delimited`, `records`, `workbook`, `conll`), and rows become
-a table (`header`, `table`). `layouts` makes tables of what tools write, and `opening` chooses among these.
-`columns` decides which columns are used, and `targets` what their cells mean. `reader` ties these up.
+Bytes become lines (`text`), lines become rows (`delimited`, `records`, `paths`, `workbook`, `conll`), and
+rows become a table (`header`, `table`). `layouts` makes tables of what tools write, and `opening` chooses
+among these. `columns` decides which columns are used, `accounting` stops if that leaves a doubt, and
+`targets` says what their cells mean. `reader` ties these up.
 """
 
 from mtl_jax.data.files.inputs import stream_inputs
 from mtl_jax.data.files.labelled import read_examples, read_labelled, read_treebank, read_unlabelled
+from mtl_jax.data.files.older import UTF8_WITH_WINDOWS_BYTES
 
-__all__ = ["read_examples", "read_labelled", "read_treebank", "read_unlabelled", "stream_inputs"]
+__all__ = [
+    "UTF8_WITH_WINDOWS_BYTES",
+    "read_examples",
+    "read_labelled",
+    "read_treebank",
+    "read_unlabelled",
+    "stream_inputs",
+]

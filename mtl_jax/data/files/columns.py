@@ -1,7 +1,9 @@
 """Which columns hold the texts and which the labels."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import names
@@ -52,13 +54,6 @@ def choose_texts(
             chosen = chosen if len(chosen) == len(free) == 1 + expected.pair else []
     if not chosen:
         chosen = [column.index for column in _tagged_words(columns, free) or _guess_texts(free, notes)]
-        prose = [c for c in free if c.index not in chosen and c.prose and c.words >= 3 and not c.lists]
-        if prose and not expected:
-            notes.decisions["unused_texts"] = [column.name for column in prose]
-            notes.remarks.append(
-                f"the prose in {listing([c.name for c in prose])} is not used. "
-                f"To change that, give {option('text')}."
-            )
     if len(chosen) > 2 or (expected and len(chosen) != 1 + expected.pair):
         needs = ("one text", "a pair of texts")[expected.pair] if expected else "one or two texts"
         raise UserError(
@@ -92,7 +87,7 @@ def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
     wordy = [
         c for c in columns if c.words >= 2 and not (c.label_named or c.dates or names.names_metadata(c.name))
     ]
-    if pair := _named_pair(likely) or _named_pair(wordy):
+    if pair := named_pair(likely) or named_pair(wordy):
         return pair
     if not likely and len(wordy) == 2 < len(columns):  # A few texts, each many times.
         return wordy
@@ -103,9 +98,11 @@ def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
         longest = max(column.words for column in likely)
         full = [c for c in likely if c.filled > 0.5 and (c.words >= 3 or 2.5 * c.words > longest)]
         likely = full or likely
-    if len(likely) == 2 == len(columns) and min(c.distinct - c.count for c in likely) < 0 and not titled:
+    if len(likely) == 2:  # A few short values that recur are codes or classes.
         few, many = sorted(likely, key=lambda column: column.distinct)
-        likely = [many] if few.distinct <= 10 and few.length < many.length else likely
+        alone = len(columns) == 2 and not titled and few.distinct < few.count
+        if few.distinct <= 10 and few.length < many.length and (alone or 3 * few.distinct <= many.distinct):
+            likely = [many]
     if likely:
         return likely
     rest = [c for c in columns if c.count and not c.numeric and not names.names_identifier(c.name)]
@@ -118,7 +115,7 @@ def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
     return [max(rest, key=lambda column: (not column.recurring, column.length))]
 
 
-def _named_pair(columns: list[Profile]) -> list[Profile]:
+def named_pair(columns: list[Profile]) -> list[Profile]:
     by_key = {names.name_key(column.name): column for column in columns}
     by_place = {place: column for column in columns if (place := names.pair_place(column.name))}
     pairs = [[first, by_place[s, 1]] for (s, at), first in by_place.items() if not at and (s, 1) in by_place]
@@ -137,32 +134,89 @@ def choose_labels(
     expected: Expected | None,
     notes: Notes,
 ) -> dict[int, list[Profile]]:
-    """Each task's column, or its columns of 0 and 1, by its position among those asked for or expected."""
+    """Returns each task's column or columns, by the task's position among those asked for or expected."""
     all_names = [column.name for column in columns]
     free = [column for column in columns if column.index not in texts]
     kinds = [kind for _, kind in expected.labels] if expected else [settings.kind]
     if wanted := names.wanted_columns(settings.label, all_names):
-        places = list(dict.fromkeys(require(all_names, name, option("label"), notes) for name in wanted))
-        if both := set(places) & set(texts):
-            raise UserError(f"{notes.path}: column {all_names[both.pop()]!r} cannot be both text and label.")
-        chosen = [columns[place] for place in places]
-        if kinds == ["multilabel"] and len(chosen) > 1 and any(column.binary for column in chosen):
+        tasks = [
+            _joined(columns, name) or [columns[require(all_names, name, option("label"), notes)]]
+            for name in wanted
+        ]
+        tasks = [task for at, task in enumerate(tasks) if task not in tasks[:at]]
+        chosen = [column for task in tasks for column in task]
+        if both := [column.name for column in chosen if column.index in texts]:
+            raise UserError(f"{notes.path}: column {both[0]!r} cannot be both text and label.")
+        if kinds == ["multilabel"] and any(column.binary for column in chosen):
             return {0: chosen}
-    elif kinds == ["multilabel"] and len(flags := _flag_columns(free, expected)) > 1:
+        return dict(enumerate(tasks))
+    if kinds == ["multilabel"] and len(flags := _flag_columns(free, expected)) > 1:
         _note_unused([column for column in free if column.label_shaped], flags, notes)
         return {0: flags}
-    elif expected:
-        found = _expected_labels(columns, texts, named, expected, notes)
-        return {position: [column] for position, column in enumerate(found) if column}
-    else:
-        text = columns[texts[0]]
-        # Which text of a pair is tagged cannot be told, and characters cannot be counted in a list of words.
-        usable = [c for c in free if not ((c.spans and text.lists) or (texts[1:] and (c.spans or c.bio)))]
-        _note_unused([column for column in free if column.label_shaped], usable, notes)
-        chosen = _guess_labels(_suited(usable, settings.kind, text, notes), named, notes, rows)
-        if not chosen and len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name):
-            chosen = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
-    return {position: [column] for position, column in enumerate(chosen)}
+    if expected:
+        singles = _expected_labels(columns, texts, named, expected, notes)
+        tasks = [
+            _joined(free, name) or ([c] if c else [])
+            for (name, _), c in zip(expected.labels, singles, strict=True)
+        ]
+        return {position: task for position, task in enumerate(tasks) if task}
+    groups = [] if any(column.declared for column in free) else _column_groups(free, rows)
+    free = [column for column in free if not any(column in group for group in groups)]
+    usable = [c for c in free if not (texts[1:] and (c.spans or c.bio))]  # Which of a pair would be tagged?
+    _note_unused([column for column in free if column.label_shaped], usable, notes)
+    usable = _suited(usable, settings.kind, columns[texts[0]], notes)
+    chosen = _guess_labels([c for c in usable if not (groups and names.names_metadata(c.name))], notes, rows)
+    if (
+        not (chosen or groups)
+        and len(free) == 1
+        and free[0].numeric
+        and not names.names_identifier(free[0].name)
+    ):
+        chosen = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
+    return dict(enumerate([*([column] for column in chosen), *groups]))
+
+
+def _joined(columns: list[Profile], name: str | None) -> list[Profile]:
+    """Returns the columns that a name such as `ann | bob` joins into one task, if all are there."""
+    all_names = [column.name for column in columns]
+    places = [names.find_column(all_names, part) for part in (name or "").split(JOINED_COLUMNS)]
+    return [columns[at] for at in places if at is not None] if len(places) > 1 and None not in places else []
+
+
+def numbered_alike(columns: list[Profile]) -> list[list[Profile]]:
+    """Returns each group of columns, such as `Code 1` to `Code 3`, that share a name and most values."""
+    groups = collections.defaultdict(list)
+    for column in columns:
+        stem = re.sub(r"\d+|(?<=[ _])[a-z]$", "#", column.name.casefold())
+        if "#" in stem and not (stem == "#" or column.lists or names.names_identifier(column.name)):
+            groups[stem].append(column)
+
+    def alike(group: list[Profile]) -> bool:
+        fullest = max(group, key=lambda column: column.filled)
+        return fullest.label_shaped and all(
+            2 * len(c.values & fullest.values) >= len(c.values) for c in group
+        )
+
+    return [group for group in groups.values() if len(group) > 1 and alike(group)]
+
+
+def lists_labels(rows: Iterable[Sequence[str]], group: list[Profile]) -> bool:
+    """Returns whether the columns list each row's labels. Unlike annotators, they hardly repeat a value."""
+    given = [[cell for c in group if c.index < len(row) and (cell := row[c.index].strip())] for row in rows]
+    several = [cells for cells in given if len(cells) > 1]
+    return sum(len(set(cells)) < len(cells) for cells in several) < 0.02 * len(several)
+
+
+def _column_groups(columns: list[Profile], rows: Sequence[Sequence[str]]) -> list[list[Profile]]:
+    """Returns the groups of columns that are one task: annotators' answers, or a row's several labels."""
+    groups = []
+    for group in numbered_alike(columns):
+        first = group[0]
+        settled = any(c.label_named and c not in group and c.values & first.values for c in columns)
+        annotators = set(names.name_words(first.name)) & names.ANNOTATORS
+        if not settled and (annotators or (len({c.filled for c in group}) > 1 and lists_labels(rows, group))):
+            groups.append(group)
+    return groups
 
 
 def _flag_columns(columns: list[Profile], expected: Expected | None) -> list[Profile]:
@@ -201,7 +255,7 @@ def _expected_labels(
         # Under another name, only `label` is surely the same thing: `topic` is not `sentiment`.
         trained, kind = expected.labels[0][0] or "1", expected.labels[0][1]
         anonymous = not named or trained.isdigit() or names.name_key(trained) in names.THE_LABEL
-        guess = _guess_labels(_suited(free, kind, columns[texts[0]], notes), named, notes)
+        guess = _guess_labels(_suited(free, kind, columns[texts[0]], notes), notes)
         guess = [column for column in guess if names.name_key(column.name) in names.THE_LABEL] or guess
         if len(guess) == 1:
             tags = kind == "tagging" and guess[0].tags(
@@ -212,9 +266,7 @@ def _expected_labels(
     return found
 
 
-def _guess_labels(
-    columns: list[Profile], named: bool, notes: Notes, rows: Sequence[Sequence[str]] = ()
-) -> list[Profile]:
+def _guess_labels(columns: list[Profile], notes: Notes, rows: Sequence[Sequence[str]] = ()) -> list[Profile]:
     shaped = [column for column in columns if column.count and column.label_shaped]
     if any(column.declared for column in columns):
         chosen = sorted((c for c in shaped if c.declared), key=lambda c: not names.names_label(c.name))
@@ -229,14 +281,9 @@ def _guess_labels(
             or (column.distinct > 1 and not (column.numeric and column.whole and column.distinct > 20))
         )
     ]
-    if not named and len(likely) > 1:
-        raise UserError(
-            f"{notes.path} has no header, and columns {', '.join(column.name for column in likely)} could "
-            f"each be the label. Give its number, or several, with {option('label')}."
-        )
     sure = [column for key in names.THE_LABEL for column in likely if names.name_key(column.name) == key][:1]
     if sure:  # Beside `label` others count only if named like labels. Beside `gold_label` they are its votes.
-        gold = names.name_key(sure[0].name) == "goldlabel"
+        gold = "gold" in names.name_key(sure[0].name)
         likely = sure + [c for c in likely if c not in sure and c.label_named and not gold]
     votes = _votes(shaped, columns, rows)
     likely = [c for c in likely if c not in votes and not names.names_prediction(c.name)] or likely

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import limits
@@ -10,7 +10,7 @@ from mtl_jax.data.files.columns import Expected, require
 from mtl_jax.data.files.labels import unify
 from mtl_jax.data.files.lists import SPAN_TAG
 from mtl_jax.data.files.names import find_column, name_key, wanted_columns
-from mtl_jax.data.files.notes import Notes, option
+from mtl_jax.data.files.notes import Notes, ask, listing, option
 from mtl_jax.data.files.reading import Reading, Target
 from mtl_jax.data.files.text import TextFile, first_lines
 from mtl_jax.errors import UserError
@@ -89,18 +89,54 @@ class WordFile:
 
     def _is_comment(self, line: str, cells: list[str], inside: bool) -> bool:
         """Outside treebanks `#` is also a word."""
-        return self.treebank or (
-            not inside and (len(cells) != self.width or bool(re.match(r"# ?[\w-]+(?::| =) ", line)))
+        if self.treebank or inside:
+            return self.treebank
+        unlike = (
+            self.word == 1 or len(cells) != self.width or bool(self.separator and self.separator not in line)
         )
+        return unlike or bool(re.match(r"# ?[\w -]+(?::| =) ", line))
+
+    def _tag_column(self, guessing: bool) -> tuple[str, int]:
+        """Returns the last column, unless it is nearly empty beside one of spans. Asks if in doubt."""
+        columns = list(zip(*(row for row in self.sample if self.fits(row)), strict=True))
+        spans = [
+            at
+            for at, tags in enumerate(columns)
+            if at > self.word and "O" in tags and all(map(SPAN_TAG.fullmatch, tags)) and len(set(tags)) > 1
+        ]
+        last = self.width - 1
+        if not (others := [at for at in spans if at != last]):
+            return LAST, last
+        tagged = {at: sum(tag not in ("O", "-", "_") for tag in columns[at]) for at in (*spans, last)}
+        if (
+            last not in spans
+            and len(others) == 1
+            and {"-", "_"} & set(columns[last])
+            and 2 * tagged[last] < len(columns[last])
+        ):
+            return self.names[others[0]], others[0]
+        sparse = tagged[last] < 0.05 * len(columns[last]) and 2 * tagged[last] < max(tagged.values())
+        if guessing and (last not in spans or sparse):
+            shown = [" ".join(f"{row[self.word]}/{row[-1]}" for row in self.sample[:12])]
+            raise ask(
+                self.notes,
+                f"the last column would give the tags, and column {self.names[others[0]]} has more spans.",
+                {
+                    f"tags such as {listing(sorted(set(columns[at])), 3)}": {"label": self.names[at]}
+                    for at in (*others, last)
+                },
+                shown,
+            )
+        return LAST, last
 
     def label_columns(self, settings: TaskConfig, expected: Expected | None) -> list[tuple[str, int | None]]:
-        default = ("upos", 3) if self.treebank else (LAST, self.width - 1)
         if wanted := wanted_columns(settings.label, self.names):
             key = option("label")
             found = [self.width - 1 if n == LAST else require(self.names, n, key, self.notes) for n in wanted]
             if self.word in found:
                 raise UserError(f"{self.notes.path}: column {self.word + 1} holds the words, not their tags.")
             return [(self.names[index], index) for index in found]
+        default = ("upos", 3) if self.treebank else self._tag_column(guessing=expected is None)
         columns: list[tuple[str, int | None]] = []
         for name, kind in expected.labels if expected else [(None, "tagging")]:
             index = find_column(self.names, "deprel" if kind == "parsing" else name or LAST)
@@ -121,6 +157,7 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
         raise UserError(f"{notes.path} has no heads and relations. Parsing needs a CoNLL-U or CoNLL-X file.")
     columns = file.label_columns(settings, expected) if labelled else []
     texts: list[list[str]] = []
+    lines: list[int] = []
     heads: list[list[int]] = []
     tags: list[list[list[str]]] = [[] for _ in columns]
     shared: dict[str, str] = {}  # One object per distinct word or tag.
@@ -131,6 +168,7 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
                 notes.skip(line, "the sentence has a head that is not one of its other words")
                 continue
             heads.append(numbers)
+        lines.append(line)
         texts.append([shared.setdefault(cells[file.word], cells[file.word]) for cells in words])
         for column, (_, index) in zip(tags, columns, strict=True):
             if index is not None:
@@ -140,22 +178,17 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
         counts = collections.Counter(tag for sentence in column for tag in sentence)
         if set(counts) - {"_"}:  # CoNLL-U's mark for a column that was left blank.
             usual = unify(counts, name, notes)
-            labels = [[usual[tag] for tag in sentence] for sentence in column]
+            labels: list[list[str] | None] = [[usual[tag] for tag in sentence] for sentence in column]
+            if file.treebank and settings.missing is None and name in ("upos", "xpos", "deprel"):
+                for at, sentence in enumerate(column):  # Some treebanks give punctuation no `xpos`.
+                    if set(sentence) == {"_"} or ("_" in sentence and name != "xpos"):
+                        labels[at] = None
+                        notes.skip(lines[at], f"no label in {name!r}")
             targets.append(Target(name, "parsing" if parsing else "tagging", labels, position))
-    if targets and not (file.treebank or settings.label or expected):
-        _note_outer_spans(file, targets[0].labels)
-    return Reading(notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None)
-
-
-def _note_outer_spans(file: WordFile, sentences: Sequence[Sequence[str]]) -> None:
-    """With nested entities, the last column holds only the few inner ones."""
-    tags = [tag for sentence in sentences for tag in sentence]
-    if tags.count("O") < 0.95 * len(tags) or file.width - 2 <= file.word:
-        return
-    outer = [row[-2] for row in file.sample if len(row) == file.width]
-    inner = [row[-1] for row in file.sample if len(row) == file.width]
-    if all(map(SPAN_TAG.fullmatch, outer)) and outer.count("O") < inner.count("O"):
-        file.notes.remarks.append(
-            f"the last column is {tags.count('O') / len(tags):.0%} 'O', and column {file.width - 1} has more "
-            f"spans. To learn those, give {file.width - 1} to {option('label')}."
+    if len(texts) == 1 and len(texts[0]) > 500 and not (settings.format or expected):
+        raise ask(
+            notes,
+            f"it has no empty lines, so its {len(texts[0]):,} lines would be the words of one sentence.",
+            {"an example on each line": {"format": "csv"}, "one sentence": {"format": "conll"}},
         )
+    return Reading(notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None)

@@ -45,6 +45,8 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _search(folder: Path, settled: set[str], layout: str | None) -> dict[str, str]:
+    if folder_layout(folder, layout) == "brat":  # Its documents may have any names.
+        return {"train": str(folder)}
     entries = _entries(folder)
     paths = [path for path in entries if path.is_file()]
     companions = {other for path in paths for other in files_of(path, layout)[1:]}

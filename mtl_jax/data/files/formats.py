@@ -12,7 +12,10 @@ from mtl_jax.data.files.text import TextFile, first_lines, read_head
 from mtl_jax.errors import UserError
 
 CONLL_FORMATS = ("conll", "conllu")
+NESTED_FORMATS = ("json", "jsonl", "yaml")
+PLAIN_FORMATS = ("csv", "tsv", "xlsx", "parquet", *NESTED_FORMATS, *CONLL_FORMATS)  # The others are layouts.
 _CONLL_SUFFIXES = (".conll", ".conllu", ".conllx", ".conll03", ".iob", ".iob2", ".bio")
+_BY_SUFFIX = {".parquet": "parquet", ".yml": "yaml", ".yaml": "yaml"}
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "is an old .xls workbook, or one with a password. Save it as xlsx or CSV",
     b"%PDF-": "is a PDF. Save the table as CSV",
@@ -52,11 +55,11 @@ def identify(path: Path, settings: TaskConfig, words: bool, notes: Notes) -> tup
     if head[257:262] == b"ustar" and b"\0" in head[:257]:
         raise UserError(f"{path} is a tar archive. Unpack it and name a file or folder in it.")
     binary = "xlsx" if head.startswith(b"PK\x03\x04") else "parquet" if head.startswith(b"PAR1\x15") else None
-    form = settings.format or binary or ("parquet" if suffix_of(path) == ".parquet" else None)
+    form = settings.format or binary or _BY_SUFFIX.get(suffix_of(path))
     text = None
     if form not in ("xlsx", "parquet"):
         text = TextFile(path, head, settings.encoding, notes)
-        form = form or _json_format(head.decode(text.encoding, "replace"), path)
+        form = form or _json_format(text.start, path)
         form = form or _text_format(text, settings, words)
     notes.decisions["format"] = form
     if text:
@@ -66,14 +69,18 @@ def identify(path: Path, settings: TaskConfig, words: bool, notes: Notes) -> tup
 
 def _json_format(start: str, path: Path) -> str | None:
     start, named = start.lstrip("\ufeff \t\r\n"), suffix_of(path) in (".json", ".jsonl", ".ndjson")
+    if re.match(r"\[.*]\s*\n\[", start) and named:  # A list on each line.
+        return "jsonl"
     if re.match(r"\[\s*\{", start) or (named and start.startswith("[")):
         return "json"
     first, _, rest = start.partition("\n")
+    if first.rstrip() == "{":
+        return "json"
     if start.startswith("{") and suffix_of(path) not in (".jsonl", ".ndjson"):  # One object, or one a line?
         unclosed = first.count("{") > first.count("}") and not rest.startswith("{")
         if re.match(r'\{\s*"[^"]*"\s*:\s*\[\s*\{', first) and first.count("[") > first.count("]") and named:
             return "json"
-        if (unclosed and (named or first.rstrip() == "{")) or (named and not rest.strip()):
+        if named and (unclosed or not rest.strip()):
             return "json"
     return "jsonl" if named or re.match(r'\{\s*"[^"\n]*"\s*:', start) else None
 
@@ -114,6 +121,7 @@ def _one_word_a_line(sample: list[str], rows: list[str], words: bool) -> bool:
     if words:
         return breaks > 0 or tabs or width <= 4
     header = any(names_text(cell) and cell.lower() not in ("tokens", "words") for cell in split[0][:50])
-    tags = [cells[-1] for cells in split if cells]
+    tags = [cell for cells in split for cell in cells[1:]]
+    tags = tags if "O" in tags else [cells[-1] for cells in split if cells]
     spans = any(tag.startswith(("B-", "I-")) for tag in tags)
     return width > 1 and (spans or (not (header and tabs) and 0 < breaks <= 0.75 * len(rows) and any(sample)))

@@ -74,7 +74,7 @@ def _could_be_names(row: list[str]) -> bool:
 
 def _votes(row: list[str], below: list[list[str]]) -> int:
     """Above zero if the row is unlike those below it, and below zero if it is like them."""
-    votes = 0
+    votes = new_classes = 0
     wordy = any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in row)
     if below.count(row) <= 1 + len(below) / 20:  # Files that were joined repeat their header now and then.
         below = [other for other in below if other != row]
@@ -84,14 +84,15 @@ def _votes(row: list[str], below: list[list[str]]) -> int:
             continue
         counts = collections.Counter(label_key(value[:100]) for value in column)
         if label_key(cell) in counts:
-            return -1
-        if sum(bare_number(value) is not None for value in column) >= 0.9 * len(column):
+            votes -= 2  # A column may be named for one of its classes, but that takes more signs.
+        elif sum(bare_number(value) is not None for value in column) >= 0.9 * len(column):
             votes += cell.casefold() not in ("na", "n/a", "nan", "null")
-        elif not wordy and sum(count == 1 for count in counts.values()) <= 0.1 * len(column):
-            votes += 1  # Every class recurs, and this cell is none of them.
+        elif sum(count == 1 for count in counts.values()) <= 0.1 * len(column):
+            new_classes += 1  # Every class recurs, and this cell is none of them.
         elif not wordy and " " not in cell and all(value.count(" ") >= 2 for value in column):
             votes += 1
-    return votes
+    # Beside a sentence, one new class may be a rare one. Several make the sentence a survey's question.
+    return votes if wordy and new_classes < 2 else votes + new_classes
 
 
 def column_names(header: Sequence[str], body: list[Row]) -> list[str]:

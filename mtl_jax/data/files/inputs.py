@@ -43,6 +43,7 @@ class Inputs:
     views: list[list[Task]]  # Tasks that read the same columns.
     names: list[str]  # Of a row's cells.
     rows: Iterator[Row]
+    texts: Sequence[int] = ()  # Which of the cells are texts.
 
 
 def stream_inputs(
@@ -90,7 +91,7 @@ def _refuse_skipped(notes: Notes) -> None:
 
 
 def _as_table(settings: TaskConfig) -> bool:
-    return bool(settings.format or settings.separator or settings.text or settings.header)
+    return bool(settings.format or settings.separator or settings.text or settings.header or settings.rows)
 
 
 def _is_lines(source: str, settings: TaskConfig) -> bool:
@@ -148,7 +149,7 @@ def from_texts(tasks: list[Task], items: Iterator[Input], keep: Sequence[str] | 
         return item if isinstance(item, tuple) else [item if isinstance(item, str) else " ".join(item)]
 
     names = ["text", "second_text"][: 1 + tasks[0].pair]
-    return Inputs([tasks], names, (([item], cells(item)) for item in items))
+    return Inputs([tasks], names, (([item], cells(item)) for item in items), range(len(names)))
 
 
 def _plain_lines(source: str, settings: TaskConfig, notes: Notes) -> Iterator[Line]:
@@ -185,12 +186,13 @@ def _from_table(
 ) -> Inputs:
     body, ahead = itertools.tee(table.rows)
     sample, names = first_rows(row for row in ahead if row[1]), table.names
-    headings = [*table.headings, *names[len(table.headings) :]] if keep is None else list(keep)
+    width = len(names) - table.derived
+    headings = [*table.headings, *names[len(table.headings) : width]] if keep is None else list(keep)
     if not sample or not names:
         return Inputs([tasks], headings, iter(()))
     columns, regular = profile_table(table, [row for _, row in sample])
     views = _views(tasks, columns, table.named, settings, named, notes)
-    kept = range(len(names)) if keep is None else [require(names, name, "--keep", notes) for name in keep]
+    kept = range(width) if keep is None else [require(names, name, "--keep", notes) for name in keep]
     every_text = sorted({index for text_at in views for index in text_at})
     check_unique(table, every_text, notes)
     for text_at, own in views.items():
@@ -222,7 +224,9 @@ def _from_table(
                 notes.keep(line, EMPTY_TEXT)
             yield [as_input(row, text_at) for text_at in views], [row[at] for at in kept]
 
-    return Inputs(list(views.values()), headings, rows())
+    return Inputs(
+        list(views.values()), headings, rows(), [n for n, at in enumerate(kept) if at in every_text]
+    )
 
 
 def _views(

@@ -54,6 +54,7 @@ def unify(counts: Mapping[str, int], column: str, notes: Notes) -> dict[str, str
     if others:
         targets = list(dict.fromkeys(usual[label_key(form)] for form in others))
         notes.remarks.append(f"in column {column!r}, read {listing(others, 5)} as {listing(targets, 5)}.")
+    _note_near_twins(set(usual.values()), column, notes)
     return {cell: usual[label_key(cell)] for cell in counts}
 
 
@@ -73,7 +74,6 @@ def read_labels(
         classes = unify(counts, column, notes)
         labels = [classes.get(cell) or None for cell in cells]
         _note_lone_classes(labels, lines, notes)
-        _note_near_twins(set(classes.values()), column, notes)
         return "classification", labels
     if counts and not values:
         raise UserError(
@@ -111,7 +111,7 @@ def _note_lone_classes(labels: list[str | None], lines: Sequence[int], notes: No
 
 def _note_near_twins(classes: set[str], column: str, notes: Notes) -> None:
     keys = {label_key(label): label for label in classes}
-    for label in sorted(classes):
+    for label in sorted(filter(lambda label: any(map(str.isalnum, label)), classes)):
         if (twin := keys.get(label_key(label.strip(".,;:!'\"")), label)) != label:
             notes.remarks.append(
                 f"in column {column!r}, {label[:40]!r} and {twin[:40]!r} are two classes. "

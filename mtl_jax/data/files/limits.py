@@ -10,6 +10,8 @@ MAX_ROWS = 20_000_000
 MAX_CLASSES = 10_000
 MAX_SENTENCE_WORDS = 100_000
 MAX_JSON_CHARACTERS = 256_000_000  # A JSON array is parsed whole, unlike JSON Lines.
+MAX_YAML_CHARACTERS = 20_000_000
+MAX_DEPTH = 100  # Of JSON and YAML.
 MAX_UNPACKED_BYTES = 8_000_000_000
 MAX_PACKING_RATIO = 200
 ALWAYS_UNPACKED_BYTES = 100_000_000  # Small files may be packed at any ratio.
@@ -28,9 +30,9 @@ class RowTooLongError(UserError):
     pass
 
 
-def json_too_long(path: Path) -> UserError:
+def document_too_long(path: Path, limit: int) -> UserError:
     return UserError(
-        f"{path} is one JSON value, over the limit of {MAX_JSON_CHARACTERS:,} characters. "
+        f"{path} is one value, over the limit of {limit:,} characters. "
         "Write it as JSON Lines, one object per line."
     )
 

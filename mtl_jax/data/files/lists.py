@@ -1,6 +1,7 @@
 """Cells that hold a list: of words, of their tags, of labels or of character spans."""
 
 import ast
+import functools
 import json
 import re
 import warnings
@@ -8,18 +9,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from mtl_jax.data.files.delimited import Row
+from mtl_jax.data.files.names import name_key
 from mtl_jax.data.files.records import ListCell, cell_text
 
 SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 _SPACED_TAGS = re.compile(rf"\s*(?:(?:{SPAN_TAG.pattern})(?:\s+|$))+")
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+"""
 _WITHOUT_COMMAS = re.compile(rf"\[\s*(?:(?:{_ITEM})\s*)++\]")  # As NumPy prints an array.
+_OFFSET = re.compile(r"-?[0-9]{1,9}(?:\.0)?")
+_BOTH_ENDS = ("span", "offsets", "offset", "pos", "position", "indices", "range")
+_LABEL_KEYS = ("label", "labels", "entitytype", "entity", "type", "tag", "category", "entitygroup", "slot")
 
 
 def parse_list(cell: str) -> list[Any] | None:
-    """The list that a cell holds as JSON, as Python writes one, or as BIO tags between spaces."""
-    if not (cell := cell.strip()).startswith("["):
+    """Returns the list that a cell holds as JSON, as Python writes one, or as BIO tags between spaces."""
+    if not cell.lstrip().startswith("["):
         return cell.split() if _SPACED_TAGS.fullmatch(cell) else None
+    return items if isinstance(items := parse_nested(cell), list) else None
+
+
+def parse_nested(cell: str) -> Any:
+    """Returns the list or object that a cell holds as JSON or as Python writes one, or else None."""
+    if not (cell := cell.strip()).startswith(("[", "{")):
+        return None
     try:
         try:
             items = json.loads(cell)
@@ -30,7 +42,7 @@ def parse_list(cell: str) -> list[Any] | None:
                 items = ast.literal_eval(cell)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
-    return items if isinstance(items, list) else None
+    return items if isinstance(items, list | dict) else None
 
 
 def list_items(cell: str) -> list[str] | None:
@@ -57,15 +69,30 @@ def mark_lists(rows: Iterator[Row], sample: list[Row]) -> Iterator[Row]:
 
 
 def as_span(item: Any) -> list[tuple[int, int, str]]:
-    """`[start, end, label]`, or an object with such keys, once for each of its labels. Otherwise nothing."""
+    """Returns `(start, end, label)` for each label of a span, or nothing if the item is none.
+
+    A span is a list such as `[start, end, label]`, or an object with such keys.
+    """
     if isinstance(item, dict):
-        start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
-        label = next((item[key] for key in ("label", "labels", "entity", "type", "tag") if key in item), None)
+        fields = {_span_key(str(key)): value for key, value in item.items()}
+        pair: list[Any] = next((fields[key] for key in _BOTH_ENDS if isinstance(fields.get(key), list)), [])
+        start, end = (
+            pair
+            if len(pair) == 2
+            else (fields.get("start", fields.get("begin")), fields.get("end", fields.get("stop")))
+        )
+        label = next((fields[key] for key in _LABEL_KEYS if key in fields), None)
     elif isinstance(item, list | tuple) and len(item) == 3:
-        start, end, label = item
+        start, end, label = item if _OFFSET.fullmatch(str(item[0])) else (*item[1:], item[0])
     else:
         return []
-    if not all(re.fullmatch(r"-?[0-9]{1,9}(?:\.0)?", str(offset)) for offset in (start, end)):
+    if not (_OFFSET.fullmatch(str(start)) and _OFFSET.fullmatch(str(end))):
         return []
-    labels = [cell_text(own).strip() for own in (label if isinstance(label, list) else [label])]
-    return [(int(float(str(start))), int(float(str(end))), own) for own in labels if own]
+    labels = [cell_text(name).strip() for name in (label if isinstance(label, list) else [label])]
+    return [(int(float(str(start))), int(float(str(end))), name) for name in labels if name]
+
+
+@functools.lru_cache(maxsize=256)
+def _span_key(key: str) -> str:
+    """`start_offset`, `startPos` and `char_start` all give `start`."""
+    return re.sub("^char|(?<=.)(?:offset|char|pos|position|index|idx)$", "", name_key(key))

@@ -10,8 +10,15 @@ from mtl_jax.data.files.numbers import MISSING, bare_number
 _NO_WORDS = {"#n/a", "\\n"}  # A spreadsheet's and a database's.
 
 
-def missing_marks(counts: Mapping[str, int], column: str, known: Collection[str], notes: Notes) -> set[str]:
-    """Among a column of classes. `known` are those of the training rows, if this is another file."""
+def missing_marks(
+    counts: Mapping[str, int], column: str, known: Collection[str], among_flags: bool, notes: Notes
+) -> set[str]:
+    """Returns the cells of a column of classes that stand for no label.
+
+    Args:
+        known: The classes of the training rows, if this is another file.
+        among_flags: Whether the table has several tasks of 0 and 1, where -1 commonly masks one.
+    """
     keys = {cell: label_key(cell) for cell in counts}
     trained = {label_key(label) for label in known}
     classes = (set(keys.values()) | trained) - MISSING - {"-1"}
@@ -21,7 +28,7 @@ def missing_marks(counts: Mapping[str, int], column: str, known: Collection[str]
     if all(bare_number(key) or key in ("true", "false") for key in classes):
         marks |= MISSING  # Among words, `NA` may be North America.
     share = sum(count for cell, count in counts.items() if keys[cell] == "-1") / max(sum(counts.values()), 1)
-    if share and (known or _minus_one_is_missing(classes, share, column, notes)):
+    if share and (known or _minus_one_is_missing(classes, share, column, among_flags, notes)):
         marks.add("-1")
     found = {cell for cell, key in keys.items() if key in marks - trained}
     if found:
@@ -33,7 +40,9 @@ def missing_marks(counts: Mapping[str, int], column: str, known: Collection[str]
     return found
 
 
-def _minus_one_is_missing(classes: set[str], share: float, column: str, notes: Notes) -> bool:
+def _minus_one_is_missing(
+    classes: set[str], share: float, column: str, among_flags: bool, notes: Notes
+) -> bool:
     """Beside classes that are numbered from 0 it is a mark, unless the three make a scale."""
     if not classes:
         return True
@@ -41,7 +50,7 @@ def _minus_one_is_missing(classes: set[str], share: float, column: str, notes: N
         return False
     if set(names.name_words(column)) & names.SCALES:
         return False
-    if classes != {"0", "1"} or share < 0.05 or not (column.isdigit() or names.names_label(column)):
+    if classes != {"0", "1"} or share < 0.05 or (among_flags and not names.names_label(column)):
         return True
     notes.remarks.append(
         f"in column {column!r}, -1 is a class. If it means no label, give it to {option('missing')}."

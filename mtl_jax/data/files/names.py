@@ -21,10 +21,10 @@ PAIRS = (
     ("text", "textpair"),
 )
 # A column of one of these names is surely a label, the earlier the surer.
-THE_LABEL = ("goldlabel", "label", "labels")
+THE_LABEL = ("goldlabel", "labelgold", "label", "labels")
 CLASSES = frozenset(
     "label labels class category intent topic sentiment polarity emotion tag tags judgment judgement "  # noqa: SIM905
-    "type quality duplicate spam target y".split()
+    "type quality duplicate spam target y cats".split()
 )
 SCORES = frozenset("score rating stars similarity relatedness price grade value amount".split())  # noqa: SIM905
 # Where -1, 0 and 1 are three classes.
@@ -34,8 +34,14 @@ IDENTIFIERS = frozenset("id ids idx index qid uid uuid guid row key nr no number
 METADATA = frozenset(
     "source file filename genre year month day date time timestamp created updated user username author "  # noqa: SIM905
     "name url link split fold set annotator note notes count length weight confidence version lang "
-    "language country city channel".split()
+    "language country city channel speaker season episode locale partition".split()
 )
+# What people judge. A column so named needs no asking, but is no task beside one named `label`.
+JUDGEMENTS = SCALES | frozenset(
+    "priority urgency urgent severity domain scenario subject theme aspect act relation verdict outcome "  # noqa: SIM905
+    "area decision toxicity toxic difficulty satisfaction entity entities slots pos ner".split()
+)
+ANNOTATORS = frozenset("annotator annotation ann rater coder judge worker vote".split())  # noqa: SIM905
 
 SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -66,6 +72,10 @@ def names_text(name: str) -> bool:
 def names_label(name: str) -> bool:
     words = name_words(name)
     return name_key(name) in THE_LABEL or (0 < len(words) <= 3 and words[-1] in CLASSES | SCORES)
+
+
+def names_judgement(name: str) -> bool:
+    return bool(set(name_words(name)) & (JUDGEMENTS | CLASSES))
 
 
 def names_identifier(name: str) -> bool:

@@ -1,12 +1,17 @@
 """What a reader decided about a file, and what it found odd."""
 
 import dataclasses
+import json
 import logging
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+Choice = Mapping[str, str | bool | Sequence[str]]  # Settings that together choose one reading.
 LISTED_LINES = 1000  # Per cause. Further rows are counted only, which bounds memory.
 
 
@@ -59,10 +64,44 @@ class Notes:
         return f"{self.path}, {self.unit}{'s' * (count > 1)} {', '.join(map(str, shown))}{more}"
 
 
+def _flag(key: str) -> str:
+    return f"--{key}-column" if key in ("text", "label", "split") else f"--{key.replace('_', '-')}"
+
+
 def option(key: str) -> str:
-    """The flag and the config key that settle a guess, for messages."""
-    flag = f"{key}-column" if key in ("text", "label") else key.replace("_", "-")
-    return f"--{flag} (to train: --set tasks.NAME.{key}=...)"
+    """Returns the flag and the config key that settle a guess, for messages."""
+    return f"{_flag(key)} (to train: --set tasks.NAME.{key}=...)"
+
+
+def ask(notes: Notes, doubt: str, readings: Mapping[str, Choice], shown: Sequence[str] = ()) -> UserError:
+    """Returns the error that stops on a doubt, with the `shown` rows and the options for each reading."""
+    lines = [f"{notes.path}: {doubt}"]
+    if shown:
+        lines += ["Its first rows would be read as:", *(f"  {row}" for row in shown)]
+    lines.append("Add the option for the reading that you mean:")
+    for meaning, choice in readings.items():
+        flags, keys = [], []
+        for key, value in choice.items():
+            if isinstance(value, bool):
+                flags.append(f"--{key}" if value else f"--no-{key}")
+                value = json.dumps(value)
+            else:
+                parts = [value] if isinstance(value, str) else value
+                flags += [f"{_flag(key)}{'=' if p.startswith('-') else ' '}{_quoted(p)}" for p in parts]
+                value = json.dumps(parts) if parts[1:] and "," in "".join(parts) else ",".join(parts)
+            keys.append(f"--set tasks.NAME.{key}={_quoted(value)}")
+        lines += [f"  For {meaning}:", f"    {' '.join(flags)} (to train: {' '.join(keys)})"]
+    return UserError("\n".join(map(printable, lines)))
+
+
+def _quoted(word: str) -> str:
+    """Returns the word as a shell needs it, in double quotes if that spares escaping an apostrophe."""
+    return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)
+
+
+def printable(line: str) -> str:
+    """Returns the line with its control characters escaped, so that they do not reach the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
 
 
 def listing(names: Sequence[str], most: int = 20) -> str:

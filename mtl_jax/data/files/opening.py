@@ -4,22 +4,25 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.files import layouts, records
+from mtl_jax.data.files import layouts, paths, records
 from mtl_jax.data.files.conll import LAST, WordFile
 from mtl_jax.data.files.delimited import Row
-from mtl_jax.data.files.formats import CONLL_FORMATS, identify, suffix_of
-from mtl_jax.data.files.layouts import keyed_lists, label_first, word_rows
+from mtl_jax.data.files.formats import CONLL_FORMATS, NESTED_FORMATS, PLAIN_FORMATS, identify, suffix_of
+from mtl_jax.data.files.layouts import label_first, word_rows
 from mtl_jax.data.files.lists import mark_lists
+from mtl_jax.data.files.names import find_column
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.data.files.table import Table, first_rows, not_empty, open_table, under_header
 from mtl_jax.data.files.text import TextFile, first_lines
 from mtl_jax.errors import UserError
 
 WORD_ROWS = "word-rows"
+_SAMPLE = 50  # Records that a layout is recognised from.
 
 
 def folder_layout(path: Path, asked: str | None = None) -> str | None:
@@ -58,28 +61,29 @@ def open_file(
     asked = settings.format
     if name := folder_layout(path, asked):
         notes.decisions["format"] = name
-        return _finished(layouts.FOLDERS[name].table(path, settings.encoding, notes), settings, notes)
+        table = layouts.FOLDERS[name].table(path, settings.encoding, notes)
+        return _finished(table, settings, expected, notes, verbatim)
     if asked in layouts.FOLDERS:
         raise UserError(f"{path} lacks the files of that layout. Give another {option('format')}.")
-    if asked in (WORD_ROWS, *layouts.RECORDS):  # These come in several formats.
-        settings = settings.model_copy(update={"format": None})
-    form, text = identify(path, settings, words, notes)
+    of_lines = asked in (*PLAIN_FORMATS, *layouts.WORDS, *layouts.LINES)  # The others come in any format.
+    plain = settings if of_lines else settings.model_copy(update={"format": None})
+    form, text = identify(path, plain, words, notes)
     if text and not verbatim:
         text.check_length()
-    if text and form in ("json", "jsonl"):
-        table = _json_table(text, form, asked, settings, expected, notes, verbatim)
-    elif asked in layouts.RECORDS:
-        raise UserError(f"{path} is not JSON, as {asked} writes it. Give another {option('format')}.")
+    if text and form in NESTED_FORMATS:
+        table = _nested_table(text, form, settings, expected, notes, verbatim)
+    elif settings.rows:
+        raise UserError(f"{path} is not JSON or YAML, so it has no paths. Leave out {option('rows')}.")
     elif text and (name := _line_layout(text, form, asked, settings)) not in (None, WORD_ROWS):
         notes.decisions["format"] = name
         table = (layouts.WORDS | layouts.LINES)[str(name)].table(text, notes)
     elif text and form in CONLL_FORMATS and name is None:
         return WordFile(text, form == "conllu", settings, notes)
     else:
-        table = open_table(path, form, text, settings, expected, notes, verbatim)
-        if table.headings and not verbatim:
-            table.rows = _without_header_repeats(table.rows, list(table.headings), notes)
-    return _finished(table, settings.model_copy(update={"format": asked}), notes)
+        table = open_table(path, form, text, plain, expected, notes, verbatim)
+        if not verbatim:
+            table = _laid_out(table, asked, notes)
+    return _finished(table, settings, expected, notes, verbatim)
 
 
 def _line_layout(text: TextFile, form: str, asked: str | None, settings: TaskConfig) -> str | None:
@@ -109,53 +113,117 @@ def _without_header_repeats(rows: Iterator[Row], header: list[str], notes: Notes
             yield number, row
 
 
-def _json_table(
-    text: TextFile,
-    form: str,
-    asked: str | None,
-    settings: TaskConfig,
-    expected: Sequence[str],
-    notes: Notes,
-    verbatim: bool,
-) -> Table:
-    items = None
-    if form != "jsonl":
-        items = keyed_lists.items_of(records.json_document(text, notes), settings.sheet, notes)
-        if items and all(isinstance(item, list) for item in items):
-            rows = (
-                (n, [records.json_cell(v, n, notes, verbatim) for v in item])
-                for n, item in enumerate(items, 1)
-            )
-            return under_header(rows if verbatim else not_empty(rows), settings, expected, notes)
+def _record_layout(sample: list[dict[str, Any]], asked: str | None, known: Iterable[str]) -> str | None:
+    if asked:
+        return asked if asked in layouts.RECORDS else None
+    return next((name for name in known if sample and layouts.RECORDS[name].recognises(sample)), None)
 
-    def objects(notes: Notes) -> records.Records:
-        return records.objects(
-            records.json_lines(text, notes) if items is None else enumerate(items, 1), notes
+
+def _records_table(objects: records.Records, layout: str | None, notes: Notes) -> Table:
+    names, labels = list[str](), list[str]()
+    if layout:
+        notes.decisions["format"] = layout
+        objects = layouts.RECORDS[layout].rows(objects, labels, notes)
+    rows = [
+        (line, tuple(row)) for line, row in records.json_rows(objects, names, notes)
+    ]  # To know all names.
+    return Table(names, iter(rows), labels=labels)
+
+
+def _laid_out(table: Table, asked: str | None, notes: Notes) -> Table:
+    """Returns a table's examples. Some tools export their records as CSV or Parquet too."""
+    rows = _without_header_repeats(table.rows, list(table.headings), notes)
+    sample = list(itertools.islice(rows, _SAMPLE))
+    rows, first = itertools.chain(sample, rows), [paths.as_record(table.names, row) for _, row in sample]
+    layout = _record_layout(first, asked, layouts.IN_TABLES)
+    if layout is None:
+        return dataclasses.replace(table, rows=rows)
+    if layout not in layouts.IN_TABLES:
+        raise UserError(f"{notes.path} is not JSON, as {layout} writes it. Give another {option('format')}.")
+    return _records_table(((line, paths.as_record(table.names, row)) for line, row in rows), layout, notes)
+
+
+def _items(text: TextFile, form: str, settings: TaskConfig, notes: Notes) -> list[Any]:
+    """Returns the rows of a file that is parsed whole."""
+    if form == "jsonl":
+        document = [value for _, value in records.json_lines(text, notes)]
+    else:
+        document = (records.yaml_document if form == "yaml" else records.json_document)(text, notes)
+    notes.unit = "item"
+    if settings.rows:
+        notes.decisions["rows_path"] = settings.rows
+        if items := paths.select_rows(document, settings.rows, notes):
+            return items
+        raise UserError(
+            f"{notes.path} has no rows under {settings.rows!r}. Mend or leave out {option('rows')}."
         )
-
-    names, labels, unheard = list[str](), list[str](), Notes(notes.path)
-    if verbatim:  # Any row may bring a new key, so the file is read twice.
-        collections.deque(records.json_rows(objects(unheard), names, unheard), maxlen=0)
-        rows = records.json_rows(objects(notes), [], notes, typed=True)
-        return Table(names, ((n, [*row, *[records.NULL] * (len(names) - len(row))]) for n, row in rows))
-    sample, laid_out = list(itertools.islice(objects(unheard), 20)), objects(notes)
-    for name, layout in layouts.RECORDS.items():
-        if asked == name or (asked is None and any(layout.recognises(record) for _, record in sample)):
+    for name, path in layouts.ROW_PATHS:
+        if settings.format in (None, name) and (items := paths.select_rows(document, path, notes)):
             notes.decisions["format"] = name
-            laid_out = layout.rows(laid_out, labels, notes)
-            break
-    return Table(names, records.json_rows(laid_out, names, notes), labels=labels)
+            return items
+    return paths.find_rows(document, settings.sheet, notes)
 
 
-def _finished(table: Table, settings: TaskConfig, notes: Notes) -> Table:
-    sample = first_rows(table.rows)
+def _nested_table(
+    text: TextFile, form: str, settings: TaskConfig, expected: Sequence[str], notes: Notes, verbatim: bool
+) -> Table:
+    notes.decisions["rows_path"] = "@"
+    items = _items(text, form, settings, notes) if form != "jsonl" or settings.rows else None
+    unheard = Notes(notes.path)  # For the passes that only look ahead.
+
+    def values(notes: Notes) -> Iterator[tuple[int, Any]]:
+        numbered = records.json_lines(text, notes) if items is None else enumerate(items, 1)
+        return ((number, layouts.spacy.unpaired(value)) for number, value in numbered)
+
+    sample = [value for _, value in itertools.islice(values(unheard), _SAMPLE)]
+    if sample and all(isinstance(value, list) for value in sample):
+        rows = (
+            (n, [records.json_cell(v, n, notes, verbatim) for v in (row if isinstance(row, list) else [row])])
+            for n, row in values(notes)
+        )
+        return under_header(rows if verbatim else not_empty(rows), settings, expected, notes)
+    sample = [value for value in sample if isinstance(value, dict)]
+    rasa = notes.decisions["format"] == "rasa"
+    if rasa:  # Its JSON has plain rows.
+        layout = "by-class" if sample and "examples" in sample[0] else None
+    else:
+        layout = _record_layout(sample, settings.format, layouts.RECORDS)
+    if not verbatim or layout == "by-class":
+        table = _records_table(records.objects(values(notes), notes), layout, notes)
+        notes.decisions |= {"format": "rasa"} if rasa else {}
+        return table
+    names = list[str]()  # Any row may bring a new key, so the file is read twice.
+    collections.deque(records.json_rows(records.objects(values(unheard), unheard), names, unheard), maxlen=0)
+    typed = records.json_rows(records.objects(values(notes), notes), [], notes, typed=True)
+    return Table(names, ((n, [*row, *[records.NULL] * (len(names) - len(row))]) for n, row in typed))
+
+
+def _finished(
+    table: Table, settings: TaskConfig, expected: Sequence[str], notes: Notes, verbatim: bool
+) -> Table:
+    """Returns the table with the columns that paths name, in the layout that its columns show."""
+    asked, sample = settings.format, first_rows(table.rows)
     if not settings.label and {"paragraphs", "answers.answer_start"} & set(table.names):
         raise UserError(
             f"{notes.path} is for question answering, as SQuAD is, which mtl_jax does not do. "
             "It learns classes, scores and tags."
         )
     table = dataclasses.replace(table, rows=itertools.chain(sample, table.rows))
-    if settings.format == WORD_ROWS or word_rows.recognises(table.names, sample):
+    if asked == WORD_ROWS or word_rows.recognises(table.names, sample):
         notes.decisions["format"] = WORD_ROWS
         return word_rows.table(table, notes)
-    return dataclasses.replace(table, rows=mark_lists(table.rows, sample))
+    absent = [name for name in dict.fromkeys(expected) if find_column(table.names, name) is None]
+    columns = {path: path for path in absent if paths.leads_somewhere(path, table.names, sample)}
+    for name, key, test, fields in layouts.COLUMN_PATHS:
+        fits = key in table.names and (asked == name or (asked is None and not columns))
+        if fits and not {*fields} & {*table.names} and paths.leads_somewhere(test, table.names, sample):
+            notes.decisions["format"], columns = name, columns | fields
+            table = dataclasses.replace(table, text="text", labels=["label"])
+    if columns:
+        table = paths.with_columns(table, columns, notes)
+        sample = first_rows(table.rows)
+        table.rows = itertools.chain(sample, table.rows)
+    table.rows = mark_lists(table.rows, sample)
+    if asked in (None, "brackets") and not (verbatim or table.labels):
+        return layouts.brackets.table(table, sample, asked is not None, expected, notes)
+    return table

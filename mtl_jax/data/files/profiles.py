@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from mtl_jax.data.files import names
 from mtl_jax.data.files.labels import label_key
-from mtl_jax.data.files.lists import SPAN_TAG, as_span, parse_list
+from mtl_jax.data.files.lists import SPAN_TAG, as_span, parse_list, parse_nested
 from mtl_jax.data.files.numbers import BINARY, MISSING, bare_number
 from mtl_jax.data.files.records import ListCell, cell_text
 from mtl_jax.data.files.table import Table
@@ -38,10 +38,12 @@ class Profile:
     binary: bool  # Mostly 0 and 1, or the like.
     joined: bool  # Some cell has a character that may join labels.
     sizes: tuple[int, ...]  # Items, or words between spaces, in each of the first rows.
+    values: frozenset[str]  # Those of the sample, in lower case.
     lists: bool = False
     spans: bool = False  # Its lists hold character spans.
     bio: bool = False  # They hold BIO tags.
-    nested: bool = False  # They hold other objects.
+    nested: bool = False  # It holds other objects.
+    phrases: bool = False  # Its lists hold whole texts, and not words.
     declared: bool = False  # A label by its layout.
     declared_text: bool = False
     class_names: tuple[str, ...] = ()  # By their numbers, where the file gives them.
@@ -58,7 +60,7 @@ class Profile:
         alike = sum(own == words for own, words in pairs)
         if self.lists and text.lists:
             return 2 * alike > len(pairs)
-        return alike >= 0.9 * len(pairs) and max(self.sizes, default=0) > 1
+        return alike >= 0.9 * len(pairs) and max(self.sizes, default=0) > (2 if self.lists else 1)
 
     def tags(self, text: "Profile") -> bool:
         """Whether it labels the words of `text`, and not the whole."""
@@ -117,7 +119,10 @@ def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
         binary=flags > 0.75 * len(present),
         joined=any(re.search("[|;,#+]", cell) for cell in set(present)),
         sizes=tuple(_size(row[index]) if index < len(row) else 0 for row in rows[:200]),
+        values=frozenset(cell.casefold() for cell in present),
     )
+    if cells and all(isinstance(parse_nested(cell), dict) for cell in cells[:20]):
+        return dataclasses.replace(column, nested=True, words=0)
     return _of_lists(column, cells) if any(isinstance(cell, ListCell) for cell in cells[:1000]) else column
 
 
@@ -133,7 +138,8 @@ def _of_lists(column: Profile, cells: list[str]) -> Profile:
     recurring = len(distinct) <= 0.3 * len(items) and not names.names_text(column.name)
     words = 0 if spans or nested or bio or recurring else len(items) / len(sample)
     column = dataclasses.replace(column, count=len(items), distinct=len(distinct), words=words, numeric=False)
-    return dataclasses.replace(column, lists=True, spans=spans, nested=nested, bio=bio)
+    phrases = bool(words) and sum(len(_WORD.findall(item[:200])) > 2 for item in distinct) > len(distinct) / 2
+    return dataclasses.replace(column, lists=True, spans=spans, nested=nested, bio=bio, phrases=phrases)
 
 
 def _size(cell: str) -> int:

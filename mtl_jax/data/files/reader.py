@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
+from mtl_jax.data.files.accounting import Accounts
+from mtl_jax.data.files.annotators import merge_rows
 from mtl_jax.data.files.columns import Expected, choose_labels, choose_texts
 from mtl_jax.data.files.conll import read_words
+from mtl_jax.data.files.formats import PLAIN_FORMATS
 from mtl_jax.data.files.label_sets import JOINED_COLUMNS
 from mtl_jax.data.files.names import wanted_columns
 from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.data.files.numbers import bare_number
 from mtl_jax.data.files.opening import open_file
-from mtl_jax.data.files.profiles import profile_table
+from mtl_jax.data.files.profiles import profile, profile_table
 from mtl_jax.data.files.reading import READ_KINDS, WORD_KINDS, Reading, read_as
 from mtl_jax.data.files.spills import RowMender
+from mtl_jax.data.files.split_column import find_split, read_splits
 from mtl_jax.data.files.table import Table, check_unique
 from mtl_jax.data.files.targets import TargetReader
 from mtl_jax.errors import UserError
@@ -59,13 +63,19 @@ def _read_file(path: str | Path, settings: TaskConfig, expected: Expected | None
 
 
 def expected_names(settings: TaskConfig, expected: Expected | None) -> list[str]:
-    names = [*wanted_columns(settings.text, []), *wanted_columns(settings.label, [])]
+    names = [settings.split or ""]
+    for setting in (settings.text, settings.label):  # A path may hold commas.
+        names += [
+            *wanted_columns(setting, []),
+            setting if isinstance(setting, str) else ",".join(setting or ()),
+        ]
     if expected:
         names += [
             *expected.text_columns,
+            *(name for name, _ in expected.labels if name),
             *(part for name, _ in expected.labels if name for part in name.split(JOINED_COLUMNS)),
         ]
-    return [name for name in names if not name.isdigit()]
+    return [name for name in dict.fromkeys(names) if name and not name.isdigit()]
 
 
 def _no_rows(notes: Notes) -> UserError:
@@ -75,26 +85,46 @@ def _no_rows(notes: Notes) -> UserError:
 def _read_table(
     table: Table, settings: TaskConfig, expected: Expected | None, labelled: bool, notes: Notes
 ) -> Reading:
-    lines = array.array("q")
+    numbers = array.array("q")
     rows: list[Sequence[str]] = []
     for line, row in table.rows:
-        lines.append(line)
+        numbers.append(line)
         rows.append(tuple(row))  # The garbage collector stops visiting tuples of strings, and never lists.
     if not rows or not table.names:
         raise _no_rows(notes)
-    columns, regular = profile_table(table, rows)
-    text_at = choose_texts(columns, table.named, settings, expected, notes)
+    lines: Sequence[int] = numbers
+    profiles, regular = profile_table(table, rows)
+    split = find_split(profiles, settings, expected_names(settings, expected), notes)
+    columns = [profile(c.index, c.name, []) if c is split else c for c in profiles]  # It is no text or label.
+    guessing = labelled and not expected
+    try:
+        text_at = choose_texts(columns, table.named, settings, expected, notes)
+    except UserError:
+        if guessing and not settings.text:
+            Accounts(rows, lines, columns, [], [], table.named, settings, notes).nested_fields()
+        raise
     chosen = choose_labels(columns, text_at, table.named, rows, settings, expected, notes) if labelled else {}
-    check_unique(table, [*text_at, *(column.index for own in chosen.values() for column in own)], notes)
+    label_at = {column.index for task in chosen.values() for column in task}
+    check_unique(table, [*text_at, *label_at], notes)
     notes.decisions["columns"] = table.names
     if len(regular) < len(rows):
-        rows, lines = _mend(rows, lines, RowMender(columns, text_at, regular, table.separator, notes), notes)
+        rows, lines = _mend(rows, lines, RowMender(profiles, text_at, regular, table.separator, notes), notes)
     if notes.skipped_count > max(len(rows), 5):
         raise UserError(" ".join([f"Most rows of {notes.path} cannot be read.", *notes.warnings()]))
     while rows and _is_total(rows[-1], text_at):
-        notes.skip(lines.pop(), "a total below the table")
-        rows.pop()
-    return TargetReader(rows, lines, [columns[at] for at in text_at], settings, expected, notes).read(chosen)
+        notes.skip(lines[-1], "a total below the table")
+        rows, lines = rows[:-1], lines[:-1]
+    texts = [columns[at] for at in text_at]
+    accounts = Accounts(rows, lines, columns, texts, list(chosen.values()), table.named, settings, notes)
+    if guessing and rows:
+        accounts.check()
+    accounts.check_unopened()
+    if label_at and settings.format not in PLAIN_FORMATS:
+        rows, lines = merge_rows(
+            rows, lines, columns, [*text_at, *([split.index] if split else [])], label_at
+        )
+    splits = read_splits(split, rows, lines, notes) if split and guessing else None
+    return TargetReader(rows, lines, texts, settings, expected, notes).read(chosen, splits)
 
 
 def _is_total(row: Sequence[str], text_at: list[int]) -> bool:

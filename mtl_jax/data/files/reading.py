@@ -54,6 +54,7 @@ class Reading:
     seconds: Sequence[str] | None = None
     heads: Sequence[Sequence[int]] | None = None
     words: Sequence[Sequence[str]] | None = None  # For the tagging columns, where `texts` are strings.
+    splits: Sequence[str] | None = None  # Each row's, where a column names it.
 
     @functools.cached_property
     def keys(self) -> "np.ndarray":
@@ -68,12 +69,24 @@ class Reading:
             rows = [row for row in (range(len(whole)) if rows is None else rows) if labels[row] is not None]
         return whole if rows is None else whole.take(rows)
 
+    def take(self, rows: Sequence[int]) -> "Reading":
+        """Returns the reading of only these rows."""
+
+        def part(column: Any) -> Any:
+            return None if column is None else [column[row] for row in rows]
+
+        targets = [dataclasses.replace(target, labels=part(target.labels)) for target in self.targets]
+        others = map(part, (self.seconds, self.heads, self.words, self.splits))
+        return Reading(self.notes, self.text_columns, part(self.texts), targets, *others)
+
     def summary(self) -> str:
         """What was decided, in one line."""
         decided = self.notes.decisions
         form = [decided.get("format"), decided.get("encoding")]
         if "sheet" in decided:
             form.append(f"sheet {decided['sheet']!r}")
+        if decided.get("rows_path", "@") != "@":
+            form.append(f"rows under {decided['rows_path']!r}")
         if decided.get("separator") not in (None, "\t", ","):
             form.append(f"separator {decided['separator']!r}")
         for key, yes, no in (("quoting", "quoted", "quotes are text"), ("header", "header", "no header")):
@@ -88,6 +101,8 @@ class Reading:
             f"text {listing(self.text_columns)}",
         ]
         parts += [f"label {target.column!r} ({target.kind})" for target in self.targets] or ["no labels"]
+        if "split" in decided:
+            parts.append(f"splits from {decided['split']!r}")
         if "unused_columns" in decided:
             parts.append(f"not used as labels: {listing(decided['unused_columns'])}")
         return f"{self.notes.path}: {'; '.join(parts)}"

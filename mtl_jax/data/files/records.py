@@ -17,6 +17,7 @@ from mtl_jax.data.files.text import SURROGATE, TextFile, open_bytes
 from mtl_jax.errors import UserError
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # Each with its line, or its place in an array.
+_TOO_DEEP = f"it is nested deeper than the limit of {limits.MAX_DEPTH}"
 
 
 class _SpelledFloat(float):
@@ -80,31 +81,75 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
+def _decode(text: str) -> Any:
+    """Returns the value of a JSON text. Raises a ValueError if it has none, or one that is too deep."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if text.count("[") + text.count("{") <= limits.MAX_DEPTH:
+        return value
+    level = [value]
+    for _ in range(limits.MAX_DEPTH + 1):
+        parents = [
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        ]
+        if not parents:
+            return value
+        level = [item for parent in parents for item in parent]
+    raise ValueError(_TOO_DEEP)
+
+
 def json_lines(file: TextFile, notes: Notes) -> Iterator[tuple[int, Any]]:
     for number, line in file.lines(notes):
         if line := line.strip().removesuffix(","):
             try:
-                yield number, _DECODER.decode(line)
-            except (ValueError, RecursionError):
-                notes.skip(number, "not valid JSON on one line")
+                yield number, _decode(line)
+            except ValueError:
+                notes.skip(number, f"not valid JSON on one line, at most {limits.MAX_DEPTH} levels deep")
+
+
+def _whole_text(file: TextFile, limit: int, notes: Notes) -> str:
+    parts, size = [], 0
+    try:
+        for _, line in file.lines(notes, limit):
+            parts.append(line)
+            size += len(line) + 1
+            if size > limit:
+                raise limits.document_too_long(file.path, limit)
+    except limits.RowTooLongError:  # Programs write it all on one line.
+        raise limits.document_too_long(file.path, limit) from None
+    return "\n".join(parts)
 
 
 def json_document(file: TextFile, notes: Notes) -> Any:
-    parts, size = [], 0
     try:
-        for _, line in file.lines(notes, limits.MAX_JSON_CHARACTERS):
-            parts.append(line)
-            size += len(line) + 1
-            if size > limits.MAX_JSON_CHARACTERS:
-                raise limits.json_too_long(file.path)
-    except limits.RowTooLongError:  # Programs write it all on one line.
-        raise limits.json_too_long(file.path) from None
-    try:
-        items = _DECODER.decode("\n".join(parts))
-    except (ValueError, RecursionError) as error:
+        return _decode(_whole_text(file, limits.MAX_JSON_CHARACTERS, notes))
+    except ValueError as error:
         raise UserError(f"{file.path} is not valid JSON: {error}. Write one JSON object per line.") from None
-    notes.unit = "item"
-    return items
+
+
+def yaml_document(file: TextFile, notes: Notes) -> Any:
+    """Returns the file's value, in which each scalar is a string, so that an intent named `no` stays one."""
+    import yaml
+
+    text, depth = _whole_text(file, limits.MAX_YAML_CHARACTERS, notes), 0
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > limits.MAX_DEPTH:
+                raise ValueError(_TOO_DEEP)
+            if isinstance(event, yaml.AliasEvent):  # A few lines of aliases can stand for billions of rows.
+                raise ValueError(f"line {event.start_mark.line + 1} has an alias, which must be written out")
+        return yaml.load(text, loader)
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(
+            f"{file.path} cannot be read as YAML: {cause}. Mend it, or save it as JSON."
+        ) from None
 
 
 def objects(values: Iterable[tuple[int, Any]], notes: Notes) -> Records:

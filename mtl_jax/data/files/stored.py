@@ -67,6 +67,7 @@ def _save(reading: Reading, path: Path) -> None:
         "seconds": reading.seconds,
         "heads": reading.heads,
         "words": reading.words,
+        "splits": reading.splits,
     }
     columns |= {f"labels{index}": target.labels for index, target in enumerate(reading.targets)}
     about = {
@@ -106,6 +107,6 @@ def _load(path: Path) -> Reading:
             target.labels = [None if row is None else tuple(row) for row in target.labels]
     notes, names = Notes(**about["notes"]), tuple(about["text_columns"])
     reading = Reading(notes, names, columns["texts"], targets, columns.get("seconds"), columns.get("heads"))
-    reading.words = columns.get("words")
+    reading.words, reading.splits = columns.get("words"), columns.get("splits")
     reading.keys = np.concatenate(columns["keys"])
     return reading

@@ -27,6 +27,7 @@ class Table:
     labels: list[str] = dataclasses.field(default_factory=list)  # Those that a layout declares.
     class_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # By column and number.
     headings: Sequence[str] = ()  # The names as the file spells them, where that differs.
+    derived: int = 0  # How many of the last columns come from paths, and are not the file's own.
 
 
 def open_table(

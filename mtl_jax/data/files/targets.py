@@ -2,22 +2,29 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files import label_sets, tagged
-from mtl_jax.data.files.columns import Expected
+from mtl_jax.data.files.accounting import NO_SPANS
+from mtl_jax.data.files.annotators import settle, votes_cell
+from mtl_jax.data.files.columns import Expected, lists_labels
 from mtl_jax.data.files.labels import holds_classes, label_key, read_labels
 from mtl_jax.data.files.lists import list_items
 from mtl_jax.data.files.missing import missing_marks
-from mtl_jax.data.files.names import wanted_columns
-from mtl_jax.data.files.notes import Notes, listing, option
-from mtl_jax.data.files.profiles import Profile
+from mtl_jax.data.files.names import ANNOTATORS, SCORES, name_words, wanted_columns
+from mtl_jax.data.files.notes import Notes, ask, listing, option
+from mtl_jax.data.files.profiles import Profile, profile
 from mtl_jax.data.files.reading import READ_KINDS, WORD_KINDS, Reading, Target, relabel
 from mtl_jax.errors import UserError
 
 EMPTY_TEXT = "an empty text was kept"
+
+
+def _stripped(cells: Iterable[str], column: Profile) -> list[str]:
+    """Returns the cells without white space at their ends. Stripping a list would make it a plain text."""
+    return [cell if column.lists and cell.strip() else cell.strip() for cell in cells]
 
 
 @dataclasses.dataclass
@@ -30,14 +37,43 @@ class TargetReader:
     notes: Notes
     words: list[list[str]] | None = None  # Of each row, once a column has needed them.
     from_spans: bool = False
+    among_flags: bool = False  # Whether several tasks are columns of 0 and 1.
 
     def cells(self, column: Profile) -> list[str]:
-        cells = (row[column.index] for row in self.rows)
-        return [cell if column.lists and cell.strip() else cell.strip() for cell in cells]
+        return _stripped((row[column.index] for row in self.rows), column)
 
-    def read(self, chosen: dict[int, list[Profile]]) -> Reading:
-        """`chosen` has each task's column, or its columns of 0 and 1, by the task's position."""
+    def _label_cells(self, columns: list[Profile], name: str, kind: str | None) -> tuple[list[str], Profile]:
+        """Returns each row's one label cell, and what those are like.
+
+        Annotators' answers may be in a column each, or in a list that is named for them.
+        """
+        first = dataclasses.replace(columns[0], name=name)
+        cells = [
+            votes_cell(row[c.index] for c in columns) if columns[1:] else row[first.index]
+            for row in self.rows
+        ]
+        voters = {word.removesuffix("s") for word in name_words(name)} & (ANNOTATORS - {"annotation", "ann"})
+        if (
+            voters
+            and first.lists
+            and kind != "multilabel"
+            and not (first.nested or first.tags(self.texts[0]))
+        ):
+            cells = [votes_cell(list_items(cell) or [cell]) for cell in cells]
+            first = profile(0, name, [[cell] for cell in cells])
+        scale = not first.whole or bool(set(name_words(name)) & SCORES)
+        how = "items" if first.spans or (first.lists and not first.tags(self.texts[0])) else "whole"
+        if not first.lists and (kind == "regression" or (kind is None and first.numeric and scale)):
+            how = "mean"
+        cells = _stripped(settle(cells, self.lines, name, how, self.notes), first)
+        if NO_SPANS in wanted_columns(self.settings.missing, []):
+            cells = ["" if cell == "[]" else cell for cell in cells]
+        return cells, first
+
+    def read(self, chosen: dict[int, list[Profile]], splits: Sequence[str] | None) -> Reading:
+        """Returns the reading. `chosen` has each task's column or columns, by the task's position."""
         texts = [self._texts(column) for column in self.texts]
+        self.among_flags = sum(columns[0].binary for columns in chosen.values()) > 1
         targets = []
         for position, columns in chosen.items():
             target = self._target(columns, position)
@@ -53,11 +89,9 @@ class TargetReader:
             if not targets:
                 for at in sorted(set(range(len(words))) - set(kept)):
                     self.notes.skip(self.lines[at], tagged.MISFIT)
-            targets = [dataclasses.replace(t, labels=[t.labels[at] for at in kept]) for t in targets]
-            return Reading(self.notes, names, [words[at] for at in kept], targets)
-        return Reading(
-            self.notes, names, texts[0], targets, texts[1] if texts[1:] else None, words=self.words
-        )
+            return Reading(self.notes, names, words, targets, splits=splits).take(kept)
+        seconds = texts[1] if texts[1:] else None
+        return Reading(self.notes, names, texts[0], targets, seconds, words=self.words, splits=splits)
 
     def _texts(self, column: Profile) -> list[str]:
         cells = self.cells(column)
@@ -98,33 +132,40 @@ class TargetReader:
                 self.notes.keep(line, EMPTY_TEXT)
 
     def _target(self, columns: list[Profile], position: int) -> Target:
-        if len(columns) > 1:
-            flags = label_sets.read_flags(
-                {own.name: self.cells(own) for own in columns}, self.lines, self.notes
-            )
-            name = label_sets.JOINED_COLUMNS.join(own.name for own in columns)
-            return Target(name, "multilabel", flags, position)
-        column, expected = columns[0], self.expected
+        expected = self.expected
+        name = label_sets.JOINED_COLUMNS.join(each.name for each in columns)
         kind, known = self.settings.kind, expected.classes_of(position) if expected else ()
         if expected and position < len(expected.labels):
             kind = expected.labels[position][1]
+        if columns[1:] and (kind == "multilabel" or (kind is None and lists_labels(self.rows, columns))):
+            by_name = {
+                each.name: self._label_cells([each], each.name, "classification")[0] for each in columns
+            }
+            if any(each.binary for each in columns):
+                return Target(
+                    name, "multilabel", label_sets.read_flags(by_name, self.lines, self.notes), position
+                )
+            rows = [[*filter(None, row)] or None for row in zip(*by_name.values(), strict=True)]
+            return Target(name, "multilabel", label_sets.as_sets(rows, name, self.notes), position)
+        cells, column = self._label_cells(columns, name, kind)
         names = column.class_names if kind != "regression" and self.settings.label_names is not False else ()
         if kind and kind not in READ_KINDS:
-            labels = read_labels(self.cells(column), self.lines, column.name, kind, None, self.notes)[1]
-            return Target(column.name, kind, labels, position)
+            return Target(
+                name, kind, read_labels(cells, self.lines, name, kind, None, self.notes)[1], position
+            )
         if kind in WORD_KINDS or column.tags(self.texts[0]):
-            kind, labels = "tagging", self._tags(column, kind)
+            kind, labels = "tagging", self._tags(cells, column, kind)
         elif column.lists:
-            kind, labels = self._lists(column, kind)
+            kind, labels = self._lists(cells, column, kind)
         else:
             kind, labels = self._single(
-                column, kind or ("classification" if names else None), known, bool(names)
+                cells, column, kind or ("classification" if names else None), known, bool(names)
             )
         if names:
             labels = relabel(labels, kind, {str(number): name for number, name in enumerate(names)})
         return Target(column.name, kind, labels, position, names=names)
 
-    def _tags(self, column: Profile, kind: str | None) -> tagged.Tags:
+    def _tags(self, cells: list[str], column: Profile, kind: str | None) -> tagged.Tags:
         path, text = self.notes.path, self.texts[0]
         if kind == "parsing" or not (column.lists or column.sizes_match(text)):
             raise UserError(
@@ -138,19 +179,19 @@ class TargetReader:
                 f"Choose another with {option('label')}."
             )
         spans = column.spans or (not column.count and not text.lists)
-        if len(self.texts) > 1 or (spans and text.lists):
+        if len(self.texts) > 1:
             raise UserError(
                 f"{path}: column {column.name!r} labels parts of one text, which is not "
                 f"{listing([own.name for own in self.texts])}. Name it with {option('text')}."
             )
-        words, cells = self._words(spans), self.cells(column)
+        words = self._words(spans and not text.lists)
         if spans:
-            raw = [row[text.index] for row in self.rows]
-            return tagged.read_spans(cells, raw, self.lines, column.name, self.notes)
+            raw: Sequence[Any] = words if text.lists else [row[text.index] for row in self.rows]
+            return tagged.read_spans(cells, raw, self.lines, column.name, self.settings.offsets, self.notes)
         return tagged.read_tags(cells, words, self.lines, column.name, self.notes)
 
-    def _lists(self, column: Profile, kind: str | None) -> tuple[str, list[Any]]:
-        rows = label_sets.read_lists(self.cells(column))
+    def _lists(self, cells: list[str], column: Profile, kind: str | None) -> tuple[str, list[Any]]:
+        rows = label_sets.read_lists(cells)
         sizes = collections.Counter(min(len(row), 2) for row in rows if row is not None)
         place = f"{self.notes.path}: column {column.name!r}"
         if column.nested or (sizes[2] and kind in ("classification", "regression")):
@@ -161,18 +202,21 @@ class TargetReader:
         if kind == "multilabel" or sizes[2]:
             return "multilabel", label_sets.as_sets(rows, column.name, self.notes)
         if kind is None and sizes[0] and sizes[1]:
-            raise UserError(
-                f"{place} has one label or none in each row. If the {sizes[0]:,} rows with none were passed "
-                f"over, say classification, and if no label applies to them, multilabel, "
-                f"with {option('kind')}."
+            raise ask(
+                self.notes,
+                f"column {column.name!r} has one label in each row, but none in {sizes[0]:,}.",
+                {
+                    "rows that were passed over": {"kind": "classification"},
+                    "rows where none applies": {"kind": "multilabel"},
+                },
             )
         cells = [row[0] if row else "" for row in rows]
         return read_labels(cells, self.lines, column.name, kind, self.settings.decimal, self.notes)
 
     def _single(
-        self, column: Profile, kind: str | None, known: Sequence[str], named: bool
+        self, cells: list[str], column: Profile, kind: str | None, known: Sequence[str], named: bool
     ) -> tuple[str, list[Any]]:
-        settings, notes, cells = self.settings, self.notes, self.cells(column)
+        settings, notes = self.settings, self.notes
         counts = collections.Counter(filter(None, cells))
         joined = kind is None and not settings.decimal and counts
         if joined and (settings.label_separator or label_sets.seems_joined(counts, column.name, notes)):
@@ -183,7 +227,7 @@ class TargetReader:
         elif named:  # Hugging Face's own mark.
             marks = {"-1"}
         elif holds_classes(counts, kind):
-            marks = missing_marks(counts, column.name, known, notes)
+            marks = missing_marks(counts, column.name, known, self.among_flags, notes)
         else:  # Exports of public sets put -1 in place of every score of a test file.
             marks = (
                 set(counts) if len(cells) > 1 and all(label_key(cell) == "-1" for cell in counts) else set()

@@ -19,10 +19,10 @@ Item = TypeVar("Item")
 
 HEAD_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
-STRAY_BYTES = f"bytes that are not UTF-8 were read as Windows-1252. To change that, give {option('encoding')}"
 SURROGATE = re.compile("[\ud800-\udfff]")
-# `surrogateescape` turns each byte that is not UTF-8 into one of these code points.
-_AS_WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+_DETECTED_BYTES = 200_000
+# No decoder gives a lone surrogate, so this tells a stray byte from a U+FFFD that the file really has.
+codecs.register_error("mark", lambda error: ("\udfff", cast(UnicodeDecodeError, error).end))
 
 
 @contextlib.contextmanager
@@ -48,20 +48,31 @@ def read_head(path: Path) -> bytes:
     return head
 
 
-def guess_encoding(head: bytes, notes: Notes) -> str:
-    """From the first 200,000 bytes. A stray byte after those costs one character."""
+def guess_encoding(sample: bytes, notes: Notes) -> str:
+    """Returns the encoding that chardet finds. ASCII is read as UTF-8, of which it is a part."""
     import chardet
 
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(head, encoding_era=era, prefer_superset=True, compat_names=False)
-    encoding = found["encoding"]
-    if encoding is None and b"\0" in head:
-        raise UserError(f"{notes.path} is not text, xlsx or Parquet. For text, give {option('encoding')}.")
-    if encoding in (None, "utf-8-sig") or (encoding == "cp1252" and found["confidence"] == 1):  # As ASCII is.
+    if sample.isascii() and b"\0" not in sample and b"\x1b$" not in sample:  # Neither UTF-16 nor ISO-2022.
         return "utf-8"
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)["encoding"]
+    if encoding is None:
+        raise UserError(f"{notes.path} is not text, xlsx or Parquet. For text, give {option('encoding')}.")
     if not encoding.startswith(("utf-8", "utf-16")):
         notes.remarks.append(f"not UTF-8, and seems to be {encoding}. If not, give its {option('encoding')}.")
-    return encoding
+    return encoding.removesuffix("-sig")
+
+
+def read_text(path: Path, encoding: str, number: int, notes: Notes) -> str:
+    """Returns a file that is one text, with its line ends. Stray bytes are noted under `number`."""
+    with open_bytes(path) as file:
+        content = file.read(4 * limits.MAX_ROW_CHARACTERS + 1)
+    codec, _, handler = encoding.partition(":")
+    with _decoding(codec, notes):
+        text = content.decode(codec, handler or "mark")
+    if len(text) > limits.MAX_ROW_CHARACTERS:
+        raise limits.row_too_long(str(path))
+    return _without_marks(text, codec, number, notes)
 
 
 class TextFile:
@@ -69,9 +80,13 @@ class TextFile:
 
     def __init__(self, path: Path, head: bytes, encoding: str | None, notes: Notes) -> None:
         self.path = path
-        self.encoding = encoding or guess_encoding(head, notes)
+        if encoding is None:
+            with open_bytes(path) as file:  # ASCII says nothing about the encoding of what follows it.
+                blocks = iter(lambda: file.read(_DETECTED_BYTES), b"")
+                encoding = guess_encoding(next((b for b in blocks if not b.isascii()), head), notes)
+        self.encoding = encoding
         self.marked = head.startswith(codecs.BOM_UTF8)
-        start = head.decode(self.encoding, "replace")
+        self.start = start = head.decode(encoding.partition(":")[0], "replace")
         # Where lines end in LF, a stray CR is part of a text.
         bare_returns = start.count("\r") - start.count("\r\n") - start.count("\r\r\n")
         self.newline = "" if 3 * bare_returns > start.count("\n") else "\n"
@@ -95,28 +110,38 @@ def decode_lines(
     file: IO[bytes], encoding: str, newline: str, notes: Notes, limit: int = limits.MAX_ROW_CHARACTERS
 ) -> Iterator[Line]:
     """Lines without their ends. Only CR and LF end one: U+0085 and U+2028 are text."""
-    utf8 = codecs.lookup(encoding).name.startswith("utf-8")
-    reader = io.TextIOWrapper(file, encoding, "surrogateescape" if utf8 else "replace", newline)
+    codec, _, handler = encoding.partition(":")
+    reader = io.TextIOWrapper(file, codec, handler or "mark", newline)
     number = 0
     try:
-        while line := reader.readline(limit + 2):
-            number += 1
-            if len(line) > limit + 1:
-                raise limits.row_too_long(notes.place(number))
-            if not line.isascii():
-                line = line.lstrip("\ufeff")  # Files that were joined have a mark on later lines too.
-                if SURROGATE.search(line):
-                    line = SURROGATE.sub("\ufffd", line.translate(_AS_WINDOWS))
-                    notes.keep(number, STRAY_BYTES)
-                elif not utf8 and "\ufffd" in line:
-                    notes.keep(number, f"bytes that are not {encoding} were read as U+FFFD")
-            if line != "\x1a":  # The end-of-file mark of DOS.
-                yield number, line.rstrip("\r\n")
-    except UnicodeError as error:
-        raise UserError(f"{notes.path} is not {encoding} ({error}). Give its {option('encoding')}.") from None
+        with _decoding(codec, notes):
+            while line := reader.readline(limit + 2):
+                number += 1
+                if len(line) > limit + 1:
+                    raise limits.row_too_long(notes.place(number))
+                if not line.isascii():
+                    line = _without_marks(line, codec, number, notes)
+                if line != "\x1a":  # The end-of-file mark of DOS.
+                    yield number, line.rstrip("\r\n")
     finally:
         if not file.closed:
             reader.detach()  # The caller owns the file, which may be standard input.
+
+
+def _without_marks(text: str, codec: str, number: int, notes: Notes) -> str:
+    """Returns the text with U+FFFD for each stray byte, and without a byte order mark at its start."""
+    text, strays = SURROGATE.subn("\ufffd", text.lstrip("\ufeff"))
+    if strays:
+        notes.keep(number, f"bytes that are not {codec} were read as U+FFFD. See {option('encoding')}")
+    return text
+
+
+@contextlib.contextmanager
+def _decoding(codec: str, notes: Notes) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, LookupError) as error:
+        raise UserError(f"{notes.path} is not {codec} ({error}). Give its {option('encoding')}.") from None
 
 
 def first_lines(lines: Iterator[Line]) -> list[Line]:

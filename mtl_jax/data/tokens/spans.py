@@ -33,9 +33,14 @@ class Tagged(NamedTuple):
     problems: list[Problem]  # Every span that the tags do not give back, but for spaces at its ends.
 
 
-def to_tags(text: str, spans: Iterable[tuple[int, int, str]]) -> Tagged:
-    """The words are those that prediction finds in the same text, whatever the spans are."""
-    offsets = word_offsets(text)
+def to_tags(
+    text: str, spans: Iterable[tuple[int, int, str]], offsets: Sequence[tuple[int, int]] | None = None
+) -> Tagged:
+    """Returns the text's words with their BIO tags.
+
+    Without the words' `offsets`, they are those that prediction finds in the text, whatever the spans are.
+    """
+    offsets = word_offsets(text) if offsets is None else offsets
     starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
     tags, problems = ["O"] * len(offsets), []
     for span in sorted({Span(*own) for own in spans}, key=lambda span: (span.start - span.end, span)):

@@ -23,7 +23,8 @@ _FORMS = (
     r"\d+(?:[.,]\d+)+",
     rf"{_LETTER}{_NEXT_LETTER}*",
     r"\.\.\.|--",
-    rf"(?![{_SPACE}{_FORMAT}])\X",  # One character as a reader sees it, such as a flag or a family emoji.
+    # One character as a reader sees it, such as a flag or a family emoji. A selector alone shows nothing.
+    rf"(?![{_SPACE}{_FORMAT}\p{{Variation_Selector}}])\X",
 )
 WORD_PATTERN = rf"(?V1)(?:{'|'.join(_FORMS)})[{_MARK}]*"
 _WORD = regex.compile(WORD_PATTERN)

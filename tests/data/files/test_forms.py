@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.files import read_examples, read_unlabelled
+from mtl_jax.data.files import UTF8_WITH_WINDOWS_BYTES, read_examples, read_unlabelled
 from mtl_jax.data.files.reader import read_file
 from mtl_jax.errors import UserError
 
@@ -141,15 +141,25 @@ def test_utf8_and_utf16_need_no_warning(read, caplog, name):
 
 
 def test_with_an_encoding_named_a_stray_byte_costs_one_character(read, caplog):
-    assert read(CLEAN.encode().replace("é".encode(), b"\xe9"), encoding="utf-8") == ROWS
-    assert "line 3: bytes that are not UTF-8" in caplog.text
+    content = CLEAN.encode().replace("é".encode(), b"\xe9")
+    assert read(content, encoding="utf-8") == [(text.replace("é", "\ufffd"), label) for text, label in ROWS]
+    assert "line 3: bytes that are not utf-8" in caplog.text
+    assert read(content, encoding=UTF8_WITH_WINDOWS_BYTES) == ROWS
     content = "text,label\n好书,a\n坏书,b\n".encode("gbk").replace(b",a", b"\xff,a")
     assert read(content, encoding="gbk") == [("好书\ufffd", "a"), ("坏书", "b")]
 
 
 def test_a_late_stray_byte_leaves_the_rest_as_utf8(read):
     content = (CLEAN + table(ROWS * 1500)).encode() + b"caf\xe9 again,pos\n"
-    assert read(content)[-2:] == [ROWS[-1], ("café again", "pos")]
+    assert read(content)[-2:] == [ROWS[-1], ("caf\ufffd again", "pos")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_a_long_start_in_ascii_does_not_decide_the_encoding(read, encoding):
+    rows = [("plain " * 1000, "pos")] * 200 + [
+        ("Очень хорошая книга, я прочитал её за один вечер", "neg")
+    ] * 9
+    assert read(table([HEADER, *rows]).encode(encoding))[-1] == rows[-1]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +239,7 @@ def test_a_label_column_that_is_sorted_or_sparse_is_still_found(write):
     rows = [
         (f"text number {at}", "b" if at > 2990 else "a", "xy"[at % 2] * (at > 2980)) for at in range(3000)
     ]
-    reading = read_file(write(table([("text", "first", "second"), *rows])), TaskConfig())
+    reading = read_file(write(table([("text", "topic", "tone"), *rows])), TaskConfig())
     assert [len(reading.examples(target)) for target in reading.targets] == [3000, 19]
 
 

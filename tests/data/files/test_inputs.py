@@ -54,7 +54,7 @@ def test_one_input_per_row_in_order(stream, name, content, task, inputs):
 
 
 def test_standard_input(monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9\n\nlast")))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("café\n\nlast".encode())))
     assert [text for text, _ in stream_inputs("-", SINGLE)] == ["café", "", "last"]
 
 

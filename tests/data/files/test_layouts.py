@@ -354,9 +354,9 @@ def test_nested_entities_name_the_outer_column(look):
             f"{n + 1}\t{word}\t{TAGS[n]}\t{inner[n]}\n" for n, word in enumerate(words(at))
         )
 
-    found = look("a.tsv", map(lines, TWELVE))
-    assert found["rows"] == 12
-    assert "give 3 to --label-column" in found["warnings"][0]
+    with pytest.raises(UserError, match="--label-column 3"):
+        look("a.tsv", map(lines, TWELVE))
+    assert tasks(look("a.tsv", map(lines, TWELVE), label="3")) == {"3": ("tagging", 12, BIO)}
 
 
 SPLITS = {"train": range(12), "valid": range(12, 16), "test": range(16, 20)}

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import json
+from random import Random
 
 import openpyxl
 import pyarrow
@@ -18,6 +19,9 @@ from mtl_jax.data.files import read_examples, stream_inputs
 from mtl_jax.data.inspection import inspect_file
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
+from tests.data.files.invented import CASES
+
+ROUNDS = 15  # Of damage to each layout's file.
 
 WORDS = [
     "good",
@@ -181,3 +185,46 @@ def test_damaged_binary_files_give_a_result_or_our_error(folder, binary_files, w
     path = folder / "damaged"
     path.write_bytes(content)
     result_or_our_error(path)
+
+
+def mutated(value, random):
+    """The value with a few of its parts left out or replaced by something of another type."""
+    if random.random() < 0.04:
+        return random.choice(
+            [None, True, -1, 10**12, 0.5, "", "a b", [], {}, [[]], [{}], [None], {"text": 1}]
+        )
+    if isinstance(value, dict):
+        return {key: mutated(field, random) for key, field in value.items() if random.random() > 0.02}
+    return [mutated(item, random) for item in value[:5]] if isinstance(value, list) else value
+
+
+def damaged(text, random):
+    for _ in range(random.randint(1, 4)):
+        at, piece = (
+            random.randrange(len(text) + 1),
+            random.choice([*"[]{}():;,-*&|\t\n #_0", " EOS ", "99", ""]),
+        )
+        text = text[:at] + piece + text[at + random.randint(0, 3) :]
+    return text
+
+
+def layout_files():
+    patterns = ("*.json", "*.jsonl", "*.yml", "*.iob*", "*.conll", "*_column*.csv", "brat/note0.ann")
+    return sorted(path for pattern in patterns for path in CASES.glob(pattern))
+
+
+@pytest.mark.parametrize("case", layout_files(), ids=lambda path: path.name)
+def test_a_damaged_layout_gives_a_result_or_our_error(tmp_path, case):
+    random, text, path = Random(case.name), case.read_text("utf-8"), tmp_path / case.name
+    (tmp_path / "note0.txt").write_bytes((CASES / "brat/note0.txt").read_bytes())
+    for _ in range(ROUNDS):
+        if case.suffix == ".json":
+            content = json.dumps(mutated(json.loads(text), random))
+        elif case.suffix == ".jsonl":
+            content = "\n".join(
+                json.dumps(mutated(json.loads(line), random)) for line in text.split("\n")[:4]
+            )
+        else:
+            content = damaged(text[:700], random)
+        path.write_text(content, "utf-8")
+        result_or_our_error(path)

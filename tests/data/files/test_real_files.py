@@ -85,7 +85,7 @@ def test_amazon_test_rows_that_are_training_rows(real_data):
     }
     found = inspect_config(Config(tasks=tasks))["tasks"].values()
     overlaps = [task["splits"]["test"]["rows_in_train"] for task in found]
-    assert (min(overlaps), max(overlaps)) == (6, 14)
+    assert (min(overlaps), max(overlaps)) == (7, 14)
     assert max(task["splits"]["train"]["lengths"]["max"] for task in found) == 5940
 
 

@@ -9,7 +9,7 @@ from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.names import split_of
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.table import Table
-from mtl_jax.data.files.text import decode_lines, guess_encoding, open_bytes, read_head
+from mtl_jax.data.files.text import guess_encoding, read_head, read_text
 
 _UNLABELLED = "unsup"  # IMDb's name for the reviews that have no class.
 
@@ -39,11 +39,8 @@ def table(path: Path, encoding: str | None, notes: Notes) -> Table:
 
     def rows() -> Iterator[Row]:
         for number, file in enumerate(found, 1):
-            own = Notes(str(file))
-            with open_bytes(file) as stream:
-                text = "\n".join(line for _, line in decode_lines(stream, encoding, "\n", own))
-            for cause in own.odd:
-                notes.keep(number, cause)
+            lines = read_text(file, encoding, number, notes).split("\n")
+            text = "\n".join(line.rstrip("\r") for line in lines)
             label = "" if file.parent.name == _UNLABELLED else file.parent.name
             yield number, (text, label, file.relative_to(path).as_posix())
 

@@ -22,7 +22,8 @@ def table(file: TextFile, notes: Notes) -> Table:
     def rows() -> Iterator[Row]:
         for number, line in file.lines(notes):
             if line.strip():
-                labels = _LABEL.findall(line)
-                yield number, (cell_text(labels or None), _LABEL.sub("", line))
+                text = line.partition(" __comment__")[0]  # doccano adds its annotators' comments.
+                labels = _LABEL.findall(text)
+                yield number, (cell_text(labels or None), _LABEL.sub("", text))
 
     return Table(["label", "text"], rows(), labels=["label"])

@@ -1,56 +1,69 @@
-"""Label Studio's JSON exports. Each control of the form gives a column, named by its `from_name`."""
+"""Label Studio's exports. Each control of the form gives a column, named by its `from_name`."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from mtl_jax.data.files.annotators import votes_cell
 from mtl_jax.data.files.notes import Notes, listing
 from mtl_jax.data.files.records import Records
 
-_BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time")
+_BOOKKEEPING = ("annotation_id", "created_at", "updated_at", "lead_time")
+_TYPES = ("labels", "choices", "taxonomy", "rating", "number")
 
 
-def recognises(record: dict[str, Any]) -> bool:
-    whole = isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
-    return whole or _is_minimal(record)
+def recognises(sample: list[dict[str, Any]]) -> bool:
+    return any(_is_whole(record) or {"annotation_id", "annotator"} <= record.keys() for record in sample)
 
 
-def _is_minimal(record: dict[str, Any]) -> bool:
-    """JSON-MIN has the data and the answers side by side, and does not say which is which."""
-    return {"annotation_id", "annotator"} <= record.keys()
-
-
-def _minimal(record: dict[str, Any]) -> dict[str, Any]:
-    row = {key: value for key, value in record.items() if key not in _BOOKKEEPING}
-    return {key: own.get("choices", own) if isinstance(own, dict) else own for key, own in row.items()}
+def _is_whole(record: dict[str, Any]) -> bool:
+    """JSON-MIN and CSV instead have a row for each annotation, with data and answers side by side."""
+    return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
 
 
 def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[int, Any]]:
     unused: set[str] = set()
-    tasks = [(number, record, _answers(record, number, unused, notes)) for number, record in records]
-    given = [(name, value) for *_, answers in tasks for name, value in (answers or {}).items()]
-    labels += dict.fromkeys(name for name, _ in given)
+    tasks = []
+    for number, record in records:
+        data, results = (record["data"], None) if _is_whole(record) else _minimal(record)
+        try:
+            if results is None:
+                done = [each for each in record["annotations"] if not each.get("was_cancelled")]
+                results = [each["result"] for each in [d for d in done if d.get("ground_truth")] or done]
+            annotations = [_columns(result, unused) for result in results]
+        except (AttributeError, KeyError, TypeError):
+            notes.keep(number, "an annotation that is not in Label Studio's form was left out")
+            annotations = []
+        tasks.append((number, record, data, annotations))
+    given = [item for *_, annotations in tasks for answers in annotations for item in answers.items()]
+    controls = list(dict.fromkeys(name for name, _ in given))
+    if all(_is_whole(record) for _, record, *_ in tasks):  # Elsewhere a single choice looks like data.
+        labels += controls
     # A control that was left alone is absent. For spans, and where several may be chosen, that means none.
     lists = [(name, value) for name, value in given if isinstance(value, list) and value]
-    many = {name: list[Any]() for name, items in lists if items[1:] or isinstance(items[0], dict)}
+    empty = {name: list[Any]() for name, items in lists if items[1:] or isinstance(items[0], dict)}
     if unused:
         notes.remarks.append(f"results of the types {listing(sorted(unused))} are not used.")
-    for number, record, answers in tasks:
-        data = record["data"] if isinstance(record.get("data"), dict) else _minimal(record)
-        row = {f"data.{key}" if key in labels else key: value for key, value in data.items()}
-        yield number, {"id": record.get("id")} | row | ({} if answers is None else many | answers)
+    for number, record, data, annotations in tasks:
+        row = {name: votes_cell((empty | answers).get(name) for answers in annotations) for name in controls}
+        data = {f"data.{key}" if key in labels else key: value for key, value in data.items()}
+        yield number, {"id": record.get("id")} | data | {k: v for k, v in row.items() if k not in data}
 
 
-def _answers(record: dict[str, Any], number: int, unused: set[str], notes: Notes) -> dict[str, Any] | None:
-    try:
-        done = [own for own in record.get("annotations") or () if not own.get("was_cancelled")]
-        done = [own for own in done if own.get("ground_truth")] or done
-        found = [_columns(own["result"], unused) for own in done]
-    except (AttributeError, KeyError, TypeError):
-        notes.keep(number, "an annotation that is not in Label Studio's form was left out")
-        return None
-    if any(other != found[0] for other in found):
-        notes.keep(number, "its annotations disagree, and the first was taken")
-    return found[0] if found else None
+def _minimal(record: dict[str, Any]) -> tuple[dict[str, Any], list[list[dict[str, Any]]]]:
+    """Returns the plain fields of a row of JSON-MIN, and the others as the results of its one annotation."""
+    data, results = {}, []
+    for name, field in record.items():
+        values = field if isinstance(field, list) else [field]
+        types = [
+            next((t for t in _TYPES if isinstance(value, dict) and t in value), None) for value in values
+        ]
+        if types and all(types):
+            results += [
+                {"from_name": name, "type": t, "value": v} for t, v in zip(types, values, strict=True)
+            ]
+        elif name not in _BOOKKEEPING:
+            data[name] = field
+    return data, [results] if record.get("annotation_id") not in (None, "") else []
 
 
 def _columns(results: list[dict[str, Any]], unused: set[str]) -> dict[str, Any]:
@@ -59,13 +72,12 @@ def _columns(results: list[dict[str, Any]], unused: set[str]) -> dict[str, Any]:
         form, name, value = result["type"], str(result.get("from_name")), result.get("value", {})
         if form == "labels":
             columns.setdefault(name, []).append(value)
-            columns[name].sort(key=str)
-        elif form == "choices" and "start" not in value:  # Otherwise they are about one span.
+        elif "start" in value or form not in _TYPES:
+            unused.add(f"{form} of a span" if "start" in value else str(form))
+        elif form == "choices":
             columns[name] = sorted(value["choices"])
         elif form == "taxonomy":
             columns[name] = sorted("/".join(path) for path in value["taxonomy"])
-        elif form in ("rating", "number"):
-            columns[name] = value[form]
         else:
-            unused.add(str(form))
+            columns[name] = value[form]
     return columns
