@@ -17,7 +17,7 @@ from benchmarks.contest import processor
 from benchmarks.ours import Training
 from mtl_jax.config import Config, load_config
 from mtl_jax.data.loading import load_tasks
-from mtl_jax.experiment.run import _score_dev
+from mtl_jax.experiment.gradient_fitter import predict_dev, score_dev
 from mtl_jax.methods import DEFAULT
 from mtl_jax.system import runtime
 
@@ -48,13 +48,13 @@ class Epoch(Training):
     """A round is all of an epoch's steps, and then the scores on dev."""
 
     def round(self) -> float:
-        for step in range(self.feed.schedule.steps_per_epoch):
-            inputs = self.feed[step]
+        for step in range(self.loader.schedule.steps_per_epoch):
+            inputs = self.loader[step]
             if not self.steps.ready_for(inputs):
                 self.steps.compile(self.state, [inputs])
             self.state, _ = self.steps(self.state, inputs)
         jax.block_until_ready(self.state)
-        _score_dev(self.setup, self.member, self.devices, self.state.params, 0)
+        score_dev(self.setup, predict_dev(self.setup, self.stage, self.state.params, self.devices), 0)
         return 1
 
 

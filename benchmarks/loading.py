@@ -40,12 +40,12 @@ def load(path: str, vectors: str) -> dict[str, float]:
     started = time.perf_counter()
     from mtl_jax.config import load_config
     from mtl_jax.data.corpus import Corpus
-    from mtl_jax.experiment.checks import with_defaults
+    from mtl_jax.experiment.resolve import with_defaults
     from mtl_jax.experiment.setup import Setup
 
     config = with_defaults(load_config(None, {"tasks.pairs.path": path, "model.vectors": vectors}))
     corpus = Corpus.load(config)
-    Setup.fresh(config, corpus).feeds(1)[0][0]
+    Setup.fresh(config, corpus).data_loaders(1)[0][0]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "rows": sum(map(len, corpus.data["pairs"].splits.values())),

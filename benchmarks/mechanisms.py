@@ -21,8 +21,8 @@ from mtl_jax.data.examples import Examples
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.losses.orthogonality import overlap
 from mtl_jax.models import MultiTaskModel
-from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.spec import ModelSpec
 
 SETTINGS = {
     "method": "DE",
@@ -50,15 +50,15 @@ def _look_inside(
 
 
 def look_inside(
-    blueprint: Blueprint, variables: Any, split: dict[str, Examples]
+    spec: ModelSpec, variables: Any, split: dict[str, Examples]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each text's pooled shared features [N, 4h], its task [N] and its overlap [N]."""
-    layout, model, found = blueprint.members[0].layout, blueprint.members[0].model, []
+    layout, model, found = spec.stages[0].layout, spec.stages[0].model, []
     for place, name in enumerate(layout.main):
         task = layout.tasks[name]
-        rows = blueprint.preprocessor.encode(task, split[name])
+        rows = spec.preprocessor.encode(task, split[name])
         for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // ROWS)):
-            batch = task_batch(task, place, rows, chosen, ROWS, blueprint.config.data.max_length)
+            batch = task_batch(task, place, rows, chosen, ROWS, spec.config.data.max_length)
             pooled, overlaps = (array[: len(chosen)] for array in _look_inside(model, name, variables, batch))
             found.append((pooled, np.full(len(chosen), place), overlaps))
     pooled, tasks, overlaps = map(np.concatenate, zip(*found, strict=True))
@@ -76,11 +76,11 @@ def main() -> None:
         config = mtl_jax.load_config("amazon_small", SETTINGS | dict(zip(KEYS, values, strict=True)))
         run = Folder(folder / "D{}-E{}-{}-{}".format(*values))
         scores = [task["accuracy"] for task in mtl_jax.train(config, run.store)["dev"].values()]
-        blueprint, corpus = run.blueprint(), Corpus.load(config)
-        variables = run.variables(blueprint, 0)
-        features, tasks, _ = look_inside(blueprint, variables, corpus.split("train"))
+        spec, corpus = run.spec(), Corpus.load(config)
+        variables = run.variables(spec.stages[0])
+        features, tasks, _ = look_inside(spec, variables, corpus.split("train"))
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(features, tasks)
-        features, tasks, overlaps = look_inside(blueprint, variables, corpus.split("dev"))
+        features, tasks, overlaps = look_inside(spec, variables, corpus.split("dev"))
         scores_found = f"{overlaps.mean():.4f} | {probe.score(features, tasks):.3f} | {np.mean(scores):.3f}"
         print("| {} | {} | {} | {} | {} |".format(*values, scores_found), flush=True)
 

@@ -16,16 +16,17 @@ from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.batches.padding import Bounds
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.experiment.checks import with_defaults
-from mtl_jax.experiment.setup import Setup
-from mtl_jax.experiment.stages import trainer_of
+from mtl_jax.experiment.resolve import with_defaults
+from mtl_jax.experiment.setup import Setup, trainer_of
 from mtl_jax.inference.model import Model
+from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.methods import method_of
 from mtl_jax.models import shared_private
 from mtl_jax.system import runtime
 from mtl_jax.system.devices import Devices, to_host
-from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.kernel_choice import Trial, kernels_named
+from mtl_jax.training.compiling import compiled_steps
+from mtl_jax.training.kernel_choice import KernelTrial, kernels_named
 
 runtime.configure()
 
@@ -100,7 +101,7 @@ class Matmul:
 def fresh_setup(config: Config, words: int | None = None) -> Setup:
     """With `words`, random texts of about that length take the place of the main tasks' training texts."""
     config = with_defaults(config)
-    corpus = Corpus.load(config)
+    corpus = method_of(config).corpus(config, Corpus.load(config))
     for seed, name in enumerate(config.tasks if words else ()):
         splits, rows = corpus.data[name].splits, corpus.data[name].splits["train"]
         replaced = dataclasses.replace(rows, texts=random_texts(len(rows), words or 0, seed))
@@ -121,24 +122,24 @@ class Training:
         if form == "flax":
             setattr(shared_private, "BiLSTM", FlaxBiLSTM)  # noqa: B010
         self.setup, self.devices = fresh_setup(config, words), Devices.local()
-        self.member = self.setup.blueprint.members[0]
-        self.layout = self.member.layout
-        self.feed = self.setup.feeds(len(self.devices), self.devices.on_cpu)[0]
-        trainer = trainer_of(self.member, self.feed.config)
-        trial = Trial(trainer, self.feed, self.devices, self.setup.first_params)
+        self.stage = self.setup.spec.stages[0]
+        self.layout = self.stage.layout
+        self.loader = self.setup.data_loaders(len(self.devices), self.devices.on_cpu)[0]
+        trainer = trainer_of(self.stage, self.loader.config)
+        trial = KernelTrial(trainer, self.loader, self.devices, self.setup.initial_params)
         self.kernels = trial.choose({})  # As a run would.
         kernels = kernels_named(self.kernels, self.devices.on_cpu)
-        self.steps = steps_of(trainer, dataclasses.replace(self.devices, kernels=kernels))
-        self.state = self.steps.place(self.steps.init(self.feed.seed, self.setup.first_params()))
+        self.steps = compiled_steps(trainer, dataclasses.replace(self.devices, kernels=kernels))
+        self.state = self.steps.place(self.steps.init(self.loader.seed, self.setup.initial_params()))
         self.done, self.handover = 0, handover
-        epoch = [self.feed.schedule[step] for step in range(self.feed.schedule.steps_per_epoch)]
+        epoch = [self.loader.schedule[step] for step in range(self.loader.schedule.steps_per_epoch)]
         self.planned = []
         count = STEPS_PER_ROUND // (2 if len(epoch[0].rows) > 1 else 1)  # Steps of several tasks are long.
         for names in self.layout.members.values():  # A round takes a group's steps in their true proportion.
             own = [step for step in epoch if next(iter(step.rows)) in names]
             main = sum(not self.layout.tasks[next(iter(step.rows))].auxiliary for step in epoch)
             sizes = [
-                sum(self.feed.rows[name].lengths[rows].sum() for name, rows in step.rows.items())
+                sum(self.loader.rows[name].lengths[rows].sum() for name, rows in step.rows.items())
                 for step in own
             ]
             self.planned += evenly(own, sizes, round(count * len(own) / main))
@@ -147,21 +148,21 @@ class Training:
         """The loss of the first four examples of each group's last task. Also hands all over to the peers."""
         if self.handover is None:
             return {}
-        losses, params = {}, self.member.stack.unstack(to_host(self.state.params), self.layout.names)
+        losses, params = {}, self.stage.stack.unstack(to_host(self.state.params), self.layout.names)
         for *_, name in self.layout.members.values():
-            task, rows = self.layout.tasks[name], self.feed.rows[name]
+            task, rows = self.layout.tasks[name], self.loader.rows[name]
             batch = task_batch(
                 task, self.layout.places[name], rows, np.arange(4), 4, int(rows.longest[:4].max())
             )
             # With a bound, the layers skip the padding as they do in the timed steps.
             batch = batch._replace(buckets=Bounds(batch.mask.shape[-1:], (int(batch.mask.sum()),)))
-            forward = functools.partial(self.member.model.apply, task=name, method="forward")
+            forward = functools.partial(self.stage.model.apply, task=name, method="forward")
             losses[name] = float(jax.jit(forward)({"params": params}, batch).loss)
         if not self.handover.exists():
             shared = {
-                "config": self.feed.config,
+                "config": self.loader.config,
                 "layout": self.layout,
-                "rows": self.feed.rows,
+                "rows": self.loader.rows,
                 "params": params,
                 "tasks": [next(iter(step.rows)) for step in self.planned],
                 "texts": some_texts(self.setup),
@@ -172,7 +173,7 @@ class Training:
     def round(self) -> float:
         tokens = 0
         for planned in self.planned:
-            inputs = self.feed.assemble(planned, self.done % self.feed.steps)
+            inputs = self.loader.assemble(planned, self.done % self.loader.steps)
             if not self.steps.ready_for(inputs):
                 self.steps.compile(self.state, [inputs])
             self.state, _ = self.steps(self.state, inputs)
@@ -185,7 +186,7 @@ class Shapes(Training):
     """Also says how many shapes a whole epoch compiles."""
 
     def check(self) -> dict[str, float]:
-        shapes = {self.feed[step].shape for step in range(self.feed.schedule.steps_per_epoch)}
+        shapes = {self.loader[step].shape for step in range(self.loader.schedule.steps_per_epoch)}
         return {f"compilations of {len(self.layout.main)} tasks": len(shapes)}
 
 
@@ -193,8 +194,9 @@ class Prediction:
     """`Model.predict` on raw texts, with the weights that `Training` handed over. Its work is in texts."""
 
     def __init__(self, config: Config, handover: Path) -> None:
-        blueprint, shared = fresh_setup(config).blueprint, pickle.loads(handover.read_bytes())
-        self.model = Model(blueprint, lambda member: {"params": shared.pop("params")}, Devices.local())
+        spec, shared = fresh_setup(config).spec, pickle.loads(handover.read_bytes())
+        predictors = predictors_of(spec, lambda _: {"params": shared.pop("params")}, Devices.local())
+        self.model = Model(spec.config, predictors)
         self.task, self.texts = shared["layout"].main[0], shared["texts"]
 
     def check(self) -> dict[str, float]:

@@ -15,6 +15,7 @@ from benchmarks import auto, claims, published
 from benchmarks.archive import KEPT, unpacked
 from benchmarks.rows import Table, commands, gains, kept_tables
 from benchmarks.sizes import sizes
+from mtl_jax.methods import method_of
 from mtl_jax.runs.folder import MODEL, RESULTS
 from mtl_jax.study.folder import SUMMARY, Run, Study
 
@@ -86,6 +87,7 @@ def page(tables: dict[str, Table]) -> str:
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text())
     text = template.render(
         tables=tables,
+        method_of=method_of,
         summaries={path.parent.name: json.loads(path.read_text()) for path in KEPT.glob(f"*/{SUMMARY}")},
         commands=lambda name: commands(name, tables[name]),
         gains=gains,

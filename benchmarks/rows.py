@@ -35,7 +35,7 @@ def _table(name: str, study: Study) -> Table:
 
     def row(method: str, arm: str) -> Row:
         runs = [run for each in tried[method] for run in study.finished[each].values()]
-        minutes = statistics.median(run.results["train"]["seconds"] for run in runs) / 60
+        minutes = statistics.median(run.results.train["seconds"] for run in runs) / 60
         plan, own = study.arms[arm], summary["methods"][arm]
         learnt = {task for task in tasks if own["tasks"][task]["learnt"]}
         baseline = plan.baseline.partition(",")[0]

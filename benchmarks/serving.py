@@ -5,9 +5,10 @@ import numpy as np
 
 from mtl_jax.config import Config
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.experiment.setup import Setup
 from mtl_jax.inference.model import Model
+from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.system import runtime
 from mtl_jax.system.devices import Devices
 
@@ -21,10 +22,10 @@ class Answers:
         """It takes so many test texts, cut to their first `words`."""
         config = with_defaults(config)
         corpus = Corpus.load(config)
-        blueprint, tokens = Setup.fresh(config, corpus).blueprint, np.ones((1, 1), np.int32)
-        variables = jax.jit(blueprint.members[0].model.init)(jax.random.key(0), tokens, tokens)
-        self.model = Model(blueprint, lambda member: variables, Devices.local())
-        self.tasks = list(blueprint.tasks)[:tasks]
+        spec, tokens = Setup.fresh(config, corpus).spec, np.ones((1, 1), np.int32)
+        variables = jax.jit(spec.stages[0].model.init)(jax.random.key(0), tokens, tokens)
+        self.model = Model(config, predictors_of(spec, lambda _: variables, Devices.local()))
+        self.tasks = list(spec.tasks)[:tasks]
         every = [text for examples in corpus.split("test").values() for text in examples.texts]
         self.texts = [" ".join(text.split()[:words]) for text in every[:texts]]
 

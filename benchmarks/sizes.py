@@ -5,7 +5,7 @@ import jax
 from mtl_jax.config import Config, override
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.models.base import EMBEDDING
-from mtl_jax.runs.blueprint import Blueprint, build_regularisers
+from mtl_jax.runs.spec import ModelSpec, build_regularisers
 from mtl_jax.tasks import Task
 
 
@@ -13,13 +13,13 @@ def count(config: Config, method: str, tasks: int, embedding_size: int) -> int:
     """For binary tasks. Without the embedding, which all have, and with the SPDNet."""
     named = {f"task{n}": Task(f"task{n}", "classification", labels=("no", "yes")) for n in range(tasks)}
     config = override(config, {"method": method})
-    (member,) = Blueprint(config, named, Tokenizer.from_words(["a"], True), embedding_size).members
+    (stage,) = ModelSpec(config, named, Tokenizer.from_words(["a"], True), embedding_size).stages
 
     def arrays(key: jax.Array) -> object:
-        params = member.stack.init(key, {})
-        regularisers, tables = build_regularisers(config, member.model).values(), member.stack.tables(params)
+        params = stage.stack.init(key, {})
+        regularisers, tables = build_regularisers(config, stage.model).values(), stage.stack.tables(params)
         del params[EMBEDDING]
-        return params, [each.init_state(key, member.model, tables).get("params") for each in regularisers]
+        return params, [each.init_state(key, stage.model, tables).get("params") for each in regularisers]
 
     return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(arrays, jax.random.key(0))))
 

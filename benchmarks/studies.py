@@ -79,7 +79,7 @@ def chosen(tried: Mapping[str, float], without: Sequence[str] = ()) -> str:
 
 
 def _dev(run: Run) -> float:
-    return statistics.mean(run.results["dev"][name][run.tasks[name].metric] for name in run.main)
+    return statistics.mean(run.results.scores["dev"][name][run.tasks[name].metric] for name in run.main)
 
 
 def train(name: str, workdir: Path, methods: Sequence[str], more: Sequence[str]) -> None:

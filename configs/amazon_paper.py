@@ -11,7 +11,7 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks=amazon_tasks(),
-        data=DataConfig(max_length=256, long_texts="cut"),
+        data=DataConfig(max_length=256, long_texts="cut", split_version=1),
         model=ModelConfig(
             vectors="glove.6B.300d", hidden_size=100, dropout=0.5, word_dropout=0, embedding_std=1
         ),

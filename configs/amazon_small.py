@@ -14,7 +14,7 @@ def get_config() -> Config:
     return Config(
         method="shared-private",
         tasks=amazon_tasks(),
-        data=DataConfig(max_length=128, buckets=5, long_texts="cut"),
+        data=DataConfig(max_length=128, buckets=5, long_texts="cut", split_version=1),
         model=SMALL_MODEL,
         train=TrainConfig(epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=100),
         auxiliary=AuxiliaryConfig(ratio=0.17, weight=0.1),

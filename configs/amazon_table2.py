@@ -15,7 +15,7 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks=amazon_tasks(),
-        data=DataConfig(max_length=256, buckets=4, long_texts="cut"),
+        data=DataConfig(max_length=256, buckets=4, long_texts="cut", split_version=1),
         # The table's first 300 principal components stand in for 300-d GloVe.
         model=ModelConfig(
             vectors=f"hub:{MINILM}", embedding_size=300, hidden_size=100, dropout=0.3, dtype="bfloat16"

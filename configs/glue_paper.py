@@ -11,7 +11,7 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks=glue_tasks(*LI_GLUE_TASKS),
-        data=DataConfig(max_length=96, buckets=3, long_texts="cut"),
+        data=DataConfig(max_length=96, buckets=3, long_texts="cut", split_version=1),
         model=ModelConfig(
             vectors="glove.6B.300d", hidden_size=300, dropout=0.5, word_dropout=0, embedding_std=1
         ),

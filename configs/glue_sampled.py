@@ -21,7 +21,7 @@ def get_config() -> Config:
     return Config(
         method="htan-spd",
         tasks=glue_tasks(*SMALL_GLUE_TASKS) | glue_tasks(*LARGE_GLUE_TASKS, max_rows=2000),
-        data=DataConfig(max_length=64, buckets=4, long_texts="cut"),
+        data=DataConfig(max_length=64, buckets=4, long_texts="cut", split_version=1),
         model=ModelConfig(pretrained=MINILM, train_vectors=False, dtype="bfloat16"),
         train=TrainConfig(
             epochs=2, learning_rate=2e-4, layer_decay=0.85, warmup=0.1, weight_decay=0.01, log_every=50

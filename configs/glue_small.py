@@ -14,7 +14,7 @@ def get_config() -> Config:
     return Config(
         method="ABC",
         tasks=glue_tasks(*LI_GLUE_TASKS),
-        data=DataConfig(max_length=48, buckets=3, long_texts="cut"),
+        data=DataConfig(max_length=48, buckets=3, long_texts="cut", split_version=1),
         model=SMALL_MODEL,
         train=TrainConfig(epochs=4, patience=None, learning_rate=5e-3, perturbation=0, log_every=250),
         auxiliary=AuxiliaryConfig(ratio=0.1, weight=0.1),

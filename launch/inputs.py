@@ -21,6 +21,7 @@ from mtl_jax.data.tokens.vectors import HUB
 from mtl_jax.data.unlabelled import public_texts
 from mtl_jax.encoders.sentences import sentence_files
 from mtl_jax.errors import UserError
+from mtl_jax.methods import method_of
 
 CODE, PUBLIC = "code", "public"  # On the workers, PYTHONPATH and MTL_JAX_DATA.
 _MODULE_SUFFIXES = (*importlib.machinery.SOURCE_SUFFIXES, *importlib.machinery.EXTENSION_SUFFIXES)
@@ -67,7 +68,7 @@ class Inputs:
             entry, _, field = key.rpartition(".")
             entries[entry][field] = self._add_task_path(key, path, settings[entry])
         for key, task in settings.items():
-            if key.startswith("tasks.") or config.sharing.has_hierarchy:
+            if key.startswith("tasks.") or method_of(config).has_hierarchy:
                 self._add_data_set(key, task)
         for key in ("init_from", "teacher"):
             if tree[key] and not tree[key].startswith("gs://"):

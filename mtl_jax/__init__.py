@@ -3,10 +3,11 @@
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `mtl-jax --help` does not wait for JAX.
 _HOMES = {
+    "Callback": "mtl_jax.training.callbacks",
     "Config": "mtl_jax.config",
     "MultiTaskEstimator": "mtl_jax.estimator",
     "TaskConfig": "mtl_jax.config",

@@ -13,9 +13,13 @@ class UserError(Exception):
 
 
 class RunError(UserError):
-    """A run that began well and cannot go on: a loss that is not finite, a full disk."""
+    """A run that began well and cannot go on: on a full disk, say."""
 
     status = 1
+
+
+class ModelError(RunError):
+    """This model cannot be trained as it is set up: it diverges, or does not fit in memory. Another might."""
 
 
 class OfflineError(UserError):

@@ -18,8 +18,7 @@ import sklearn.exceptions
 from sklearn.utils import ClassifierTags
 
 from mtl_jax.config import Config, TaskConfig, load_config, override
-from mtl_jax.data import memory
-from mtl_jax.data.cache import bypassing_cache
+from mtl_jax.config import tables as memory
 from mtl_jax.data.files.labelled import read_labelled
 from mtl_jax.data.files.labels import spell_as
 from mtl_jax.data.files.records import cell_text
@@ -27,7 +26,8 @@ from mtl_jax.errors import UserError
 from mtl_jax.experiment.run import train
 from mtl_jax.inference.model import Model, load
 from mtl_jax.kinds import kind_of
-from mtl_jax.runs.folder import MISTAKES
+from mtl_jax.runs.files import MISTAKES
+from mtl_jax.system.cache import bypassing_cache
 from mtl_jax.tasks import Task
 
 
@@ -176,6 +176,9 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
     def _config(self, tasks: dict[str, TaskConfig]) -> Config:
         config = self.config if isinstance(self.config, Config) else load_config(self.config)
         config = override(config.model_copy(update={"tasks": tasks}), self.overrides or {})
+        # The caller holds out the test rows. A warm start keeps the splits of the run that it starts from.
+        if config.data.test_fraction is None and not config.init_from:
+            config = override(config, {"data.test_fraction": 0})
         return override(config, {} if self.method is None else {"method": self.method})
 
     def _open(self, folder: tempfile.TemporaryDirectory[str], modules: tuple[str, ...]) -> None:

@@ -8,13 +8,18 @@ import numpy as np
 
 from mtl_jax.data.batches import join_tasks, task_batch
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.experiment.checks import with_defaults
-from mtl_jax.experiment.setup import Setup
-from mtl_jax.experiment.stages import trainer_of
+from mtl_jax.experiment.resolve import with_defaults
+from mtl_jax.experiment.setup import Setup, trainer_of
 from mtl_jax.losses import Clock
+from mtl_jax.methods import method_of
 from mtl_jax.system.devices import Devices
-from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.compiling import compiled_steps
 from mtl_jax.training.objective import Objective
+
+
+def corpus_of(config):
+    """With any auxiliary tasks."""
+    return method_of(config).corpus(config, Corpus.load(config))
 
 
 def drawn(shapes):
@@ -30,15 +35,15 @@ class Harness:
 
     def __post_init__(self):
         self.config = with_defaults(self.config)
-        self.setup = Setup.fresh(self.config, Corpus.load(self.config))
-        member = self.setup.blueprint.members[0]
-        self.layout, self.model, self.stack = member.layout, member.model, member.stack
-        self.trainer = trainer_of(member, self.config)
+        self.setup = Setup.fresh(self.config, corpus_of(self.config))
+        stage = self.setup.spec.stages[0]
+        self.layout, self.model, self.stack = stage.layout, stage.model, stage.stack
+        self.trainer = trainer_of(stage, self.config)
 
     @functools.cached_property
     def random_state(self):
         """Every array drawn by NumPy, so that no zero hides a mistake and nothing is compiled."""
-        return drawn(jax.eval_shape(self.trainer.init, np.zeros(2, np.uint32), self.setup.first_params()))
+        return drawn(jax.eval_shape(self.trainer.init, np.zeros(2, np.uint32), self.setup.initial_params()))
 
     @functools.cached_property
     def random_params(self):
@@ -62,12 +67,12 @@ class Harness:
         weights = jax.numpy.array([self.layout.tasks[name].weight for name in self.layout.names])
         regularisers, states = dict(self.trainer.regularisers), self.random_state.regularisers
         objective = Objective(self.stack, regularisers, states, weights, Clock(0, progress, 1))
-        own = self.stack.own_rows(units, group, batch.task)
+        own = self.stack.select_tasks(units, group, batch.task)
         return objective.values(own, self.stack.tables(units), group, batch, None)
 
     def predict(self, params, group, batch):
         units = self.stack.stack(params, self.layout.names)
-        own, tables = self.stack.own_rows(units, group, batch.task), self.stack.tables(units)
+        own, tables = self.stack.select_tasks(units, group, batch.task), self.stack.tables(units)
         return self.stack.map_tasks(lambda apply, batch: apply("predict", batch), own, tables, group, batch)
 
     def forward(self, params, name, batch):
@@ -77,12 +82,15 @@ class Harness:
     def states(self, steps, devices=1):
         """The state before training and after each step, on the host, each with its step's tasks."""
         devices = Devices.local(devices)
-        feed, compiled = self.setup.feeds(len(devices), on_cpu=True)[0], steps_of(self.trainer, devices)
-        state = compiled.place(compiled.init(feed.seed, self.setup.first_params()))
+        loader, compiled = (
+            self.setup.data_loaders(len(devices), on_cpu=True)[0],
+            compiled_steps(self.trainer, devices),
+        )
+        state = compiled.place(compiled.init(loader.seed, self.setup.initial_params()))
         yield compiled.whole(state), []
         for step in range(steps):
-            inputs = feed[step]
+            inputs = loader[step]
             if not compiled.ready_for(inputs):
-                compiled.compile_from(state, dataclasses.replace(feed, steps=steps), step)
+                compiled.compile_from(state, dataclasses.replace(loader, steps=steps), step)
             state, _ = compiled(state, inputs)
             yield compiled.whole(state), inputs.tasks

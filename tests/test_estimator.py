@@ -107,6 +107,16 @@ def test_folds_of_sorted_rows_are_stratified(frame):
     assert min(cross_val_score(MultiTaskEstimator("tfidf"), texts, y, cv=2, error_score="raise")) > 0.9
 
 
+def test_rows_go_to_a_test_split_only_if_asked(frame):
+    by_default, asked = (
+        MultiTaskEstimator("tfidf", overrides).fit(frame["text"], frame["region"]).results_
+        for overrides in ({}, {"data.test_fraction": 0.2})
+    )
+    assert by_default["dev"]
+    assert not by_default.get("test")
+    assert asked["test"]
+
+
 def test_fitted_on_scores_it_is_no_classifier(frame):
     scores = np.where(frame["text"].str.contains("hot"), 2.5, 0)
     assert not is_classifier(MultiTaskEstimator("tfidf").fit(frame["text"], scores))

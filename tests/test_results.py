@@ -18,12 +18,14 @@ from benchmarks.keep import SAMPLES
 from benchmarks.rows import kept_tables
 from benchmarks.sizes import count, sizes
 from benchmarks.studies import PLANS
-from mtl_jax.config.forms import with_forms
 from mtl_jax.config.loading import shipped_configs
+from mtl_jax.config.overrides import flatten, with_fallbacks
 from mtl_jax.configs import amazon, amazon_distilled, amazon_e5, amazon_minilm
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.evaluation.statistics import Sample
-from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.resolve import with_defaults
+from mtl_jax.methods import method_of
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import summarise
 from mtl_jax.study.analysis.conclusion import conclude
@@ -34,6 +36,15 @@ from tests.tiny import tiny_config
 
 STUDIES = sorted(path.parent.name for path in KEPT.glob("*/study.json"))
 _tables = functools.cache(kept_tables)
+# Their defaults are newer than some kept runs. That the last two change no row is tested on the data.
+NEWER = (
+    *("label_embedding.form", "adversarial.memory", "train.joint_rows", "train.packing", "train.recipe"),
+    *("data.overlap", "data.split_version"),
+)
+
+
+def with_forms(shipped, kept):
+    return with_fallbacks(shipped, {key: flatten(kept)[key] for key in NEWER})
 
 
 def test_the_page_is_current():
@@ -63,6 +74,21 @@ def test_kept_samples_have_the_scores_of_their_runs(name):
 def test_a_study_has_the_settings_of_its_shipped_config(name):
     kept = Study.find(unpacked(name)).config
     assert kept == common_config(with_forms(mtl_jax.load_config(name), kept))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [name for name in STUDIES if name in shipped_configs()])
+def test_a_shipped_config_gives_the_rows_of_its_study(name, real_data):
+    study, shipped = Study.find(unpacked(name)), mtl_jax.load_config(name)
+    main = Corpus.load(shipped)
+    for arm in {arm.config.method: arm for arm in study.arms.values()}.values():
+        for seed in list(study.finished.get(arm.name, ()))[:1]:
+            config = mtl_jax.config.override(shipped, {"method": arm.config.method})
+            now, then = (
+                method_of(config).corpus(config, main).fingerprints,
+                Folder(study.run(arm, seed).store).fingerprints(),
+            )
+            assert then == {task: now[task] for task in then}
 
 
 @pytest.mark.parametrize("name", ["amazon", "amazon_distilled", "amazon_e5", "amazon_minilm"])

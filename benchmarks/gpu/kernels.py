@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mtl_jax.layers import agreement
-from mtl_jax.layers.kernels import Kernels
+from mtl_jax.system.kernels import Kernels
 
 OURS, CUDNN = Kernels(few_launches=True), Kernels(True, cudnn_lstm=True, cudnn_attention=True)
 _FULL, _ROUNDED = 1e-3, 0.05  # The relative error allowed in float32, and in TF32 or bfloat16.

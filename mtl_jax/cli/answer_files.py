@@ -24,23 +24,25 @@ _OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "span
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
 
 
-def checked_target(out: str, source: str | None, overwrite: bool = False, tool: str | None = None) -> Path:
-    """Returns the path of `--out`, if it can be written without losing a file."""
+def checked_target(
+    out: str, source: str | None, overwrite: bool = False, tool: str | None = None, flag: str = "--out"
+) -> Path:
+    """Returns the path that `flag` names, if it can be written without losing a file."""
     path = Path(out).expanduser()
     suffixes = {None: (*WRITERS, *JSON_LINES), "doccano": JSON_LINES, "label-studio": (".json",)}[tool]
     if "://" in out or path.suffix.lower() not in suffixes:
-        raise UserError(f"--out takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
+        raise UserError(f"{flag} takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
     if path.is_dir():
-        raise UserError(f"{out} is a folder. Give --out the name of a file.")
+        raise UserError(f"{out} is a folder. Give {flag} the name of a file.")
     if source and path.resolve() == Path(source).expanduser().resolve():
-        raise UserError(f"--out would replace {source}, which is the input. Choose another name.")
+        raise UserError(f"{flag} would replace {source}, which is the input. Choose another name.")
     if os.path.lexists(path) and not overwrite:
         raise _exists(path)
     return path
 
 
 def _exists(path: Path) -> UserError:
-    return UserError(f"{path} exists. Choose another name for --out, or give --overwrite to replace it.")
+    return UserError(f"{path} exists. Choose another name, or give --overwrite to replace it.")
 
 
 def is_table(path: Path | None) -> bool:
@@ -53,8 +55,7 @@ def json_lines(kept: list[str], tasks: list[Task], rows: Answered, nested: bool,
     names = input_names(kept, taken)
     for cells, answers in rows:
         own = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
-        line = json.dumps(dict(zip(names, map(json_value, cells), strict=True)) | own, ensure_ascii=False)
-        yield line if line.isascii() else line.translate(_LINE_BREAKS)
+        yield _json_line(dict(zip(names, map(json_value, cells), strict=True)) | own)
 
 
 def write_lines(path: Path, lines: Iterator[str], overwrite: bool = False) -> None:
@@ -99,6 +100,22 @@ def write_table(
     notes.warn()
 
 
+def write_records(path: Path, columns: list[str], records: Iterator[dict[str, Any]], overwrite: bool) -> None:
+    """Writes these keys of each record, as a table or as JSON Lines."""
+    rows = ([record.get(column) for column in columns] for record in records)
+    if is_table(path):
+        with _writing(path, overwrite) as draft:
+            WRITERS[path.suffix.lower()](draft, columns, rows, notes := Notes(str(path), "row"))
+        notes.warn()
+    else:
+        write_lines(path, (_json_line(dict(zip(columns, row, strict=True))) for row in rows), overwrite)
+
+
+def _json_line(record: dict[str, Any]) -> str:
+    line = json.dumps(record, ensure_ascii=False)
+    return line if line.isascii() else line.translate(_LINE_BREAKS)
+
+
 def _ranks(answer: dict[str, Any]) -> Sequence[int]:
     """Those of `--top-k` that get columns. A single class is the first already."""
     return range(1 + ("label" in answer), 1 + len(answer.get("confidences", ())))
@@ -129,6 +146,6 @@ def _writing(path: Path, overwrite: bool) -> Iterator[Path]:
     except OSError as error:
         if is_full_disk(error):
             raise RunError(
-                f"There is no space left to write {path}. Free some, or choose another --out."
+                f"There is no space left to write {path}. Free some, or choose another place."
             ) from None
-        raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None
+        raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another name.") from None

@@ -111,6 +111,10 @@ def _config_lines(found: dict[str, Any]) -> Iterator[str]:
             yield _field("", f"words: {_lengths(about['lengths'])}")
             if about.get("unseen_labels"):
                 yield _field("", f"not among the training labels: {', '.join(about['unseen_labels'][:20])}")
+            if about["left_out_rows"]:
+                yield _field(
+                    "", f"left out, since dev or test has their texts: {about['left_out_rows']:,} rows"
+                )
             overlaps = {name: about.get("rows_in_train"), **about.get("rows_in_train_of", {})}
             if shown := [f"{count:,} in {other}" for other, count in overlaps.items() if count]:
                 yield _field("", f"rows that also occur in training data: {', '.join(shown)}")

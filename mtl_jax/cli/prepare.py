@@ -3,8 +3,9 @@
 import argparse
 
 from mtl_jax.cli.options import add_config_arguments, config_from
-from mtl_jax.config import Config, ModelConfig
+from mtl_jax.config import override
 from mtl_jax.config.loading import import_modules
+from mtl_jax.errors import RunError, UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,48 +13,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from mtl_jax.data.loading import load_auxiliary, load_tasks
+    from mtl_jax.data.corpus import Corpus
+    from mtl_jax.data.hub import model_folder
     from mtl_jax.data.public.locate import locate
+    from mtl_jax.data.tokens.vectors import HUB, find_vector_file
     from mtl_jax.data.unlabelled import public_texts
+    from mtl_jax.encoders.sentences import sentence_settings
+    from mtl_jax.methods import method_of
 
     config = config_from(arguments)
     import_modules(config.modules)
-    loaders = [load_tasks, load_auxiliary] if config.sharing.has_hierarchy else [load_tasks]
-    for load in loaders:
-        for name, data in load(config).items():
-            sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
-            print(f"{name}: {data.kind}; {sizes}", flush=True)
+    method = method_of(config)
+    corpus = method.corpus(config, Corpus.load(config))
+    for name, data in corpus.data.items():
+        sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
+        print(f"{name}: {data.kind}; {sizes}", flush=True)
     for name, task in config.tasks.items():
         if task.unlabelled and (texts := public_texts(task.unlabelled)):
             print(f"{name}: unlabelled texts in {locate(texts)}", flush=True)
-    if config.sharing.keeps_encoder:
-        print(_fetch_frozen_encoder(config))
-    elif not config.sharing.linear:
-        print(_fetch_model(config.model))
-
-
-def _fetch_frozen_encoder(config: Config) -> str:
-    from mtl_jax.data.corpus import Corpus
-    from mtl_jax.data.hub import model_folder
-    from mtl_jax.data.languages import ENGLISH, default_encoder
-    from mtl_jax.encoders.sentences import sentence_settings
-
-    source = config.model.pretrained or ENGLISH
-    if config.sharing.linear:
-        source = config.model.pretrained or default_encoder(Corpus.load(config))
-        sentence_settings(source)
-    return f"encoder: {model_folder(source)}"
-
-
-def _fetch_model(model: ModelConfig) -> str:
-    """Fetches the pretrained encoder or the vectors, and says where they are."""
-    from mtl_jax.data.hub import model_folder
-    from mtl_jax.data.tokens.vectors import HUB, find_vector_file
-    from mtl_jax.data.tokens.vocabulary import resolve_vectors
-
+    config = override(config, method.defaults(config))
+    model = override(config, method.downloads(config, corpus)).model
     if model.pretrained:
-        return f"encoder: {model_folder(model.pretrained)}"
-    vectors = resolve_vectors(model)
-    if vectors.startswith(HUB):
-        return f"vectors: {model_folder(vectors.removeprefix(HUB))}"
-    return f"vectors: {vectors if vectors == 'none' else find_vector_file(vectors)}"
+        try:
+            sentence_settings(model.pretrained)  # A study's frozen baseline reads them.
+        except UserError as error:
+            if isinstance(error, RunError):
+                raise
+        print(f"encoder: {model_folder(model.pretrained)}")
+    elif model.vectors.startswith(HUB):
+        print(f"vectors: {model_folder(model.vectors.removeprefix(HUB))}")
+    else:
+        print(f"vectors: {model.vectors if model.vectors == 'none' else find_vector_file(model.vectors)}")

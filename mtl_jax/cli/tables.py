@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mtl_jax.system.text_table import text_table
+
 logger = logging.getLogger(__name__)
 
 TaskScores = Mapping[str, Mapping[str, float]]  # By task and metric.
@@ -12,25 +14,36 @@ SplitScores = Mapping[str, TaskScores]
 _LINE_WIDTH = 100
 
 
-def print_results(results: dict[str, Any]) -> None:
-    """The tables of a `results.json` go to standard output, and its warnings to the log."""
-    from mtl_jax.runs.folder import split_scores
+def print_results(tree: dict[str, Any]) -> None:
+    """Prints the tables of a `results.json` to standard output, and logs its warnings."""
+    from mtl_jax.evaluation.results import Results
 
-    parts = [score_table(split_scores(results), results.get("majority"))]
-    if moved := results.get("moved"):
-        parts.append(_moved_table(moved))
-    if auto := results.get("auto"):
-        parts.append(_trials_table(auto["trials"]))
-        parts.append(
-            "\n".join(textwrap.fill(own, _LINE_WIDTH, break_on_hyphens=False) for own in auto["reasons"])
+    results = Results.from_json(tree)
+    parts = [score_table(results.scores, results.majority)]
+    if results.moved:
+        parts.append(_moved_table(results.moved))
+    if results.auto:
+        reasons = (
+            textwrap.fill(reason, _LINE_WIDTH, break_on_hyphens=False) for reason in results.auto["reasons"]
         )
+        parts += [_trials_table(results.auto["trials"]), "\n".join(reasons)]
     print("\n\n".join(filter(None, parts)), flush=True)  # Before the warnings, where both go to one file.
-    for warning in results.get("warnings", ()):
-        logger.warning(warning)
+    for warning in results.diagnostics or ():
+        logger.warning(str(warning))
+
+
+def comparison_table(tasks: Mapping[str, Mapping[str, Any]]) -> str:
+    """Returns the table of two runs' scores, with a sentence that says how to read it."""
+    rows = [["task", "metric", "rows", "first", "second", "gain", "95% interval", "verdict"]]
+    for name, entry in tasks.items():
+        interval = "{:+.4f} to {:+.4f}".format(*entry["gain_interval"])
+        scores = [*map(_score, entry["scores"]), f"{entry['gain']:+.4f}"]
+        rows.append([name, entry["metric"], f"{entry['rows']:,}", *scores, interval, entry["verdict"]])
+    return f"{text_table(rows)}\n\nThe verdicts are about the second run, on rows that neither has seen."
 
 
 def score_table(scores: SplitScores, majority: TaskScores | None = None) -> str:
-    """`majority` is a last column: the test scores of always giving the commonest answer."""
+    """Returns the scores as a table. A last column has those of always giving the commonest answer."""
     columns = {**scores, **({"majority": majority} if majority else {})}
     pairs = dict.fromkeys((task, metric) for own in scores.values() for task in own for metric in own[task])
     rows = [["task", "metric", *columns]]
@@ -39,7 +52,7 @@ def score_table(scores: SplitScores, majority: TaskScores | None = None) -> str:
         cells = (_score(own.get(task, {}).get(metric)) for own in columns.values())
         rows.append(["" if task in shown else task, metric, *cells])
         shown.add(task)
-    return _aligned(rows)
+    return text_table(rows)
 
 
 def _moved_table(moved: Mapping[str, Mapping[str, Any]]) -> str:
@@ -53,7 +66,7 @@ def _moved_table(moved: Mapping[str, Mapping[str, Any]]) -> str:
         ]
         for task, own in moved.items()
     ]
-    return _aligned([["earlier task", "metric", "test before", "test after", "change"], *rows])
+    return text_table([["earlier task", "metric", "test before", "test after", "change"], *rows])
 
 
 def _trials_table(trials: Sequence[Mapping[str, Any]]) -> str:
@@ -71,15 +84,10 @@ def _trials_table(trials: Sequence[Mapping[str, Any]]) -> str:
         rows.append(
             [trial["name"], seconds, mean(trial["dev"]), mean(trial["cross_validated"]), serves, about]
         )
-    return _aligned(
+    return text_table(
         list(zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True))
     )
 
 
 def _score(score: float | None) -> str:
     return "" if score is None else f"{score:.4f}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

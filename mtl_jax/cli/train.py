@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.system import hosts
 
     hosts.connect(*by_hand)
-    if not hosts.is_lead():
+    if not hosts.is_process_zero():
         logging.getLogger("mtl_jax").setLevel(logging.WARNING)
     try:
         _train(config, arguments)
@@ -80,12 +80,12 @@ def _train(config: Config, arguments: argparse.Namespace) -> None:
     from mtl_jax.system import hosts
 
     results = train(config, arguments.workdir, devices=arguments.devices, profile=arguments.profile)
-    if not hosts.is_lead():
+    if not hosts.is_process_zero():
         return
     training = results["train"]
     print_results(results)
-    if errors := [own["test"] for own in results.get("calibration", {}).values()]:
-        before, after = (statistics.mean(own[when] for own in errors) for when in ("before", "after"))
+    if errors := [task["test"] for task in results["calibration"].values() if "test" in task]:
+        before, after = (statistics.mean(error[when] for error in errors) for when in ("before", "after"))
         logger.info(f"Mean calibration error on test: {before:.3f} as trained, {after:.3f} after scaling.")
     if config.synthetic:
         print("These scores are on synthetic data.")

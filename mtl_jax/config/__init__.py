@@ -1,6 +1,6 @@
 """Typed, frozen, validated settings."""
 
-from mtl_jax.config.data import DataConfig, TaskConfig
+from mtl_jax.config.data import TaskConfig
 from mtl_jax.config.experiment import Config
 from mtl_jax.config.loading import load_config
 from mtl_jax.config.model import (
@@ -12,6 +12,7 @@ from mtl_jax.config.model import (
     OrthogonalityConfig,
 )
 from mtl_jax.config.overrides import override
+from mtl_jax.config.splits import DataConfig
 from mtl_jax.config.train import DistillationConfig, TrainConfig
 
 __all__ = [

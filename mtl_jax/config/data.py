@@ -1,4 +1,4 @@
-"""Where each task's rows come from, and how they are cut."""
+"""Where each task's rows come from, and how its files are read."""
 
 import os
 from typing import Any, Literal
@@ -6,7 +6,6 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from mtl_jax.config.section import Section
-from mtl_jax.kinds import AUXILIARY_ONLY
 
 Format = Literal[
     "csv", "tsv", "jsonl", "json", "yaml", "xlsx", "parquet", "conll", "conllu",
@@ -53,7 +52,7 @@ class TaskConfig(Section):
     metric: str | None = None
     """The metric that picks the best checkpoint."""
     positive: str | None = None
-    """The class that binary F1 is about. By default the last in sorted order."""
+    """The class that binary F1 is about. By default the last in sorted order, or Prodigy's `accept`."""
     weight: float = Field(1.0, ge=0)
     """Multiplies the task's loss."""
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
@@ -101,14 +100,14 @@ class TaskConfig(Section):
     def _tables_become_files(cls, value: Any) -> Any:
         if value is None or isinstance(value, str | bytes | int | float | os.PathLike):
             return value
-        from mtl_jax.data.memory import as_file
+        from mtl_jax.config.tables import as_file
 
         return str(as_file(value))
 
     @field_validator("kind")
     @classmethod
     def _not_auxiliary(cls, kind: str | None) -> str | None:
-        if kind in AUXILIARY_ONLY:
+        if kind == "parsing":
             raise ValueError(f"{kind} is an auxiliary task of mechanism A. Set auxiliary.treebank.path.")
         return kind
 
@@ -142,20 +141,3 @@ class TaskConfig(Section):
         except (LookupError, ValueError):
             raise ValueError(f"{name!r} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
         return name
-
-
-class DataConfig(Section):
-    max_length: int = Field(512, ge=4)
-    """The most tokens of a text that a model reads at once."""
-    long_texts: Literal["windows", "cut"] | None = None
-    """`windows`, the default, reads all of a longer text in parts. `cut` keeps only its head and tail."""
-    overlap: Literal["auto", "drop", "keep"] | None = None
-    """What becomes of training rows whose text is in dev or test. `auto` keeps only a public set's."""
-    split_seed: int = Field(0, ge=0)
-    """Decides the splits that are carved out of the training rows."""
-    dev_fraction: float | None = Field(None, gt=0, lt=0.5)
-    """The share of a file's texts in a carved dev split. By default a tenth, and at most 10,000."""
-    test_fraction: float | None = Field(None, gt=0, lt=0.5)
-    """The share of a file's texts in a carved test split. By default a tenth, and at most 10,000."""
-    buckets: int = Field(12, ge=1, le=32)
-    """The most padded lengths per task kind. Each is compiled once."""

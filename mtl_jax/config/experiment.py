@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 import pydantic
 from pydantic import Field
 
-from mtl_jax.config.data import DataConfig, TaskConfig
+from mtl_jax.config.data import TaskConfig
+from mtl_jax.config.method_names import DEFAULT, canonical_name
 from mtl_jax.config.model import (
     AdversarialConfig,
     AuxiliaryConfig,
@@ -16,11 +17,13 @@ from mtl_jax.config.model import (
     OrthogonalityConfig,
 )
 from mtl_jax.config.section import Section
+from mtl_jax.config.splits import DataConfig
 from mtl_jax.config.train import DistillationConfig, TrainConfig
-from mtl_jax.methods import DEFAULT, Method, canonical_name, method_of
 
 
 class Config(Section):
+    """The tasks of an experiment, and all of its settings. It is frozen: `override` gives a changed copy."""
+
     modules: tuple[str, ...] = ()
     """Modules of your own, by import name or file, that register what the config names."""
     method: str = DEFAULT
@@ -54,10 +57,6 @@ class Config(Section):
     """Named sets of overrides that `compare --methods` takes like methods."""
 
     @property
-    def sharing(self) -> Method:
-        return method_of(self)
-
-    @property
     def synthetic(self) -> bool:
         """Whether any scores are on made-up data, which must be said wherever they are shown."""
         return any(task.synthetic for task in self.tasks.values())
@@ -80,16 +79,8 @@ class Config(Section):
         model = self.model
         if self.train.folds == 1:
             raise ValueError("train.folds takes 2 or more, or 0 for no cross-validation.")
-        if model.pretrained and not self.sharing.takes_pretrained:
-            raise ValueError(
-                f"method {self.method} cannot use model.pretrained. Choose single, hard, mmoe, lora, frozen, "
-                f"taan or an htan method, to which regularisers=adversarial adds E; or take its token table "
-                f"with model.vectors=hub:ID."
-            )
         if model.pretrained and model.causal:
             raise ValueError("a pretrained encoder reads in both directions. Set model.causal=false.")
         if model.block == "attention" and 2 * model.hidden_size % model.attention_heads:
             raise ValueError("model.attention_heads must divide twice model.hidden_size.")
-        if self.train.schedule == "jmt" and not self.sharing.has_hierarchy:
-            raise ValueError("train.schedule=jmt stages the auxiliary tasks. Choose a method with A, or slh.")
         return self

@@ -10,7 +10,7 @@ from mtl_jax.config.section import Section
 
 class ModelConfig(Section):
     hidden_size: int = Field(64, ge=1)
-    """Units of one LSTM direction. Attention blocks are twice as wide."""
+    """StackedParams of one LSTM direction. Attention blocks are twice as wide."""
     embedding_size: int | None = Field(None, ge=1)
     """Width of the embedding. By default that of the vectors, or 100 without any."""
     dropout: float | None = Field(None, ge=0, lt=1)
@@ -67,8 +67,8 @@ class AuxiliaryConfig(Section):
 class LabelEmbeddingConfig(Section):
     """Mechanism C."""
 
-    form: Literal["offset", "printed"] | None = None
-    """`offset`, the default, tells the joint softmax which task it serves. `printed` is the paper's."""
+    form: Literal["offset", "printed"] = "offset"
+    """`offset` tells the joint softmax which task it serves. `printed` is the paper's."""
 
 
 class OrthogonalityConfig(Section):
@@ -87,15 +87,15 @@ class AdversarialConfig(Section):
     """`fitted` refits the discriminator after each step; `reversal` trains it, as the paper does."""
     weight: float | None = Field(None, ge=0)
     """By default 0.01 for the fitted form and the paper's 0.05 for the other."""
-    memory: int | None = Field(None, ge=0)
-    """Under `reversal`, the batches of each task that the discriminator remembers. By default 8."""
+    memory: int = Field(8, ge=0)
+    """Under `reversal`, the batches of each task that the discriminator remembers."""
 
 
 class HtanConfig(Section):
     basis: int = Field(8, ge=1)
     """Basis functions of each activation."""
     generator_size: int = Field(16, ge=1)
-    """Units of the LSTMs that generate α and β."""
+    """StackedParams of the LSTMs that generate α and β."""
     weight: float = Field(0.1, ge=0)
     """λ, the weight of the distances between tasks."""
     learning_rate: float | None = Field(None, gt=0)

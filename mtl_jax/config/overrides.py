@@ -1,5 +1,6 @@
 """Changing a config by dotted keys, with errors that name the nearest right key."""
 
+import functools
 import json
 import typing
 from collections.abc import Collection, Iterator, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 import pydantic
 from pydantic.fields import FieldInfo
 
+from mtl_jax.config.data import TaskConfig
 from mtl_jax.config.experiment import Config
 from mtl_jax.config.section import Section
 from mtl_jax.errors import UserError, require, suggest
@@ -25,40 +27,80 @@ def walk_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tup
 
 
 def override(config: Config, changes: Mapping[str, Any]) -> Config:
-    """A copy with `changes` such as `{"train.epochs": 3}`. Strings are read as on the command line."""
+    """Returns a copy of `config` with some keys changed.
+
+    Args:
+        config: The config to start from.
+        changes: Values by dotted key. Strings are read as on the command line.
+
+    >>> override(Config(), {"train.epochs": "3"}).train.epochs
+    3
+    """
     require(config, Config, "The config must be an mtl_jax.Config, such as load_config gives")
     require(changes, Mapping, "Overrides come as a dict, such as {'train.epochs': 3}")
-    tree, given = config.model_dump(), given_keys(config)
+    tree = config.model_dump(exclude_unset=True)  # So the copy, too, knows which keys were left out.
     for key, value in changes.items():
-        path, annotation = _locate(str(key), tree)
-        given |= {path[0], ".".join(path[:2])}
+        path, annotation = _locate(str(key), tree.get("tasks", {}))
+        if path[0] == "auxiliary" and len(path) > 2:  # An entry whose default is a data set.
+            default = getattr(config.auxiliary, path[1]).model_dump(exclude_unset=True)
+            entry = tree.setdefault("auxiliary", {}).setdefault(path[1], default)
+            if path[-1] == "path" and not entry.get("path") and f"auxiliary.{path[1]}.dataset" not in changes:
+                entry["dataset"] = None
         parent = tree
         for name in path[:-1]:
             if not isinstance(parent.get(name), dict):
                 parent[name] = {}
             parent = parent[name]
-        replacing = path[0] == "auxiliary" and path[-1] == "path" and parent.get("path") is None
-        if replacing and f"{key.removesuffix('path')}dataset" not in changes:
-            parent["dataset"] = None  # The user's files take the place of the default data set.
         parent[path[-1]] = _parse(value, annotation) if isinstance(value, str) else value
-    return validate_given(tree, given)
+    return validate(tree)
 
 
-def validate_given(tree: Mapping[str, Any], given: Collection[str]) -> Config:
-    """`validate` would count every key of a whole tree among the `given_keys`."""
-    config = validate(tree)
-    for prefix, section in _sections(config):
-        section.model_fields_set.intersection_update({n for n, _ in section if prefix + n in given})
-    return config
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    """Returns a copy of `config` with values as `flatten` gives them, of which none is parsed."""
+    tree = config.model_dump(exclude_unset=True)
+    for key, value in values.items():
+        *parents, name = _locate(key, config.tasks)[0]
+        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, tree)[name] = value
+    return validate(tree)
+
+
+def flatten(config: Config, given_only: bool = False) -> dict[str, Any]:
+    """Returns the config's values by dotted key: all, or only those that were set, even if to a default."""
+
+    def leaves(section: Section, prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in section:
+            if given_only and name not in section.model_fields_set:
+                continue
+            if section is config and isinstance(value, Section):
+                yield from leaves(value, f"{name}.")
+            elif section is config and name == "tasks":
+                for task, settings in value.items():
+                    yield from leaves(settings, f"tasks.{task}.")
+            else:
+                yield prefix + name, value
+
+    return dict(leaves(config, ""))
+
+
+def with_fallbacks(config: Config, values: Mapping[str, Any]) -> Config:
+    """Returns a copy of `config` in which the keys that it leaves out have these values."""
+    given = flatten(config, given_only=True)
+    return with_values(config, {key: value for key, value in values.items() if key not in given})
 
 
 def given_keys(config: Config) -> set[str]:
-    """The keys that were set, even if to their defaults. Those inside tasks are not listed."""
-    return {prefix + name for prefix, section in _sections(config) for name in section.model_fields_set}
+    """Returns the dotted keys that were set, even if to their defaults."""
+    return set(flatten(config, given_only=True))
 
 
-def _sections(config: Config) -> list[tuple[str, Section]]:
-    return [("", config), *((f"{name}.", own) for name, own in config if isinstance(own, Section))]
+def validate_given(tree: Mapping[str, Any], given: Collection[str]) -> Config:
+    """Returns the config that a whole tree describes, in which only these keys count as set."""
+    config = validate(tree)
+    tasks = Config(tasks=dict.fromkeys(config.tasks, TaskConfig()))
+    defaults, values = flatten(tasks), flatten(config)
+    return with_values(
+        tasks, {key: values[key] for key in values if key in given or values[key] != defaults[key]}
+    )
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
@@ -94,19 +136,26 @@ def _section_type(annotation: Any) -> type[Section] | None:
     return annotation if is_class and issubclass(annotation, Section) else None
 
 
-def _locate(key: str, tree: Mapping[str, Any]) -> tuple[list[str], Any]:
+@functools.cache
+def _fields() -> dict[str, FieldInfo]:
+    return dict(walk_keys())
+
+
+def _locate(key: str, tasks: Collection[str]) -> tuple[list[str], Any]:
     """The path of `key` in the tree and the type it takes. Names of tasks and labels may hold dots."""
-    fields = dict(walk_keys())
+    fields = _fields()
     general, path = key, key.split(".")
     if key.startswith("tasks.") and len(path) > 2:
-        named = [name for name in tree["tasks"] if key.startswith(f"tasks.{name}.")]
+        named = [name for name in tasks if key.startswith(f"tasks.{name}.")]
         name = max(named, key=len, default=path[1])
         rest = key.removeprefix(f"tasks.{name}.")
         if not named and rest not in ("path", "dataset", "train"):
-            raise UserError(f"{key}: there is no task {name!r}. {suggest(name, tree['tasks'])}")
+            raise UserError(f"{key}: there is no task {name!r}. {suggest(name, tasks)}")
         general, path = f"tasks.NAME.{rest}", ["tasks", name, *rest.split(".")]
     if general in fields:
         return path, fields[general].annotation
+    if key in ("auxiliary.treebank", "auxiliary.chunks"):
+        return path, Any
     for known, field in fields.items():
         if general.startswith(known + ".") and "dict" in str(field.annotation):
             return [*path[: known.count(".") + 1], general.removeprefix(known + ".")], Any

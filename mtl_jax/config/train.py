@@ -20,10 +20,10 @@ class TrainConfig(Section):
     """Batches whose gradients are averaged in one step."""
     schedule: Literal["auto", "all", "sampled", "jmt"] = "auto"
     """Which tasks a step holds. `auto` is `sampled`, or `all` if the balancer needs it."""
-    joint_rows: bool | None = None
-    """Whether tasks that label the same texts share their steps and one pass. By default they do."""
-    packing: bool | None = None
-    """Whether batches are evened out, so that layers can skip their padding. By default they are."""
+    joint_rows: bool = True
+    """Whether tasks that label the same texts share their steps and one pass."""
+    packing: bool = True
+    """Whether batches are evened out, so that layers can skip their padding."""
     temperature: float = Field(1.0, gt=0)
     """Tasks are sampled in proportion to their size to the power 1 / temperature."""
     balancer: str = "fixed"
@@ -46,8 +46,8 @@ class TrainConfig(Section):
     """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
     learning_rate: float | None = Field(None, gt=0)
     """The peak. By default 5e-3, or 2e-3 on attention blocks. A pretrained encoder follows the recipe."""
-    recipe: bool | None = None
-    """Whether a pretrained encoder without a learning rate gets settings that suit it. By default it does."""
+    recipe: bool = True
+    """Whether a pretrained encoder without a learning rate gets settings that suit it."""
     layer_decay: float = Field(1.0, gt=0, le=1)
     """Each layer of a pretrained encoder learns at this share of the rate of the layer above."""
     warmup: float = Field(0.05, ge=0, le=1)
@@ -59,7 +59,7 @@ class TrainConfig(Section):
     clip_norm: float | None = Field(1.0, gt=0)
     """The largest norm of a step's gradient."""
     perturbation: float | None = Field(None, ge=0)
-    """How far training shifts each text the way that hurts most. By default 0.15, or 0 on a transformer."""
+    """The norm of the embeddings' adversarial perturbation. By default 0.15, or 0 on a transformer."""
     deterministic: bool = False
     """On a GPU, use only kernels that give the same bits each time. It changes nothing elsewhere."""
     eval_every: int | None = Field(None, ge=1)

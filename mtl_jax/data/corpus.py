@@ -4,64 +4,50 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 
-from mtl_jax.config import Config, TaskConfig
+from mtl_jax.config import Config
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.loading import load_tasks
-from mtl_jax.errors import UserError
-from mtl_jax.kinds import kind_of
-from mtl_jax.runs.folder import Fingerprints
+from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.tasks import Task
+
+Fingerprints = dict[str, dict[str, str]]  # By task and split.
 
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    tasks: dict[str, Task]  # The main ones in the config's order, then the auxiliary ones.
+    """Each task's description and its splits."""
+
+    tasks: dict[str, Task]  # The main ones in the config's order, then any auxiliary ones.
     data: dict[str, TaskData]
+    seen_before: SeenTexts = NOTHING_SEEN  # By the earlier run and the teacher, which the splits respect.
 
     @classmethod
-    def load(cls, config: Config) -> "Corpus":
-        data = load_tasks(config)
-        entries = {name: own for each in (*config.earlier_tasks, config.tasks) for name, own in each.items()}
-        tasks = {
-            name: describe_task(name, own, entries.get(name) or entries[own.source or name], config.options)
-            for name, own in data.items()
+    def load(cls, config: Config, seen_before: SeenTexts = NOTHING_SEEN) -> "Corpus":
+        """Reads and splits the config's main tasks."""
+        data = load_tasks(config, seen_before)
+        entries = {
+            name: entry for run in (*config.earlier_tasks, config.tasks) for name, entry in run.items()
         }
-        nothing_to_supervise = config.init_from and config.model.freeze == "shared"
-        auxiliary = {} if nothing_to_supervise else config.sharing.auxiliary_data(config, data)
-        for name, (task, own) in auxiliary.items():
-            if name in tasks:
-                raise UserError(f"Method {config.method} has an auxiliary task named {name}. Rename yours.")
-            tasks[name], data[name] = task, own
-        return cls(tasks, data)
+        tasks = {
+            name: describe_task(name, task, entries.get(name) or entries[task.source or name], config.options)
+            for name, task in data.items()
+        }
+        return cls(tasks, data, seen_before)
 
     def only(self, names: Iterable[str]) -> "Corpus":
         tasks = {name: self.tasks[name] for name in names}
-        return Corpus(tasks, {name: self.data[name] for name in tasks})
-
-    def with_plain_heads(self) -> "Corpus":
-        """For a linear model, which has no CRF."""
-        tasks = dict(self.tasks)
-        for name, task in self.tasks.items():
-            if "head" in dict(task.options):
-                plain = dataclasses.replace(
-                    task, options=tuple(own for own in task.options if own[0] != "head")
-                )
-                labels = self.data[name].splits["train"].labels or ()
-                tasks[name] = kind_of(plain).describe(plain, labels, TaskConfig())
-        return self if tasks == self.tasks else Corpus(tasks, self.data)
+        return Corpus(tasks, {name: self.data[name] for name in tasks}, self.seen_before)
 
     def split(self, split: str) -> dict[str, Examples]:
-        return {name: own.splits[split] for name, own in self.data.items() if split in own.splits}
-
-    @property
-    def scored_splits(self) -> list[str]:
-        return sorted({split for own in self.data.values() for split in own.splits} - {"train"})
+        """Returns one split's examples, by the name of each task that has it."""
+        return {name: task.splits[split] for name, task in self.data.items() if split in task.splits}
 
     @functools.cached_property
     def fingerprints(self) -> Fingerprints:
+        """Checksums of the rows, by which a run knows its data again."""
         return {
-            name: {split: fingerprint(examples) for split, examples in own.splits.items()}
-            for name, own in self.data.items()
+            name: {split: fingerprint(examples) for split, examples in task.splits.items()}
+            for name, task in self.data.items()
         }

@@ -1,8 +1,14 @@
 """Labelled text as read, before tokenising."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from mtl_jax.data.identity import text_keys
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +37,19 @@ class Examples:
         return Examples(**{name: [column[row] for row in rows] for name, column in columns.items()})
 
 
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    """Returns the rows of all parts, end to end. The parts must have the same columns."""
+    names = [name for name, column in vars(parts[0]).items() if column is not None]
+    return Examples(**{name: [cell for part in parts for cell in getattr(part, name)] for name in names})
+
+
+def role_of(split: str) -> str:
+    """Returns `train`, `dev` or `test` for a split such as `test_mismatched`."""
+    return next((role for role in ("train", "dev") if split.startswith(role)), "test")
+
+
 def all_texts(splits: Iterable[Examples]) -> Iterator[str]:
-    """Both texts of a pair, and a tagged sentence as one string."""
+    """Yields every text: both of a pair, and a tagged sentence as one string."""
     for examples in splits:
         yield from (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
         yield from examples.seconds or ()
@@ -48,6 +65,12 @@ class TaskData:
     text_columns: tuple[str, ...] = ()
     label_column: str | None = None
     source: str | None = None  # Its key in `config.tasks`, where one entry gave several tasks.
+    left_out: dict[str, int] = dataclasses.field(default_factory=dict)  # Rows that would leak, by split.
+
+    @functools.cached_property
+    def keys(self) -> dict[str, "np.ndarray"]:
+        """The `text_keys` of each split."""
+        return {split: text_keys(examples) for split, examples in self.splits.items()}
 
     @property
     def pair(self) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from mtl_jax.data.cache import digest
 from mtl_jax.data.examples import Examples
+from mtl_jax.system.cache import digest
 
 _CHUNK = 10_000
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import regex
 
-from mtl_jax.data.examples import Examples
-
 if TYPE_CHECKING:
     import numpy as np
+
+    from mtl_jax.data.examples import Examples
 
 # ASCII's symbols count as punctuation, since tokenised corpora write a quotation mark as `` or ''.
 _SPACING = r"\s\p{Cc}\p{Cf}\p{Cs}\p{Variation_Selector}"
@@ -35,10 +35,19 @@ def canonical_text(text: str) -> str:
     return _IGNORED.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
-def text_keys(examples: Examples) -> "np.ndarray":
+def text_keys(examples: "Examples") -> "np.ndarray":
     """Returns a hash of each example's text, as uint64 [rows]. The order of a pair's texts does not count."""
     keys = _hashes(examples.texts)
     return keys if examples.seconds is None else keys + _hashes(examples.seconds)
+
+
+def shuffled(keys: "np.ndarray", seed: int) -> "np.ndarray":
+    """Returns a rank for each key, by SplitMix64's finaliser: one-to-one, and the same in every NumPy."""
+    number = keys.dtype.type
+    mixed = keys + number((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (mixed ^ (mixed >> number(30))) * number(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> number(27))) * number(0x94D049BB133111EB)
+    return mixed ^ (mixed >> number(31))
 
 
 def _hashes(texts: Sequence[Any]) -> "np.ndarray":

@@ -8,7 +8,7 @@ from mtl_jax.config import Config, ModelConfig, TaskConfig
 from mtl_jax.config.loading import import_modules
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import describe_labels, label_set
-from mtl_jax.data.files.notes import Notes
+from mtl_jax.data.files.notes import Notes, quiet_readers
 from mtl_jax.data.files.reading import Reading
 from mtl_jax.data.files.stored import read_cached
 from mtl_jax.data.identity import text_keys
@@ -53,7 +53,11 @@ def inspect_config(config: Config) -> dict[str, Any]:
     sources = read_sources(config)
     tasks = split_sources(sources, config.data)
     missing = {source.name: source.missing for source in sources}
-    trained = {name: _keys(data.splits["train"]) for name, data in tasks.items()}
+    whole = tasks  # Overlap is counted before any rows are left out for it.
+    if any(data.left_out for data in tasks.values()):
+        with quiet_readers():
+            whole = split_sources(sources, config.data.model_copy(update={"overlap": "keep"}))
+    trained = {name: _keys(data.splits["train"]) for name, data in whole.items()}
     return {
         "tasks": {
             name: _task(name, data, missing[data.source or name], trained, config.model)
@@ -77,6 +81,7 @@ def _task(
     splits = {}
     for split, examples in data.splits.items():
         about = splits[split] = describe_labels(data.kind, examples) | {"lengths": _lengths(examples)}
+        about["left_out_rows"] = data.left_out.get(split, 0)
         if split != "train":
             keys = text_keys(examples).tolist()
             overlaps = {other: sum(key in seen for key in keys) for other, seen in trained.items()}

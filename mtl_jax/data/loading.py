@@ -1,189 +1,177 @@
 """From a config to each task's train, dev and test examples."""
 
-import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from mtl_jax.config import Config, DataConfig
+from mtl_jax.data import splits, splits_v1
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
 from mtl_jax.data.files.reading import Target
-from mtl_jax.data.identity import text_keys
+from mtl_jax.data.identity import shuffled, text_keys
+from mtl_jax.data.leaks import keys_in, leave_out, without_leaks
+from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.data.sources import Source, read_source, read_sources
-from mtl_jax.data.splits import ROLES, Pool, carve, sample
 from mtl_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-
-def load_tasks(config: Config) -> dict[str, TaskData]:
-    """The main tasks in the config's order. An entry with several label columns gives `NAME.COLUMN`s."""
-    earlier = load_earlier(config)
-    tasks = split_sources(read_sources(config), config.data, earlier.values())
-    return tasks if config.model.freeze == "shared" else earlier | tasks
+Columns = dict[str, tuple[Source, Target]]  # By task.
 
 
-def load_earlier(config: Config) -> dict[str, TaskData]:
-    """The tasks of the runs that this one starts from, with the splits that they had.
+def load_tasks(config: Config, seen: SeenTexts = NOTHING_SEEN) -> dict[str, TaskData]:
+    """Returns the main tasks in the config's order, after those of an earlier run that are trained again.
 
-    Those that it does not train on may be gone. They only keep their training texts out of new test splits.
+    An entry with several label columns gives a task `NAME.COLUMN` for each. No text that the models behind
+    this one have `seen` lands in dev or test.
     """
-    tasks: dict[str, TaskData] = {}
-    frozen = config.model.freeze == "shared"
-    for age, entries in enumerate(config.earlier_tasks, 1):
-        later = {name for own in (*config.earlier_tasks[age:], config.tasks) for name in own}
-        sources = []
-        for name, settings in entries.items():
-            try:
-                sources.append(read_source(name, f"tasks.{name}", settings))
-            except UserError as error:
-                if not frozen and name not in later:
-                    raise UserError(
-                        f"{error}\nThat is the data of the earlier run's task {name!r}. Restore it, or give "
-                        f"it anew with --task. Neither model.freeze=shared nor init_keep=shared needs it."
-                    ) from None
-        tasks |= split_sources(sources, config.data, list(tasks.values()))
-    return tasks
+    frozen, columns = config.model.freeze == "shared", _columns(read_sources(config))
+    if config.data.split_version == 1:  # Each run's tasks were carved after those of the run before it.
+        earlier: dict[str, TaskData] = {}
+        for sources in _earlier_sources(config):
+            earlier |= _split(_columns(sources), config.data, earlier=list(earlier.values()))
+        tasks = _split(columns, config.data, seen, list(earlier.values()))
+        return tasks if frozen else earlier | tasks
+    generations = [] if frozen else [_columns(sources) for sources in _earlier_sources(config)]
+    earlier_columns = {name: column for generation in generations for name, column in generation.items()}
+    return _split(earlier_columns | columns, config.data, seen)
 
 
 def load_auxiliary(config: Config, main: Mapping[str, TaskData] | None = None) -> dict[str, TaskData]:
-    """Those of `pos`, `chunk` and `parse` that the config asks for.
+    """Returns those of `pos`, `chunk` and `parse` that the config asks for.
 
-    With the `main` tasks, training sentences that one of those holds out are left out.
+    Training sentences that one of the `main` tasks holds out are left out.
     """
     sources = []
     for view in dict.fromkeys(config.auxiliary.tasks):
         field = "chunks" if view == "chunk" else "treebank"
         sources.append(read_source(view, f"auxiliary.{field}", getattr(config.auxiliary, field), view))
-    tasks = split_sources(sources, config.data)
-    parts = [
-        part for data in (main or {}).values() for split, part in data.splits.items() if split != "train"
-    ]
-    if not parts:
-        return tasks
-    held_out = np.concatenate([text_keys(part) for part in parts])
-    return {name: _without(name, data, held_out) for name, data in tasks.items()}
-
-
-def _without(name: str, data: TaskData, held_out: np.ndarray) -> TaskData:
-    train = data.splits["train"]
-    rows = np.flatnonzero(~np.isin(text_keys(train), held_out)).tolist()
-    if len(rows) == len(train):
-        return data
-    if not rows:
-        raise UserError(
-            f"Every training sentence of auxiliary task {name!r} is a main task's dev or test text."
-        )
-    logger.warning(
-        "%s: left out %d training sentences that are a main task's dev or test texts.",
-        name,
-        len(train) - len(rows),
-    )
-    return dataclasses.replace(data, splits=data.splits | {"train": train.take(rows)})
-
-
-def split_sources(
-    sources: list[Source], settings: DataConfig, earlier: Iterable[TaskData] = ()
-) -> dict[str, TaskData]:
-    """A text that is in one of the `earlier` tasks goes to the split that it has there."""
-    tasks: dict[str, TaskData] = {}
-    for source, rows in zip(sources, _carved_rows(sources, settings, earlier), strict=True):
-        train = source.readings["train"]
-        several = len(train.targets) > 1
-        for target in train.targets:
-            name = f"{source.name}.{target.column}" if several else source.name
-            if name in tasks:
-                raise UserError(f"There are two tasks named {name!r}. Give each its own name.")
-            tasks[name] = TaskData(
-                target.kind,
-                _sampled(name, _task_splits(name, source, target, rows), source, settings.split_seed),
-                target.metrics,
-                train.text_columns,
-                target.column or None,
-                source.name if several else None,
+    held_out = keys_in((main or {}).values(), ["dev", "test"])
+    tasks = {}
+    for name, data in split_sources(sources, config.data).items():
+        tasks[name] = leave_out(name, data, "train", held_out, "they are a main task's dev or test texts")
+        if not len(tasks[name].splits["train"]):
+            raise UserError(
+                f"Every training sentence of auxiliary task {name!r} is a main task's dev or test text."
             )
     return tasks
 
 
-def _carved_rows(
-    sources: list[Source], settings: DataConfig, earlier: Iterable[TaskData]
-) -> list[dict[str, np.ndarray]]:
-    if not any(source.missing for source in sources):
-        return [{} for _ in sources]
-    pools: list[Pool] = []
-    places = []
+def split_sources(sources: list[Source], settings: DataConfig) -> dict[str, TaskData]:
+    """Returns the tasks of sources that have been read, each with all of its splits."""
+    return _split(_columns(sources), settings)
+
+
+def _earlier_sources(config: Config) -> list[list[Source]]:
+    """Reads the files of each run that this one starts from. Those that it does not train on may be gone."""
+    generations = []
+    for age, entries in enumerate(config.earlier_tasks, 1):
+        replaced = {name for later in (*config.earlier_tasks[age:], config.tasks) for name in later}
+        generations.append(sources := list[Source]())
+        for name, settings in entries.items():
+            try:
+                sources.append(read_source(name, f"tasks.{name}", settings))
+            except UserError as error:
+                if config.model.freeze != "shared" and name not in replaced:
+                    raise UserError(
+                        f"{error}\nThat is the data of the earlier run's task {name!r}. Restore it, or give "
+                        f"it anew with --task. Neither model.freeze=shared nor init_keep=shared needs it."
+                    ) from None
+    return generations
+
+
+def _columns(sources: list[Source]) -> Columns:
+    columns: Columns = {}
     for source in sources:
-        train = source.readings["train"]
-        columns = {(target.column, target.kind): target.labels for target in train.targets}
-        # Entries that read the same rows share a pool, whatever their paths are.
-        same = [
-            pool.missing == source.missing
-            and np.array_equal(pool.keys, train.keys)
-            and all(pool.columns.get(name, labels) == labels for name, labels in columns.items())
-            for pool in pools
-        ]
-        places.append(same.index(True) if any(same) else len(pools))
-        if not any(same):
-            pools.append(Pool(train.keys, {}, source.missing, {}))
-        pool = pools[places[-1]]
-        pool.columns |= columns
-        for split, reading in source.readings.items():
-            if (role := split.partition("_")[0]) in ("dev", "test"):
-                pool.held_out[role] = np.concatenate(
-                    [pool.held_out.get(role, reading.keys[:0]), reading.keys]
-                )
-    settled = [(text_keys(data.splits[split]), role) for data in earlier for split, role in ROLES.items()]
-    carved = carve(pools, settings, settled)
-    return [carved[place] for place in places]
+        targets = source.readings["train"].targets
+        for target in targets:
+            name = f"{source.name}.{target.column}" if len(targets) > 1 else source.name
+            if name in columns:
+                raise UserError(f"There are two tasks named {name!r}. Give each its own name.")
+            columns[name] = source, target
+    return columns
 
 
-def _task_splits(
-    name: str, source: Source, target: Target, rows: dict[str, np.ndarray]
-) -> dict[str, Examples]:
+def _split(
+    columns: Columns, settings: DataConfig, seen: SeenTexts = NOTHING_SEEN, earlier: Sequence[TaskData] = ()
+) -> dict[str, TaskData]:
+    sources = {id(source): source for source, _ in columns.values()}
+    if settings.split_version == 1:
+        carved = splits_v1.carve(list(sources.values()), settings, earlier)
+    else:
+        carved = splits.carve(list(sources.values()), settings, seen)
+    rows = dict(zip(sources, carved, strict=True))
+    tasks, exempt, dev_sizes = {}, [], {}
+    for name, (source, target) in columns.items():
+        data = tasks[name] = _task_data(name, source, target, rows[id(source)], settings)
+        if settings.overlap == "keep" or (settings.overlap == "auto" and not source.from_files):
+            exempt.append(name)
+        dev_sizes[name] = len(data.splits["dev"])
+        if "dev" in source.missing and len(seen.train):
+            dev_sizes[name] = splits.carved_size(sum(map(len, data.splits.values())), "dev", settings)
+    tasks = without_leaks(tasks, exempt, seen, dev_sizes)
+    for name, (source, _) in columns.items():
+        _check_sizes(name, tasks[name], source, seen)
+    return tasks
+
+
+def _task_data(
+    name: str, source: Source, target: Target, rows: splits.RowsBySplit, settings: DataConfig
+) -> TaskData:
     train = source.readings["train"]
-    splits = {split: train.examples(target, chosen.tolist()) for split, chosen in rows.items()}
-    splits = splits or {"train": train.examples(target)}
-    for split, examples in splits.items():
-        if not len(examples):
-            raise _too_few(name, source, target, split)
+    parts = {split: train.examples(target, chosen.tolist()) for split, chosen in rows.items()}
+    parts = parts or {"train": train.examples(target)}
     known = label_set(target.labels, target.kind)
     for split, reading in source.readings.items():
-        own = [other for other in reading.targets if other.position == target.position]
-        if split != "train" and own:
-            splits[split] = respell(reading.examples(own[0]), target.kind, known)
+        same_column = [other for other in reading.targets if other.position == target.position]
+        if split != "train" and same_column:
+            parts[split] = respell(reading.examples(same_column[0]), target.kind, known)
         elif split in ("dev", "test"):
             raise UserError(
                 f"{reading.notes.path} has no labels in column {target.column!r}, which task {name!r} needs. "
                 f"Add them, or choose the columns with --set {source.key}.label=..."
             )
-    splits = {split: splits[split] for split in dict.fromkeys(["train", "dev", "test", *splits])}
+    parts = {split: parts[split] for split in ("train", "dev", "test") if split in parts} | parts
+    entry = source.name if len(train.targets) > 1 else None
+    parts = _sampled(name, parts, source, settings)
+    return TaskData(target.kind, parts, target.metrics, train.text_columns, target.column or None, entry)
+
+
+def _sampled(
+    name: str, parts: dict[str, Examples], source: Source, settings: DataConfig
+) -> dict[str, Examples]:
+    """Applies `max_rows`. Rows are drawn by their texts, so a larger sample holds a smaller one."""
+    most, keys_of = source.max_rows, splits_v1.text_keys if settings.split_version == 1 else text_keys
+    if not most or not (large := {split: part for split, part in parts.items() if len(part) > most}):
+        return parts
+    sizes = ", ".join(f"{len(part):,} {split}" for split, part in large.items())
+    logger.info(f"{name}: {source.key}.max_rows keeps {most:,} rows each of {sizes}.")
+    for split, part in large.items():
+        order = np.argsort(shuffled(keys_of(part), settings.split_seed), kind="stable")
+        parts = parts | {split: part.take(np.sort(order[:most]).tolist())}
+    return parts
+
+
+def _check_sizes(name: str, data: TaskData, source: Source, seen: SeenTexts) -> None:
+    """Reports the sizes of a task's splits, and refuses an empty one."""
+    reading, give_files = source.readings["train"], f"--set {source.key}.dev=... and .test=..."
+    for split in (split for split, part in data.splits.items() if not len(part)):
+        if split == "train" and data.left_out.get(split):
+            cause = "Each of its texts is in dev or test too. Check the files, or set data.overlap=keep."
+        elif data.left_out.get(split) or np.isin(reading.keys, seen.train).any():
+            cause = f"The model has seen all of them. Add new rows, or give files of them with {give_files}"
+        else:
+            cause = (
+                f"Of its {len(np.unique(reading.keys)):,} different texts, each class keeps one for "
+                f"training, and those that another task also has follow that task's split. Add rows, or give "
+                f"files with {give_files}"
+            )
+        raise UserError(f"{reading.notes.path} leaves task {name!r} no {split} rows. {cause}")
     if source.from_files:
         sizes = (
-            f"{len(part):,} {split}{' (carved)' * (split in source.missing)}"
-            for split, part in splits.items()
+            f"{len(part):,} {split} (carved)" if split in source.missing else f"{len(part):,} {split}"
+            for split, part in data.splits.items()
         )
-        logger.info("%s: %s", name, ", ".join(sizes))
-    return splits
-
-
-def _sampled(name: str, splits: dict[str, Examples], source: Source, seed: int) -> dict[str, Examples]:
-    most = source.max_rows
-    if not most or not (large := {split: part for split, part in splits.items() if len(part) > most}):
-        return splits
-    sizes = ", ".join(f"{len(part):,} {split}" for split, part in large.items())
-    logger.info("%s: %s.max_rows keeps %s rows each of %s.", name, source.key, f"{most:,}", sizes)
-    return splits | {
-        split: part.take(sample(text_keys(part), most, seed).tolist()) for split, part in large.items()
-    }
-
-
-def _too_few(name: str, source: Source, target: Target, split: str) -> UserError:
-    train = source.readings["train"]
-    examples = train.examples(target)
-    return UserError(
-        f"{train.notes.path} leaves task {name!r} no {split} rows. Of its {len(set(text_keys(examples))):,} "
-        "different labelled texts, each class keeps one for training, and those that another task also has "
-        f"follow that task's split. Add rows, or give files with --set {source.key}.dev=... and .test=..."
-    )
+        logger.info(f"{name}: {', '.join(sizes)}")

@@ -1,125 +1,143 @@
 """Carving dev and test rows out of training rows.
 
-Every distinct text gets one role for all tasks, so no task trains on what another holds out. The result
-depends on the seed and on the rows, and not on the order of the rows or of the tasks.
+All texts stand in one order, which follows from their hashes and the seed. A file's test rows are its texts
+at one end of that order, and its dev rows those at the other. So the splits do not depend on the labels or on
+the order of rows and tasks, and few texts move when a file grows. A text has one role in all tasks.
 """
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from mtl_jax.config import DataConfig
+from mtl_jax.data.examples import role_of
+from mtl_jax.data.identity import shuffled
+from mtl_jax.data.seen import SeenTexts, union
+from mtl_jax.data.sources import Source
 from mtl_jax.kinds import KINDS
 
 FREE, TRAIN, DEV, TEST = -1, 0, 1, 2
-ROLES = {"train": TRAIN, "dev": DEV, "test": TEST}
-USUAL_FRACTION, USUAL_MOST = 0.1, 10_000
+CODES = {"train": TRAIN, "dev": DEV, "test": TEST}
+_USUAL_FRACTION, _USUAL_MOST = 0.1, 10_000
+_LARGEST_SHARE = 0.05  # Of a split's rows, for one repeated text.
+
+RowsBySplit = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass
-class Pool:
-    """The training rows of one file, with every label column that is a task."""
+class _Pool:
+    """The rows of one training file from which splits are carved."""
 
-    keys: np.ndarray  # uint64 [rows], equal for equal texts.
-    columns: dict[
-        tuple[str, str], Sequence[Any]
-    ]  # Labels by column and kind, with None where a row has none.
-    missing: tuple[str, ...]  # The splits to carve.
-    held_out: dict[str, np.ndarray]  # The keys of the `dev` and `test` splits that it came with.
+    places: np.ndarray  # [rows]: each text's place in the order of all texts.
+    classes: list[np.ndarray]  # For each label column, [rows]: `Kind.essential`, and -1 without a label.
+    labelled: list[np.ndarray]  # For each label column, the places of the texts that have a label.
+    order: np.ndarray  # [rows]: an order that does not depend on the file's.
+    sizes: dict[str, int]  # The number of texts that each carved split should get.
 
 
-def carve(
-    pools: list[Pool], settings: DataConfig, settled: Sequence[tuple[np.ndarray, int]] = ()
-) -> list[dict[str, np.ndarray]]:
-    """For each pool, the rows of `train` and of each missing split. Nothing for a pool that lacks none.
+def carved_splits(source: Source, settings: DataConfig) -> tuple[str, ...]:
+    """Returns those of `dev` and `test` that come out of the source's training file."""
+    return tuple(split for split in source.missing if split != "test" or settings.test_fraction != 0)
 
-    `settled` are the keys of texts that have a role already, each with that role.
+
+def carved_size(texts: int, split: str, settings: DataConfig) -> int:
+    """Returns how many of a file's distinct texts a carved split should get."""
+    if fraction := settings.test_fraction if split == "test" else settings.dev_fraction:
+        return round(fraction * texts)
+    # The size nears its limit smoothly. A sharp limit would move many texts of a file that grows past it.
+    size = _USUAL_FRACTION * texts
+    return round(size / (1 + (size / _USUAL_MOST) ** 4) ** 0.25)
+
+
+def carve(sources: Sequence[Source], settings: DataConfig, seen: SeenTexts) -> list[RowsBySplit]:
+    """Returns for each source the rows of its training file that go to `train` and to each carved split.
+
+    A source that needs no carving gets an empty dict. Texts that earlier models have `seen` keep their roles.
     """
-    results: list[dict[str, np.ndarray]] = [{} for _ in pools]
-    fixed = [*settled, *((pool.keys, TRAIN) for pool in pools if not pool.missing)]
-    carved: list[tuple[np.ndarray, int]] = []
-    # The pools with the least freedom choose first.
-    order = [index for index, pool in enumerate(pools) if pool.missing]
-    order.sort(key=lambda i: (len(pools[i].missing), len(pools[i].keys), int(pools[i].keys.sum())))
-    for index in order:
-        pool = pools[index]
-        others = [other for other in pools if other is not pool]
-        official = [(o.held_out[s], ROLES[s]) for s in ("test", "dev") for o in others if s in o.held_out]
-        rank = _shuffled(pool.keys, settings.split_seed)
-        codes = [KINDS[kind]().strata(pool.columns[name, kind]) for name, kind in sorted(pool.columns)]
-        strata = _joint(codes)
-        rows = np.lexsort((strata, rank))  # From here on, equal texts are neighbours.
-        starts = np.r_[True, rank[rows][1:] != rank[rows][:-1]]
-        group = np.cumsum(starts) - 1  # [rows] -> distinct text
-        keys = pool.keys[rows][starts]
-        roles = _inherited(keys, [*fixed, *carved, *official], pool.missing)
-        _assign(roles, strata[rows][starts], [code[rows] for code in codes], group, pool, settings)
-        carved += [(keys[roles == role], role) for role in ROLES.values()]
-        results[index] = {split: rows[roles[group] == ROLES[split]] for split in ("train", *pool.missing)}
-    return results
+    carved = [source for source in sources if carved_splits(source, settings)]
+    if not carved:
+        return [{} for _ in sources]
+    ranks = union(shuffled(source.readings["train"].keys, settings.split_seed) for source in carved)
+    pools = {id(source): _pool(source, ranks, settings) for source in carved}
+    ordered = sorted(pools.values(), key=lambda pool: (len(pool.places), int(pool.places.sum())))
+    roles = np.full(len(ranks), FREE, np.int8)
+
+    def among(keys: np.ndarray) -> np.ndarray:
+        return np.isin(ranks, shuffled(keys, settings.split_seed))
+
+    def claim(texts: np.ndarray, role: int) -> None:
+        roles[texts & (roles == FREE)] = role
+
+    before = {split: among(getattr(seen, split)) for split in CODES}
+    claim(before["train"], TRAIN)
+    files = [(split, reading) for source in sources for split, reading in source.readings.items()]
+    given = {
+        role: among(union(reading.keys for split, reading in files if role_of(split) == role))
+        for role in ("dev", "test")
+    }
+    claim(given["test"] & ~before["dev"], TEST)
+    claim(given["dev"], DEV)
+    for pool in ordered:
+        _train_on_repeated_texts(roles, pool)
+        _train_on_every_class(roles, pool, before["dev"] | before["test"])
+    for pool in ordered:
+        for split in pool.sizes:
+            claim(before[split] & np.isin(np.arange(len(roles)), pool.places), CODES[split])
+    claim(before["dev"], TRAIN)
+    claim(among(union(s.readings["train"].keys for s in sources if id(s) not in pools)), TRAIN)
+    for pool in ordered:
+        for split, size in pool.sizes.items():
+            _fill(roles, np.unique(pool.places), split, size)
+    # A column with few labels still needs a row in each split.
+    columns = [(places, pool) for pool in ordered for places in pool.labelled]
+    for places, pool in sorted(columns, key=lambda column: (len(column[0]), int(column[0].sum()))):
+        for split in pool.sizes:
+            _fill(roles, places, split, 1)
+    return [_rows(roles, pools[id(source)]) if id(source) in pools else {} for source in sources]
 
 
-def sample(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """So many rows, in their order. They are drawn by their texts, so a larger sample holds a smaller one."""
-    return np.sort(np.argsort(_shuffled(keys, seed), kind="stable")[:count])
+def _pool(source: Source, ranks: np.ndarray, settings: DataConfig) -> _Pool:
+    reading = source.readings["train"]
+    places = np.searchsorted(ranks, shuffled(reading.keys, settings.split_seed))
+    kinds = [KINDS[target.kind]() for target in reading.targets]
+    strata = [kind.strata(target.labels) for kind, target in zip(kinds, reading.targets, strict=True)]
+    texts = len(np.unique(places))
+    return _Pool(
+        places,
+        [kind.essential(codes) for kind, codes in zip(kinds, strata, strict=True)],
+        [np.unique(places[codes >= 0]) for codes in strata],
+        np.lexsort((*strata, places)),
+        {split: carved_size(texts, split, settings) for split in carved_splits(source, settings)[::-1]},
+    )
 
 
-def _shuffled(keys: np.ndarray, seed: int) -> np.ndarray:
-    """SplitMix64's finaliser: one-to-one, and the same in every version of NumPy."""
-    mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+def _train_on_repeated_texts(roles: np.ndarray, pool: _Pool) -> None:
+    """Keeps out of the carved splits a text so common that it alone would decide their scores."""
+    places, counts = np.unique(pool.places, return_counts=True)
+    usual = np.median(counts)
+    most = max(_LARGEST_SHARE * min(pool.sizes.values()), 2) * usual
+    roles[places[(counts > most) & (roles[places] == FREE)]] = TRAIN
 
 
-def _joint(codes: list[np.ndarray]) -> np.ndarray:
-    """One code per combination. Columns with fewer classes come first, and are balanced most exactly."""
-    joint = np.zeros(len(codes[0]), np.int64)
-    for code in sorted(codes, key=np.max):
-        joint = np.unique(joint * (code.max() + 2) + code + 1, return_inverse=True)[1]
-    return joint
+def _train_on_every_class(roles: np.ndarray, pool: _Pool, held_out_before: np.ndarray) -> None:
+    """Reserves a training row for each class: the one that carving would be least likely to take."""
+    middle_first = np.lexsort((np.abs(pool.places - len(roles) // 2), held_out_before[pool.places]))
+    places = pool.places[middle_first]
+    for classes in (column[middle_first] for column in pool.classes):
+        trained = np.unique(classes[roles[places] == TRAIN])
+        rows = np.flatnonzero((roles[places] == FREE) & (classes >= 0) & ~np.isin(classes, trained))
+        roles[places[rows[np.unique(classes[rows], return_index=True)[1]]]] = TRAIN
 
 
-def _inherited(
-    keys: np.ndarray, earlier: list[tuple[np.ndarray, int]], missing: tuple[str, ...]
-) -> np.ndarray:
-    """The roles that texts already have from other files. The earlier claim wins."""
-    roles = np.full(len(keys), FREE, np.int8)
-    allowed = [TRAIN, *(ROLES[split] for split in missing)]
-    for others, role in earlier:
-        if len(others):
-            others = np.sort(others)
-            shared = others[np.minimum(np.searchsorted(others, keys), len(others) - 1)] == keys
-            roles[shared & (roles == FREE)] = role if role in allowed else allowed[-1]
-    return roles
+def _fill(roles: np.ndarray, places: np.ndarray, split: str, size: int) -> None:
+    """Gives `split` free texts from its end of the ascending `places`, until it has `size` of them."""
+    free = places[roles[places] == FREE]
+    lacking = max(size - int((roles[places] == CODES[split]).sum()), 0)
+    roles[(free if split == "test" else free[::-1])[:lacking]] = CODES[split]
 
 
-def _assign(
-    roles: np.ndarray,
-    strata: np.ndarray,
-    codes: list[np.ndarray],
-    group: np.ndarray,
-    pool: Pool,
-    settings: DataConfig,
-) -> None:
-    """Fill in the free `roles` [texts]. `codes` and `group` are [rows]."""
-    for (_, kind), code in zip(sorted(pool.columns), codes, strict=True):
-        classes = KINDS[kind]().essential(code)
-        trained = np.unique(classes[roles[group] == TRAIN])
-        rows = np.flatnonzero((roles[group] == FREE) & (classes >= 0) & ~np.isin(classes, trained))
-        roles[group[rows[np.unique(classes[rows], return_index=True)[1]]]] = TRAIN
-    order = np.argsort(strata, kind="stable")
-    for split in sorted(pool.missing, reverse=True):
-        fraction = settings.test_fraction if split == "test" else settings.dev_fraction
-        size = fraction * len(roles) if fraction else min(USUAL_FRACTION * len(roles), USUAL_MOST)
-        free = order[roles[order] == FREE]
-        count = min(round(size) - int((roles == ROLES[split]).sum()), len(free))
-        if count > 0:  # Even steps through the strata give each its share, to within one text.
-            roles[free[((np.arange(count) + 0.5) * len(free) / count).astype(int)]] = ROLES[split]
-        for code in codes:  # A task with few labelled rows still needs one here.
-            own = group[code >= 0]
-            if not (roles[own] == ROLES[split]).any():
-                roles[own[roles[own] == FREE][:1]] = ROLES[split]
-    roles[roles == FREE] = TRAIN
+def _rows(roles: np.ndarray, pool: _Pool) -> RowsBySplit:
+    ordered = roles[pool.places[pool.order]]
+    held_out = {split: pool.order[ordered == CODES[split]] for split in sorted(pool.sizes)}
+    return {"train": pool.order[~np.isin(ordered, [CODES[split] for split in held_out])], **held_out}

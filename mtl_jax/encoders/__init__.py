@@ -1,6 +1,6 @@
 """Encoders: from the tokens' vectors to their states. `base.Encoder` is the interface."""
 
-from mtl_jax.config import ModelConfig
+from mtl_jax.config import Config, ModelConfig
 from mtl_jax.data import hub
 from mtl_jax.encoders.base import Encoder, PretrainedEncoder
 from mtl_jax.encoders.checkpoint import SUPPORTED
@@ -29,6 +29,11 @@ PRETRAINED: Registry[PretrainedEncoder] = Registry(
 )
 register_encoder = ENCODERS.register
 register_pretrained = PRETRAINED.register
+
+
+def untrained_encoder(config: Config) -> Encoder:
+    """Returns the encoder that `model.block` names."""
+    return ENCODERS.create(config.model.block, config.options, **dict(config.model))
 
 
 def pretrained_family(model_type: str) -> type[PretrainedEncoder]:

@@ -1,7 +1,8 @@
 """Whether a trained model is of any use, and whether its scores measure anything."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -9,9 +10,10 @@ from tokenizers import models
 
 from mtl_jax import metrics
 from mtl_jax.data.describe import unseen_labels
-from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.examples import Examples, TaskData, all_texts
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.evaluation.outcomes import Outcome, Outcomes
+from mtl_jax.evaluation.results import Diagnostic, TaskScores, final_split
 from mtl_jax.kinds import kind_of
 from mtl_jax.tasks import Task
 
@@ -28,8 +30,8 @@ _TEXTS_READ, _CHARACTERS_READ = 1000, 1000
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}_]+(?:['’]\p{L}+)?")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Yi}]")
-_CONSTANT, _BEHIND = "the model gives a constant answer", "the model does not beat the majority"
-_FEW_ROWS = "there are too few rows to measure anything"
+# The diagnostics that need only a run's saved predictions.
+OF_OUTCOMES = ("few_rows", "constant_answer", "no_better_than_majority")
 _OTHER_ENCODER = (
     "Use `mtl-jax auto`, which picks an encoder for the script, or set model.pretrained to a multilingual "
     "encoder."
@@ -49,38 +51,41 @@ def assess(
     data: Mapping[str, TaskData],
     outcomes: Outcomes,
     tokenizer: Tokenizer | None,
-    steps: Mapping[str, int] | None,
-) -> dict[str, Any]:
-    """The `warnings` and `majority` of `results.json`. `steps` are those that each task took part in."""
-    warnings, majority = [], {}
+    steps: Mapping[str, int],
+) -> tuple[list[Diagnostic], TaskScores]:
+    """Returns the warnings about a run's main tasks, and the scores of always giving the commonest answer.
+
+    `steps` are those that each task took part in, if it was trained in steps.
+    """
+    diagnostics, majority = list[Diagnostic](), {}
     for name, task in tasks.items():
-        if task.auxiliary or name not in data or name not in outcomes.get("test", {}):
+        if task.auxiliary or name not in data:
             continue
         splits = data[name].splits
         labels = [*task.labels, *unseen_labels(task, splits["train"])]
-        found = standing(task, outcomes, kind_of(task).gold(labels, splits["train"]))
-        if found.majority:
-            majority[name] = found.majority
-        own = list(of_outcomes(task, outcomes, found))
-        if found.fault or found.score < _WELL_LEARNT:
-            if steps is not None and name in steps:
-                own += _few_steps(steps[name], found)
-            if tokenizer is not None and "dev" in splits:
-                own += _unread(tokenizer, splits["dev"])
-        warnings += [f"{name}: {warning}" for warning in own]
-    return {"warnings": warnings, "majority": majority}
+        result = standing(task, outcomes, kind_of(task).gold(labels, splits["train"]))
+        if result.majority:
+            majority[name] = result.majority
+        diagnostics += of_outcomes(task, outcomes, result)
+        if result.fault or result.score < _WELL_LEARNT:
+            if name in steps:
+                diagnostics += _few_steps(task, steps[name], result)
+            if tokenizer is not None:
+                diagnostics += _unknown_words(task, tokenizer, splits["dev"])
+    return diagnostics, majority
 
 
 def standing(
     task: Task, outcomes: Outcomes, taught: np.ndarray, majority: dict[str, float] | None = None
 ) -> Standing:
-    """The commonest answer is taken from `taught`, a `Kind.gold`. `majority` are its scores, if known."""
-    test = outcomes["test"][task.name]
+    """Compares a model with the commonest answer in `taught`, a `Kind.gold`, whose scores may be known."""
+    held_out = _held_out(task, outcomes)
+    test = held_out[final_split(held_out)]
     score, labels = test.scores(task)[task.metric], test.labels.tolist()
     answers = _always(task, taught, test)
     if majority is None:
         majority = {} if answers is None else metrics.score(task, test.gold, answers, test.offsets, labels)
-    if _is_constant(list(_held_out(task, outcomes).values())):
+    if _is_constant(list(held_out.values())):
         return Standing(score, majority, "constant")
     if answers is None:
         return Standing(score, majority, None)
@@ -91,41 +96,45 @@ def standing(
     return Standing(score, majority, "noise" if by_chance else None)
 
 
-def of_outcomes(task: Task, outcomes: Outcomes, found: Standing) -> Iterator[str]:
-    """The warnings that need only a run's saved predictions, without the task's name."""
+def of_outcomes(task: Task, outcomes: Outcomes, result: Standing) -> Iterator[Diagnostic]:
+    """Yields the warnings that need only a run's saved predictions."""
     yield from too_few_rows(task, outcomes)
-    test = outcomes["test"][task.name]
-    if found.fault == "constant":
+    held_out = _held_out(task, outcomes)
+    test = held_out[split := final_split(held_out)]
+    if result.fault == "constant":
         answer = kind_of(task).shown(test.labels.tolist(), test.predicted[0])
         shown = f"{answer:.4g}" if isinstance(answer, float) else repr(answer)
-        yield (
-            f"{_CONSTANT}, {shown}, to every {'word' if task.word_level else 'text'} of dev and test, so its "
-            f"{task.metric} of {found.score:.4f} shows no learning. {cure(task, test)}"
+        yield Diagnostic(
+            task.name,
+            "constant_answer",
+            f"the model gives a constant answer, {shown}, to every {'word' if task.word_level else 'text'} "
+            f"of {' and '.join(held_out)}, so its {task.metric} of {result.score:.4f} shows no learning. "
+            f"{cure(task, test)}",
         )
-    elif found.fault:
-        yield (
-            f"{_BEHIND}{' by more than chance' * (found.fault == 'noise')}: its test {task.metric} is "
-            f"{found.score:.4f}, and always giving the {'commonest' if task.labels else 'mean'} answer "
-            f"scores {found.majority[task.metric]:.4f}. {cure(task, test)}"
+    elif result.fault:
+        margin = " by more than chance" if result.fault == "noise" else ""
+        yield Diagnostic(
+            task.name,
+            "no_better_than_majority",
+            f"the model does not beat the majority{margin}: its {split} {task.metric} is {result.score:.4f}, "
+            f"and always giving the {'commonest' if task.labels else 'mean'} answer scores "
+            f"{result.majority[task.metric]:.4f}. {cure(task, test)}",
         )
 
 
-def is_of_outcomes(warning: str) -> bool:
-    """Whether `of_outcomes` gave it."""
-    return warning.startswith((_CONSTANT, _BEHIND, _FEW_ROWS))
-
-
-def too_few_rows(task: Task, outcomes: Outcomes) -> Iterator[str]:
-    rows = {split: len(own.text_keys) for split, own in _held_out(task, outcomes).items()}
+def too_few_rows(task: Task, outcomes: Outcomes) -> Iterator[Diagnostic]:
+    rows = {split: len(outcome.text_keys) for split, outcome in _held_out(task, outcomes).items()}
     if few := [f"{split} has {_counted(n, 'row')}" for split, n in rows.items() if n < _FEWEST_ROWS]:
-        yield (
-            f"{_FEW_ROWS}: {' and '.join(few)}. Label more, so that dev and test each have {_FEWEST_ROWS} "
-            "at the very least, and better 100."
+        yield Diagnostic(
+            task.name,
+            "few_rows",
+            f"there are too few rows to measure anything: {' and '.join(few)}. Label more, so that dev and "
+            f"test each have {_FEWEST_ROWS} at the very least, and better 100.",
         )
 
 
 def cure(task: Task, test: Outcome) -> str:
-    """For a model that did not learn."""
+    """Returns advice for a model that did not learn."""
     general = "Check the labels, add rows or steps, or try `mtl-jax auto`."
     one_of_many = bool(task.labels) and test.gold.ndim == 1 and test.gold.dtype.kind in "iu"
     if not one_of_many or task.class_weights or not len(test.gold):
@@ -145,7 +154,7 @@ def _held_out(task: Task, outcomes: Outcomes) -> dict[str, Outcome]:
 
 
 def _fitted(answer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """An answer with a column for each label, among more or fewer labels that training never saw."""
+    """Pads or cuts an answer with a column for each label, since splits differ in their unseen labels."""
     kept = np.asarray(answer)[tuple(map(slice, shape))]
     return (
         np.pad(kept, [(0, want - has) for want, has in zip(shape, kept.shape, strict=True)])
@@ -162,38 +171,35 @@ def _always(task: Task, taught: np.ndarray, test: Outcome) -> np.ndarray | None:
 
 
 def _is_constant(splits: list[Outcome]) -> bool:
-    said = [own.predicted for own in splits if len(own.predicted)]
+    said = [outcome.predicted for outcome in splits if len(outcome.predicted)]
     if sum(map(len, said)) < _FEWEST_FOR_CONSTANT:
         return False
-    return all((own == _fitted(said[0][0], own.shape[1:])).all() for own in said)
+    return all((answers == _fitted(said[0][0], answers.shape[1:])).all() for answers in said)
 
 
 def _standard_error(task: Task, test: Outcome, other: np.ndarray) -> float:
-    """Of the model's lead over `other` answers, by a bootstrap of the test examples."""
-    model, rival = (
-        metrics.weighted_scorer(task, task.metric, test.gold, answers, test.offsets, test.labels.tolist())
-        for answers in (test.predicted, other)
-    )
+    """Returns the error of the model's lead over `other` answers, by a bootstrap of the test examples."""
+    model, rival = test.scorer(task), dataclasses.replace(test, predicted=other).scorer(task)
     rows, random = len(test.text_keys), np.random.default_rng(0)
     at_once = min(max(_WEIGHTS_AT_ONCE // rows, 1), _RESAMPLES)
     batches = (random.standard_exponential((at_once, rows)) for _ in range(0, _RESAMPLES, at_once))
     return float(np.concatenate([model(weights) - rival(weights) for weights in batches]).std())
 
 
-def _few_steps(steps: int, found: Standing) -> Iterator[str]:
-    if steps < (_FEWEST_STEPS_TO_FAIL if found.fault else _FEWEST_STEPS):
-        yield (
+def _few_steps(task: Task, steps: int, result: Standing) -> Iterator[Diagnostic]:
+    if steps < (_FEWEST_STEPS_TO_FAIL if result.fault else _FEWEST_STEPS):
+        yield Diagnostic(
+            task.name,
+            "few_steps",
             f"it was trained for only {_counted(steps, 'step')}, too few to learn from. Raise train.epochs "
-            "or train.max_steps, lower train.batch_size, or try method=frozen, which needs no steps."
+            "or train.max_steps, lower train.batch_size, or try method=frozen, which needs no steps.",
         )
 
 
-def _unread(tokenizer: Tokenizer, dev: Examples) -> Iterator[str]:
-    """Of words alone. Punctuation is nearly always known, and would hide a sentence that is one unknown."""
+def _unknown_words(task: Task, tokenizer: Tokenizer, dev: Examples) -> Iterator[Diagnostic]:
+    """Looks at words alone, since known punctuation would hide a sentence that is one unknown token."""
     sample = dev.take(range(0, len(dev), -(-len(dev) // _TEXTS_READ) or 1))
-    texts = [
-        text if isinstance(text, str) else " ".join(text) for text in (*sample.texts, *(sample.seconds or ()))
-    ]
+    texts = all_texts([sample])
     words = [word for text in texts for word in _WORD.findall(text[:_CHARACTERS_READ])]
     ids, lengths = tokenizer.encode(" " + word for word in words)
     if not len(ids):
@@ -201,9 +207,11 @@ def _unread(tokenizer: Tokenizer, dev: Examples) -> Iterator[str]:
     of_words = isinstance(tokenizer.backend.model, models.WordLevel)
     unknown = float(np.mean(ids == tokenizer.unknown))
     if unknown > (_MOST_UNKNOWN_WORDS if of_words else _MOST_UNKNOWN_PIECES):
-        yield (
+        yield Diagnostic(
+            task.name,
+            "unknown_words",
             f"{unknown:.0%} of dev's {'words' if of_words else 'tokens'} are unknown to the vocabulary, so "
-            f"the model cannot read them. {_OTHER_ENCODER}"
+            f"the model cannot read them. {_OTHER_ENCODER}",
         )
     elif not of_words:
         # A character that stands for a syllable is rightly a token of its own, so it counts as two letters.
@@ -215,9 +223,11 @@ def _unread(tokenizer: Tokenizer, dev: Examples) -> Iterator[str]:
             long.any()
             and (each := letters[long].sum() / max(lengths[long].sum(), 1)) < _FEWEST_LETTERS_A_TOKEN
         ):
-            yield (
+            yield Diagnostic(
+                task.name,
+                "unknown_script",
                 f"dev's words are unknown to the vocabulary, which cuts them into single characters "
-                f"({each:.1f} letters a token). It was made for another script. {_OTHER_ENCODER}"
+                f"({each:.1f} letters a token). It was made for another script. {_OTHER_ENCODER}",
             )
 
 

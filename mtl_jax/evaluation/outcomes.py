@@ -1,20 +1,19 @@
 """Predictions beside the right answers, and the file that keeps them for studies and reports."""
 
 import dataclasses
-import io
-import zlib
 
 import numpy as np
 
 from mtl_jax import metrics
 from mtl_jax.data.describe import unseen_labels
 from mtl_jax.data.examples import Examples
+from mtl_jax.data.identity import text_keys
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
+from mtl_jax.runs.files import PREDICTIONS
+from mtl_jax.runs.folder import read_arrays, write_arrays
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
-
-PREDICTIONS = "predictions.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Outcome:
     gold: np.ndarray
     predicted: np.ndarray
     labels: np.ndarray  # The task's own, then those that training never saw.
-    text_keys: np.ndarray  # [N]: checksums that tell which examples of two tasks are the same text.
+    text_keys: np.ndarray  # [N]: equal for the same text. Formats 1 and 2 have 32-bit checksums.
     offsets: np.ndarray | None = None  # [N + 1], for word-level tasks.
     confidence: np.ndarray | None = None  # [N]: the probability of the predicted class.
 
@@ -34,13 +33,19 @@ class Outcome:
         kind = kind_of(task)
         gold, predictions = kind.gold(labels, examples), kind.scored(task, labels, predictions)
         offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
-        texts = (" ".join(text) if task.word_level else text for text in examples.texts)
-        keys = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.uint32)
         confidence = None if predictions.probabilities is None else predictions.probabilities.max(1)
-        return cls(gold, predictions.predicted, np.array(labels, str), keys, offsets, confidence)
+        return cls(
+            gold, predictions.predicted, np.array(labels, str), text_keys(examples), offsets, confidence
+        )
 
     def scores(self, task: Task) -> dict[str, float]:
+        """Returns each of the task's metrics."""
         return metrics.score(task, self.gold, self.predicted, self.offsets, self.labels.tolist())
+
+    def scorer(self, task: Task) -> metrics.Scorer:
+        """Returns the task's deciding metric as a function of how often each example counts."""
+        labels = self.labels.tolist()
+        return metrics.weighted_scorer(task, task.metric, self.gold, self.predicted, self.offsets, labels)
 
 
 Outcomes = dict[str, dict[str, Outcome]]  # By split and task.
@@ -52,16 +57,13 @@ def write_outcomes(store: Store, outcomes: Outcomes, file: str = PREDICTIONS) ->
     for number, (split, task) in enumerate(pairs):
         fields = vars(outcomes[split][task]).items()
         arrays |= {f"{number}_{field}": array for field, array in fields if array is not None}
-    content = io.BytesIO()
-    np.savez_compressed(content, allow_pickle=False, **arrays)
-    store.write(file, content.getvalue())
+    write_arrays(store, file, arrays)
 
 
 def read_outcomes(store: Store, file: str = PREDICTIONS) -> Outcomes:
-    outcomes: Outcomes = {}
-    with np.load(io.BytesIO(store.read(file))) as arrays:
-        for number, (split, task) in enumerate(arrays["index"].tolist()):
-            keys = {field.name: f"{number}_{field.name}" for field in dataclasses.fields(Outcome)}
-            fields = {field: arrays[key] for field, key in keys.items() if key in arrays}
-            outcomes.setdefault(split, {})[task] = Outcome(**fields)
+    arrays, outcomes = read_arrays(store, file), Outcomes()
+    for number, (split, task) in enumerate(arrays["index"].tolist()):
+        keys = {field.name: f"{number}_{field.name}" for field in dataclasses.fields(Outcome)}
+        fields = {field: arrays[key] for field, key in keys.items() if key in arrays}
+        outcomes.setdefault(split, {})[task] = Outcome(**fields)
     return outcomes

@@ -10,7 +10,7 @@ S is a method's number of seeds, R the number of resamples and N a task's number
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy import special
@@ -70,7 +70,13 @@ class Difference:
         return float(2 * special.stdtr(self.freedom, -abs(self.value) / self.error))
 
 
+def widest_gain(metrics: Iterable[str]) -> float:
+    """Returns the most by which two scores can differ. Correlations run from -1 to 1, and the rest from 0."""
+    return 2.0 if {"matthews", "pearson", "spearman"} & set(metrics) else 1.0
+
+
 def difference(first: Sample, second: Sample) -> Difference:
+    """Returns the first method's mean score less the second's."""
     return contrast([(1, first), (-1, second)])
 
 

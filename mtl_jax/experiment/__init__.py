@@ -1,1 +1,1 @@
-"""From a config to a finished run: resolving the config, the stages, resuming, warm starts and distillation."""
+"""From a config to a finished run: resolving, fitting, resuming, warm starts and distillation."""

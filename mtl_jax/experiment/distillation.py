@@ -5,23 +5,22 @@ import functools
 import itertools
 import logging
 import zlib
-from collections.abc import Mapping
 
 import jax
 import numpy as np
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.cache import cached_arrays, digest
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.leaks import keys_in
 from mtl_jax.data.tokens.rows import Preprocessor, Rows, SoftTargets
-from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
+from mtl_jax.data.unlabelled import in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.inference.model import load
 from mtl_jax.kinds import kind_of
-from mtl_jax.runs.folder import Folder
+from mtl_jax.system.cache import cached_arrays, digest
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -31,6 +30,8 @@ _CHUNK = 2048  # Texts. Each chunk's answers are cached, so an interruption lose
 
 
 class Teacher:
+    """A trained model whose answers a student learns, on its training rows and on unlabelled texts."""
+
     def __init__(self, config: Config, corpus: Corpus) -> None:
         """Refuses a teacher that does not fit before it answers anything."""
         assert config.teacher
@@ -119,15 +120,15 @@ class Teacher:
         return np.concatenate(parts)
 
     @functools.cached_property
-    def _held_out(self) -> set[frozenset[str]]:
-        corpus = self._corpus
-        return held_out_keys(own for split in corpus.scored_splits for own in corpus.split(split).values())
+    def _held_out(self) -> np.ndarray:
+        return keys_in(self._corpus.data.values(), ["dev", "test"])
 
     @functools.cached_property
     def _checksum(self) -> str:
         leaves = jax.tree.leaves(self._model.variables)
         sums = [str(zlib.crc32(np.ascontiguousarray(leaf).data)) for leaf in leaves]
-        return digest([str(self._model.config.data.max_length), *sums])
+        data = self._model.config.data
+        return digest([str(data.max_length), *sums, *([] if data.long_texts == "cut" else [data.long_texts])])
 
     def _source(self, name: str) -> str | None:
         entry = self._config.tasks.get(self._corpus.data[name].source or name)
@@ -157,16 +158,6 @@ class Teacher:
             )
         if task.word_level and not self._source(task.name):
             logger.warning(f"{task.name}: a tagger learns from a teacher only on its `unlabelled` texts.")
-        if self._model.trained_on_dev(task.name):
-            logger.warning(
-                f"{where} was fitted on dev too, so the dev score of {task.name} will be too high."
-            )
-        before = Folder(str(self._config.teacher)).fingerprints().get(task.name)  # A kept task has none.
-        if before and _dev_and_test(before) != _dev_and_test(self._corpus.fingerprints[task.name]):
-            logger.warning(
-                f"{where} had other dev or test rows of {task.name}. If it trained on this run's, the "
-                f"scores here will be too high."
-            )
 
 
 def _balancing(classes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -174,10 +165,6 @@ def _balancing(classes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     size = max(classes.max(), wanted.max()) + 1
     shares, wanted_shares = (np.bincount(own, minlength=size) / len(own) for own in (classes, wanted))
     return np.minimum(wanted_shares[classes] / shares[classes], _MOST_WEIGHT)
-
-
-def _dev_and_test(fingerprints: Mapping[str, str]) -> list[str | None]:
-    return [fingerprints.get(split) for split in ("dev", "test")]
 
 
 def _joined(labelled: Examples, further: Examples, labels: list) -> Examples:

@@ -1,49 +1,44 @@
 """How a pretrained encoder is fine-tuned, unless the config brings a learning rate of its own."""
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.overrides import given_keys
+from mtl_jax.config.overrides import given_keys, with_fallbacks
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import all_texts
-from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS
 from mtl_jax.encoders import describe_pretrained
-from mtl_jax.experiment.checks import is_frozen
+from mtl_jax.methods import method_of
 
-_TRAIN_KEYS = ("learning_rate", "layer_decay", "warmup", "weight_decay", "epochs", "batch_size", "accumulate")
-_KEYS = (*(f"train.{key}" for key in _TRAIN_KEYS), "data.max_length", "data.buckets")
 _SMALL_WIDTH = 512
 _STEPS = 600  # That fine-tuning needs, however few the rows.
 _SHORT, _LONG = 200, 500  # In characters: the mean text, and the longest but one in twenty.
 
 
-def with_recipe(
-    config: Config, corpus: Callable[[], Corpus], begun: Config | None = None, *, on_cpu: bool
-) -> Config:
-    """Fills in the keys that were not given. A folder that has `begun` keeps its own."""
-    pretrained = config.model.pretrained or (DEFAULT_VECTORS if config.sharing.keeps_encoder else None)
-    if not pretrained or config.sharing.linear or config.train.learning_rate or config.train.recipe is False:
+def with_recipe(config: Config, corpus: Corpus, on_cpu: bool) -> Config:
+    """Fills in the recipe's keys, if the config leaves the learning rate of a pretrained encoder open."""
+    method = method_of(config)
+    defaults = method.defaults(config)
+    pretrained = defaults.get("model.pretrained", config.model.pretrained)
+    if config.train.learning_rate or not (
+        config.train.recipe and pretrained and defaults["train.learning_rate"]
+    ):
         return config
-    if begun:
-        recipe = {key: operator.attrgetter(key)(begun) for key in _KEYS}
-    else:
-        recipe = recipe_for(describe_pretrained(pretrained)["width"], corpus(), on_cpu, is_frozen(config))
-    given = given_keys(config) - {"train.learning_rate"}
-    if "train.batch_size" in given and not begun:
+    recipe = recipe_for(
+        describe_pretrained(pretrained)["width"], corpus, on_cpu, method.freezes_encoder(config)
+    )
+    if "train.batch_size" in given_keys(config):
         del recipe["train.accumulate"]
-    return override(config, {key: value for key, value in recipe.items() if key not in given})
+    return override(with_fallbacks(config, recipe), {"train.learning_rate": recipe["train.learning_rate"]})
 
 
 def recipe_for(width: int, corpus: Corpus, on_cpu: bool, frozen: bool = False) -> dict[str, Any]:
-    """Values by key, for an encoder of that width. If it is `frozen`, only adapters or heads learn."""
+    """Returns values by key for an encoder of that width. If it is `frozen`, only adapters or heads learn."""
     training = list(corpus.split("train").values())
     lengths = np.fromiter(map(len, all_texts(training)), int)
-    rows, texts_a_row = sum(map(len, training)), 1 + any(own.seconds is not None for own in training)
+    rows, texts_a_row = sum(map(len, training)), 1 + any(split.seconds is not None for split in training)
     size = 32 if lengths.mean() * texts_a_row < _SHORT and rows > 2000 else 16
     # The activations of 16 long texts take 8 GB on a CPU.
     halve = np.quantile(lengths, 0.95) * texts_a_row > _LONG and on_cpu

@@ -1,42 +1,70 @@
 """Whether a run folder may be continued with this config and these data."""
 
-import logging
 import math
-import operator
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.data import PATH_KEYS, READING_KEYS
+from mtl_jax.config.overrides import flatten, with_values
+from mtl_jax.data.corpus import Fingerprints
 from mtl_jax.errors import UserError
-from mtl_jax.runs.folder import CHECKPOINTS, RESULTS, TEACHER, Fingerprints, Folder
+from mtl_jax.runs.files import CHECKPOINTS, RESULTS, TEACHER
+from mtl_jax.runs.folder import Folder
+from mtl_jax.system import hosts
 
-logger = logging.getLogger(__name__)
-
-_MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
+MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
 # They choose among forms of one computation, so a run may change them when it moves to other hardware.
-_KERNELS = ("model.lstm_kernel", "model.attention_kernel", "train.deterministic")
+KERNELS = ("model.lstm_kernel", "model.attention_kernel", "train.deterministic")
 _SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS, "unlabelled")  # Of a task's keys.
 _PLACES = ("model.vectors", "model.pretrained", "init_from", "teacher")  # Which may move.
 _FINE_TUNING = ("fine_tune_tasks", "fine_tune_learning_rate")
+# To give one of these keys its default is to leave it open.
+_OPEN = (
+    *("model.vectors", "model.pretrained", "model.dropout", "earlier_tasks"),
+    *("train.learning_rate", "train.perturbation", "train.schedule", "htan.learning_rate"),
+)
 
 
-def continued_config(folder: Folder, config: Config) -> Config:
-    """`config` with the run's own word vectors if it says `auto`. Raises if it is not the run's config."""
-    before = folder.config()
-    if config.model.vectors == "auto":
-        config = override(config, {"model.vectors": before.model.vectors})
-    if config.sharing.keeps_encoder and not config.model.pretrained:
-        config = override(config, {"model.pretrained": before.model.pretrained})
-    if not before.train.fine_tune_epochs:  # So these have had no effect yet.
-        before = override(before, {f"train.{key}": getattr(config.train, key) for key in _FINE_TUNING})
-    if differences := config_differences(before, config, _MAY_GROW):
+def stored_config_of(folder: Folder) -> Config | None:
+    """Returns the config of the run in the folder, if there is anything of it to continue."""
+
+    def read() -> dict[str, Any] | None:
+        begun = folder.holds() and (folder.store.exists(RESULTS) or (folder.store / CHECKPOINTS).names())
+        return folder.config().model_dump(mode="json") if begun else None
+
+    tree = hosts.on_process_zero(read)
+    return Config.model_validate(tree) if tree else None
+
+
+def with_stored_values(config: Config, stored: Config) -> Config:
+    """Returns `config` with the stored value for each key that it leaves out.
+
+    So a change of defaults never stops a run from resuming. The places of its data are not taken over, and
+    nor are its modules, since a folder never imports code.
+    """
+    given, current, defaults = flatten(config, given_only=True), flatten(config), flatten(Config())
+    places = {f"tasks.{name}.{key}" for name in config.tasks for key in (*PATH_KEYS, "dataset")}
+    left_out = (current.keys() - given.keys()) | {key for key in _OPEN if current[key] == defaults[key]}
+    left_out -= {"modules", "variants", *KERNELS, *places}
+    values = {key: value for key, value in flatten(stored).items() if key in left_out}
+    return with_values(config, values | {"options": stored.options | config.options})
+
+
+def check_same_run(folder: Folder, config: Config, fingerprints: Fingerprints) -> None:
+    """Refuses a config or data that are not those of the run in the folder."""
+    stored = folder.config()
+    if not stored.train.fine_tune_epochs:  # So these have had no effect yet.
+        stored = override(stored, {f"train.{key}": getattr(config.train, key) for key in _FINE_TUNING})
+    if differences := config_differences(stored, config, MAY_GROW):
         raise _refusal(folder, "config", differences)
-    return config
+    if differences := data_differences(folder.fingerprints(), fingerprints):
+        raise _refusal(folder, "data", differences)
 
 
 def config_differences(before: Config, config: Config, may_grow: tuple[str, ...] = ()) -> list[str]:
+    """Returns a sentence for each difference that bears on the result."""
     if list(before.tasks) != list(config.tasks):
         return [f"the tasks were {', '.join(before.tasks)} and are now {', '.join(config.tasks)}"]
     old, new = dict(_settings(before.model_dump())), dict(_settings(config.model_dump()))
@@ -49,35 +77,6 @@ def config_differences(before: Config, config: Config, may_grow: tuple[str, ...]
 
 def _limit(value: int | None) -> float:
     return math.inf if value is None else value
-
-
-def training_limits(config: Config) -> dict[str, int | None]:
-    return {key: getattr(config.train, key.removeprefix("train.")) for key in _MAY_GROW}
-
-
-def kernel_settings(config: Config) -> dict[str, Any]:
-    return {key: operator.attrgetter(key)(config) for key in _KERNELS}
-
-
-def results_alone(folder: Folder, config: Config, fingerprints: Fingerprints) -> dict[str, Any]:
-    """Of a finished run whose checkpoints are gone. Training it again would overwrite all that is left."""
-    config = continued_config(folder, config)
-    check_same_data(folder, fingerprints)
-    if training_limits(config) != training_limits(folder.config()):
-        raise UserError(
-            f"{folder.store} holds a finished run that cannot be continued, since checkpoints are missing "
-            f"from {folder.store / CHECKPOINTS}. Restore them, or choose another --workdir."
-        )
-    logger.warning(
-        f"{folder.store} holds a finished run without its checkpoints. These are its results as they were; "
-        f"to train it again, choose another --workdir."
-    )
-    return folder.store.read_json(RESULTS)
-
-
-def check_same_data(folder: Folder, fingerprints: Fingerprints) -> None:
-    if differences := data_differences(folder.fingerprints(), fingerprints):
-        raise _refusal(folder, "data", differences)
 
 
 def check_same_teacher(folder: Folder, identity: Mapping[str, str]) -> None:
@@ -99,12 +98,12 @@ def _refusal(folder: Folder, what: str, differences: list[str]) -> UserError:
     listed = "".join(f"\n  {difference}" for difference in differences[:12])
     return UserError(
         f"{folder.store} holds a run whose {what} differed:{listed}\n"
-        f"Undo the change, or choose another --workdir. Only {', '.join(_MAY_GROW)} may be raised."
+        f"Undo the change, or choose another --workdir. Only {', '.join(MAY_GROW)} may be raised."
     )
 
 
 def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Those that bear on the result, by dotted key. Data are compared by content, not by place or format."""
+    """Yields the settings that bear on the result. Data are compared by content, not by place or format."""
     for name, value in tree.items():
         key = prefix + name
         if isinstance(value, Mapping):
@@ -114,6 +113,6 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         elif key in _PLACES and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
         elif not (
-            key in _KERNELS or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)
+            key in KERNELS or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)
         ):
             yield key, value

@@ -1,67 +1,34 @@
-"""`train`: from a config to a finished run folder."""
+"""`train` and `run`: from a config to a finished run folder."""
 
 import contextlib
-import dataclasses
-import functools
 import logging
 import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.forms import with_forms
-from mtl_jax.data.corpus import Corpus
-from mtl_jax.errors import Interrupted, RunError, UserError, require
-from mtl_jax.evaluation.outcomes import PREDICTIONS, Outcome
-from mtl_jax.experiment.checks import check_config, with_defaults
-from mtl_jax.experiment.finishing import finish
-from mtl_jax.experiment.hardware import Hardware, find_devices
-from mtl_jax.experiment.inheriting import inherit
-from mtl_jax.experiment.linear import fit_linear
-from mtl_jax.experiment.recipe import with_recipe
-from mtl_jax.experiment.rereading import corpus_of
-from mtl_jax.experiment.resume import (
-    check_same_data,
-    check_same_teacher,
-    continued_config,
-    kernel_settings,
-    results_alone,
-    training_limits,
-)
-from mtl_jax.experiment.setup import Setup
-from mtl_jax.experiment.stages import check_stages, discard_fine_tuned, fine_tuning_start, trainer_of
-from mtl_jax.inference.predictor import Predictor
-from mtl_jax.kinds import kind_of
-from mtl_jax.models.stacking import TaskStack, Units
-from mtl_jax.runs.blueprint import Member, layouts
-from mtl_jax.runs.checkpoints import Checkpoints
-from mtl_jax.runs.folder import (
-    CHECKPOINTS,
-    DEVICES,
-    MISTAKES,
-    MODEL,
-    RELATIONS,
-    RESULTS,
-    SEARCH,
-    TEACHER,
-    Folder,
-)
-from mtl_jax.runs.logs import EVENTS, METRICS, Line, LogWriter
-from mtl_jax.runs.stage_tasks import check_stage_tasks, fine_tuned_tasks
+from mtl_jax.config.overrides import flatten
+from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
+from mtl_jax.errors import ModelError, UserError, require
+from mtl_jax.evaluation.diagnostics import assess
+from mtl_jax.evaluation.results import Results
+from mtl_jax.evaluation.scored import Scored
+from mtl_jax.experiment.fitter import FITTERS, Fitter, Options
+from mtl_jax.experiment.hardware import find_devices
+from mtl_jax.experiment.resolve import Resolved, resolve
+from mtl_jax.experiment.resume import KERNELS, MAY_GROW, check_same_run
+from mtl_jax.experiment.warm_start import add_earlier_scores, copy_kept_models
+from mtl_jax.methods import method_of
+from mtl_jax.runs.files import CHECKPOINTS, RESULTS, SEARCH
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.migrations.data import recover_seen_texts
 from mtl_jax.runs.storage import Store
 from mtl_jax.system import hosts
-from mtl_jax.system.devices import Devices
-from mtl_jax.system.signals import stop_requests
-from mtl_jax.training.data_loader import Feed
-from mtl_jax.training.kernel_choice import Trial
-from mtl_jax.training.loop import Loop, Pace, Scores
-from mtl_jax.training.profiling import Profiler
-from mtl_jax.training.progress import Progress, not_finite
+from mtl_jax.training.callbacks import Callback
 
 logger = logging.getLogger(__name__)
 
@@ -73,59 +40,57 @@ def train(
     devices: int | None = None,
     profile: bool = False,
     optimizer: optax.GradientTransformation | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
-    """Trains, or resumes what `workdir` holds, and returns the contents of its `results.json`.
+    """Trains a model, or resumes the run that `workdir` holds.
 
-    `devices` limits the number of local devices used. `profile` records a few steps in `workdir/profile`.
-    `optimizer` takes the place of the config's, with its learning rate, clipping and weight decay.
+    Args:
+        config: The tasks and settings. On resuming, a key that it leaves out keeps the run's value.
+        workdir: The run folder: a path, `gs://BUCKET/PATH` or `mounted:///PATH`.
+        devices: How many of the local devices to use. By default all devices.
+        profile: Whether to record a few steps in `workdir/profile`.
+        optimizer: Takes the place of the config's optimiser, learning rate, clipping and weight decay.
+        callbacks: Are told of each step, log line and evaluation. See `mtl_jax.Callback`.
+
+    Returns:
+        The contents of the run's `results.json`.
+
+    Example:
+        results = mtl_jax.train(mtl_jax.load_config("quickstart"), "runs/quickstart")
     """
     require(config, Config, "train takes an mtl_jax.Config, such as load_config gives")
     require(devices, numbers.Integral | None, "devices takes a number")
-    if optimizer is not None:
-        if not isinstance(optimizer, optax.GradientTransformation):
-            raise UserError(
-                f"optimizer takes an Optax transformation such as optax.lion(1e-4), not {optimizer!r}."
-            )
-        config = override(config, {"train.optimizer": "custom"})
-    elif config.train.optimizer == "custom":
-        raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
-    folder = Folder(workdir)
-    if config.init_from:
-        config = inherit(config, folder, _begun_with(folder))
-    check_config(config)
-    check_stages(config)
+    require(optimizer, optax.GradientTransformation | None, "optimizer takes one such as optax.lion(1e-4)")
+    require(callbacks, Sequence, "callbacks takes a list")
+    for callback in callbacks:
+        require(callback, Callback, "callbacks takes instances of mtl_jax.Callback")
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
-    placement = find_devices(config, devices)
-    hosts.on_lead(lambda: _refuse_other_work(folder))
-    begun = _begun_with(folder)
-    config = with_forms(config, begun)
-    corpus = corpus_of(folder, with_defaults(config))
-    config = with_defaults(with_recipe(config, lambda: corpus, begun, on_cpu=placement.on_cpu))
-    return train_on(corpus, config, folder, placement, profile, optimizer)
+    if optimizer:
+        config = override(config, {"train.optimizer": "custom"})
+    folder, placement = Folder(workdir), find_devices(config, devices)
+    hosts.on_process_zero(lambda: _refuse_other_work(folder))
+    resolved = resolve(config, folder, on_cpu=placement.on_cpu)
+    if resolved.config.train.optimizer == "custom" and not optimizer:
+        raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
+    return run(resolved, folder, Options(placement, callbacks, optimizer, profile)).to_json()
 
 
-def train_on(
-    corpus: Corpus,
-    config: Config,
-    folder: Folder,
-    placement: Devices,
-    profile: bool = False,
-    optimizer: optax.GradientTransformation | None = None,
-    pace: Pace | None = None,
-) -> dict[str, Any]:
-    """`train`, for data that are loaded and a config that has been checked and through `with_defaults`."""
-    if config.sharing.linear:
-        return fit_linear(corpus, config, folder, placement)
+def run(resolved: Resolved, folder: Folder, options: Options) -> Results:
+    """Fits each stage that the folder still lacks, scores the best checkpoints, and writes the results."""
     with contextlib.ExitStack() as stack, _advice_on_memory():
-        hosts.on_lead(lambda: stack.enter_context(folder.store.lock()))
-        saved = hosts.on_lead(lambda: _members_saved(folder))
-        if not (saved and all(saved)) and hosts.on_lead(lambda: folder.store.exists(RESULTS)):
-            return hosts.on_lead(lambda: results_alone(folder, config, corpus.fingerprints))
-        setup = _reopen(folder, config, corpus) if any(saved) else _create(folder, config, corpus)
-        feeds = setup.feeds(len(placement), placement.on_cpu)
-        progress, resumed_from = _train_members(folder, setup, feeds, placement, profile, optimizer, pace)
-        return finish(folder, setup, placement, feeds, progress, resumed_from)
+        hosts.on_process_zero(lambda: stack.enter_context(folder.store.lock()))
+        fitter = FITTERS.create(
+            method_of(resolved.config).fitter, {}, resolved=resolved, folder=folder, options=options
+        )
+        if not _open_or_create(fitter):
+            return Results.read(folder.store)
+        with fitter.fitting():
+            for stage in fitter.spec.stages:
+                fitter.fit(stage)
+        scored = _score(fitter)
+        hosts.on_process_zero(lambda: _write_results(fitter, scored))
+    return scored.results
 
 
 def _refuse_other_work(folder: Folder) -> None:
@@ -134,159 +99,99 @@ def _refuse_other_work(folder: Folder) -> None:
         raise UserError(f"{folder.store} is the work of `mtl-jax auto`. Choose another --workdir.")
 
 
-def _begun_with(folder: Folder) -> Config | None:
-    """The config of the run in the folder, if there is anything of it to continue."""
-
-    def read() -> dict[str, Any] | None:
-        begun = folder.holds() and (folder.store.exists(RESULTS) or (folder.store / CHECKPOINTS).names())
-        return folder.config().model_dump(mode="json") if begun else None
-
-    tree = hosts.on_lead(read)
-    return Config.model_validate(tree) if tree else None
-
-
-def _members_saved(folder: Folder) -> list[bool]:
-    """Whether each model of the run in the folder has a checkpoint."""
-    if not folder.store.exists(MODEL):
-        if any(name.isdecimal() or name.startswith("task_") for name in (folder.store / CHECKPOINTS).names()):
-            raise UserError(f"{folder.store} has lost its {MODEL}. Restore it, or choose another --workdir.")
-        return []
-    config, tasks = folder.config(), folder.tasks()
-    members = len(layouts(config, tasks)) + len(fine_tuned_tasks(config, tasks))
-    return [bool(Checkpoints(folder.checkpoint_store(config, member)).steps()) for member in range(members)]
-
-
-def _create(folder: Folder, config: Config, corpus: Corpus) -> Setup:
-    """A folder with neither a checkpoint nor results has nothing to lose, so it takes any config."""
-    setup = Setup.fresh(config, corpus)
-
-    def write() -> None:
-        if folder.store.exists(METRICS):
-            logger.warning(
-                f"{folder.store} holds no complete checkpoint, so training starts again from step 0."
-            )
-        for name in (CHECKPOINTS, MODEL, DEVICES, METRICS, EVENTS, PREDICTIONS, MISTAKES, RELATIONS):
-            folder.store.delete(name)
-        folder.write(setup.blueprint, corpus.fingerprints)
-        if setup.teacher:
-            folder.store.write_json(TEACHER, setup.teacher.identity)
-
-    hosts.on_lead(write)
-    if jax.process_count() > 1:
-        _check_hosts(folder, setup.blueprint.config, corpus)
-    return setup
+def _open_or_create(fitter: Fitter) -> bool:
+    """Gives the fitter its model, from the folder or anew. Returns False if the run is finished for good."""
+    folder, config = fitter.folder, fitter.config
+    saved, finished = hosts.on_process_zero(lambda: (folder.stages_saved(), folder.store.exists(RESULTS)))
+    if finished or any(saved):
+        _check_hosts(fitter)
+    if finished and not (saved and all(saved)):
+        _refuse_to_overwrite(folder, config)
+        return False
+    if finished and not fitter.resumes:
+        return False
+    if any(saved) and fitter.resumes:
+        fitter.open(folder.spec())
+        hosts.on_process_zero(lambda: _upgrade(folder))
+    else:  # Nothing can be lost, so the folder takes any config.
+        fitter.create()
+        hosts.on_process_zero(lambda: _write_folder(fitter))
+        if jax.process_count() > 1:
+            _check_hosts(fitter)
+    return True
 
 
-def _reopen(folder: Folder, config: Config, corpus: Corpus) -> Setup:
-    _check_hosts(folder, config, corpus)
-    check_stage_tasks(config, corpus.tasks)  # Fine-tuning may be new to the run.
-    setup = Setup(corpus, dataclasses.replace(folder.blueprint(), config=continued_config(folder, config)))
-    if setup.teacher:
-        check_same_teacher(folder, setup.teacher.identity)
-    return setup
+def _refuse_to_overwrite(folder: Folder, config: Config) -> None:
+    """Guards a finished run whose checkpoints are gone, since its results are all that is left."""
+    stored, values = flatten(folder.config()), flatten(config)
+    if any(stored[key] != values[key] for key in MAY_GROW):
+        raise UserError(
+            f"{folder.store} holds a finished run that cannot be continued, since checkpoints are missing "
+            f"from {folder.store / CHECKPOINTS}. Restore them, or choose another --workdir."
+        )
+    logger.warning(
+        f"{folder.store} holds a finished run without its checkpoints. These are its results as they were; "
+        f"to train it again, choose another --workdir."
+    )
 
 
-def _check_hosts(folder: Folder, config: Config, corpus: Corpus) -> None:
-    """Every host must have the folder's config and data, the same kernels and the same last step."""
-    own = training_limits(config) | kernel_settings(config)
-    leads = hosts.on_lead(lambda: own)
+def _check_hosts(fitter: Fitter) -> None:
+    """Refuses to go on unless every host has the same config, data, limits and kernels."""
+    folder, values = fitter.folder, flatten(fitter.config)
+    limits = {key: values[key] for key in (*MAY_GROW, *KERNELS)}
+    of_process_zero = hosts.on_process_zero(lambda: limits)
 
     def check() -> None:
         if folder.holds() is None:
             raise UserError(
                 f"{folder.store} is not the folder that process 0 sees. Use a bucket or a shared disk."
             )
-        continued_config(folder, config)
-        check_same_data(folder, corpus.fingerprints)
-        if own != leads:
-            raise UserError(f"process 0 has {leads}. Give every process the same config.")
+        check_same_run(folder, fitter.config, fitter.corpus.fingerprints)
+        if limits != of_process_zero:
+            raise UserError(f"process 0 has {of_process_zero}. Give every process the same config.")
 
     hosts.on_each(check)
 
 
-def _train_members(
-    folder: Folder,
-    setup: Setup,
-    feeds: list[Feed],
-    devices: Devices,
-    profile: bool,
-    optimizer: optax.GradientTransformation | None,
-    pace: Pace | None,
-) -> tuple[list[Progress], int]:
-    config = setup.blueprint.config
-    writer, earlier = LogWriter(folder.store), list[Line]()
-    profiler = Profiler(folder.store / "profile" if profile and hosts.is_lead() else None)
-    done: list[Progress] = []
-    resumed_from = 0
-
-    def numbered(lines: list[Line]) -> list[Line]:
-        """Members take turns, and their steps count on. Fine-tuning's epochs follow the first stage's."""
-        steps = sum(progress.step for progress in done)
-        epochs = done[0].lines[-1]["epoch"] if done and config.train.fine_tune_epochs else 0
-        return [
-            line | {"step": steps + line["step"], "epoch": round(epochs + line["epoch"], 4)} for line in lines
-        ]
-
-    def write_logs(lines: list[Line], force: bool) -> None:
-        if hosts.is_lead():
-            writer.write(earlier + numbered(lines), force)
-
-    def begin() -> None:
-        """Not before a checkpoint has loaded. In this order, no results ever pass for a longer run's."""
-        hosts.on_lead(lambda: folder.store.delete(RESULTS))
-        if not done:
-            hosts.on_lead(lambda: discard_fine_tuned(folder))
-        hosts.on_lead(lambda: folder.write_config(config))
-        hardware.record(folder)
-
-    start = functools.partial(fine_tuning_start, folder, setup.blueprint)
-    first = trainer_of(setup.blueprint.members[0], feeds[0].config, optimizer)
-    hardware = Hardware.settle(folder, Trial(first, feeds[0], devices, setup.first_params))
-    with stop_requests() as stop:
-        for member, feed in zip(setup.blueprint.members, feeds, strict=True):
-            progress, step = Loop(
-                trainer_of(member, feed.config, optimizer),
-                feed,
-                hardware.devices,
-                folder.checkpoints(setup.blueprint, feed.member),
-                start if member.fine_tuned else setup.first_params,
-                begin,
-                functools.partial(_score_dev, setup, member, devices),
-                write_logs,
-                stop,
-                profiler,
-                title=member.trains[0] if config.sharing.independent or member.fine_tuned else config.method,
-                pace=pace,
-            ).run()
-            earlier += numbered(progress.lines)
-            done.append(progress)
-            resumed_from += step
-    hosts.on_lead(writer.flush)  # No run counts as finished with lines missing from its logs.
-    if signal_number := hosts.any_host(stop.signal_number):  # It came after the last step.
-        raise Interrupted(
-            "Training is done and saved. Run the same command again to score it.", signal_number
-        )
-    if profile and hosts.is_lead() and not profiler.recorded:
-        logger.warning("No profile was recorded: it begins at the 11th step that this command takes.")
-    return done, resumed_from
+def _write_folder(fitter: Fitter) -> None:
+    folder, corpus = fitter.folder, fitter.corpus
+    folder.clear()
+    folder.write(fitter.spec, corpus.fingerprints)
+    seen = corpus.seen_before | SeenTexts.of(corpus.data.values()) | fitter.further_texts()
+    folder.write_seen_texts(
+        seen.with_dev_trained_on() if fitter.config.train.folds else seen, corpus.seen_before
+    )
+    copy_kept_models(fitter.config, corpus.tasks, folder)
+    fitter.write_start()
 
 
-def _score_dev(setup: Setup, member: Member, devices: Devices, params: Units, step: int) -> Scores:
-    tables = _tables(member.stack, params)
-    predictor = Predictor(member, params, tables, devices, setup.blueprint.preprocessor.limit)
-    dev, scores = setup.corpus.split("dev"), {}
-    for name, predictions in predictor.each({name: setup.dev_rows[name] for name in member.trains}).items():
-        task = member.layout.tasks[name]
-        if not all(np.isfinite(array).all() for array in predictions if array is not None):
-            raise not_finite("prediction on dev", [name], step)
-        if setup.blueprint.pretrained:
-            setup.latest_dev[name] = step, predictions
-        task = kind_of(task).tuned(task, dev[name], predictions)
-        scores[name] = Outcome.of(task, dev[name], predictions).scores(task)
-    return scores
+def _upgrade(folder: Folder) -> None:
+    """Gives a run of an earlier format its record of seen texts, while its files are known to be intact."""
+    if folder.seen_texts() is None:
+        folder.write_seen_texts(recover_seen_texts(folder, list), NOTHING_SEEN)
 
 
-_tables = jax.jit(TaskStack.tables, static_argnums=0)
+def _score(fitter: Fitter) -> Scored:
+    spec, corpus = fitter.spec, fitter.corpus
+    scored = Scored.of(spec.tasks, corpus, fitter.predictions)
+    results = scored.results
+    results.diagnostics, results.majority = assess(
+        scored.tasks, corpus.data, scored.outcomes, spec.tokenizer, fitter.steps_by_task()
+    )
+    results.train = fitter.summary()
+    if left_out := {name: data.left_out for name, data in corpus.data.items() if data.left_out}:
+        results.train["left_out_rows"] = left_out
+    add_earlier_scores(fitter.config, corpus, fitter.folder, scored)
+    return scored
+
+
+def _write_results(fitter: Fitter, scored: Scored) -> None:
+    folder, tasks = fitter.folder, {name: scored.tasks[name] for name in fitter.spec.tasks}
+    folder.write_config(fitter.config)  # Its limits may have grown without a step being left to take.
+    if tasks != fitter.spec.tasks:
+        folder.write_tasks(tasks)
+    fitter.write_end()
+    scored.write(folder.store)
 
 
 @contextlib.contextmanager
@@ -297,7 +202,7 @@ def _advice_on_memory() -> Iterator[None]:
         signs = ("resource_exhausted", "out of memory")
         if not isinstance(error, MemoryError) and not any(sign in str(error).lower() for sign in signs):
             raise
-        raise RunError(
+        raise ModelError(
             "Out of memory. Halve train.batch_size and double train.accumulate, which keeps the step's size; "
             "or lower data.max_length or model.hidden_size; or set model.dtype=bfloat16; or, on a "
             f"transformer, model.remat=true. ({str(error).strip().partition(chr(10))[0][:200]})"

@@ -1,72 +1,75 @@
-"""Everything that comes before the first step."""
+"""What a network needs before its first step: its spec, its initial parameters and each stage's data."""
 
 import dataclasses
 import functools
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import optax
 
 from mtl_jax.config import Config, override
 from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.joint_rows import read_as_words
-from mtl_jax.data.batches.schedule import apportion, choose_buckets
+from mtl_jax.data.batches.joint_rows import JointSchedule, find_joint_rows, read_as_words
+from mtl_jax.data.batches.schedule import Buckets, Schedule, apportion, choose_buckets
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.rows import MAX_STEP_TOKENS, Rows
-from mtl_jax.data.tokens.vocabulary import build_vocabulary, resolve_vectors
+from mtl_jax.data.tokens.vocabulary import build_vocabulary
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
 from mtl_jax.experiment.distillation import Teacher
-from mtl_jax.experiment.joining import may_join, schedule_of
-from mtl_jax.experiment.stages import fine_tuning_config, meta_algorithm
-from mtl_jax.experiment.warm_start import Earlier
-from mtl_jax.kinds.base import Predictions
+from mtl_jax.experiment.warm_start import WarmStart
+from mtl_jax.losses.perturbation import Perturbation
+from mtl_jax.methods import method_of
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.hard_sharing import ENCODER
-from mtl_jax.models.stacking import Units
-from mtl_jax.runs.blueprint import Blueprint, Member, check_tasks
-from mtl_jax.training.data_loader import Feed
-from mtl_jax.training.meta_step import MetaFeed
+from mtl_jax.models.stacking import StackedParams
+from mtl_jax.runs.spec import ModelSpec, Stage
+from mtl_jax.training.algorithms import meta_algorithm
+from mtl_jax.training.balancers import get_balancer
+from mtl_jax.training.data_loader import DataLoader
+from mtl_jax.training.meta_step import MetaDataLoader, MetaTrainer
+from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
 class Setup:
+    """A network's spec, with the rows that it trains on."""
+
     corpus: Corpus
-    blueprint: Blueprint
-    table: np.ndarray | None = None  # The first embedding. A resumed run needs it only for a new member.
+    spec: ModelSpec
+    table: np.ndarray | None = None  # The initial embedding. A resumed run needs it only for a new stage.
     teacher: Teacher | None = None
-    # On a pretrained encoder, each task's latest predictions on dev, with their step.
-    latest_dev: dict[str, tuple[int, Predictions]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def fresh(cls, config: Config, corpus: Corpus) -> "Setup":
-        """`config` has been through `with_defaults`."""
-        tasks = read_as_words(corpus.tasks, corpus.split("train")) if may_join(config) else corpus.tasks
-        if config.init_from:
-            return cls(corpus, Earlier.of(config).extended(config, tasks, corpus))
-        check_tasks(config, corpus.tasks)
-        config = override(config, {"model.vectors": resolve_vectors(config.model)})
+        """Builds the vocabulary and the spec of a new run, from a resolved config."""
+        tasks = read_as_words(corpus.tasks, corpus.split("train")) if _joins_rows(config) else corpus.tasks
+        if warm_start := WarmStart.of(config):
+            return cls(corpus, warm_start.extended(config, tasks, corpus))
         pretrained = describe_pretrained(config.model.pretrained) if config.model.pretrained else None
         teacher = Teacher(config, corpus) if config.teacher else None
         tokenizer, table = build_vocabulary(config.model, _vocabulary_texts(corpus, teacher), config.seed)
-        return cls(corpus, Blueprint(config, tasks, tokenizer, table.shape[1], pretrained), table, teacher)
+        return cls(corpus, ModelSpec(config, tasks, tokenizer, table.shape[1], pretrained), table, teacher)
 
     def __post_init__(self) -> None:
-        config = self.blueprint.config
+        config = self.spec.config
         if config.init_from:  # A task that goes on may have more labels than its new rows show.
-            tasks = {name: self.blueprint.tasks[name] for name in self.corpus.tasks}
-            self.corpus = Corpus(tasks, self.corpus.data)
+            tasks = {name: self.spec.tasks[name] for name in self.corpus.tasks}
+            self.corpus = dataclasses.replace(self.corpus, tasks=tasks)
         if config.teacher and not self.teacher:
             self.teacher = Teacher(config, self.corpus)
 
-    def first_params(self) -> Units:
-        config = self.blueprint.config
-        if config.init_from:
-            return Earlier.of(config).first_params(self.blueprint)
-        if isinstance(encoder := self.blueprint.encoder, PretrainedEncoder):
+    def initial_params(self) -> StackedParams:
+        """Returns the parameters that do not start at random: an earlier run's, an encoder's, or vectors."""
+        config = self.spec.config
+        if warm_start := WarmStart.of(config):
+            return warm_start.initial_params(self.spec)
+        if isinstance(encoder := self.spec.encoder, PretrainedEncoder):
             weights, table = encoder.load(config.model.pretrained or "")
             return {EMBEDDING: table, ENCODER: weights}
         if self.table is None:
@@ -76,57 +79,100 @@ class Setup:
 
     @functools.cached_property
     def training_rows(self) -> dict[str, Rows]:
-        rows, preprocessor = {}, self.blueprint.preprocessor
+        rows, preprocessor = {}, self.spec.preprocessor
         for name, examples in self.corpus.split("train").items():
-            task = self.blueprint.tasks[name]
+            task = self.spec.tasks[name]
             if self.teacher:
-                rows[name] = self.teacher.rows(task, Layout(self.blueprint.tasks.values()), preprocessor)
+                rows[name] = self.teacher.rows(task, Layout(self.spec.tasks.values()), preprocessor)
             else:
                 rows[name] = preprocessor.encode(task, examples)
             kind = f"{task.kind} of pairs" if task.pair else task.kind
-            note = _long_texts_note(rows[name], self.blueprint.config.data.max_length)
+            note = _long_texts_note(rows[name], self.spec.config.data.max_length)
             logger.info(f"{name}: {kind}, {len(examples):,} training examples{note}.")
         return rows
 
     @functools.cached_property
     def dev_rows(self) -> dict[str, Rows]:
         return {
-            name: self.blueprint.preprocessor.encode(
-                self.blueprint.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
+            name: self.spec.preprocessor.encode(
+                self.spec.tasks[name], dataclasses.replace(examples, labels=None, heads=None)
             )
             for name, examples in self.corpus.split("dev").items()
         }
 
-    def feeds(self, devices: int, on_cpu: bool = False) -> list[Feed]:
-        """One per member."""
-        config, members = self.blueprint.config, dict(enumerate(self.blueprint.members))
-        feeds = self._feeds(config, {n: own for n, own in members.items() if not own.fine_tuned}, devices)
-        if fine_tuned := {n: own for n, own in members.items() if own.fine_tuned}:
-            feeds += self._feeds(fine_tuning_config(config), fine_tuned, devices)
-        return [dataclasses.replace(feed, on_cpu=on_cpu) for feed in feeds]
+    def data_loaders(self, devices: int, on_cpu: bool = False) -> list[DataLoader]:
+        """Returns each stage's data loader, which also holds that stage's config."""
+        config, stages = self.spec.config, self.spec.stages
+        loaders = self._loaders(config, [stage for stage in stages if not stage.fine_tuned], devices)
+        if fine_tuned := [stage for stage in stages if stage.fine_tuned]:
+            loaders += self._loaders(_fine_tuning_config(config), fine_tuned, devices)
+        return [dataclasses.replace(loader, on_cpu=on_cpu) for loader in loaders]
 
-    def _feeds(self, config: Config, members: dict[int, Member], devices: int) -> list[Feed]:
-        """Of one stage. Independent members divide `train.max_steps` in proportion to their sizes."""
-        rows, meta = self.training_rows, meta_algorithm(config)
+    def _loaders(self, config: Config, stages: list[Stage], devices: int) -> list[DataLoader]:
+        """Returns the loaders of stages with one config, which divide `train.max_steps` by their sizes."""
+        rows = self.training_rows
         buckets = choose_buckets(config, self.corpus.tasks, rows)
-        schedules: list[Any] = []
-        for member in members.values():
-            trained = Layout(member.layout.tasks[name] for name in member.trains)
-            if meta:
-                schedules.append(
-                    EpisodeSchedule(config, trained, rows, buckets, meta.tasks_per_step, meta.batches)
-                )
-            else:
-                schedules.append(schedule_of(config, trained, rows, buckets))
+        trained = (Layout(stage.layout.tasks[name] for name in stage.trains) for stage in stages)
+        schedules: tuple[Any, ...] = tuple(_schedule(config, layout, rows, buckets) for layout in trained)
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
-        feed, vocabulary = MetaFeed if meta else Feed, self.blueprint.vocabulary_size
-        stage = tuple(schedules)
+        loader, vocabulary = (
+            MetaDataLoader if meta_algorithm(config) else DataLoader,
+            self.spec.vocabulary_size,
+        )
         return [
-            feed(config, member.layout, rows, schedule, int(count), number, vocabulary, devices, stage)
-            for (number, member), schedule, count in zip(members.items(), schedules, steps, strict=True)
+            loader(
+                config, stage.layout, rows, schedule, int(count), stage.index, vocabulary, devices, schedules
+            )
+            for stage, schedule, count in zip(stages, schedules, steps, strict=True)
         ]
+
+
+def trainer_of(
+    stage: Stage, config: Config, optimizer: optax.GradientTransformation | None = None
+) -> Trainer:
+    """Returns a stage's trainer, from the config that its data loader holds."""
+    trainer = (MetaTrainer if meta_algorithm(config) else Trainer).from_config(stage, config, optimizer)
+    if not stage.fine_tuned:
+        return trainer
+    kept = tuple((name, each) for name, each in trainer.regularisers if isinstance(each, Perturbation))
+    return dataclasses.replace(trainer, regularisers=kept)
+
+
+def _fine_tuning_config(config: Config) -> Config:
+    """Returns the settings of the fine-tuning stages, as those of a run of their own."""
+    train = config.train
+    changes: dict[str, Any] = {
+        "epochs": train.fine_tune_epochs,
+        "max_steps": None,
+        "learning_rate": train.fine_tune_learning_rate or train.learning_rate,
+        "algorithm": "joint" if meta_algorithm(config) else train.algorithm,
+        "schedule": "sampled",
+        "balancer": "fixed",
+        "balancer_options": {},
+    }
+    return override(config, {f"train.{key}": value for key, value in changes.items()})
+
+
+def _joins_rows(config: Config) -> bool:
+    """Returns whether tasks that label the same texts may share a pass."""
+    # A balancer that compares the tasks' gradients needs a backward pass for each anyway.
+    balancer = get_balancer(config.train.balancer, config.train.balancer_options)
+    apart = balancer.needs_gradients or meta_algorithm(config) or not method_of(config).learns_shared_layers
+    return config.train.joint_rows and not apart
+
+
+def _schedule(config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> Schedule:
+    if meta := meta_algorithm(config):
+        return EpisodeSchedule(config, layout, rows, buckets, meta.tasks_per_step, meta.batches)
+    joint = find_joint_rows(layout.tasks.values(), rows) if _joins_rows(config) else []
+    # A step's main tasks read either the same texts, or each its own.
+    if not joint or (config.train.schedule == "all" and len(joint[0].numbers) < len(layout.main)):
+        return Schedule(config, layout, rows, buckets)
+    for each in joint:
+        logger.info(f"{', '.join(each.numbers)} train together, on {len(each.texts):,} joint rows.")
+    return JointSchedule(config, layout, rows, joint)
 
 
 def _long_texts_note(rows: Rows, max_length: int) -> str:

@@ -1,8 +1,11 @@
-"""The model that a run starts from: its tasks, its tokenizer and its parameters, merged by their paths."""
+"""A warm start: a run that goes on from an earlier one's tasks, tokenizer and parameters."""
 
 import dataclasses
 import functools
 import logging
+import reprlib
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,41 +16,54 @@ from mtl_jax.config import Config
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import all_texts
 from mtl_jax.errors import UserError
-from mtl_jax.inference.model import best_variables
+from mtl_jax.evaluation.results import final_split
+from mtl_jax.evaluation.scored import Scored
+from mtl_jax.experiment.checks import check_tasks
+from mtl_jax.experiment.inheriting import starting_point
+from mtl_jax.inference.model import load
 from mtl_jax.kinds import kind_of
 from mtl_jax.layers.hashed_keys import hashed_key
+from mtl_jax.methods import method_of
 from mtl_jax.models.base import EMBEDDING, HEAD, TASKS, Params
-from mtl_jax.models.stacking import Units
-from mtl_jax.runs.blueprint import Blueprint, check_tasks
+from mtl_jax.models.stacking import StackedParams
+from mtl_jax.runs.files import KEPT, MISTAKES, PREDICTIONS, RESULTS
 from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
-class Earlier:
+class WarmStart:
+    """The shared network that a run starts from. Parameters are matched by their paths."""
+
     folder: Folder
-    blueprint: Blueprint
+    spec: ModelSpec
 
     @classmethod
-    def of(cls, config: Config) -> "Earlier":
-        folder = Folder(str(config.init_from)).whole()
-        blueprint = folder.blueprint()
-        if folder.holds() == "export" and blueprint.members[0].model.training_only:
+    def of(cls, config: Config) -> "WarmStart | None":
+        """Opens the network behind `init_from`, if there is one."""
+        if not config.init_from:
+            return None
+        folder = starting_point(Folder(config.init_from))
+        if not method_of(folder.config()).learns_shared_layers:
+            return None
+        spec = folder.spec()
+        if folder.holds() == "export" and spec.stages[0].model.training_only:
             raise UserError(
-                f"An export of {blueprint.config.method} lacks the parameters that only training needs. "
+                f"An export of {spec.config.method} lacks the parameters that only training needs. "
                 f"Give --from the run that {folder.store} came from."
             )
-        return cls(folder, blueprint)
+        return cls(folder, spec)
 
     @functools.cached_property
     def params(self) -> Params:
-        return best_variables(self.folder, self.blueprint, 0)["params"]
+        return self.folder.variables(self.spec.stages[0])["params"]
 
-    def extended(self, config: Config, trained: dict[str, Task], corpus: Corpus) -> Blueprint:
-        """The blueprint with the earlier tasks and the `trained` ones."""
-        before = self.blueprint.tasks if config.init_keep == "all" else {}
+    def extended(self, config: Config, trained: dict[str, Task], corpus: Corpus) -> ModelSpec:
+        """Returns the spec with the earlier tasks and the `trained` ones."""
+        before = self.spec.tasks if config.init_keep == "all" else {}
         tasks = before | {
             name: self._continued(task, before[name]) if name in before else task
             for name, task in trained.items()
@@ -56,36 +72,34 @@ class Earlier:
         kept = tuple(name for name in before if name not in trained)
         check_tasks(config, tasks)
         self._check_kept(config, kept, tasks)
-        for name in before.keys() & trained.keys():
-            self._warn_of_changed_rows(config, name, corpus)
-        tokenizer = self.blueprint.tokenizer
+        tokenizer = self.spec.tokenizer
         if config.model.train_vectors:
             tokenizer = tokenizer.with_words(all_texts(corpus.split("train").values()))
         shared = tuple(name for name in self.params if name != TASKS)
-        blueprint = dataclasses.replace(
-            self.blueprint, config=config, tasks=tasks, tokenizer=tokenizer, kept=kept, inherited=shared
+        spec = dataclasses.replace(
+            self.spec, config=config, tasks=tasks, tokenizer=tokenizer, kept=kept, inherited=shared
         )
-        member = blueprint.members[0]
-        read = {unit for group in member.stack.groups for unit in member.stack.reach(group)}
+        stage = spec.stages[0]
+        read = {unit for group in stage.stack.groups for unit in stage.stack.params_read(group)}
         if unused := [name for name in shared if name not in read]:
             logger.warning(f"The new model has no place for the earlier run's {', '.join(unused)}.")
-        for unit in (unit for name in kept for unit in member.stack.reach(member.layout.group_of[name])):
-            if not member.stack.group_of(unit) and unit not in shared:
+        for unit in (unit for name in kept for unit in stage.stack.params_read(stage.layout.group_of[name])):
+            if not stage.stack.group_of(unit) and unit not in shared:
                 raise UserError(
                     f"The earlier tasks would read {unit}, which {self.folder.store} lacks, so their answers "
                     f"would change. Undo the change of the options, or leave model.freeze out."
                 )
-        return dataclasses.replace(blueprint, inherited=tuple(name for name in shared if name in read))
+        return dataclasses.replace(spec, inherited=tuple(name for name in shared if name in read))
 
-    def first_params(self, blueprint: Blueprint) -> Units:
-        """Whatever the earlier run lacks is drawn anew: further tasks, labels and words."""
-        member, config = blueprint.members[0], blueprint.config
-        fresh = jax.jit(member.stack.init)(hashed_key(config.seed), {})
-        params = traverse_util.flatten_dict(member.stack.unstack(jax.device_get(fresh), member.layout.names))
+    def initial_params(self, spec: ModelSpec) -> StackedParams:
+        """Returns the earlier parameters, with random ones for further tasks, labels and words."""
+        stage, config = spec.stages[0], spec.config
+        fresh = jax.jit(stage.stack.init)(hashed_key(config.seed), {})
+        params = traverse_util.flatten_dict(stage.stack.unstack(jax.device_get(fresh), stage.layout.names))
         for path, old in traverse_util.flatten_dict(self.params).items():
             if path in params and (path[0] != TASKS or config.init_keep == "all"):
                 params[path] = self._merged(path, old, params[path], config)
-        return member.stack.stack(traverse_util.unflatten_dict(params), member.layout.names)
+        return stage.stack.stack(traverse_util.unflatten_dict(params), stage.layout.names)
 
     def _merged(self, path: tuple[str, ...], old: np.ndarray, new: np.ndarray, config: Config) -> np.ndarray:
         if old.shape == new.shape:
@@ -101,7 +115,7 @@ class Earlier:
         return new
 
     def _continued(self, task: Task, old: Task) -> Task:
-        """New labels come after the old ones, which keep their outputs."""
+        """Returns a task that goes on. New labels come after the old ones, which keep their outputs."""
         if (task.kind, task.pair, task.options) != (old.kind, old.pair, old.options):
             raise UserError(
                 f"{task.name} is {_described(old)} in {self.folder.store}, and here {_described(task)}. "
@@ -109,9 +123,7 @@ class Earlier:
             )
         kind, labels = kind_of(task), tuple(dict.fromkeys([*old.labels, *task.labels]))
         if added := labels[len(old.labels) :]:
-            logger.info(
-                f"{task.name}: new labels {', '.join(map(repr, added[:10]))}{', ...' * (len(added) > 10)}."
-            )
+            logger.info(f"{task.name}: new labels {reprlib.repr(list(added))}.")
         if missing := [label for label in old.labels if label not in task.labels]:
             logger.warning(
                 f"{task.name}: the training rows lack {len(missing)} of its earlier labels, such as "
@@ -131,7 +143,12 @@ class Earlier:
     def _check_kept(self, config: Config, kept: tuple[str, ...], tasks: dict[str, Task]) -> None:
         if not kept:
             return
-        if config.sharing.reads_all_tasks:
+        if config.model.freeze != "shared" and (main := [name for name in kept if not tasks[name].auxiliary]):
+            raise UserError(
+                f"The earlier task {main[0]} has no data, so training would make the model forget it. Give "
+                f"it with --task, or set model.freeze=shared or init_keep=shared."
+            )
+        if method_of(config).reads_all_tasks:
             raise UserError(
                 f"Under method {config.method} each task reads the others' parameters, so the earlier tasks' "
                 f"answers would change. Leave model.freeze out, which trains them too."
@@ -141,23 +158,57 @@ class Earlier:
             "train.fine_tune_epochs": config.train.fine_tune_epochs,
             "train.source_tasks": config.train.source_tasks,
         }
-        for key in filter(unusable.get, unusable):
+        if key := next(filter(unusable.get, unusable), None):
             raise UserError(f"{key} needs the data of all tasks, and {kept[0]} is not trained. Leave it out.")
 
-    def _warn_of_changed_rows(self, config: Config, name: str, corpus: Corpus) -> None:
-        """A file that was edited in place is carved anew."""
-        entry = corpus.data[name].source or name
-        then = [own[entry] for own in config.earlier_tasks if entry in own][-1:]
-        now = config.tasks.get(entry)
-        same_files = bool(then) and (now is None or (now.path, now.train) == (then[0].path, then[0].train))
-        before = self.folder.fingerprints().get(name)
-        if same_files and before and before["test"] != corpus.fingerprints[name]["test"]:
-            logger.warning(
-                f"{name}: its file has changed since {self.folder.store} was trained, and so has its test "
-                f"split. Rows that were trained on may now be scored. Give dev and test their own files."
-            )
+
+def copy_kept_models(config: Config, trained: Collection[str], folder: Folder) -> None:
+    """Copies into a new run each earlier model that serves a task which is neither trained nor inherited."""
+    if not config.init_from or config.init_keep != "all":
+        return
+    earlier = Folder(config.init_from)
+    serving, warm_start = earlier.serving(), WarmStart.of(config)
+    inherited = warm_start and warm_start.folder.store.root
+    kept = {
+        name: part for name, part in serving.items() if name not in trained and part.store.root != inherited
+    }
+    places = {part: f"{KEPT}/{number}" for number, part in enumerate(dict.fromkeys(kept.values()))}
+    for part, place in places.items():
+        with part.store.on_disk() as source:
+            for path in filter(Path.is_file, Path(source).rglob("*")):
+                name = path.relative_to(source).as_posix()
+                if not name.startswith((f"{KEPT}/", ".", MISTAKES)):
+                    folder.store.write(f"{place}/{name}", path.read_bytes())
+        Folder(folder.store / place).update_model(parts={})
+    if kept:
+        folder.update_model(parts={name: places[part] for name, part in kept.items()})
+
+
+def add_earlier_scores(config: Config, corpus: Corpus, folder: Folder, scored: Scored) -> None:
+    """Adds the scores of the tasks that answer as before, and in `moved` those of retrained ones."""
+    if not config.init_from or config.init_keep != "all":
+        return
+    earlier = Folder(config.init_from)
+    if not earlier.holds():
+        logger.warning(f"{earlier.store} is gone, so the results say nothing of how its tasks scored.")
+        return
+    tasks = folder.served_tasks()
+    kept = [name for name in tasks if name not in corpus.tasks]
+    if kept and earlier.store.exists(RESULTS) and earlier.store.exists(PREDICTIONS):
+        before = Scored.read(earlier.store, tasks)
+        for name in kept:
+            scored.copy_task(name, before)
+    model, scored.results.moved = load(earlier.store, config.modules), {}
+    for name, task in corpus.tasks.items():
+        old, split = model.tasks.get(name), final_split(corpus.data[name].splits)
+        if old and not task.auxiliary and (old.kind, old.pair) == (task.kind, task.pair):
+            outcome = model.outcome(name, corpus.data[name].splits[split])
+            scores = {"before": outcome.scores(task), "after": scored.results.scores[split][name]}
+            scored.results.moved[name] = {"metric": task.metric} | {
+                when: scores[when][task.metric] for when in scores
+            }
 
 
 def _described(task: Task) -> str:
     options = "".join(f" with {key}={value}" for key, value in task.options)
-    return task.kind + " of pairs" * task.pair + options
+    return f"{task.kind} of pairs{options}" if task.pair else task.kind + options

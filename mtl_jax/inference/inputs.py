@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mtl_jax.data import memory
+from mtl_jax.config import tables as memory
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError

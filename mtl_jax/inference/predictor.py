@@ -1,206 +1,96 @@
-"""A model's predictions for encoded rows, in batches of a few fixed shapes."""
+"""One trained stage, which answers the tasks that it serves."""
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
-from mtl_jax.data.batches.groups import Group
-from mtl_jax.data.batches.joint_rows import JointRows, find_joint_rows, join_rows
-from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.data.batches import task_batch
+from mtl_jax.data.examples import Examples
+from mtl_jax.data.tokens.rows import MAX_PARSED_TOKENS, Rows
+from mtl_jax.inference.batching import BatchRunner
 from mtl_jax.kinds import kind_of
-from mtl_jax.kinds.base import Arrays, Predictions
-from mtl_jax.models.one_pass import map_jointly, texts_of
-from mtl_jax.models.stacking import TaskStack, Units
-from mtl_jax.runs.blueprint import Member
-from mtl_jax.system.devices import AXIS, Devices, to_host
-from mtl_jax.system.heap import HEAP
+from mtl_jax.kinds.base import Predictions
+from mtl_jax.models.base import TABLES
+from mtl_jax.runs.spec import ModelSpec, Stage
+from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
 
-_SHORTEST = 32
-# A long text is padded to a power of this many windows. Empty ones are skipped, so they cost little.
-_WINDOWS = 64
+LoadVariables = Callable[[Stage], dict[str, Any]]
+
+_ON_DEVICES = threading.RLock()  # Two calls at once could each hold a device that the other waits for.
 
 
+@dataclasses.dataclass(eq=False)
 class Predictor:
-    def __init__(
-        self, member: Member, params: Units, tables: dict[str, Any], devices: Devices, limit: int | None
-    ) -> None:
-        """`params` are stacked, and like `tables` on the devices. No row is padded beyond `limit`."""
-        self._member, self._variables, self._devices, self._limit = member, (params, tables), devices, limit
-        # On a CPU a transformer's padding costs more than further shapes and smaller batches do.
-        self._fine = devices.on_cpu and limit is not None
-        self._tokens = 768 if self._fine else 2048 if devices.on_cpu else 8192  # Of a batch, per device.
+    """Tokenises texts and runs a stage's model on them. Its parameters are loaded when first needed."""
 
-    def __call__(self, name: str, rows: Rows) -> Predictions:
-        return self._together(JointRows({name: np.arange(len(rows))}, rows), {name: rows})[name]
+    spec: ModelSpec
+    stage: Stage
+    load_variables: LoadVariables
+    devices: Devices
+    # Whole encoders, one for each task, may not fit together. So these give up their memory for this one.
+    rivals: list["Predictor"] = dataclasses.field(default_factory=list)
+    compiled: bool = False  # Then it stays loaded.
+    _loaded: BatchRunner | None = None
 
-    def each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
-        """By task. Those that have the same texts share one pass."""
-        found: dict[str, Predictions] = {}
-        for joint in find_joint_rows(map(self._member.layout.tasks.__getitem__, rows), rows):
-            found |= self._together(joint, rows)
-        return {name: found.get(name) or self(name, own) for name, own in rows.items()}
+    def same_inputs(self, tasks: list[Task], examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+        """Returns the predictions of tasks with the same inputs, from one pass through what they share."""
+        encoded: dict[Any, Rows] = {}
+        rows = {}
+        for task in tasks:
+            if (way := (task.word_level, kind_of(task).needs_whole_sentence)) not in encoded:
+                encoded[way] = self._encode(task, examples[task.name])
+            rows[task.name] = encoded[way]
+        with _ON_DEVICES:
+            return self._runner().together(rows)
 
-    def together(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
-        """By task, always in one pass. They must all read pairs or none, and letter case or none."""
-        predictions: dict[str, Predictions] = {}
-        # Only a parser's long sentence makes these differ.
-        for length in dict.fromkeys(task_rows.window_length for task_rows in rows.values()):
-            alike = {name: rows[name] for name in rows if rows[name].window_length == length}
-            predictions |= self._together(join_rows(alike), alike)
-        return predictions
+    def each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+        """Returns each task's predictions on its own examples. Tasks with the same texts share a pass."""
+        rows = {name: self._encode(self.spec.tasks[name], examples[name]) for name in examples}
+        with _ON_DEVICES:
+            return self._runner().each(rows)
 
-    def compile(self, names: Sequence[str], longest: int, sentences: int, window_length: int | None) -> None:
-        """Runs `together` at every shape that rows of up to `longest` tokens can have from now on.
+    def tokenize(self, task: Task, examples: Examples) -> dict[str, np.ndarray]:
+        """See `Model.tokenize`."""
+        rows = self._encode(task, examples)
+        windows, length = int(rows.window_counts.max()), max(1, int(rows.lengths.max()))
+        batch = task_batch(task, 0, rows, np.arange(len(rows)), len(rows), windows * length, windows=windows)
+        arrays = {name: getattr(batch, name) for name in ("tokens", "mask", "marks")}
+        if windows == 1:
+            return arrays
+        shape = (*batch.mask.shape[:-1], windows, length)
+        return {name: np.moveaxis(array.reshape(shape), -2, 1) for name, array in arrays.items()}
 
-        With a `window_length`, that includes texts of up to 4,096 windows.
-        """
-        self._fine = False
-        tasks = self._member.layout.tasks
-        for length in sorted({self._padded(needed, False) for needed in range(1, longest + 1)}):
-            for count in (1, len(self._devices) + 1):
-                lengths = np.zeros((count, sentences), np.int64)
-                lengths[0] = length
-                zeros = np.zeros(lengths.sum(), np.int32)
-                texts = Rows(zeros, zeros.astype(np.int8), lengths, 0)
-                words = dataclasses.replace(
-                    texts, starts=zeros > 0, rows_per_example=np.ones(count, np.int64)
-                )
-                self.together({name: words if tasks[name].word_level else texts for name in names})
-        if window_length and (pooling := [name for name in names if not tasks[name].word_level]):
-            for counts in ([2], [2] * (len(self._devices) + 1), [_WINDOWS + 1]):
-                lengths, zeros = np.zeros((sum(counts), sentences), np.int64), np.zeros(0, np.int32)
-                texts = Rows(zeros, zeros.astype(np.int8), lengths, windows_per_row=np.array(counts))
-                self.together(dict.fromkeys(pooling, dataclasses.replace(texts, window_length=window_length)))
+    def compile(self, tasks: list[Task]) -> None:
+        """Compiles `same_inputs` on these tasks for every shape that their rows can have."""
+        self.compiled, preprocessor, pair = True, self.spec.preprocessor, tasks[0].pair
+        parses = any(kind_of(task).needs_whole_sentence for task in tasks)
+        longest = MAX_PARSED_TOKENS if parses else preprocessor.longest_row(pair)
+        sentences = 2 if pair and not preprocessor.joined else 1
+        window_length = preprocessor.longest_row(pair) if preprocessor.long_texts == "windows" else None
+        with _ON_DEVICES:
+            self._runner().compile([task.name for task in tasks], longest, sentences, window_length)
 
-    def _together(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
-        layout, devices = self._member.layout, self._devices
-        function = _compiled(self._member.stack, devices)
-        results = {
-            name: (_Words if layout.tasks[name].word_level else _Texts)(layout.tasks[name], rows[name])
-            for name in joint.numbers
-        }
+    def _encode(self, task: Task, examples: Examples) -> Rows:
+        return self.spec.preprocessor.encode(task, dataclasses.replace(examples, labels=None, heads=None))
 
-        def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
-            for group, arrays in to_host(outputs).items():
-                for k, name in enumerate(name for name in layout.members[group] if name in chosen):
-                    # [devices, K, rows, ...] back into the order in which `split_rows` dealt them.
-                    own = {key: v[:, k].swapaxes(0, 1).reshape(-1, *v.shape[3:]) for key, v in arrays.items()}
-                    results[name].add(chosen[name], own, batches[name])
-
-        running = None  # One batch stays in flight while the one before it is decoded.
-        for texts, size, length, windows in self._batches(joint.texts):
-            HEAP.between_steps()
-            chosen = joint.take(texts)
-            if windows > 1:  # A tagger has the parts of a long text as rows of their own.
-                chosen = {name: index for name, index in chosen.items() if not layout.tasks[name].word_level}
-            batches = {
-                name: task_batch(
-                    layout.tasks[name], layout.places[name], rows[name], index, size, length, windows=windows
-                )
-                for name, index in chosen.items()
-            }
-            inputs = {
-                group: split_rows(join_tasks(present), (len(devices),))
-                for group, names in layout.members.items()
-                if (present := [batches[name] for name in names if name in batches])
-            }
-            outputs = function(self._variables, (), devices.split(inputs))
-            if running:
-                collect(*running)
-            running = (chosen, batches, outputs)
-        if running:
-            collect(*running)
-        return {name: own.decoded() for name, own in results.items()}
-
-    def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int, int]]:
-        """Yields each batch's rows, size, padded length and number of windows, from the longest rows down."""
-        devices, counts = len(self._devices), rows.window_counts
-
-        def size_for(length: int) -> int:
-            if len(rows) <= devices:
-                return devices
-            return max(1, self._tokens // (length * rows.lengths.shape[1])) * devices
-
-        long, order = np.split(np.lexsort((-rows.longest, -counts)), [np.count_nonzero(counts > 1)])
-        while len(long):
-            assert rows.window_length
-            windows = next(_WINDOWS**n for n in itertools.count(1) if _WINDOWS**n >= counts[long[0]])
-            size = size_for(rows.window_length) if windows == _WINDOWS else devices
-            chosen, long = np.split(long, [size])
-            yield chosen, size, windows * rows.window_length, windows
-        while len(order):
-            length = self._padded(int(rows.longest[order[0]]), self._fine and len(rows) > devices)
-            chosen, order = np.split(order, [size_for(length)])
-            yield chosen, size_for(length), length, 1
-
-    def _padded(self, needed: int, fine: bool) -> int:
-        needed = max(_SHORTEST // (2 if fine else 1), needed)
-        multiple = max((1 << (needed - 1).bit_length()) // (8 if fine else 1), 8)
-        return min(-(-needed // multiple) * multiple, self._limit or 2**31)
+    def _runner(self) -> BatchRunner:
+        if self._loaded is None:
+            for rival in (rival for rival in self.rivals if not rival.compiled):
+                rival._loaded = None
+            variables = self.stage.model.for_inference(self.load_variables(self.stage))
+            params = self.stage.stack.stack(variables["params"], self.stage.layout.names)
+            params, tables = self.devices.replicate((params, variables.get(TABLES, {})))
+            self._loaded = BatchRunner(self.stage, params, tables, self.devices, self.spec.preprocessor.limit)
+        return self._loaded
 
 
-class _Texts:
-    """Gathers a task's arrays [N, ...] from its batches."""
-
-    def __init__(self, task: Task, rows: Rows) -> None:
-        self._task, self._rows = task, rows
-        self._arrays: Arrays = {}
-
-    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
-        """`chosen` numbers the batch's first rows, with -1 for a blank one."""
-        real = np.flatnonzero(chosen >= 0)
-        for key, values in arrays.items():
-            if key not in self._arrays:
-                self._arrays[key] = np.empty((len(self._rows), *values.shape[1:]), values.dtype)
-            self._arrays[key][chosen[real]] = values[real]
-
-    def decoded(self) -> Predictions:
-        return kind_of(self._task).decode(self._task, self._arrays)
-
-
-class _Words:
-    """Gathers them as [words, ...]. A text is joined once it is whole, which frees a CRF's large arrays."""
-
-    def __init__(self, task: Task, rows: Rows) -> None:
-        assert rows.rows_per_example is not None
-        self._task, self._kind, self._counts = task, kind_of(task), rows.rows_per_example.tolist()
-        self._owners = np.arange(len(rows.rows_per_example)).repeat(rows.rows_per_example).tolist()
-        self._waiting: dict[int, dict[int, Arrays]] = {}  # By text and row.
-        self._texts: list[Any] = [None] * len(rows.rows_per_example)
-
-    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
-        assert batch.starts is not None
-        for at, row in enumerate(chosen.tolist()):
-            if row < 0:
-                continue
-            text, own = self._owners[row], {key: values[at] for key, values in arrays.items()}
-            windows = self._waiting.setdefault(text, {})
-            windows[row] = self._kind.at_words(own, np.flatnonzero(batch.starts[at]))
-            if len(windows) == self._counts[text]:
-                self._texts[text] = self._kind.join_windows(self._task, [windows[n] for n in sorted(windows)])
-                del self._waiting[text]
-
-    def decoded(self) -> Predictions:
-        arrays = {key: np.concatenate([own[key] for own in self._texts]) for key in self._texts[0]}
-        return self._kind.decode(self._task, arrays)
-
-
-@functools.lru_cache(maxsize=32)
-def _compiled(stack: TaskStack, devices: Devices) -> Any:
-    def predict(variables: tuple[Units, dict[str, Any]], _: tuple, batches: dict[Group, Batch]) -> Any:
-        params, tables = variables
-        for group, batch in batches.items():
-            params = stack.own_rows(params, group, batch.task)
-        outputs = map_jointly(
-            stack, lambda apply, batch: apply("predict", batch), params, tables, batches, texts_of(batches)
-        )
-        return jax.lax.all_gather(outputs, AXIS)
-
-    return devices.spread(predict)
+def predictors_of(spec: ModelSpec, load_variables: LoadVariables, devices: Devices) -> dict[str, Predictor]:
+    """Returns the predictor of each of a spec's tasks. Tasks that one stage serves have the same."""
+    by_stage = [Predictor(spec, stage, load_variables, devices) for stage in spec.stages]
+    for predictor in by_stage if spec.pretrained else ():
+        predictor.rivals = [other for other in by_stage if other is not predictor]
+    return {name: by_stage[spec.stage_of(name).index] for name in spec.tasks}

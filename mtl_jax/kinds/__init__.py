@@ -21,7 +21,6 @@ KINDS: "Registry[Kind]" = Registry(
 register_kind = KINDS.register
 # Tagging with another head than the softmax, by the `head` in a task's options.
 _HEADS: "Registry[Kind]" = Registry("head", {"crf": "mtl_jax.kinds.crf:CRFTagging"})
-AUXILIARY_ONLY = ("parsing",)  # No main task may be of these kinds.
 
 
 def has_other_heads(kind: str) -> bool:

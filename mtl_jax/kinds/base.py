@@ -114,7 +114,9 @@ class Kind:
             weights = tuple(counts.total() / len(classes) / counts[label] for label in classes)
         elif isinstance(given, dict):
             weights = tuple(given.get(label, 1.0) for label in classes)
-        positive = settings.positive or (classes[-1] if len(classes) == 2 else None)
+        positive = settings.positive
+        if positive is None and len(classes) == 2:
+            positive = "accept" if classes == ("accept", "reject") else classes[-1]
         return dataclasses.replace(task, labels=classes, class_weights=weights, positive=positive)
 
     def strata(self, labels: Sequence[Any]) -> np.ndarray:

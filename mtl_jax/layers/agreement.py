@@ -11,10 +11,10 @@ import numpy as np
 
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.layers.generators import ActivationGenerator
-from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.spd import SPDNet
 from mtl_jax.layers.transformer import TransformerLayer
+from mtl_jax.system.kernels import Kernels, use_kernels
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
 from mtl_jax.layers.dropout import dropout
-from mtl_jax.layers.kernels import current_kernels
 from mtl_jax.layers.products import product
+from mtl_jax.system.kernels import current_kernels
 
 _BLOCK = 2**18  # Scores at a time: a megabyte, which stays in the cache.
 _KEPT = "kept"

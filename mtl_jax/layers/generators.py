@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mtl_jax.layers.activation import identity_coefficients
-from mtl_jax.layers.kernels import UNROLL, current_kernels
 from mtl_jax.layers.small_scans import small_product, with_parallel_derivative
+from mtl_jax.system.kernels import UNROLL, current_kernels
 
 _Pair = tuple[jax.Array, jax.Array]
 

@@ -16,10 +16,10 @@ import numpy as np
 from jax import lax
 
 from mtl_jax.layers import cudnn, stacked_lstm
-from mtl_jax.layers.kernels import current_kernels
 from mtl_jax.layers.packing import Packing, capacity, move_rows
 from mtl_jax.layers.products import kernel_gradient, product, project
 from mtl_jax.layers.stacked_lstm import Arrays
+from mtl_jax.system.kernels import current_kernels
 
 
 class BiLSTM(nn.Module):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from mtl_jax.layers.kernels import current_kernels
+from mtl_jax.system.kernels import current_kernels
 
 
 def product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:

@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mtl_jax.layers.kernels import UNROLL, current_kernels
 from mtl_jax.layers.metric import gaussian_metric
 from mtl_jax.layers.small_scans import small_product, with_parallel_derivative
+from mtl_jax.system.kernels import UNROLL, current_kernels
 
 _Inputs = tuple[jax.Array, jax.Array]  # Each layer's diagonal and threshold.
 

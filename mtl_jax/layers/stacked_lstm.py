@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from mtl_jax.layers.kernels import UNROLL
+from mtl_jax.system.kernels import UNROLL
 
 Arrays = Sequence[jax.Array]  # One per direction: forward, then reverse.
 

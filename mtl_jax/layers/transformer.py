@@ -14,10 +14,10 @@ from jax.typing import DTypeLike
 from mtl_jax.layers import cudnn
 from mtl_jax.layers.attention import attend
 from mtl_jax.layers.dropout import dropout, fold
-from mtl_jax.layers.kernels import current_kernels
 from mtl_jax.layers.packing import as_rows
 from mtl_jax.layers.positions import RELATIVE_BUCKETS, relative_bias
 from mtl_jax.layers.products import project
+from mtl_jax.system.kernels import current_kernels
 
 _normal = nn.initializers.normal(0.02)
 

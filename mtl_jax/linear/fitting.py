@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mtl_jax.data.examples import Examples
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.examples import Examples, concatenate
 from mtl_jax.data.identity import text_keys
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
@@ -43,9 +44,8 @@ class Part:
         return Part(self.task, self.examples.take(np.flatnonzero(chosen)), self.inputs[chosen[self.owners]])
 
     def followed_by(self, other: "Part") -> "Part":
-        pairs = zip(vars(self.examples).values(), vars(other.examples).values(), strict=True)
-        columns: Any = (None if first is None else [*first, *second] for first, second in pairs)
-        return Part(self.task, Examples(*columns), _stacked([self.inputs, other.inputs]))
+        examples = concatenate([self.examples, other.examples])
+        return Part(self.task, examples, _stacked([self.inputs, other.inputs]))
 
     def with_known_labels(self) -> "Part":
         """A dev row may have a label that the task has no output for. It is scored, but not fitted."""
@@ -80,6 +80,20 @@ class Fit:
     # come from the fold that left it out.
     outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
     dev_scores: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+def pools_of(corpus: Corpus) -> list[list[str]]:
+    """Returns the names of the tasks, in groups of one kind and the same labels that one model can serve.
+
+    Two columns on the same texts ask different questions, however alike their labels are, so they stay apart.
+    """
+    pools: dict[Any, list[str]] = {}
+    for name, task in corpus.tasks.items():
+        key, texts = (task.kind, task.labels, task.pair), np.unique(corpus.data[name].keys["train"])
+        others = (np.unique(corpus.data[other].keys["train"]) for other in pools.get(key, ()))
+        twin = any(np.isin(texts, other).sum() > min(len(texts), len(other)) / 2 for other in others)
+        pools.setdefault(name if twin or not task.labels else key, []).append(name)
+    return list(pools.values())
 
 
 def fit(train: list[Part], dev: list[Part], strengths: Sequence[float], folds: int, seed: int) -> Fit:
@@ -137,7 +151,7 @@ def _threads() -> Any:
 
 def _out_of_fold(parts: list[Part], strength: float, folds: int, seed: int) -> list[np.ndarray]:
     """Each part's scores [N, K]."""
-    dealt = [_deal(part, folds, seed) for part in parts]
+    dealt = deal_folds(parts, folds, seed)
     scores = [np.zeros((part.inputs.shape[0], max(len(part.task.labels), 1)), np.float32) for part in parts]
     for fold in np.unique(np.concatenate(dealt)):
         rest = [part.where(own != fold).with_known_labels() for part, own in zip(parts, dealt, strict=True)]
@@ -148,12 +162,15 @@ def _out_of_fold(parts: list[Part], strength: float, folds: int, seed: int) -> l
     return scores
 
 
-def _deal(part: Part, folds: int, seed: int) -> np.ndarray:
-    """[examples]: each one's fold. Folds are balanced by label, and equal texts stay together."""
-    _, first, text = np.unique(text_keys(part.examples), return_index=True, return_inverse=True)
-    strata = kind_of(part.task).strata(part.examples.labels or ())[first]
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(first)), strata))
-    return (np.argsort(order) % folds)[text]
+def deal_folds(parts: list[Part], folds: int, seed: int) -> list[np.ndarray]:
+    """Returns the fold of each part's examples. Folds are stratified, and a text has one in all parts."""
+    examples = concatenate([part.examples for part in parts])
+    _, first, text = np.unique(text_keys(examples), return_index=True, return_inverse=True)
+    strata = kind_of(parts[0].task).strata(examples.labels or ())[first]
+    tasks = np.arange(len(parts)).repeat([len(part.examples) for part in parts])
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(first)), strata, tasks[first]))
+    dealt = (np.argsort(order) % folds)[text]
+    return [dealt[tasks == task] for task in range(len(parts))]
 
 
 def _outcome(part: Part, scores: np.ndarray) -> Outcome:

@@ -10,11 +10,12 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.models.base import Params
 from mtl_jax.models.frozen import FrozenEncoder, pair_features
-from mtl_jax.system.devices import AXIS, Devices, to_host
+from mtl_jax.system.cache import cached_arrays
+from mtl_jax.system.collectives import all_gather
+from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.system.heap import HEAP
 
 logger = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class _Encoder:
 def _compiled(model: FrozenEncoder, devices: Devices, states: bool) -> Any:
     def read(params: Params, _: tuple, inputs: tuple[jax.Array, jax.Array]) -> Any:
         found: Any = model.apply({"params": params}, *inputs, method="vectors")
-        return jax.lax.all_gather(found[::-1][: 1 + states], AXIS, tiled=True)
+        return all_gather(found[::-1][: 1 + states], tiled=True)
 
     return devices.spread(read)
 

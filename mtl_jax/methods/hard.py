@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mtl_jax.methods.base import Method
+from mtl_jax.methods.base import Method, OneModelPerTask
 
 if TYPE_CHECKING:
     from mtl_jax.config import Config
@@ -18,7 +18,7 @@ class Hard(Method):
         return HardSharing(**fields)
 
 
-class SingleStack(Hard):
+class SingleStack(OneModelPerTask, Hard):
     """Trains that model on each task alone."""
 
-    independent = is_baseline = True
+    is_baseline = True

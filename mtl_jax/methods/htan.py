@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Htan(Method):
     """Builds an `HTAN` model. The subclasses add a regulariser on the distances between its tasks."""
 
-    adaptive = True
+    learns_relations = True
     time_variant: ClassVar[bool] = True
 
     def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
@@ -28,13 +28,17 @@ class Htan(Method):
         scale = (config.htan.learning_rate or 1.0) / (config.train.learning_rate or 1.0)
         return dict.fromkeys(model.training_only, scale)
 
-    def relations(self, tables: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, "np.ndarray"]:
+    def relations(
+        self, model: "MultiTaskModel", params: Any, state: Mapping[str, Any]
+    ) -> dict[str, "np.ndarray"]:
         """Returns the tables with the learned metric, or with the Gaussian one if none is learned."""
         import jax
         import numpy as np
 
         from mtl_jax.layers.metric import gaussian_metric
+        from mtl_jax.models.base import TABLES
 
+        tables = model.for_inference({"params": params})[TABLES]
         metric = state.get("regularisers-spd-distance-metric")
         metric = jax.jit(gaussian_metric)(tables["beta"]) if metric is None else metric
         return {name: np.asarray(array) for name, array in {"metric": metric, **tables}.items()}

@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from pydantic import NonNegativeInt, PositiveInt
 
-from mtl_jax.config import Config
+from mtl_jax.config import Config, override
 from mtl_jax.data.batches import Batch
+from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS
+from mtl_jax.errors import UserError
 from mtl_jax.methods.base import Method
 from mtl_jax.models import HardSharing
 from mtl_jax.models.base import Activations
@@ -55,11 +57,30 @@ class WithLora(HardSharing):
 
 @dataclasses.dataclass(frozen=True)
 class Lora(Method):
+    """Builds a `WithLora` model, on MiniLM unless the config names another encoder."""
+
     rank: PositiveInt = 8
     shared_rank: NonNegativeInt = 0
 
-    keeps_encoder = True
-    extends = "hard"
-
     def model(self, config: Config, **fields: Any) -> WithLora:
         return WithLora(**fields, rank=self.rank, shared_rank=self.shared_rank)
+
+    def freezes_encoder(self, config: Config) -> bool:
+        return True
+
+    def check(self, config: Config) -> None:
+        super().check(override(config, _encoder(config)))
+
+    def defaults(self, config: Config) -> dict[str, Any]:
+        return _encoder(config) | super().defaults(override(config, _encoder(config)))
+
+    def fixed_by_warm_start(self, config: Config, earlier: Config, earlier_method: Method) -> list[str]:
+        keys = super().fixed_by_warm_start(config, earlier, earlier_method)
+        if not earlier.model.pretrained:
+            raise UserError(f"method lora needs a pretrained encoder, and {config.init_from} has none.")
+        # New adapters change nothing, so the tasks of a `hard` run keep their answers.
+        return [key for key in keys if key != "method" or earlier.method != "hard"]
+
+
+def _encoder(config: Config) -> dict[str, str]:
+    return {"model.pretrained": config.model.pretrained or DEFAULT_VECTORS}

@@ -3,16 +3,16 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from mtl_jax.methods.base import Method
+from mtl_jax.errors import UserError
+from mtl_jax.methods.base import Method, OneModelPerTask
 from mtl_jax.methods.hard import SingleStack
 
 if TYPE_CHECKING:
     import numpy as np
 
     from mtl_jax.config import Config
-    from mtl_jax.data.examples import TaskData
+    from mtl_jax.data.corpus import Corpus
     from mtl_jax.models import MultiTaskModel
-    from mtl_jax.tasks import Task
 
 _REGULARISERS = {"D": "orthogonality", "E": "adversarial"}
 # A's tasks, each with its shared layer and its deciding metric.
@@ -57,10 +57,9 @@ class Towers(Method):
     def has_hierarchy(self) -> bool:
         return "A" in self.letters
 
-    def auxiliary_data(
-        self, config: "Config", main: dict[str, "TaskData"]
-    ) -> dict[str, tuple["Task", "TaskData"]]:
-        return _hierarchy(config, main) if self.has_hierarchy else {}
+    def corpus(self, config: "Config", main: "Corpus") -> "Corpus":
+        nothing_to_supervise = config.init_from and config.model.freeze == "shared"
+        return _with_hierarchy(config, main) if self.has_hierarchy and not nothing_to_supervise else main
 
     @property
     def joins_labels(self) -> bool:
@@ -85,32 +84,34 @@ class NoMechanism(Towers):
     shared_layers = 3
 
 
-class Single(Towers):
+class Single(OneModelPerTask, Towers):
     """`single`: each task's tower, trained alone."""
 
-    independent = is_baseline = True
+    is_baseline = True
 
     def on_pretrained(self) -> Method:
         return SingleStack()
 
 
-class SingleWithHierarchy(Towers):
+class SingleWithHierarchy(OneModelPerTask, Towers):
     """`slh`: each task's tower, trained with nothing but mechanism A's auxiliary tasks."""
 
-    independent = True
     letters = "A"
 
 
-def _hierarchy(config: "Config", main: dict[str, "TaskData"]) -> dict[str, tuple["Task", "TaskData"]]:
-    """Loads mechanism A's tasks: POS tags, chunks and dependencies, on shared layers 1, 2 and 3."""
+def _with_hierarchy(config: "Config", main: "Corpus") -> "Corpus":
+    """Adds mechanism A's tasks: POS tags, chunks and dependencies, on shared layers 1, 2 and 3."""
     from mtl_jax.data.describe import describe_task
     from mtl_jax.data.loading import load_auxiliary
 
-    tasks = {}
-    for name, data in load_auxiliary(config, main).items():
+    tasks, auxiliary = dict(main.tasks), load_auxiliary(config, main.data)
+    for name, data in auxiliary.items():
+        if name in tasks:
+            raise UserError(f"Method {config.method} has an auxiliary task named {name}. Rename yours.")
         source = config.auxiliary.chunks if name == "chunk" else config.auxiliary.treebank
         level, metric = _HIERARCHY[name]
         changes = {"weight": config.auxiliary.weight * source.weight, "metric": metric}
-        task = describe_task(name, data, source.model_copy(update=changes))
-        tasks[name] = (dataclasses.replace(task, level=level), data)
-    return tasks
+        tasks[name] = dataclasses.replace(
+            describe_task(name, data, source.model_copy(update=changes)), level=level
+        )
+    return dataclasses.replace(main, tasks=tasks, data=main.data | auxiliary)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.layers.dropout import fold
-from mtl_jax.models.stacking import Apply, TaskStack, Units
+from mtl_jax.models.stacking import Apply, StackedParams, TaskStack
 
 
 def texts_of(batches: Mapping[Group, Batch]) -> Batch:
@@ -29,7 +29,7 @@ def texts_of(batches: Mapping[Group, Batch]) -> Batch:
 def map_jointly(
     stack: TaskStack,
     function: Callable[[Apply, Batch], Any],
-    units: Units,
+    units: StackedParams,
     tables: Mapping[str, jax.Array],
     batches: Mapping[Group, Batch],
     texts: Batch,
@@ -38,7 +38,7 @@ def map_jointly(
     """Runs `TaskStack.map_tasks` on each group, with `texts` as the inputs and `key` for dropout."""
     inputs = {field: getattr(texts, field) for field in ("tokens", "marks", "mask", "shift")}
 
-    def run(function: Any, units: Units, group: Group, batch: Batch, shared: Any, number: int) -> Any:
+    def run(function: Any, units: StackedParams, group: Group, batch: Batch, shared: Any, number: int) -> Any:
         def of_task(apply: Apply, batch: Batch) -> Any:
             batch = batch._replace(**inputs, shared=shared)
             return function(functools.partial(apply, key=fold(key, number)), batch)
@@ -49,7 +49,7 @@ def map_jointly(
     if len(batches) > 1 and vars(type(stack.model)).get("reuses_passes"):
         # One task alone fills it, outside any `vmap`. The compiler drops the rest of this pass.
         shared, (group, batch) = {}, next(iter(batches.items()))
-        own = {name: units[name] for name, own in stack.reach(group).items() if own and name in units}
+        own = {name: units[name] for name, own in stack.params_read(group).items() if own and name in units}
         own, batch = jax.tree.map(lambda rows: rows[:1], (own, batch))
         run(
             lambda apply, batch: apply("forward", batch, key is not None),

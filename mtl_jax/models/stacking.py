@@ -24,7 +24,7 @@ from mtl_jax.layers.pooling import EXCLUDED
 from mtl_jax.models.base import EMBEDDING, HEAD, TABLES, TASKS, MultiTaskModel, Params
 from mtl_jax.tasks import Task
 
-Units = dict[str, Any]
+StackedParams = dict[str, Any]
 Apply = Callable[..., Any]  # (method, batch, *arguments, key=None): a method of the model, on one task.
 
 
@@ -51,7 +51,7 @@ class TaskStack:
 
     # Between names and rows. Anything of the same form as the parameters will do, such as Adam's moments.
 
-    def stack(self, params: Params, names: Sequence[str]) -> Units:
+    def stack(self, params: Params, names: Sequence[str]) -> StackedParams:
         """`names` are the tasks', in the model's order."""
         units = {name: value for name, value in params.items() if name != TASKS}
         for group in self.groups:
@@ -62,7 +62,7 @@ class TaskStack:
                 units[_unit(group, entry)] = jax.tree.map(join, *(row[entry] for row in rows))
         return units
 
-    def unstack(self, units: Units, names: Sequence[str]) -> Params:
+    def unstack(self, units: StackedParams, names: Sequence[str]) -> Params:
         params = {name: value for name, value in units.items() if self.group_of(name) is None}
         for name, value in units.items():
             if group := self.group_of(name):
@@ -80,13 +80,13 @@ class TaskStack:
 
     # What each group reads. Flax makes only the parameters that a call uses, so `init` shows it.
 
-    def reach(self, group: Group) -> dict[str, bool]:
+    def params_read(self, group: Group) -> dict[str, bool]:
         """The units that the group's batches read, and for each whether a task reads only its own row."""
-        return _reach(self, group)
+        return _params_read(self, group)
 
-    def is_own(self, unit: str) -> bool:
+    def is_private(self, unit: str) -> bool:
         """Whether no task reads another's row of it."""
-        found = [self.reach(group)[unit] for group in self.groups if unit in self.reach(group)]
+        found = [self.params_read(group)[unit] for group in self.groups if unit in self.params_read(group)]
         return bool(found) and all(found)
 
     def rows(self, group: Group, places: jax.Array) -> jax.Array:
@@ -95,14 +95,14 @@ class TaskStack:
         table[list(group.places)] = np.arange(group.size)
         return jnp.asarray(table)[places]
 
-    def init(self, key: jax.Array, given: Units) -> Units:
+    def init(self, key: jax.Array, given: StackedParams) -> StackedParams:
         """`given` holds the embedding table, and any pretrained encoder."""
-        units: Units = {}
+        units: StackedParams = {}
         for number, group in enumerate(self.groups):
             init, own_key = _initialiser(self, group), jax.random.fold_in(key, number)
             once = init(own_key)
             each = jax.vmap(init)(jax.random.split(own_key, group.size)).get(TASKS, {})
-            for unit, own in self.reach(group).items():
+            for unit, own in self.params_read(group).items():
                 entry, owners = entry_of(unit), self.group_of(unit)
                 if own:
                     value = each[_widest(group)][entry]
@@ -118,28 +118,28 @@ class TaskStack:
 
     # Running the model.
 
-    def tables(self, units: Units) -> dict[str, jax.Array]:
+    def tables(self, units: StackedParams) -> dict[str, jax.Array]:
         if type(self.model).tables is MultiTaskModel.tables:
             return {}
-        whole = {name: value for name, value in units.items() if not self.is_own(name)}
+        whole = {name: value for name, value in units.items() if not self.is_private(name)}
         return self.model.apply({"params": self.unstack(whole, list(self.model.tasks))}, method="tables")  # type: ignore[return-value]
 
-    def own_rows(self, units: Units, group: Group, places: jax.Array) -> Units:
+    def select_tasks(self, units: StackedParams, group: Group, places: jax.Array) -> StackedParams:
         """`units` with the group's own ones cut down to the tasks at these places."""
-        rows, own = self.rows(group, places), [name for name, own in self.reach(group).items() if own]
+        rows, own = self.rows(group, places), [name for name, own in self.params_read(group).items() if own]
         cut = jax.tree.map(lambda stack: jnp.asarray(stack)[rows], {n: units[n] for n in own if n in units})
         return units | cut
 
     def map_tasks(
         self,
         function: Callable[[Apply, Batch], Any],
-        units: Units,
+        units: StackedParams,
         tables: Mapping[str, jax.Array],
         group: Group,
         batch: Batch,
     ) -> Any:
         """`function(apply, batch)` for each task of a batch [K, ...]. The group's own units have K rows."""
-        reach = {name: own for name, own in self.reach(group).items() if name in units}
+        reach = {name: own for name, own in self.params_read(group).items() if name in units}
         common = self.unstack({n: units[n] for n, own in reach.items() if not own}, list(self.model.tasks))
         task = _widest(group)
         model = self.model.clone(vocabulary_size=len(common[EMBEDDING]))  # A step may bring only some rows.
@@ -162,6 +162,35 @@ class TaskStack:
             return jax.vmap(of_one)(*stacked)
         # Tracing a batched scan takes several times as long.
         return jax.tree.map(lambda array: array[None], of_one(*jax.tree.map(lambda rows: rows[0], stacked)))
+
+    def scan_tasks(
+        self,
+        function: Callable[[Any, StackedParams, dict[Group, Batch]], tuple[Any, Any]],
+        carry: Any,
+        params: StackedParams,
+        group: Group,
+        batch: Batch,
+        task_axis: int = 0,
+    ) -> tuple[Any, Any]:
+        """Runs a group's tasks one after another, as `jax.lax.scan` of `function(carry, params, batches)`.
+
+        Each call gets the shared parameters, and one task's parameters and batch, with a task axis of size 1.
+        """
+        shared, private = self.split_private(params)
+        private = {name: private[name] for name in self.params_read(group) if name in private}
+
+        def of_task(carry: Any, inputs: tuple[StackedParams, Batch]) -> tuple[Any, Any]:
+            rows = jax.tree.map(lambda row: row[None], inputs[0])
+            batch = jax.tree.map(lambda array: jnp.expand_dims(array, task_axis), inputs[1])
+            return function(carry, shared | rows, {group: batch})
+
+        by_task = jax.tree.map(lambda array: jnp.moveaxis(array, task_axis, 0), batch)
+        return jax.lax.scan(of_task, carry, (private, by_task))
+
+    def split_private(self, params: StackedParams) -> tuple[StackedParams, StackedParams]:
+        """Returns the parameters that several tasks read, and those of which each task reads its own row."""
+        private = {name: value for name, value in params.items() if self.is_private(name)}
+        return {name: value for name, value in params.items() if name not in private}, private
 
     def _is_padded(self, group: Group, entry: str) -> bool:
         return entry == HEAD and min(group.classes) < max(group.classes)
@@ -201,7 +230,7 @@ def _initialiser(stack: TaskStack, group: Group) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _reach(stack: TaskStack, group: Group) -> dict[str, bool]:
+def _params_read(stack: TaskStack, group: Group) -> dict[str, bool]:
     params = dict(jax.eval_shape(_initialiser(stack, group), jax.eval_shape(lambda: hashed_key(0))))
     tasks = params.pop(TASKS, {})
     of_others = {entry for name, own in tasks.items() if name != _widest(group) for entry in own}

@@ -1,7 +1,6 @@
 """A config's longest steps, compiled for an accelerator: what they need, and what would fit instead."""
 
 import dataclasses
-import functools
 import logging
 import math
 from typing import Any
@@ -10,20 +9,16 @@ import jax
 import numpy as np
 
 from mtl_jax.config import Config, override
-from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import UserError
-from mtl_jax.experiment.checks import check_config, with_defaults
-from mtl_jax.experiment.inheriting import inherit
-from mtl_jax.experiment.recipe import with_recipe
-from mtl_jax.experiment.setup import Setup
-from mtl_jax.experiment.stages import check_stages, trainer_of
-from mtl_jax.layers.kernels import Kernels, use_kernels
+from mtl_jax.experiment.resolve import Resolved, resolve
+from mtl_jax.experiment.setup import Setup, trainer_of
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.planning.accelerators import Gpu, Tpu
 from mtl_jax.planning.launches import count_launches, has_open_loop
 from mtl_jax.system.devices import Devices
-from mtl_jax.training.compiling import Steps, first_of_each_length
-from mtl_jax.training.data_loader import Feed
+from mtl_jax.system.kernels import Kernels, use_kernels
+from mtl_jax.training.compiling import CompiledSteps, first_of_each_length
+from mtl_jax.training.data_loader import DataLoader
 from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)
@@ -45,18 +40,18 @@ class Compiled:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
     trainer: Trainer
-    feed: Feed
+    loader: DataLoader
     number: int
     table: jax.ShapeDtypeStruct  # The embedding's.
 
     def compile(self, devices: Devices, split: int = 1) -> Compiled:
         """With the batch split into so many, whose gradients are accumulated."""
-        config = override(self.feed.config, _split(self.feed.config, split))
-        inputs = dataclasses.replace(self.feed, config=config)[self.number]
+        config = override(self.loader.config, _split(self.loader.config, split))
+        inputs = dataclasses.replace(self.loader, config=config)[self.number]
         length = max(batch.mask.shape[-1] for batch in inputs.batches.values())
         logger.info(f"Compiling a step of {config.train.batch_size} rows and {length} tokens.")
-        steps = Steps(self.trainer, devices)
-        state = steps.abstract(jax.eval_shape(self.trainer.init, self.feed.seed, {EMBEDDING: self.table}))
+        steps = CompiledSteps(self.trainer, devices)
+        state = steps.abstract(jax.eval_shape(self.trainer.init, self.loader.seed, {EMBEDDING: self.table}))
         found = Compiled(length, sum(map(_bytes_on_one, jax.tree.leaves(state))))
         arguments = (state, devices.abstract(inputs.common), devices.abstract(inputs.batches, split=True))
         with use_kernels(Kernels(few_launches=True)):
@@ -76,16 +71,11 @@ class Step:
 
 def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[str, Any], str]:
     """What `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
-    if config.init_from:
-        config = inherit(config)
-    check_config(config)
-    check_stages(config)
-    if config.sharing.linear:
+    resolved, on_gpu = resolve(config, on_cpu=False), isinstance(accelerator, Gpu)
+    if not (config := resolved.config).train.learning_rate:
         raise UserError(f"method {config.method} is fitted by a solver, so it has no training step to plan.")
-    config = with_recipe(config, functools.partial(Corpus.load, config), on_cpu=False)
-    config, on_gpu = with_defaults(config), isinstance(accelerator, Gpu)
     devices = Devices(tuple(accelerator.devices(count)), deterministic=on_gpu and config.train.deterministic)
-    compiled = {step: step.compile(devices) for step in _longest_steps(config, count)}
+    compiled = {step: step.compile(devices) for step in _longest_steps(resolved, count)}
     longest = max(compiled.values(), key=lambda each: count_launches(each.hlo) if each.hlo else 0)
     largest = max(compiled, key=lambda step: compiled[step].memory_bytes or np.inf)
     fits, counted = compiled[largest].fits(accelerator), on_gpu and longest.hlo
@@ -110,18 +100,18 @@ def _bytes_on_one(leaf: jax.ShapeDtypeStruct) -> int:
     return math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
 
 
-def _longest_steps(config: Config, devices: int) -> list[Step]:
+def _longest_steps(resolved: Resolved, devices: int) -> list[Step]:
     """One for each model and mix of task groups. Steps that differ only in length need less."""
-    setup = Setup.fresh(config, Corpus.load(config))
-    blueprint, longest = setup.blueprint, dict[Any, tuple[int, Step]]()
-    table = jax.ShapeDtypeStruct((blueprint.vocabulary_size, blueprint.embedding_size), np.float32)
-    for feed in setup.feeds(devices):
-        trainer = trainer_of(blueprint.members[feed.member], feed.config)
-        for number in first_of_each_length(feed, 0):
-            batches = feed[number].batches
+    setup = Setup.fresh(resolved.config, resolved.corpus)
+    spec, longest = setup.spec, dict[Any, tuple[int, Step]]()
+    table = jax.ShapeDtypeStruct((spec.vocabulary_size, spec.embedding_size), np.float32)
+    for loader in setup.data_loaders(devices):
+        trainer = trainer_of(spec.stages[loader.stage_index], loader.config)
+        for number in first_of_each_length(loader, 0):
+            batches = loader[number].batches
             key, size = (trainer, *batches), sum(batch.mask.size for batch in batches.values())
             if key not in longest or size > longest[key][0]:
-                longest[key] = size, Step(trainer, feed, number, table)
+                longest[key] = size, Step(trainer, loader, number, table)
     return [step for _, step in longest.values()]
 
 
@@ -129,14 +119,14 @@ def _what_fits(
     step: Step, found: Compiled, accelerator: Gpu | Tpu, devices: Devices
 ) -> dict[str, Any] | None:
     """The largest batch that fits and divides the config's, so that a step keeps its examples."""
-    size, tried = step.feed.config.train.batch_size, 1
+    size, tried = step.loader.config.train.batch_size, 1
     room = accelerator.usable_bytes - found.state_bytes
     for split in (n for n in range(2, size // len(devices) + 1) if size % n == 0):
         # At best, all but the state shrinks with the batch. Only what may then fit is worth compiling.
         if room > 0 and ((found.memory_bytes or 0) - found.state_bytes) * tried / split <= room:
             found, tried = step.compile(devices, split), split
             if found.fits(accelerator):
-                return {"set": _split(step.feed.config, split), "memory_bytes": found.memory_bytes}
+                return {"set": _split(step.loader.config, split), "memory_bytes": found.memory_bytes}
     return None
 
 

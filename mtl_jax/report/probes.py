@@ -12,14 +12,15 @@ from jax.flatten_util import ravel_pytree
 from mtl_jax.data.batches import Batch, join_tasks, task_batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.errors import UserError
-from mtl_jax.inference.model import open_blueprint
+from mtl_jax.methods import method_of
 from mtl_jax.models.base import EMBEDDING, Params
-from mtl_jax.models.stacking import TaskStack, Units, entry_of
-from mtl_jax.runs.blueprint import Blueprint
-from mtl_jax.runs.folder import CHECKPOINTS, Folder
+from mtl_jax.models.stacking import StackedParams, TaskStack, entry_of
+from mtl_jax.runs.files import CHECKPOINTS
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.migrations.data import corpus_of
+from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.runs.stage_tasks import source_tasks
 from mtl_jax.study.folder import Run
 
@@ -35,38 +36,38 @@ Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a ve
 
 def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
     """Each matrix that applies to the run, or the reason why it is missing."""
-    sharing, steps = run.config.sharing, run.results["train"]["steps"]
+    method, steps = method_of(run.config), run.results.train["steps"]
     # The others' heads are untrained at that checkpoint, or were kept from an earlier run without their data.
-    sources = [name for name in source_tasks(run.config, run.tasks) if name in run.outcomes["test"]]
+    sources = [name for name in source_tasks(run.config, run.tasks) if name in run.outcomes["dev"]]
     saved = run.store.read_json(PROBES) if run.store.exists(PROBES) else {}
     if saved.get("steps") != steps:  # The run was continued since.
         saved = {"steps": steps}
 
     @functools.cache
-    def best() -> tuple[Blueprint, Params]:
+    def best() -> tuple[ModelSpec, Params]:
         if not (run.store / CHECKPOINTS).names():
             raise UserError("The run's checkpoints are gone.")
-        blueprint = open_blueprint(Folder(run.store), modules)
-        return blueprint, Folder(run.store).variables(blueprint, 0)["params"]
+        spec = Folder(run.store).spec_with(modules)
+        return spec, Folder(run.store).variables(spec.stages[0])["params"]
 
     def of_gradients() -> Matrix:
         if not gradients:
             raise UserError("They were skipped. Run `mtl-jax report` without --no-gradients.")
-        blueprint, params = best()
+        spec, params = best()
         logger.info("Measuring the tasks' gradients, which --no-gradients skips.")
-        vectors = task_gradients(blueprint, params, _training_rows(run, blueprint))
+        vectors = task_gradients(spec, params, _training_rows(run, spec))
         if len(names := [name for name in sources if name in vectors]) < 2:
             raise UserError("The run has the training rows of one task only.")
         return _cosines(names, np.stack([vectors[name] for name in names]))
 
     def of_labels() -> Matrix:
-        blueprint, params = best()
-        return _cosines(*blueprint.config.sharing.label_vectors(blueprint.members[0].model, params))
+        spec, params = best()
+        return _cosines(*method_of(spec.config).label_vectors(spec.stages[0].model, params))
 
     wanted: dict[str, Callable[[], Matrix]] = {}
-    if not sharing.independent and len(sources) > 1:
+    if method.learns_shared_layers and len(sources) > 1:
         wanted[GRADIENTS] = of_gradients
-    if sharing.joins_labels:
+    if method.joins_labels:
         wanted[LABELS] = of_labels
     reasons = {}
     for name, measure in wanted.items():
@@ -80,9 +81,9 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
     return {name: saved.get(name) or reasons[name] for name in wanted}
 
 
-def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
+def _training_rows(run: Run, spec: ModelSpec) -> dict[str, Rows]:
     try:
-        data = load_tasks(blueprint.config)
+        data = corpus_of(Folder(run.store), spec.config).data
     except UserError as error:
         raise UserError(f"The training data are gone. {error}") from None
     rows, fingerprints = {}, Folder(run.store).fingerprints()
@@ -93,22 +94,24 @@ def _training_rows(run: Run, blueprint: Blueprint) -> dict[str, Rows]:
             raise UserError(f"The training rows of {name} have changed since the run.")
         examples = data[name].splits["train"]
         chosen = np.random.default_rng(0).permutation(len(examples))[:EXAMPLES]
-        rows[name] = blueprint.preprocessor.encode(blueprint.tasks[name], examples.take(chosen.tolist()))
+        rows[name] = spec.preprocessor.encode(spec.tasks[name], examples.take(chosen.tolist()))
     return rows
 
 
-def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) -> dict[str, np.ndarray]:
+def task_gradients(spec: ModelSpec, params: Params, rows: dict[str, Rows]) -> dict[str, np.ndarray]:
     """Of each task's own loss on its `rows`, without dropout, as a flat vector over the shared parameters.
 
     Regularisers are left out: all tasks have them in common, so they would make any two look alike.
     Each group has one padded length, and so one compilation.
     """
-    member, size = blueprint.members[0], blueprint.config.train.batch_size
-    layout, stack = member.layout, member.stack
+    stage, size = spec.stages[0], spec.config.train.batch_size
+    layout, stack = stage.layout, stage.stack
     units = jax.device_put(stack.stack(params, layout.names))
-    left_out = (*member.model.training_only, *[EMBEDDING] * (not blueprint.config.model.train_vectors))
+    left_out = (*stage.model.training_only, *[EMBEDDING] * (not spec.config.model.train_vectors))
     shared = {
-        name: own for name, own in units.items() if not stack.is_own(name) and entry_of(name) not in left_out
+        name: own
+        for name, own in units.items()
+        if not stack.is_private(name) and entry_of(name) not in left_out
     }
     rest, vectors = {name: own for name, own in units.items() if name not in shared}, {}
     for group in stack.main_groups:
@@ -126,9 +129,11 @@ def task_gradients(blueprint: Blueprint, params: Params, rows: dict[str, Rows]) 
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _gradient(stack: TaskStack, group: Group, shared: Units, rest: Units, batch: Batch) -> jax.Array:
-    def loss(shared: Units) -> jax.Array:
-        units = stack.own_rows(shared | rest, group, batch.task)
+def _gradient(
+    stack: TaskStack, group: Group, shared: StackedParams, rest: StackedParams, batch: Batch
+) -> jax.Array:
+    def loss(shared: StackedParams) -> jax.Array:
+        units = stack.select_tasks(shared | rest, group, batch.task)
         losses = stack.map_tasks(
             lambda apply, own: apply("forward", own).loss, units, stack.tables(units), group, batch
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mtl_jax.config.loading import import_modules
 from mtl_jax.errors import UserError
+from mtl_jax.methods import method_of
 from mtl_jax.report.auto_sections import trials_section
 from mtl_jax.report.page import Section, render, tables_in
 from mtl_jax.report.probes import probe
@@ -38,10 +39,8 @@ def report(
         )
     elif not (run := Run(store)).finished:
         raise UserError(f"{store} has not finished. Run `mtl-jax train` again to resume it.")
-    elif "auto" in run.results:
-        _write(
-            store, "Run", [*opening_sections(run), trials_section(run.results["auto"]), errors_section(run)]
-        )
+    elif run.results.auto:
+        _write(store, "Run", [*opening_sections(run), trials_section(run.results.auto), errors_section(run)])
     else:
         training = [Section("Training", blocks)] if (blocks := training_blocks(run)) else []
         _write(store, "Run", [*opening_sections(run), *training, *_inside(run, gradients, modules)])
@@ -53,7 +52,8 @@ def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summa
     study.store.write_json(SUMMARY, summary)
     methods = summary["methods"]
     name = max(
-        methods, key=lambda name: (not study.arms[name].config.sharing.independent, methods[name]["dev"])
+        methods,
+        key=lambda name: (method_of(study.arms[name].config).learns_shared_layers, methods[name]["dev"]),
     )
     seed, run = next(iter(study.finished[name].items()))
     which = (
@@ -68,8 +68,7 @@ def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summa
 
 
 def _inside(run: Run, gradients: bool, modules: Sequence[str]) -> list[Section]:
-    probes = {} if run.config.sharing.linear else probe(run, gradients, modules)
-    return [*sharing_sections(run, probes), errors_section(run)]
+    return [*sharing_sections(run, probe(run, gradients, modules)), errors_section(run)]
 
 
 def _write(store: Store, kind: str, sections: list[Section]) -> None:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.evaluation.results import final_split
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Tally
 from mtl_jax.report.charts import COLOURS, Curve, chart, colours, logged
 from mtl_jax.report.page import Block, Cell, Chart, Folded, Gallery, Notice, Number, Section, Table
-from mtl_jax.runs.folder import MISTAKES, split_scores
+from mtl_jax.runs.files import MISTAKES
 from mtl_jax.runs.stage_tasks import fine_tuned_tasks
 from mtl_jax.study.analysis.usefulness import judged
 from mtl_jax.study.folder import Run
@@ -28,17 +29,17 @@ _TERMS = {
 
 def opening_sections(run: Run) -> list[Section]:
     """The warnings come first, so that no score is read without them."""
-    verdict = judged(run)
-    notices = [Notice(warning) for warning in verdict["warnings"]]
+    warnings, majority = judged(run)
+    notices = [Notice(str(warning)) for warning in warnings]
     return [
         *([Section("Warnings", notices)] if notices else []),
-        _scores_section(run, verdict["majority"]),
-        *([_moved_section(moved)] if (moved := run.results.get("moved")) else []),
+        _scores_section(run, majority),
+        *([_moved_section(moved)] if (moved := run.results.moved) else []),
     ]
 
 
 def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
-    splits = split_scores(run.results)
+    splits = run.results.scores
     columns = splits | ({"majority": majority} if majority else {})
     scored = [name for name in run.tasks if any(name in own for own in splits.values())]
     rows: list[list[Cell]] = [
@@ -50,20 +51,21 @@ def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
     if kept := [name for name in run.main if name not in scored]:
         about += f" Kept from an earlier run, and not scored here: {', '.join(kept)}."
     if majority:
-        source = "training" if "majority" in run.results else "dev"
-        about += f" The majority is the test score of always giving the commonest {source} answer."
+        source = "dev" if run.results.diagnostics is None else "training"
+        split = final_split(splits)
+        about += f" The majority is the {split} score of always giving the commonest {source} answer."
     if run.config.synthetic:
         about += " These scores are on synthetic data."
-    stepped = "auto" not in run.results and run.results["train"]["steps"]
+    stepped = not run.results.auto and run.results.train["steps"]
     title = "At the best checkpoint" if stepped else "By task"
     scores = Table(title, ["task", "metric", *columns], rows, "scores")
-    return Section("Scores", [about, scores, *_calibration(run.results.get("calibration", {}))])
+    return Section("Scores", [about, scores, *_calibration(run.results.calibration)])
 
 
 def _how_trained(run: Run) -> str:
-    if "auto" in run.results:
+    if run.results.auto:
         return "These are the scores of the models that `mtl-jax auto` chose on dev."
-    training = run.results["train"]
+    training = run.results.train
     about = f"Method {run.config.method}, seed {run.config.seed}: {training['parameters']:,} parameters, "
     if not training["steps"]:
         return f"{about}fitted in {training['seconds']:,.0f} s."
@@ -101,6 +103,7 @@ def _calibration(by_task: dict[str, Any]) -> list[Block]:
     rows: list[list[Cell]] = [
         [name, Number(own["temperature"], ".2f"), *(Number(error, ".3f") for error in own["test"].values())]
         for name, own in by_task.items()
+        if "test" in own
     ]
     title = "Calibration error on test: the mean gap between confidence and accuracy"
     return [Table(title, ["task", "temperature", "before", "after"], rows, "calibration")] if rows else []
@@ -130,16 +133,17 @@ def training_blocks(run: Run) -> list[Block]:
 
 
 def errors_section(run: Run) -> Section:
-    tested = [name for name in run.main if name in run.outcomes["test"]]
-    pictures = [_picture(run.tasks[name], run.outcomes["test"][name]) for name in tested]
-    blocks: list[Block] = ["On the test split."]
+    split = final_split(run.outcomes)
+    tested = [name for name in run.main if name in run.outcomes[split]]
+    pictures = [_picture(run.tasks[name], run.outcomes[split][name]) for name in tested]
+    blocks: list[Block] = [f"On the {split} split."]
     if any(pictures):
         blocks = [
-            "On the test split. In a matrix, rows are the right labels and columns the predicted ones.",
+            f"On the {split} split. In a matrix, rows are the right labels and columns the predicted ones.",
             Gallery([picture for picture in pictures if picture]),
         ]
     for number, name in enumerate(tested, 1):
-        own = run.outcomes["test"][name]
+        own = run.outcomes[split][name]
         if tally := kind_of(run.tasks[name]).tally(own.labels.tolist(), own.gold, own.predicted, own.offsets):
             blocks.append(_by_label(run.tasks[name], tally, f"by_label{number}"))
     if not run.store.exists(MISTAKES):

@@ -8,10 +8,12 @@ import numpy as np
 
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.evaluation.relations import distances_at
+from mtl_jax.evaluation.results import final_split
+from mtl_jax.methods import method_of
 from mtl_jax.report.charts import Curve, chart, colours
 from mtl_jax.report.page import Block, Cell, Gallery, Number, Section, Table
 from mtl_jax.report.probes import EXAMPLES, GRADIENTS, LABELS, Matrix
-from mtl_jax.runs.folder import RELATIONS
+from mtl_jax.runs.files import RELATIONS
 from mtl_jax.study.folder import Run
 
 TABLE_FILES = re.compile(rf"{GRADIENTS}|{LABELS}|gates|distances_block\d+|covariances\d+")
@@ -65,7 +67,7 @@ def _gradients(found: Matrix | str | None) -> Iterator[Block]:
 def _gates(run: Run) -> Iterator[Block]:
     if not any(key.startswith("gate/") for line in run.lines for key in line):
         return
-    training = run.results["train"]
+    training = run.results.train
     best = (
         training["first_stage"]["best_step"]
         if "first_stage" in training
@@ -102,7 +104,7 @@ def activation(alpha: np.ndarray, beta: np.ndarray, inputs: np.ndarray) -> np.nd
 
 
 def _activations(run: Run) -> Iterator[Block]:
-    if not run.config.sharing.adaptive:
+    if not method_of(run.config).learns_relations:
         return
     if not run.store.exists(RELATIONS):
         yield f"They cannot be shown, as the run's {RELATIONS} is gone."
@@ -169,11 +171,16 @@ def label_covariances(first: Outcome, second: Outcome) -> np.ndarray | None:
 
 def _covariances(run: Run) -> Iterator[Block]:
     tagging = [
-        name for name, own in run.outcomes["test"].items() if own.offsets is not None and own.gold.ndim == 1
+        name
+        for name, own in run.outcomes[final_split(run.outcomes)].items()
+        if own.offsets is not None and own.gold.ndim == 1
     ]
     tables: list[Table] = []
     for one, two in itertools.combinations(tagging, 2):
-        first, second = run.outcomes["test"][one], run.outcomes["test"][two]
+        first, second = (
+            run.outcomes[final_split(run.outcomes)][one],
+            run.outcomes[final_split(run.outcomes)][two],
+        )
         if (covariances := label_covariances(first, second)) is None:
             continue
         largest, strengths = float(np.abs(covariances).max()) or 1.0, np.abs(covariances).mean(0)

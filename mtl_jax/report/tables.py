@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
-from mtl_jax.data.files.writing import like_a_formula
+from mtl_jax.data.files.escapes import like_a_formula
 from mtl_jax.report.page import Cell, Number, Table
 from mtl_jax.system.text_table import text_table
 

@@ -4,11 +4,10 @@ Arrays are saved from the host, without a device axis, so any number of devices 
 alone saves them.
 """
 
-import asyncio
 import logging
 import time
 import zlib
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +18,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.runs.escaping import escape_keys, unescape_keys
 from mtl_jax.runs.faults import is_damage, is_full_disk, reading, storage_fault, writing
 from mtl_jax.runs.storage import Store
+from mtl_jax.system.private_apis import patient_numpy_handler
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
@@ -182,32 +182,9 @@ class Checkpoints:
         return trees
 
 
-class _Arrays(ocp.type_handlers.NumpyHandler):
-    """Lets all writes or reads end before it raises. Orbax abandons the rest, and each prints a traceback."""
-
-    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
-        write = super()._background_serialize
-        await _to_the_end(
-            write([value], [info], [arg]) for value, info, arg in zip(values, infos, args, strict=True)
-        )
-
-    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
-        read = super().deserialize
-        arrays = await _to_the_end(read([info], args and [args[at]]) for at, info in enumerate(infos))
-        return [array for (array,) in arrays]
-
-
-async def _to_the_end(calls: Iterable[Awaitable[Any]]) -> list[Any]:
-    results = await asyncio.gather(*calls, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results
-
-
 def _tree_handler() -> Any:
     arrays = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, _Arrays()), (jax.Array, ocp.type_handlers.ArrayHandler())
+        (np.ndarray, patient_numpy_handler()), (jax.Array, ocp.type_handlers.ArrayHandler())
     )
     return ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_process(), type_handler_registry=arrays)
 

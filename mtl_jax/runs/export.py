@@ -14,11 +14,11 @@ import numpy as np
 from mtl_jax.data.batches.padding import Batch, Window
 from mtl_jax.data.tokens.words import WORD_PATTERN
 from mtl_jax.errors import RunError, UserError
-from mtl_jax.inference.model import FUNCTIONS, best_variables, open_blueprint
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.windows import end_to_end
-from mtl_jax.runs.blueprint import Blueprint
-from mtl_jax.runs.folder import CONFIG, RESULTS, Folder
+from mtl_jax.runs.files import CONFIG, FUNCTIONS, RESULTS, SEEN
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.runs.storage import Store
 from mtl_jax.runs.weights import flat_weights, nested_weights, weights_file, write_weights
 from mtl_jax.system.atomic import PARTIAL
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
 _PART = "model_"
-_OWN_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+")
+_OWN_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}")
 
 
 def export(
@@ -40,10 +40,8 @@ def export(
     An export that is there stays as it is until the whole of the new one has been written. A second
     export to the same folder is refused while this one is under way.
     """
-    source, target = Folder(run).whole(), Folder(out)
-    parts = source.parts()
-    folders = {part: Folder(source.store / part) for part in parts.values()} or {"": source}
-    blueprints = {part: open_blueprint(folder, modules) for part, folder in folders.items()}
+    source, target = Folder(run), Folder(out)
+    specs = {part: part.spec_with(modules) for part in dict.fromkeys(source.serving().values())}
     if source.holds() != "run":
         raise UserError(f"{source.store} is an export already. Copy it, or name the run that it came from.")
     target.refuse_unless_free_for("export", "--out")  # Before a lock file is left among a user's files.
@@ -52,10 +50,9 @@ def export(
         target.store.delete(DRAFT)
         draft = Folder(target.store / DRAFT)
         try:
-            if parts:
-                manifest = _write_parts(source, blueprints, draft)
-            else:
-                manifest = _write(source, blueprints[""], draft)
+            manifest = (
+                _write_parts(source, modules, draft) if len(specs) > 1 else _write(*specs.popitem(), draft)
+            )
         except BaseException:
             with contextlib.suppress(UserError, RunError):
                 target.store.delete(DRAFT)
@@ -64,18 +61,19 @@ def export(
     return manifest
 
 
-def _write(source: Folder, blueprint: Blueprint, target: Folder) -> dict[str, Any]:
+def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
     finished, entries = source.store.exists(RESULTS), dict[str, Any]()
-    for member in blueprint.served:
-        variables = blueprint.members[member].model.for_inference(best_variables(source, blueprint, member))
-        write_weights(target.store, member, variables)
-        for number, task in enumerate(blueprint.tasks.values()):
-            if blueprint.member_of(task.name) == member:
-                function, file = task_function(blueprint, task, variables), f"task_{number}.jaxexport"
-                target.store.write(file, bytes(function.serialize()))
-                entries[task.name] = {"function": file, "weights": weights_file(member)}
-                entries[task.name] |= _describe(blueprint, task, function)
-    preprocessor = blueprint.preprocessor
+    for stage in spec.stages:
+        if served := [task for task in spec.tasks.values() if spec.stage_of(task.name) is stage]:
+            variables = stage.model.for_inference(source.variables(stage))
+            write_weights(target.store, stage.index, variables)
+        for task in served:
+            function = task_function(spec, task, variables)
+            file = f"task_{list(spec.tasks).index(task.name)}.jaxexport"
+            target.store.write(file, bytes(function.serialize()))
+            entries[task.name] = {"function": file, "weights": weights_file(stage.index)}
+            entries[task.name] |= _describe(spec, task, function)
+    preprocessor = spec.preprocessor
     manifest = {
         "jax_version": jax.__version__,
         "platforms": list(PLATFORMS),
@@ -88,19 +86,22 @@ def _write(source: Folder, blueprint: Blueprint, target: Folder) -> dict[str, An
         "word_pattern": WORD_PATTERN,
         "unknown": preprocessor.tokenizer.unknown,
         "finished": finished,
-        "tasks": {name: entries[name] for name in blueprint.tasks},
+        "tasks": {name: entries[name] for name in spec.tasks},
     }
-    target.write(blueprint, source.fingerprints(), "export")
+    target.write(spec, source.fingerprints(), "export")
+    if source.store.exists(SEEN):
+        target.store.write(SEEN, source.store.read(SEEN))
     target.store.write_json(FUNCTIONS, manifest)
     return manifest
 
 
-def _write_parts(source: Folder, blueprints: dict[str, Blueprint], target: Folder) -> dict[str, Any]:
-    """Each model of `auto` is a whole export in a subfolder, since each has its own tokenizer."""
-    places = {part: f"{_PART}{number}" for number, part in enumerate(blueprints)}
-    for part, blueprint in blueprints.items():
-        _write(Folder(source.store / part), blueprint, Folder(target.store / places[part]))
-    parts = {task: places[part] for task, part in source.parts().items()}
+def _write_parts(source: Folder, modules: Sequence[str], target: Folder) -> dict[str, Any]:
+    """Writes each of a run's several models as an export in a subfolder, since each has its tokenizer."""
+    serving = source.serving()
+    places = {part: f"{_PART}{number}" for number, part in enumerate(dict.fromkeys(serving.values()))}
+    for part, place in places.items():
+        _write(part, part.spec_with(modules), Folder(target.store / place))
+    parts = {task: places[part] for task, part in serving.items()}
     tasks = {task: {"export": place} for task, place in parts.items()}
     manifest = {
         "jax_version": jax.__version__,
@@ -109,13 +110,13 @@ def _write_parts(source: Folder, blueprints: dict[str, Blueprint], target: Folde
         "tasks": tasks,
     }
     target.write_config(source.config(), "export")
-    target.write_parts(source.tasks(), parts, source.fingerprints())
+    target.write_parts(source.served_tasks(), parts, source.fingerprints())
     target.store.write_json(FUNCTIONS, manifest)
     return manifest
 
 
 def _put_in_place(draft: Store, target: Store) -> None:
-    """On a disk this takes no space. Meanwhile `FUNCTIONS` is missing, so that no mixture can be loaded."""
+    """Moves the draft's files into place. Meanwhile `FUNCTIONS` is missing, so no mixture can be loaded."""
     # The config marks a folder as ours, and the manifest marks it as complete.
     names = sorted(draft.names(), key=lambda name: (name != CONFIG, name == FUNCTIONS))
     target.delete(FUNCTIONS)
@@ -130,11 +131,11 @@ def _put_in_place(draft: Store, target: Store) -> None:
     target.delete(DRAFT)
 
 
-def task_function(blueprint: Blueprint, task: Task, variables: dict[str, Any]) -> jax.export.Exported:
-    """`function(weights, inputs)`. The weights are an argument, so that tasks share one copy of them."""
-    member, kind = blueprint.members[blueprint.member_of(task.name)], kind_of(task)
-    sentences = _sentences(blueprint, task)
-    pools_windows = blueprint.preprocessor.long_texts == "windows" and not kind.word_level
+def task_function(spec: ModelSpec, task: Task, variables: dict[str, Any]) -> jax.export.Exported:
+    """Returns `function(weights, inputs)`. The weights are an argument, so that tasks share one copy."""
+    stage, kind = spec.stage_of(task.name), kind_of(task)
+    sentences = _sentences(spec, task)
+    pools_windows = spec.preprocessor.long_texts == "windows" and not kind.word_level
 
     def predict(weights: dict[str, jax.Array], inputs: dict[str, jax.Array]) -> dict[str, jax.Array]:
         fields: dict[str, Any] = dict(inputs)
@@ -146,8 +147,8 @@ def task_function(blueprint: Blueprint, task: Task, variables: dict[str, Any]) -
             fields["window"] = Window(length)
         if kind.word_level:
             fields.setdefault("starts", fields["mask"])
-        batch = Batch(jnp.array(member.layout.places[task.name]), example_weights=jnp.ones(rows), **fields)
-        outputs: Any = member.model.apply(nested_weights(weights), batch, task.name, method="predict")
+        batch = Batch(jnp.array(stage.layout.places[task.name]), example_weights=jnp.ones(rows), **fields)
+        outputs: Any = stage.model.apply(nested_weights(weights), batch, task.name, method="predict")
         return kind.in_units(task, outputs)
 
     def trace(rows: Any, length: Any) -> jax.export.Exported:
@@ -158,27 +159,27 @@ def task_function(blueprint: Blueprint, task: Task, variables: dict[str, Any]) -
             inputs["starts"] = jax.ShapeDtypeStruct((rows, length), bool)
         return jax.export.export(jax.jit(predict), platforms=PLATFORMS)(flat_weights(variables), inputs)
 
-    limit = blueprint.preprocessor.limit
+    limit = spec.preprocessor.limit
     constraints = [f"length <= {limit}"] if limit else []
     rows, windows, length = jax.export.symbolic_shape("rows, windows, length", constraints=constraints)
     try:
         return trace(rows, length)
     except (jax.errors.InconclusiveDimensionOperation, TypeError, IndexError):
-        if not blueprint.config.modules:
+        if not spec.config.modules:
             raise
-        fixed = blueprint.preprocessor.longest_row(task.pair)
+        fixed = spec.preprocessor.longest_row(task.pair)
         logger.warning(
             f"Your modules need a known length, so {task.name}'s function takes exactly {fixed} tokens."
         )
         return trace(rows, fixed)
 
 
-def _sentences(blueprint: Blueprint, task: Task) -> int:
+def _sentences(spec: ModelSpec, task: Task) -> int:
     """Returns the number of sequences in a window: two for a pair whose texts are read apart."""
-    return 2 if task.pair and not blueprint.preprocessor.joined else 1
+    return 2 if task.pair and not spec.preprocessor.joined else 1
 
 
-def _describe(blueprint: Blueprint, task: Task, function: jax.export.Exported) -> dict[str, Any]:
+def _describe(spec: ModelSpec, task: Task, function: jax.export.Exported) -> dict[str, Any]:
     def shapes(arrays: dict[str, Any]) -> dict[str, Any]:
         return {
             name: {
@@ -192,10 +193,10 @@ def _describe(blueprint: Blueprint, task: Task, function: jax.export.Exported) -
     return {
         "kind": task.kind,
         "pair": task.pair,
-        "sentences": _sentences(blueprint, task),
+        "sentences": _sentences(spec, task),
         "as_words": task.as_words,
         "labels": list(task.labels),
-        "length_limit": blueprint.preprocessor.limit,
+        "length_limit": spec.preprocessor.limit,
         "inputs": shapes(inputs),
         "outputs": shapes(jax.tree.unflatten(function.out_tree, function.out_avals)),
     }

@@ -1,42 +1,49 @@
-"""The files that describe a run or an export, and their format version."""
+"""A run folder or an export: the files that describe its model, and those that hold its parameters."""
 
 import dataclasses
 import importlib.metadata
+import io
+import logging
 import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from mtl_jax import __version__
 from mtl_jax.config import Config
-from mtl_jax.config.forms import stored_config
+from mtl_jax.config.loading import import_modules
+from mtl_jax.data.corpus import Fingerprints
+from mtl_jax.data.seen import ROLES, SeenTexts
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
-from mtl_jax.runs.blueprint import Blueprint
+from mtl_jax.runs import files
+from mtl_jax.runs.files import CHECKPOINTS, CONFIG, FORMAT_VERSION, MODEL, RESULTS, SEARCH, SEEN, TOKENIZER
+from mtl_jax.runs.logs import EVENTS, METRICS
+from mtl_jax.runs.migrations.json_files import stored_config
+from mtl_jax.runs.spec import ModelSpec, Stage, checkpoint_folders
 from mtl_jax.runs.storage import Store, open_store
+from mtl_jax.runs.weights import read_weights
 from mtl_jax.tasks import Task
 
 if TYPE_CHECKING:
     from mtl_jax.runs.checkpoints import Checkpoints
 
-FORMAT_VERSION = 2
-CONFIG, MODEL, TOKENIZER, RESULTS = "config.json", "model.json", "tokenizer.json", "results.json"
-RELATIONS, MISTAKES, CHECKPOINTS = "relations.json", "mistakes.json", "checkpoints"
-DEVICES, SEARCH, TEACHER = "devices.json", "auto.json", "teacher.json"
-FINE_TUNED = "fine_tuned"  # Among the checkpoints.
+logger = logging.getLogger(__name__)
+
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _HEADER = ("format_version", "holds", "versions")
-_BESIDE_SCORES = ("train", "calibration", "warnings", "majority", "moved", "auto")
-
-Fingerprints = dict[str, dict[str, str]]  # By task and split.
 
 
 class Folder:
-    """A run or an export."""
+    """A run or an export. It has a model of its own, or parts in subfolders that serve its tasks, or both."""
 
     def __init__(self, location: str | os.PathLike[str] | Store) -> None:
         self.store = open_store(location)
 
     def holds(self) -> str | None:
-        """`run`, `export`, or None if the folder is missing or is not ours."""
+        """Returns `run`, `export`, or None if the folder is missing or is not ours."""
         if CONFIG not in self.store.names():
             return None
         try:
@@ -51,10 +58,13 @@ class Folder:
         return header["holds"]
 
     def refuse_unless_free_for(self, holding: str, flag: str) -> None:
+        """Refuses a folder that holds anything but a `run` or an `export`, whichever is to be written."""
         if self.holds() != holding and (names := self.store.names()):
             raise UserError(
                 f"{self.store} holds other files, such as {names[0]}. Give {flag} a new or empty folder."
             )
+
+    # Reading.
 
     def config(self) -> Config:
         if self.holds() is None:
@@ -67,99 +77,162 @@ class Folder:
         return self.store.read_json(MODEL)["data"]
 
     def tasks(self) -> dict[str, Task]:
+        """Returns the tasks of its own model or, if it has none, those of its parts."""
         return {
             task["name"]: Task(**{key: _frozen(value) for key, value in task.items()})
             for task in self.store.read_json(MODEL)["tasks"]
         }
 
-    def blueprint(self) -> Blueprint:
-        if parts := self.parts():
-            listed = ", ".join(str(self.store / part) for part in dict.fromkeys(parts.values()))
-            raise UserError(f"{self.store} is the work of `mtl-jax auto`. Name one of its models: {listed}.")
-        config, model = self.config(), self.store.read_json(MODEL)
-        text = self.store.read(TOKENIZER)
+    def served_tasks(self) -> dict[str, Task]:
+        """Returns `tasks`, after any that a warm start has kept in a part."""
+        tasks, parts = self.tasks(), self.store.read_json(MODEL).get("parts", {})
+        return {
+            name: Folder(self.store / parts[name]).tasks()[name] for name in parts if name not in tasks
+        } | tasks
+
+    def serving(self) -> dict[str, "Folder"]:
+        """Returns for each task the folder whose model answers it: this one, or one of its parts."""
+        self.config()
+        if self.store.exists(SEARCH) and not self.store.exists(MODEL):
+            raise UserError(f"{self.store} has not finished. Run the same `mtl-jax auto` command again.")
+        parts = self.store.read_json(MODEL).get("parts", {})
+        folders = {part: Folder(self.store / part) for part in parts.values()}
+        return {name: folders[parts[name]] if name in parts else self for name in self.served_tasks()}
+
+    def spec(self) -> ModelSpec:
+        """Returns the description of its own model."""
+        config, model, text = self.config(), self.store.read_json(MODEL), self.store.read(TOKENIZER)
         try:
             tokenizer = Tokenizer.from_json(text.decode())
         except Exception as error:  # The library raises no narrower type.
             raise UserError(
                 f"{self.store / TOKENIZER} is damaged ({error}). Restore it from a copy."
             ) from None
-        pretrained = (
-            model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
-        )  # Format 1 had no other.
+        # Format 1 had no other family than BERT's.
+        pretrained = model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
         further = (model.get("sentences"), tuple(model.get("kept", ())), tuple(model.get("inherited", ())))
-        return Blueprint(config, self.tasks(), tokenizer, model["embedding_size"], pretrained, *further)
+        return ModelSpec(config, self.tasks(), tokenizer, model["embedding_size"], pretrained, *further)
 
-    def parts(self) -> dict[str, str]:
-        """If `auto` made it, the subfolder that serves each task. Each is a run or an export."""
-        if self.holds() and self.store.exists(SEARCH) and not self.store.exists(MODEL):
-            raise UserError(f"{self.store} has not finished. Run the same `mtl-jax auto` command again.")
-        return self.store.read_json(MODEL).get("parts", {}) if self.holds() else {}
+    def spec_with(self, modules: Sequence[str]) -> ModelSpec:
+        """Imports the user's modules, and returns `spec`. A folder never imports code by itself."""
+        import_modules(modules)
+        spec = self.spec()
+        if spec.config.modules and not modules:
+            names = ", ".join(Path(module).name for module in spec.config.modules)
+            raise UserError(
+                f"{self.store} was trained with modules of your own ({names}), and a run folder never "
+                f"imports code by itself. Pass each again with --module, or with load(..., modules=[...])."
+            )
+        return spec
 
-    def whole(self) -> "Folder":
-        """The one part that serves all tasks, if there is one. Otherwise this folder."""
-        parts = set(self.parts().values())
-        return Folder(self.store / parts.pop()) if len(parts) == 1 else self
+    def seen_texts(self, earlier: bool = False) -> SeenTexts | None:
+        """Returns the texts that its own model has seen, or None for a folder of format 1 or 2.
+
+        They include those of the runs and teachers behind it, which `earlier` asks for alone.
+        """
+        if not self.store.exists(SEEN):
+            return None
+        arrays = read_arrays(self.store, SEEN)
+        return SeenTexts(*(arrays[f"earlier_{role}" if earlier else role] for role in ROLES))
+
+    def variables(self, stage: Stage) -> dict[str, Any]:
+        """Returns a stage's Flax variables: a run's best checkpoint, or an export's weights."""
+        if self.holds() == "export":
+            weights = read_weights(self.store, stage.index)
+            if self.store.read_json(CONFIG)["format_version"] > 1:
+                return weights
+            from mtl_jax.runs.migrations.arrays import upgrade_export
+
+            return upgrade_export(stage, weights)
+        step, (params,) = self.checkpoints(stage).best("params")
+        if not self.store.exists(RESULTS):
+            whose = "" if stage.checkpoints == CHECKPOINTS else f" of the model for {stage.name}"
+            logger.warning(
+                f"{self.store} has not finished training, so this uses the checkpoint of step {step}{whose}. "
+                "Run the same `mtl-jax train` command again to finish it."
+            )
+        return {"params": params}
+
+    def checkpoints(self, stage: Stage) -> "Checkpoints":
+        from mtl_jax.runs.migrations.arrays import MigratingCheckpoints  # An export does not wait for Orbax.
+
+        return MigratingCheckpoints(self.store / stage.checkpoints, stage)
+
+    def stages_saved(self) -> list[bool]:
+        """Returns whether each stage of the run has a checkpoint."""
+        from mtl_jax.runs.checkpoints import Checkpoints
+
+        if self.store.exists(MODEL):
+            folders = checkpoint_folders(self.config(), self.tasks())
+            return [bool(Checkpoints(self.store / folder).steps()) for folder in folders]
+        if any(name.isdecimal() or name.startswith("task_") for name in (self.store / CHECKPOINTS).names()):
+            raise UserError(f"{self.store} has lost its {MODEL}. Restore it, or choose another --workdir.")
+        return []
+
+    # Writing.
+
+    def clear(self) -> None:
+        """Deletes what a start that saved no checkpoint has left."""
+        if self.store.exists(METRICS):
+            logger.warning(
+                f"{self.store} holds no complete checkpoint, so training starts again from step 0."
+            )
+        outputs = (
+            files.DEVICES,
+            files.PREDICTIONS,
+            files.MISTAKES,
+            files.RELATIONS,
+            files.TEACHER,
+            files.KEPT,
+        )
+        for name in (CHECKPOINTS, MODEL, METRICS, EVENTS, *outputs):
+            self.store.delete(name)
+
+    def write(self, spec: ModelSpec, fingerprints: Fingerprints, holding: str = "run") -> None:
+        """Writes the files that describe a model."""
+        self.write_config(spec.config, holding)  # First, so that a folder left half-made is seen as ours.
+        self.store.write(TOKENIZER, spec.tokenizer.json)
+        fields = ("embedding_size", "pretrained", "sentences", "kept", "inherited")
+        model = {field: getattr(spec, field) for field in fields}
+        self.store.write_json(MODEL, {"tasks": _as_json(spec.tasks.values()), **model, "data": fingerprints})
 
     def write_parts(self, tasks: dict[str, Task], parts: dict[str, str], fingerprints: Fingerprints) -> None:
-        described = [dataclasses.asdict(task) for task in tasks.values()]
-        self.store.write_json(MODEL, {"tasks": described, "parts": parts, "data": fingerprints})
+        """Describes a folder without a model of its own. `parts` has the subfolder that serves each task."""
+        self.store.write_json(
+            MODEL, {"tasks": _as_json(tasks.values()), "parts": parts, "data": fingerprints}
+        )
 
-    def write(self, blueprint: Blueprint, fingerprints: Fingerprints, holding: str = "run") -> None:
-        # First, so that a folder left half-made is seen as ours.
-        self.write_config(blueprint.config, holding)
-        self.store.write(TOKENIZER, blueprint.tokenizer.json)
-        model = {
-            "tasks": [dataclasses.asdict(task) for task in blueprint.tasks.values()],
-            "embedding_size": blueprint.embedding_size,
-            "pretrained": blueprint.pretrained,
-            "sentences": blueprint.sentences,
-            "kept": blueprint.kept,
-            "inherited": blueprint.inherited,
-            "data": fingerprints,
-        }
-        self.store.write_json(MODEL, model)
+    def update_model(self, **entries: Any) -> None:
+        """Replaces some entries of `model.json`."""
+        self.store.write_json(MODEL, self.store.read_json(MODEL) | entries)
 
     def write_tasks(self, tasks: dict[str, Task]) -> None:
-        described = [dataclasses.asdict(task) for task in tasks.values()]
-        self.store.write_json(MODEL, self.store.read_json(MODEL) | {"tasks": described})
+        self.update_model(tasks=_as_json(tasks.values()))
 
     def write_config(self, config: Config, holding: str = "run") -> None:
         versions = {"mtl_jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
         header = dict(zip(_HEADER, (FORMAT_VERSION, holding, versions), strict=True))
         self.store.write_json(CONFIG, header | config.model_dump(mode="json"))
 
-    def variables(self, blueprint: Blueprint, member: int) -> dict[str, Any]:
-        """The Flax variables of one model: a run's best checkpoint, or an export's weights."""
-        if self.holds() == "run":
-            return {"params": self.checkpoints(blueprint, member).best("params")[1][0]}
-        from mtl_jax.runs.weights import read_weights
-
-        weights = read_weights(self.store, member)
-        if self.store.read_json(CONFIG)["format_version"] > 1:
-            return weights
-        from mtl_jax.runs.migration import upgrade_export
-
-        return upgrade_export(blueprint.members[member], weights)
-
-    def checkpoints(self, blueprint: Blueprint, member: int) -> "Checkpoints":
-        from mtl_jax.runs.migration import MigratingCheckpoints  # An export does not wait for Orbax.
-
-        return MigratingCheckpoints(
-            self.checkpoint_store(blueprint.config, member), blueprint.members[member]
-        )
-
-    def checkpoint_store(self, config: Config, member: int) -> Store:
-        """The models of single tasks are numbered, since a task's name need not suit a path."""
-        store = self.store / CHECKPOINTS
-        if config.sharing.independent:
-            return store / f"task_{member}"
-        return store / FINE_TUNED / f"task_{member - 1}" if member else store
+    def write_seen_texts(self, seen: SeenTexts, earlier: SeenTexts) -> None:
+        """Writes all texts that its model has seen, and the `earlier` ones that its splits respect."""
+        arrays = vars(seen) | {f"earlier_{role}": keys for role, keys in vars(earlier).items()}
+        write_arrays(self.store, SEEN, arrays)
 
 
-def split_scores(results: dict[str, Any]) -> dict[str, Any]:
-    """Of `results.json`, the scores by split, task and metric."""
-    return {key: own for key, own in results.items() if key not in _BESIDE_SCORES}
+def read_arrays(store: Store, name: str) -> dict[str, np.ndarray]:
+    content = io.BytesIO(store.read(name))
+    try:
+        with np.load(content) as arrays:
+            return dict(arrays)
+    except Exception as error:  # Damage surfaces as almost any type of error.
+        raise UserError(f"{store / name} is damaged ({error}). Restore it from a copy.") from None
+
+
+def write_arrays(store: Store, name: str, arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    store.write(name, content.getvalue())
 
 
 def refuse_newer(store: Store, version: int, known: int) -> None:
@@ -167,6 +240,10 @@ def refuse_newer(store: Store, version: int, known: int) -> None:
         raise UserError(
             f"{store} has format version {version}, and this mtl_jax reads up to {known}. Upgrade mtl_jax."
         )
+
+
+def _as_json(tasks: Iterable[Task]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(task) for task in tasks]
 
 
 def _frozen(value: Any) -> Any:

@@ -27,7 +27,7 @@ class LeaseFile(Protocol):
 
 
 def busy(folder: object) -> UserError:
-    return UserError(f"Another process is training in {folder}. Stop it, or choose another --workdir.")
+    return UserError(f"Another process is writing to {folder}. Stop it, or choose another folder.")
 
 
 class Lease:

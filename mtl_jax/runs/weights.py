@@ -12,8 +12,8 @@ from mtl_jax.runs.escaping import escape_keys, unescape_keys
 from mtl_jax.runs.storage import Store
 
 
-def weights_file(member: int) -> str:
-    return f"weights_{member}.safetensors"
+def weights_file(stage: int) -> str:
+    return f"weights_{stage}.safetensors"
 
 
 def flat_weights(variables: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -25,14 +25,14 @@ def nested_weights(weights: dict[str, Any]) -> dict[str, Any]:
     return unescape_keys(traverse_util.unflatten_dict(weights, sep="/"))
 
 
-def write_weights(store: Store, member: int, variables: dict[str, Any]) -> None:
-    store.write(weights_file(member), safetensors.numpy.save(flat_weights(variables)))
+def write_weights(store: Store, stage: int, variables: dict[str, Any]) -> None:
+    store.write(weights_file(stage), safetensors.numpy.save(flat_weights(variables)))
 
 
-def read_weights(store: Store, member: int) -> dict[str, Any]:
+def read_weights(store: Store, stage: int) -> dict[str, Any]:
     try:
-        return nested_weights(safetensors.numpy.load(store.read(weights_file(member))))
+        return nested_weights(safetensors.numpy.load(store.read(weights_file(stage))))
     except safetensors.SafetensorError as error:
         raise UserError(
-            f"{store / weights_file(member)} is damaged ({error}). Export the run again."
+            f"{store / weights_file(stage)} is damaged ({error}). Export the run again."
         ) from None

@@ -6,7 +6,6 @@ from typing import Any
 
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.evaluation.statistics import Difference, Sample, difference, resample
-from mtl_jax.metrics import weighted_scorer
 from mtl_jax.tasks import Task
 
 _RESAMPLES = 300
@@ -74,13 +73,8 @@ def lead(trial: Trial, other: Trial, tasks: Sequence[str]) -> tuple[Difference, 
     """Of the mean over tasks, on the most rows that both were scored on, and the name of those rows."""
     split = "folds" if trial.folds and other.folds else "dev"
 
-    def scorers(own: Trial) -> dict[str, list[Any]]:
-        found = {}
-        for name in tasks:
-            task, outcome = own.tasks[name], getattr(own, split)[name]
-            arrays = (outcome.gold, outcome.predicted, outcome.offsets, outcome.labels.tolist())
-            found[name] = [weighted_scorer(task, task.metric, *arrays)]
-        return found
+    def scorers(scored: Trial) -> dict[str, list[Any]]:
+        return {name: [getattr(scored, split)[name].scorer(scored.tasks[name])] for name in tasks}
 
     keys = {name: getattr(trial, split)[name].text_keys for name in tasks}
     samples = resample({"first": scorers(trial), "second": scorers(other)}, keys, _RESAMPLES)

@@ -3,10 +3,11 @@
 import dataclasses
 import time
 
-from mtl_jax.runs.folder import SEARCH
+from mtl_jax.runs.files import SEARCH
+from mtl_jax.runs.logs import Line
 from mtl_jax.runs.storage import Store
-from mtl_jax.training.data_loader import Feed
-from mtl_jax.training.progress import Progress
+from mtl_jax.training.callbacks import Callback
+from mtl_jax.training.loop import Loop
 
 _SECONDS_BETWEEN_SAVES = 20
 _STEPS_TO_MEASURE = 20  # The first are slow, so they alone end no training.
@@ -14,7 +15,7 @@ _TOLERANCE = 0.03  # Of the steps. Each new plan costs a little compiling.
 
 
 class Clock:
-    """It goes on from the time that earlier commands spent on the folder."""
+    """Counts the time spent on a folder, that of earlier commands included."""
 
     def __init__(self, store: Store, minutes: float, began: float) -> None:
         self._store, self.seconds = store, 60 * minutes
@@ -37,8 +38,8 @@ class Clock:
 
 
 @dataclasses.dataclass(frozen=True)
-class Pace:
-    """Says how many steps fit, from the speed so far. So the learning rate reaches its end in time."""
+class TimeBudget(Callback):
+    """Sets the number of steps from the speed so far, so that the learning rate reaches its end in time."""
 
     clock: Clock
     dev_tokens: float
@@ -47,9 +48,15 @@ class Pace:
     overhead: float  # Seconds that scoring takes besides reading the tokens.
     slowest_token: float  # Seconds. Small batches spend most of a step on the update, which scoring has not.
 
-    def __call__(self, progress: Progress, feed: Feed) -> int:
+    def on_log(self, loop: Loop, line: Line) -> None:
         self.clock.save(at_once=False)
-        train, per_epoch = feed.config.train, feed.schedule.steps_per_epoch
+        if loop.step >= loop.total_steps:
+            return
+        progress, train, per_epoch = (
+            loop.progress,
+            loop.loader.config.train,
+            loop.loader.schedule.steps_per_epoch,
+        )
         a_token = min(self.forward_share * progress.step_seconds / progress.tokens, self.slowest_token)
         a_step = progress.step_seconds / progress.step
         a_step += a_token * self.dev_tokens / (train.eval_every or per_epoch)
@@ -58,4 +65,5 @@ class Pace:
         steps = min(progress.step + int(left / a_step), wanted)
         if progress.step < _STEPS_TO_MEASURE and self.clock.left > 0:
             steps = max(steps, min(_STEPS_TO_MEASURE + 1, wanted))
-        return steps if abs(steps - feed.steps) > _TOLERANCE * feed.steps else feed.steps
+        planned = loop.total_steps
+        loop.reschedule(steps if abs(steps - planned) > _TOLERANCE * planned else planned)

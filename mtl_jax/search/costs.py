@@ -1,4 +1,4 @@
-"""Guesses at what a trial will take, in seconds. They decide what is begun; `Pace` decides when it ends."""
+"""Guesses at what a trial will take, in seconds. They decide what is begun; `TimeBudget` ends it."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from mtl_jax.encoders import describe_pretrained
 from mtl_jax.linear.tfidf import takes_centroids
 from mtl_jax.system.devices import Devices
 
-_TEXTS_READ = 300
+_TEXTS_READ, _CHARACTERS_READ = 300, 5000
 _EFFICIENCY = 0.6  # Of a transformer, beside one large matrix product.
 _ITERATIONS = 200  # Of a solver, over all penalties.
 _SHORTEST_PREDICTED = 16  # Tokens that a predictor pads to.
@@ -39,15 +39,17 @@ class Network:
         weights = sizes["layers"] * sizes["width"] * (4 * sizes["width"] + 2 * sizes["inner_size"])
         return cls(2.1 * weights, sizes["layers"], Tokenizer(load_tokenizer(source)))
 
-    def lengths(self, texts: list[str], most: int) -> np.ndarray:
-        """In tokens, of a sample."""
-        sample = [text[: 20 * most] for text in texts[:: len(texts) // _TEXTS_READ + 1]]
-        found = (
-            self.tokenizer.encode(sample)[1] if self.tokenizer else np.array([len(t) // 4 for t in sample])
-        )
-        return np.minimum(found, most) + 2
+    def lengths(self, texts: list[str], most: float) -> np.ndarray:
+        """Returns the lengths in tokens of a sample of the texts, if `most` tokens of each are read."""
+        sample = texts[:: len(texts) // _TEXTS_READ + 1]
+        characters = np.array([len(text) for text in sample])
+        counts = characters / 4
+        if self.tokenizer:
+            counts = self.tokenizer.encode([text[:_CHARACTERS_READ] for text in sample])[1]
+            counts = counts * np.maximum(characters / _CHARACTERS_READ, 1)
+        return np.minimum(counts, most) + 2
 
-    def tokens(self, splits: Iterable[Examples], most: int, padded: bool = False) -> float:
+    def tokens(self, splits: Iterable[Examples], most: float, padded: bool = False) -> float:
         total = 0.0
         for examples in splits:
             lengths = self.lengths(list(all_texts([examples])), most) * (1 + (examples.seconds is not None))
@@ -82,13 +84,13 @@ class Costs:
     def reading(self, network: Network, tokens: float) -> float:
         return tokens * network.operations / self.speed
 
-    def encoding(self, network: Network, corpus: Corpus) -> float:
+    def encoding(self, network: Network, corpus: Corpus, most: float) -> float:
         """Of all distinct texts, once."""
         texts = list(
             dict.fromkeys(all_texts(own for data in corpus.data.values() for own in data.splits.values()))
         )
         return 2 * network.layers + self.reading(
-            network, 1.2 * len(texts) * network.lengths(texts, 256).mean()
+            network, 1.2 * len(texts) * network.lengths(texts, most).mean()
         )
 
     def solving(self, corpus: Corpus, folds: int, dense: int = 0) -> float:

@@ -3,20 +3,22 @@
 import dataclasses
 import functools
 import os
-from typing import Any
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.forms import stored_config
+from mtl_jax.data.corpus import Fingerprints
 from mtl_jax.errors import UserError
-from mtl_jax.evaluation.outcomes import PREDICTIONS, Outcomes, read_outcomes
+from mtl_jax.evaluation.outcomes import Outcomes, read_outcomes
+from mtl_jax.evaluation.results import Results
 from mtl_jax.experiment.resume import config_differences, data_differences
-from mtl_jax.runs.folder import RESULTS, Fingerprints, Folder, refuse_newer
+from mtl_jax.runs.files import PREDICTIONS, RESULTS
+from mtl_jax.runs.folder import Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
+from mtl_jax.runs.migrations.json_files import stored_config
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.plan import Arm
 from mtl_jax.tasks import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STUDY, SUMMARY, FAILURES = "study.json", "summary.json", "failures"
 
 
@@ -31,17 +33,12 @@ class Scores:
         return self.store.exists(RESULTS) and self.store.exists(PREDICTIONS)
 
     @functools.cached_property
-    def results(self) -> dict[str, Any]:
-        return self.store.read_json(RESULTS)
+    def results(self) -> Results:
+        return Results.read(self.store)
 
     @functools.cached_property
     def outcomes(self) -> Outcomes:
-        try:
-            return read_outcomes(self.store)
-        except UserError:
-            raise
-        except Exception as error:  # Damage surfaces as almost any type of error.
-            raise _damaged(self.store / PREDICTIONS, error) from None
+        return read_outcomes(self.store)
 
 
 class Run(Scores):
@@ -53,7 +50,7 @@ class Run(Scores):
 
     @functools.cached_property
     def tasks(self) -> dict[str, Task]:
-        return Folder(self.store).tasks()
+        return Folder(self.store).served_tasks()
 
     @property
     def main(self) -> list[str]:

@@ -9,11 +9,13 @@ from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.loading import import_modules
+from mtl_jax.config.method_names import canonical_name
 from mtl_jax.encoders import ENCODERS
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.experiment.checks import check_config, with_defaults
+from mtl_jax.experiment.checks import check_config
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.kinds import KINDS
-from mtl_jax.methods import DEFAULT, METHODS, baseline_of, canonical_name, stand_in
+from mtl_jax.methods import DEFAULT, LINEAR_BASELINES, METHODS, baseline_of, method_of, stand_in
 
 Changes = dict[str, Any]  # By dotted key.
 
@@ -24,7 +26,7 @@ _ABOUT_SHARING = re.compile(
 )
 # Keys that would give methods different examples or different scores, so that they could not be paired.
 _THE_SAME_FOR_ALL = re.compile(
-    r"seed|variants.*|data\.(split_seed|dev_fraction|test_fraction)"
+    r"seed|variants.*|data\.(split_.+|.+_fraction|overlap)"
     r"|tasks\.(?!.+\.(weight|head|class_weights(\..+)?)$).*"
 )
 _NO_BALANCER: Changes = {"train.balancer": "fixed", "train.balancer_options": {}}
@@ -44,7 +46,7 @@ class Arm:
     """One row of a study's table: a method or a variant, at one point of the grid."""
 
     name: str
-    config: Config  # Has been through `with_defaults`.
+    config: Config  # With its defaults filled in.
     baseline: str  # An arm's name. A baseline names itself.
     seeds: tuple[int, ...]
 
@@ -60,17 +62,25 @@ def plan_arms(
     methods: Sequence[str] | None,
     seeds: int,
     grid: Mapping[str, Sequence[Any]],
-    recipe: Callable[[Config], Config] = lambda config: config,
+    complete: Callable[[str, Config], Config] = lambda name, config: with_defaults(config),
 ) -> dict[str, Arm]:
-    """Each baseline comes before the first arm that it serves. `recipe` fills in what depends on the data."""
+    """Returns the arms by name, each baseline before the first arm that it serves.
+
+    `complete` takes an arm's name and config, and fills in what the config leaves open.
+    """
     if config.init_from:
         raise UserError("A study's baselines start from nothing, so it takes no init_from. Leave that out.")
     if seeds < 1:
         raise UserError(f"--seeds takes how many seeds to train, 1 or more, not {seeds}.")
     import_modules(config.modules)
     if methods is None:
-        methods = [DEFAULT if config.sharing.is_baseline or config.sharing.linear else config.method]
-    elif networks := [name for name in methods if not _is_linear(config, name)]:
+        compared_with = method_of(config).is_baseline or config.method in LINEAR_BASELINES
+        methods = [DEFAULT if compared_with else config.method]
+    elif networks := [
+        name
+        for name in methods
+        if name in config.variants or _look_up(config, name)[0] not in LINEAR_BASELINES
+    ]:
         methods = networks  # The others are fitted anyway.
     if not methods:
         raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
@@ -80,33 +90,28 @@ def plan_arms(
         name, changes = _look_up(config, asked)
         _refuse_unpaired(f"Variant {name}", changes)
         try:
-            own = _configure(config, changes | point, recipe)
-            if own.sharing.linear:
+            arm = _configure(config, changes | point)
+            if arm.method in LINEAR_BASELINES:
                 raise UserError("linear methods are among every study's baselines. Name only networks.")
-            method = baseline_of(own)
+            filled = with_defaults(arm)
+            method, is_baseline = baseline_of(filled), method_of(filled).is_baseline
             kept = {key: value for key, value in (changes | point).items() if not _is_about_sharing(key)}
-            if own.model.pretrained and not config.model.pretrained and "model.pretrained" not in kept:
-                kept["model.pretrained"] = own.model.pretrained  # The method's default.
-            alone = _configure(config, kept | {"method": method}, recipe)
+            if filled.model.pretrained and not config.model.pretrained and "model.pretrained" not in kept:
+                kept["model.pretrained"] = filled.model.pretrained  # The method's default.
+            alone, baseline = _configure(config, kept | {"method": method}), _with_point(method, kept)
+            if is_baseline and asked in config.variants:
+                baseline = _with_point(asked, {key: point[key] for key in point if key in kept})
+            wanted = {baseline: alone} if is_baseline else {baseline: alone, _with_point(name, point): arm}
+            for title in [title for title in wanted if title not in arms]:
+                arms[title] = Arm(title, complete(title, wanted[title]), baseline, numbers)
         except UserError as error:
-            raise UserError(f"{_with_point(name, point)}: {error}") from None
-        name, baseline = _with_point(name, point), _with_point(method, kept)
-        if own.sharing.is_baseline and asked in config.variants:
-            name = baseline = _with_point(asked, {key: point[key] for key in point if key in kept})
-        arms.setdefault(baseline, Arm(baseline, alone, baseline, numbers))
-        if not own.sharing.is_baseline:
-            arms.setdefault(name, Arm(name, own, baseline, numbers))
+            raise type(error)(f"{_with_point(name, point)}: {error}") from None
     return arms
 
 
 def common_config(config: Config) -> Config:
-    """What must stay the same for a study to go on. Methods, variants and seeds may be added."""
+    """Returns what must stay the same for a study to go on. Methods, variants and seeds may be added."""
     return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
-
-
-def _is_linear(config: Config, name: str) -> bool:
-    method, changes = _look_up(config, name)
-    return changes == {"method": method} and method in METHODS and METHODS.create(method, {}).linear
 
 
 def _is_about_sharing(key: str) -> bool:
@@ -151,23 +156,25 @@ def _refuse_unpaired(what: str, changes: Mapping[str, Any]) -> None:
         )
 
 
-def _configure(config: Config, changes: Changes, recipe: Callable[[Config], Config]) -> Config:
-    """An independent method sheds the settings that it would refuse, or that would weaken it."""
-    method = override(Config(modules=config.modules), {"method": changes.get("method", config.method)})
-    if method.sharing.is_baseline:
+def _configure(config: Config, changes: Changes) -> Config:
+    """Returns the checked config of one arm. A method that trains tasks alone sheds the sharing keys."""
+    chosen = override(Config(modules=config.modules), {"method": changes.get("method", config.method)})
+    if method_of(chosen).is_baseline:
         changes = {key: value for key, value in changes.items() if not _is_about_sharing(key)}
         changes |= {
-            "method": method.method,
+            "method": chosen.method,
             "regularisers": (),
             "train.algorithm": "joint",
             "train.schedule": "auto",
         }
         changes |= {f"tasks.{name}.weight": 1.0 for name in config.tasks}
-    if method.sharing.independent:
+    if not method_of(chosen).learns_shared_layers:
         changes = changes | _NO_BALANCER | _ONE_STAGE
     config = override(config, changes | {"variants": {}})
     check_config(config)
-    return with_defaults(recipe(config))
+    if config.train.optimizer == "custom":
+        raise UserError("A study cannot take an optimiser from Python. Set train.optimizer to adam or sgd.")
+    return config
 
 
 def _with_point(name: str, point: Changes) -> str:

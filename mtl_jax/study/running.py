@@ -8,26 +8,28 @@ import os
 import statistics
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from mtl_jax.config import Config, override
-from mtl_jax.config.forms import with_forms
+from mtl_jax.config.overrides import flatten, with_values
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.errors import RunError, UserError, require
-from mtl_jax.experiment.recipe import with_recipe
-from mtl_jax.experiment.rereading import read_again, reading_like
+from mtl_jax.experiment.hardware import check_kernels
+from mtl_jax.experiment.history import texts_seen_before
+from mtl_jax.experiment.resolve import resolve
+from mtl_jax.experiment.resume import with_stored_values
 from mtl_jax.experiment.run import train
-from mtl_jax.methods import stand_in
+from mtl_jax.methods import PER_TASK, POOLED
 from mtl_jax.report.reporting import report_study
-from mtl_jax.runs.blueprint import check_tasks
+from mtl_jax.runs.migrations.data import read_again, reading_like
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
-from mtl_jax.study.linear import PER_TASK, POOLED, fit_baselines
+from mtl_jax.study.linear import fit_baselines
 from mtl_jax.study.plan import Arm, common_config, plan_arms
 from mtl_jax.study.workers import Attempt, Failure, Share, in_workers, shares_of
 from mtl_jax.system.devices import Devices
@@ -70,22 +72,22 @@ def compare(
         raise UserError("--jobs takes a positive number.")
     shares = shares_of(Devices.local(), jobs) if jobs > 1 else []
     if before := Study.find(workdir):
-        config = with_forms(config, before.config)
+        config = _continuing(config, before.config)
     placement = Devices.local(devices)
-    data = functools.cache(lambda: Corpus.load(override(config, {"method": stand_in(config)})))
-    recipe = functools.partial(with_recipe, corpus=data, on_cpu=placement.on_cpu)
-    arms = plan_arms(config, [methods] if isinstance(methods, str) else methods, seeds, grid or {}, recipe)
-    data.cache_clear()
+    plan = functools.partial(
+        plan_arms, config, [methods] if isinstance(methods, str) else methods, seeds, grid or {}
+    )
+    arms = plan()
     # Seed by seed, so that a study cut short has something on every method.
     runs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
     if shards > len(runs):
         raise UserError(f"The study has {len(runs)} runs, too few for {shards} shards.")
-    study, corpus = _open(open_store(workdir), config, arms)
+    study, corpus = _open(open_store(workdir), config, plan, placement)
     if index == 0 and baselines:
         fit_baselines(study.store, corpus, config, placement)
     del corpus
-    own = runs[index * len(runs) // shards : (index + 1) * len(runs) // shards]
-    failures = _train_all(study, [(study.arms[name], seed) for name, seed in own], devices, shares)
+    share = runs[index * len(runs) // shards : (index + 1) * len(runs) // shards]
+    failures = _train_all(study, [(study.arms[name], seed) for name, seed in share], devices, shares)
 
     study = dataclasses.replace(study)  # Forgets which runs were finished at the start.
     if not study.finished:
@@ -95,34 +97,60 @@ def compare(
     return report_study(study, gradients and shards == 1, config.modules)
 
 
-def _open(store: Store, config: Config, arms: dict[str, Arm]) -> tuple[Study, Corpus]:
-    """Refuses all that can be refused before the first run."""
+def _continuing(config: Config, stored: Config) -> Config:
+    """Returns `config` with the study's value for each key that it leaves to another default."""
+    filled, usual = flatten(with_stored_values(config, stored)), flatten(common_config(config))
+    given = flatten(config)
+    differing = {key: value for key, value in filled.items() if value not in (usual[key], given[key])}
+    return with_values(config, {key: differing[key] for key in differing.keys() - {"method", "seed"}})
+
+
+def _load_data(arms: dict[str, Arm], before: Study | None) -> tuple[Corpus, Config]:
+    """Returns the data that all arms have in common, and a config that reads them."""
+    corpora = []
+    for config in {arm.config.teacher: arm.config for arm in arms.values()}.values():
+        seen = texts_seen_before(config)
+        corpora.append(
+            read_again(config, before.data, seen=seen) if before else (Corpus.load(config, seen), config)
+        )
+    corpus = corpora[0][0]
+    if any(other.fingerprints != corpus.fingerprints for other, _ in corpora):
+        raise UserError(
+            "A teacher has seen texts that the other methods would be scored on, so no scores could be "
+            "compared. Give all methods that teacher with --set, or train it on the study's own splits."
+        )
+    if untested := [name for name, data in corpus.data.items() if "test" not in data.splits]:
+        raise UserError(f"A study needs a test split, and {untested[0]} has none. Raise data.test_fraction.")
+    return corpora[0]
+
+
+def _open(
+    store: Store, config: Config, plan: Callable[..., dict[str, Arm]], devices: Devices
+) -> tuple[Study, Corpus]:
+    """Writes the study's plan, after refusing all that can be refused before the first run."""
     before = Study.find(store)
     if before is None and (names := store.names()) and not Study.find(store):  # A shard may just have begun.
         raise UserError(
             f"{store} holds other files, such as {names[0]}. Give --workdir a new or empty folder."
         )
-    for name in arms.keys() & {PER_TASK, POOLED}:
-        raise UserError(f"The variant {name} has the name of a linear baseline. Rename it.")
-    first = next(iter(arms.values())).config  # A baseline's, which has no auxiliary task.
-    corpus, reading = read_again(first, before.data) if before else (Corpus.load(first), first)
-    if reading is not first:
-        arms |= {
-            name: dataclasses.replace(arm, config=reading_like(arm.config, reading))
-            for name, arm in arms.items()
-        }
+    arms = plan()
+    if taken := arms.keys() & {PER_TASK, POOLED}:
+        raise UserError(f"The variant {taken.pop()} has the name of a linear baseline. Rename it.")
+    corpus, reading = _load_data(arms, before)
     auto_vectors = before.auto_vectors if before else None
-    for name, arm in arms.items():
-        try:
-            check_tasks(arm.config, corpus.tasks)
-        except UserError as error:
-            raise UserError(f"{name}: {error}") from None
-        model = arm.config.model
-        if model.vectors == "auto" and not model.pretrained:
-            vectors = auto_vectors = auto_vectors or resolve_vectors(model)
-        else:
-            vectors = resolve_vectors(model)
-        arms[name] = dataclasses.replace(arm, config=override(arm.config, {"model.vectors": vectors}))
+
+    def complete(name: str, config: Config) -> Config:
+        nonlocal auto_vectors
+        check_kernels(config, devices)
+        stored = before.arms[name].config if before and name in before.arms else None
+        config = reading_like(config, reading)
+        config = resolve(config, on_cpu=devices.on_cpu, stored=stored, corpus=corpus, download=False).config
+        if config.model.vectors == "auto" and not config.model.pretrained:
+            auto_vectors = auto_vectors or resolve_vectors(config.model)
+            return override(config, {"model.vectors": auto_vectors})
+        return override(config, {"model.vectors": resolve_vectors(config.model)})
+
+    arms = plan(complete)
     study = Study(store, common_config(config), corpus.fingerprints, auto_vectors, arms)
     study = before.extended(study) if before else study
     if study.finished:
@@ -144,7 +172,7 @@ def attempt(config: Config, store: Store, devices: int | None) -> Failure | None
 def _train_all(study: Study, runs: list[Job], devices: int | None, shares: list[Share]) -> list[Failure]:
     """Each share has a worker. Without any, this process trains."""
     waiting = [(arm, seed) for arm, seed in runs if seed not in study.finished.get(arm.name, {})]
-    seconds = {name: [*own.values()][-1].results["train"]["seconds"] for name, own in study.finished.items()}
+    seconds = {name: [*done.values()][-1].results.train["seconds"] for name, done in study.finished.items()}
     failures: list[Failure] = []
 
     def one(place: int, attempt: Attempt) -> None:

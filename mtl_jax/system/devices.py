@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mtl_jax.layers.kernels import Kernels
+from mtl_jax.system.collectives import AXIS, all_gather
+from mtl_jax.system.kernels import Kernels
 
-AXIS = "devices"
 Step = Callable[[Any, Any, Any], Any]
 # No atomic sums, and no kernel picked by a stopwatch, which another process might read otherwise.
 _DETERMINISTIC = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotune_level": 0}
@@ -137,7 +137,7 @@ def _spec(split: bool) -> PartitionSpec:
 
 @functools.cache
 def _all_gather(devices: Devices) -> Any:
-    return devices.spread(lambda _, __, own: jax.lax.all_gather(own, AXIS))
+    return devices.spread(lambda _, __, share: all_gather(share))
 
 
 def local_copy(tree: Any) -> Any:

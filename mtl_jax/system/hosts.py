@@ -1,6 +1,6 @@
 """Several processes that train one model: starting them, and keeping them agreed.
 
-Every host must make the same calls to `any_host` and `on_lead`, in the same order.
+Every host must make the same calls to `any_host` and `on_process_zero`, in the same order.
 """
 
 import functools
@@ -15,7 +15,9 @@ import jax
 import numpy as np
 
 from mtl_jax.errors import RunError, UserError
-from mtl_jax.system.devices import AXIS, Devices, to_host
+from mtl_jax.system.collectives import all_max
+from mtl_jax.system.devices import Devices, to_host
+from mtl_jax.system.private_apis import bind_cpu_collectives
 
 _WORDS = 256  # Numbers in one exchange. There is one size, since each is compiled.
 
@@ -28,7 +30,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         raise UserError(f"MTL_JAX_HEARTBEAT_SECONDS must be a positive whole number, not {patience!r}.")
     options: dict[str, Any] = {"heartbeat_timeout_seconds": int(patience)}
     if coordinator:
-        _collectives_on(_own_address(coordinator, listening=process == 0))
+        bind_cpu_collectives(_own_address(coordinator, listening=process == 0))
         options |= {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
     try:
         jax.distributed.initialize(coordinator, processes, process, **options)
@@ -46,7 +48,7 @@ def _first_collective() -> None:
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
-        any_host(0)
+        barrier()
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)
@@ -71,22 +73,8 @@ def _own_address(coordinator: str, listening: bool) -> str:
         ) from None
 
 
-def _collectives_on(address: str) -> None:
-    """CPU collectives would listen wherever the machine's name points, and JAX has no setting for it."""
-    from jax._src import distributed, xla_bridge
-    from jaxlib import _jax
-
-    def cpu_client() -> Any:
-        client = distributed.global_state.client
-        assert client is not None
-        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(client, hostname=address))
-
-    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
-        xla_bridge.register_backend_factory("cpu", cpu_client, priority=0, fail_quietly=False)
-
-
-def is_lead() -> bool:
-    """The lead alone writes to the run folder."""
+def is_process_zero() -> bool:
+    """Returns whether this is process 0, which alone writes to the run folder."""
     return jax.process_index() == 0
 
 
@@ -95,13 +83,18 @@ def any_host(value: int) -> int:
     return value if jax.process_count() == 1 else int(_largest(np.array([value]))[0])
 
 
+def barrier() -> None:
+    """Waits until every host has come this far."""
+    any_host(0)
+
+
 def all_agree(value: int) -> bool:
     return any_host(value) == -any_host(-value)
 
 
-def on_lead(action: Callable[[], Any]) -> Any:
-    """Run `action` on the lead. All hosts get its result, which must suit JSON, or raise its error."""
-    return action() if jax.process_count() == 1 else _share(_outcome(action) if is_lead() else None)
+def on_process_zero(action: Callable[[], Any]) -> Any:
+    """Run `action` on process 0. All hosts get its result, which must suit JSON, or raise its error."""
+    return action() if jax.process_count() == 1 else _share(_outcome(action) if is_process_zero() else None)
 
 
 def on_each(check: Callable[[], None]) -> None:
@@ -140,4 +133,4 @@ def _largest(values: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _exchange(devices: Devices) -> Any:
-    return devices.spread(lambda _, __, row: jax.lax.pmax(row, AXIS))
+    return devices.spread(lambda _, __, row: all_max(row))

@@ -3,15 +3,13 @@
 import contextlib
 import functools
 import importlib.util
-import logging
 import os
 import pkgutil
 import platform
-from pathlib import Path
-from typing import Any
 
 from mtl_jax.system.heap import HEAP
 from mtl_jax.system.places import cache_folder
+from mtl_jax.system.private_apis import has_nvidia_gpu, hide_cuda_traceback, repair_cache_entries
 
 _MOST_CPU_DEVICES = 4  # Beyond this, a batch of 32 leaves each too few rows.
 
@@ -35,7 +33,7 @@ def configure() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        _repair_cache_entries(cache_folder() / "compiled")
+        repair_cache_entries(cache_folder() / "compiled")
     flags, platforms = os.environ.get("XLA_FLAGS", ""), jax.config.values["jax_platforms"]
     if not _cpu_only(platforms):
         if has_nvidia_gpu() and "shard_autotuning" not in flags:
@@ -44,7 +42,7 @@ def configure() -> None:
         return
     if _plugins():  # The extra `plan` installs JAX's CUDA plugin, which logs a traceback without a GPU.
         jax.config.update("jax_platforms", platforms or "cpu")
-        logging.getLogger("jax._src.xla_bridge").addFilter(lambda line: "xla_cuda" not in line.getMessage())
+        hide_cuda_traceback()
     if platform.machine() == "x86_64" and "prefer_vector_width" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512"
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
@@ -52,35 +50,6 @@ def configure() -> None:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(cores()))
     HEAP.keep_freed_memory()
-
-
-def _repair_cache_entries(folder: Path) -> None:
-    """JAX writes an entry in place, and never replaces one that a kill or a full disk has cut short."""
-    from jax._src import compilation_cache
-
-    read = compilation_cache.get_executable_and_time
-
-    def read_or_remove(key: str, *arguments: Any, **named: Any) -> Any:
-        try:
-            return read(key, *arguments, **named)
-        except Exception:  # Damage surfaces as almost any type of error.
-            (folder / f"{key}-cache").unlink(missing_ok=True)
-            return None, None
-
-    setattr(compilation_cache, read.__name__, read_or_remove)
-
-
-def has_nvidia_gpu() -> bool:
-    """Whether or not JAX can use it."""
-    from jax._src import hardware_utils
-
-    return hardware_utils.has_visible_nvidia_gpu()
-
-
-def has_tpu() -> bool:
-    from jax._src import hardware_utils
-
-    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
 
 
 def _cpu_only(platforms: str | None) -> bool:
@@ -92,5 +61,5 @@ def _cpu_only(platforms: str | None) -> bool:
 
 
 def _plugins() -> list[str]:
-    found = importlib.util.find_spec("jax_plugins")
-    return [each.name for each in pkgutil.iter_modules(found.submodule_search_locations)] if found else []
+    spec = importlib.util.find_spec("jax_plugins")
+    return [plugin.name for plugin in pkgutil.iter_modules(spec.submodule_search_locations)] if spec else []

@@ -9,14 +9,14 @@ from typing import Any
 
 import jax
 
-from mtl_jax.layers.kernels import use_kernels
 from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.system.heap import HEAP
+from mtl_jax.system.kernels import use_kernels
 from mtl_jax.system.runtime import cores
-from mtl_jax.training.data_loader import Feed, Inputs
+from mtl_jax.training.data_loader import DataLoader, StepData
 from mtl_jax.training.optimizer import Optimizer
 from mtl_jax.training.shards import ShardedOptimizer
-from mtl_jax.training.step import Report, State, Trainer
+from mtl_jax.training.step import State, StepMetrics, Trainer
 
 # The usual order keeps many operations ready at once, although each device has only one core to run them on.
 _ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
@@ -24,7 +24,7 @@ if jax.__version_info__ < (0, 11):  # There YNNPACK takes sums too, and writes o
     _ON_CPU["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
-class Steps:
+class CompiledSteps:
     def __init__(self, trainer: Trainer, devices: Devices) -> None:
         self.init = jax.jit(trainer.init, compiler_options=devices.compiler_options)
         self.executables: dict[Any, Any] = {}
@@ -57,25 +57,25 @@ class Steps:
         moments = self._shards.join(self._devices.gather(state.optimizer), state.params)
         return to_host(state._replace(optimizer=None))._replace(optimizer=moments)
 
-    def __call__(self, state: State, inputs: Inputs) -> tuple[State, Report]:
+    def __call__(self, state: State, inputs: StepData) -> tuple[State, StepMetrics]:
         """Uses up `state`. The shape of `inputs` must have been compiled."""
         if self._devices.on_cpu:  # There a step that waits its turn already holds all its scratch memory.
             jax.block_until_ready(state)
         HEAP.between_steps()
         return self.executables[inputs.shape](state, *self._place(inputs))
 
-    def ready_for(self, inputs: Inputs) -> bool:
+    def ready_for(self, inputs: StepData) -> bool:
         return inputs.shape in self.executables
 
-    def compile_from(self, state: State, feed: Feed, step: int) -> None:
+    def compile_from(self, state: State, loader: DataLoader, step: int) -> None:
         """Compiles this step's shape. XLA does that on one core, so the others take the next shapes."""
         most = 1 if self._devices.several_hosts else min(cores(), 4)
         missing = itertools.filterfalse(
-            self.ready_for, map(feed.__getitem__, first_of_each_length(feed, step))
+            self.ready_for, map(loader.__getitem__, first_of_each_length(loader, step))
         )
         self.compile(state, list({own.shape: own for own in itertools.islice(missing, most)}.values()))
 
-    def compile(self, state: State, steps: list[Inputs]) -> None:
+    def compile(self, state: State, steps: list[StepData]) -> None:
         options = _ON_CPU if self._devices.on_cpu else None
         with concurrent.futures.ThreadPoolExecutor(len(steps)) as pool, use_kernels(self._devices.kernels):
             jobs = {
@@ -84,20 +84,20 @@ class Steps:
             }
         self.executables |= {shape: job.result() for shape, job in jobs.items()}
 
-    def _place(self, inputs: Inputs) -> tuple[Any, Any]:
+    def _place(self, inputs: StepData) -> tuple[Any, Any]:
         return self._devices.replicate(inputs.common), self._devices.split(inputs.batches)
 
 
 @functools.lru_cache(maxsize=4)
-def steps_of(trainer: Trainer, devices: Devices) -> Steps:
+def compiled_steps(trainer: Trainer, devices: Devices) -> CompiledSteps:
     """Kept, so that equal members and further seeds compile nothing."""
-    return Steps(trainer, devices)
+    return CompiledSteps(trainer, devices)
 
 
-def first_of_each_length(feed: Feed, step: int) -> Iterator[int]:
+def first_of_each_length(loader: DataLoader, step: int) -> Iterator[int]:
     """The first step of each padded length, from `step` to the end of its epoch."""
-    per_epoch, seen = feed.schedule.steps_per_epoch, []
-    for later in range(step, max(step + 1, min(feed.steps, step - step % per_epoch + per_epoch))):
-        if (lengths := feed.schedule[later].lengths) not in seen:
+    per_epoch, seen = loader.schedule.steps_per_epoch, []
+    for later in range(step, max(step + 1, min(loader.steps, step - step % per_epoch + per_epoch))):
+        if (lengths := loader.schedule[later].lengths) not in seen:
             seen.append(lengths)
             yield later

@@ -16,13 +16,13 @@ from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.losses import Clock
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.optimizer import learning_rates
-from mtl_jax.training.step import Common
+from mtl_jax.training.step import StepInputs
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly between whole numbers.
 
 
-class Inputs(NamedTuple):
-    common: Common
+class StepData(NamedTuple):
+    common: StepInputs
     batches: Batches  # [devices, accumulated batches, K, rows, ...]
     tasks: list[str]  # Those in the step, in the model's order.
     tokens: int  # Real ones.
@@ -36,30 +36,32 @@ class Inputs(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Feed:
+class DataLoader:
     config: Config
     layout: Layout
     rows: dict[str, Rows]
     schedule: Schedule
     steps: int  # When training ends, unless it stops early.
-    member: int
+    stage_index: int
     vocabulary_size: int
     devices: int
-    stage: tuple[Schedule, ...] = ()  # Those of all members. With the same bounds, they share compiled steps.
+    schedules: tuple[
+        Schedule, ...
+    ] = ()  # Of all like stages. With the same bounds, they share compiled steps.
     on_cpu: bool = False
 
     @functools.cached_property
     def seed(self) -> np.ndarray:
-        return np.array([self.config.seed, self.member], np.uint32)
+        return np.array([self.config.seed, self.stage_index], np.uint32)
 
     @functools.cached_property
     def rates(self) -> np.ndarray:
         return learning_rates(self.config.train, self.steps)
 
-    def __getitem__(self, step: int) -> Inputs:
+    def __getitem__(self, step: int) -> StepData:
         return self.assemble(self.schedule[step], step)
 
-    def assemble(self, planned: PlannedStep, step: int) -> Inputs:
+    def assemble(self, planned: PlannedStep, step: int) -> StepData:
         train, layout = self.config.train, self.layout
         bounds = self._bounds(planned)
         lengths = planned.lengths | {name: own.lengths[-1] for name, own in bounds.items()}
@@ -68,7 +70,7 @@ class Feed:
         embedding_rows = None
         if self.config.model.train_vectors:
             embedding_rows, batches = self._renumber(batches, planned.joint)
-        common = Common(
+        common = StepInputs(
             self.seed,
             Clock(np.int32(step), np.float32(step / self.steps), np.int32(tokens)),
             self.rates[step],
@@ -85,11 +87,11 @@ class Feed:
             batches |= {
                 group: batch._replace(shared={}) for group, batch in batches.items() if not group.level
             }
-        return Inputs(common, batches, self._tasks(planned), tokens, planned.new_stage)
+        return StepData(common, batches, self._tasks(planned), tokens, planned.new_stage)
 
     def _bounds(self, planned: PlannedStep) -> dict[str, Bounds]:
         """By group name. Tasks that are computed as one, on joint rows or on an accelerator, have none."""
-        most = most_tokens(self.stage, self.devices * self.config.train.accumulate)
+        most = most_tokens(self.schedules, self.devices * self.config.train.accumulate)
         several = len(planned.rows) > 1
         if planned.joint or not most or (several and not self.on_cpu):
             return {}

@@ -10,20 +10,21 @@ import numpy as np
 from mtl_jax.config import Config
 from mtl_jax.errors import UserError
 from mtl_jax.layers.hashed_keys import hashed_key
+from mtl_jax.methods import method_of
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.hard_sharing import ENCODER
-from mtl_jax.models.stacking import TaskStack, Units
-from mtl_jax.runs.blueprint import Member
+from mtl_jax.models.stacking import StackedParams, TaskStack
+from mtl_jax.runs.spec import Stage
 
 
 @dataclasses.dataclass(frozen=True)
-class Held:
+class FreezeMask:
     """Parts of units that are otherwise trained."""
 
     layers: tuple[str, ...] = ()  # Entries of the encoder.
     rows: tuple[tuple[str, tuple[bool, ...]], ...] = ()  # Stacked units, with the tasks that are held.
 
-    def restore(self, new: Units, old: Units) -> Units:
+    def restore(self, new: StackedParams, old: StackedParams) -> StackedParams:
         """`new`, with the held parts of `old`. Weight decay would move them even without a gradient."""
         units = dict(new)
         if self.layers and ENCODER in new:
@@ -37,22 +38,24 @@ class Held:
                 units[name] = jax.tree.map(choose, new[name], old[name])
         return units
 
-    def without_gradient(self, params: Units, stack: TaskStack) -> Units:
+    def stop_gradient(self, params: StackedParams, stack: TaskStack) -> StackedParams:
         """So that the backward pass ends above the held layers. A step has no held task's own rows."""
-        whole = tuple(entry for entry in self.rows if not stack.is_own(entry[0]))
+        whole = tuple(entry for entry in self.rows if not stack.is_private(entry[0]))
         if not (self.layers or whole):
             return params
-        return Held(self.layers, whole).restore(params, jax.lax.stop_gradient(params))
+        return FreezeMask(self.layers, whole).restore(params, jax.lax.stop_gradient(params))
 
 
-NOTHING = Held()
+NOTHING_FROZEN = FreezeMask()
 
 
-def what_is_frozen(member: Member, config: Config) -> tuple[tuple[str, ...], Held]:
+def what_is_frozen(stage: Stage, config: Config) -> tuple[tuple[str, ...], FreezeMask]:
     """The units that are not trained at all, and the parts of others."""
-    freeze, stack, model = config.model.freeze, member.stack, member.model
-    given = member.inherited or (EMBEDDING, ENCODER)
-    units = [EMBEDDING] * (not config.model.train_vectors) + [ENCODER] * config.sharing.keeps_encoder
+    freeze, stack, model = config.model.freeze, stage.stack, stage.model
+    given = stage.inherited or (EMBEDDING, ENCODER)
+    units = [] if config.model.train_vectors else [EMBEDDING]
+    if method_of(config).freezes_encoder(config) and config.model.pretrained:
+        units.append(ENCODER)
     layers: tuple[str, ...] = ()
     if freeze == "shared":
         units += given
@@ -69,9 +72,9 @@ def what_is_frozen(member: Member, config: Config) -> tuple[tuple[str, ...], Hel
         units += [path[0] for path in low if len(path) == 1]
         layers = tuple(path[1] for path in low if len(path) == 2)
     rows = {
-        unit: tuple(name in member.kept for name in member.layout.members[owners])
-        for group in (stack.groups if member.kept else ())
-        for unit in stack.reach(group)
+        unit: tuple(name in stage.kept for name in stage.layout.members[owners])
+        for group in (stack.groups if stage.kept else ())
+        for unit in stack.params_read(group)
         if (owners := stack.group_of(unit))
     }
-    return tuple(dict.fromkeys(units)), Held(layers, tuple(own for own in rows.items() if any(own[1])))
+    return tuple(dict.fromkeys(units)), FreezeMask(layers, tuple(own for own in rows.items() if any(own[1])))

@@ -13,12 +13,12 @@ import numpy as np
 from mtl_jax.config import Config
 from mtl_jax.errors import UserError
 from mtl_jax.layers.agreement import Probe, attention_probe, lstm_probe, relative_error
-from mtl_jax.layers.kernels import Kernels
-from mtl_jax.models.stacking import Units
+from mtl_jax.models.stacking import StackedParams
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices, to_host
-from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.data_loader import Feed
+from mtl_jax.system.kernels import Kernels
+from mtl_jax.training.compiling import compiled_steps
+from mtl_jax.training.data_loader import DataLoader
 from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)
@@ -33,17 +33,17 @@ def kernels_named(names: dict[str, str], on_cpu: bool) -> Kernels:
 
 
 @dataclasses.dataclass
-class Trial:
+class KernelTrial:
     """Takes training steps from a state of its own, so the run itself is as if there had been none."""
 
     trainer: Trainer
-    feed: Feed
+    loader: DataLoader
     devices: Devices
-    first_params: Callable[[], Units]
+    initial_params: Callable[[], StackedParams]
 
     @property
     def config(self) -> Config:
-        return self.feed.config
+        return self.loader.config
 
     def choose(self, kept: dict[str, str]) -> dict[str, str]:
         """Each layer's kernel. `kept` is what an earlier start chose, on devices like these."""
@@ -77,13 +77,13 @@ class Trial:
         return None
 
     @functools.cached_property
-    def _first_params(self) -> Units:
-        return self.first_params()
+    def _initial_params(self) -> StackedParams:
+        return self.initial_params()
 
     @functools.cached_property
     def _probes(self) -> dict[str, list[Probe]]:
         """The parameters show which layers there are, in a user's encoder too."""
-        state = jax.eval_shape(self.trainer.init, self.feed.seed, self._first_params)
+        state = jax.eval_shape(self.trainer.init, self.loader.seed, self._initial_params)
         leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state.params)}
         lstms = {
             (leaf.shape[-2], path.replace("forward_", "reverse_") in leaves)
@@ -121,7 +121,7 @@ class Trial:
                     logger.info(
                         f"A step takes {1e3 * cudnn_seconds:.1f} ms with it, {1e3 * seconds:.1f} without."
                     )
-                    return hosts.on_lead(lambda: cudnn_seconds < seconds)
+                    return hosts.on_process_zero(lambda: cudnn_seconds < seconds)
                 fault = f"a step's gradient has the norm {cudnn_norm:.4g} with it and {norm:.4g} without"
         logger.warning(f"cuDNN's {layer} kernel is not used: {fault}.")
         return False
@@ -129,10 +129,12 @@ class Trial:
     def _time(self, names: dict[str, str]) -> tuple[float, float]:
         """The seconds that a step of median length takes, and the norm of its first gradient."""
         devices = dataclasses.replace(self.devices, kernels=kernels_named(names, False))
-        steps = steps_of(self.trainer, devices)  # The run then finds the winner's step compiled.
-        some = sorted((self.feed[n] for n in range(min(self.feed.steps, 15))), key=lambda each: each.tokens)
+        steps = compiled_steps(self.trainer, devices)  # The run then finds the winner's step compiled.
+        some = sorted(
+            (self.loader[n] for n in range(min(self.loader.steps, 15))), key=lambda each: each.tokens
+        )
         inputs = some[len(some) // 2]
-        state = steps.place(steps.init(self.feed.seed, self._first_params))
+        state = steps.place(steps.init(self.loader.seed, self._initial_params))
         if not steps.ready_for(inputs):
             steps.compile(state, [inputs])
         state, report = steps(state, inputs)

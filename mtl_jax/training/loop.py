@@ -1,162 +1,159 @@
-"""The loop that trains one model: steps, logs, evaluations and checkpoints."""
+"""The loop that trains one stage: steps, evaluations and checkpoints."""
 
 import contextlib
 import dataclasses
 import logging
+import signal
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
-from mtl_jax.errors import Interrupted, RunError, UserError
-from mtl_jax.models.stacking import Units
+from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.models.stacking import StackedParams
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.logs import Line
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.system.signals import StopRequest
-from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.data_loader import Feed
-from mtl_jax.training.display import Display
-from mtl_jax.training.profiling import Profiler
+from mtl_jax.training.callbacks import Callback
+from mtl_jax.training.compiling import compiled_steps
+from mtl_jax.training.data_loader import DataLoader
 from mtl_jax.training.progress import Progress, not_finite
 from mtl_jax.training.saving import from_checkpoint, to_checkpoint
-from mtl_jax.training.step import Report, State, Trainer
+from mtl_jax.training.step import StepMetrics, Trainer
 
 logger = logging.getLogger(__name__)
 
-Scores = dict[str, dict[str, float]]  # By task and metric.
-Pace = Callable[[Progress, Feed], int]  # Asked at each log line, it says anew how many steps to take in all.
+DevScores = dict[str, dict[str, float]]  # By task and metric.
+
 _STEPS_AHEAD = 2  # The host prepares and transfers batches this far ahead of the devices.
 
 
 @dataclasses.dataclass
 class Loop:
+    """Trains one stage from its latest checkpoint to its end. Callbacks get this object."""
+
+    name: str
     trainer: Trainer
-    feed: Feed
+    loader: DataLoader
     devices: Devices
     checkpoints: Checkpoints
-    first_params: Callable[[], Units]  # The embedding table, and any pretrained encoder.
-    begin: Callable[[], None]  # Called before the first step, if there is one to take.
-    score_dev: Callable[[Units, int], Scores]
-    write_logs: Callable[[list[Line], bool], None]
+    initial_params: Callable[[], StackedParams]  # Those that do not start at random.
+    score_dev: Callable[[StackedParams, int], DevScores]  # Of the parameters at a step.
+    callbacks: Sequence[Callback]
     stop: StopRequest
-    profiler: Profiler
-    title: str
-    pace: Pace | None = None
+    rescheduled: bool = False  # Whether a callback decides the number of steps.
 
-    def run(self) -> tuple[Progress, int]:
-        """Trains to the end, and gives the progress and the step that it resumed from."""
+    @property
+    def step(self) -> int:
+        """The number of steps that are done."""
+        return self.progress.step
+
+    @property
+    def total_steps(self) -> int:
+        """The step at which training ends, unless it stops early."""
+        return self.loader.steps
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last step is done, or the dev score has stopped rising."""
+        patience = self.loader.config.train.patience
+        return self.step >= self.total_steps or (patience is not None and self.progress.stale >= patience)
+
+    def reschedule(self, total_steps: int) -> None:
+        """Moves the end of training, towards which the learning rate then falls. One more step is taken."""
+        self.rescheduled, total_steps = True, max(total_steps, self.step + 1)
+        if total_steps != self.total_steps:
+            self.loader = dataclasses.replace(self.loader, steps=total_steps)
+
+    def interrupt(self) -> None:
+        """Saves a checkpoint and stops, as SIGTERM does. The same command then resumes the run."""
+        self.stop.signal_number = signal.SIGTERM
+
+    def run(self) -> Progress:
+        """Trains to the end, and returns the record of all steps, those before `resumed_from` included."""
+        self._restore()
+        try:
+            self._notify("on_start")
+            self._train()
+            self.checkpoints.close()
+        except BaseException:
+            with contextlib.suppress(UserError):  # The first error is the one that explains.
+                self._notify("on_end")
+            raise
+        finally:
+            vars(self).pop("state", None)  # Frees the devices' memory for the next stage.
+            self.checkpoints.close()
+        self._notify("on_end")
+        hosts.barrier()  # Process 0 has written all that the others read next.
+        return self.progress
+
+    def _restore(self) -> None:
+        """Puts the latest checkpoint on the devices, or else the initial state."""
         saved = self.checkpoints.latest()
-        self.progress = progress = Progress.from_json(saved[0]) if saved else Progress()
-        resumed_from = progress.step
-        if not hosts.all_agree(progress.step):  # Also, no host is still reading when the lead clears up.
+        self.progress = Progress.from_json(saved[0]) if saved else Progress()
+        self.resumed_from = self.step
+        if not hosts.all_agree(self.step):  # Also, no host is still reading when process 0 clears up.
             raise UserError(
                 f"The hosts see different checkpoints in {self.checkpoints.store}. All must share it."
             )
-        hosts.on_lead(lambda: self.checkpoints.discard_after(progress.step))
-        if not self._finished():
-            if saved:
-                logger.info(f"{self.title}: resuming from step {progress.step}.")
-            self._began = time.perf_counter() - progress.seconds
-            self._steps = steps_of(self.trainer, self.devices)
-            self.state = self._steps.place(self._restored(saved[1], saved[2]) if saved else self._fresh())
-            del saved
-            self.begin()
-            self.display = Display(self.title, progress.step, self.feed.steps)
-            try:
-                self._train()
-            except RunError:
-                with contextlib.suppress(UserError):  # The lines that lead up to a failure explain it.
-                    self.write_logs(progress.lines, True)
-                raise
-            finally:
-                self.display.close()
-                del self.state
-                self.checkpoints.close()
-                self.profiler.close()
-        if progress.step < self.feed.steps:
-            logger.info(
-                f"{self.title}: stopped early at step {progress.step}, after {progress.stale} evaluations "
-                f"without a gain. A higher train.patience continues it."
-            )
-        elif (
-            progress.still_rising and not self.pace and not (train := self.feed.config.train).fine_tune_epochs
-        ):
-            capped = self.feed.steps < train.epochs * self.feed.schedule.steps_per_epoch
-            logger.info(
-                f"{self.title}: the dev score was still rising at the last step. A higher "
-                f"train.{'max_steps' if capped else 'epochs'} continues the run."
-            )
-        self.write_logs(progress.lines, True)
-        hosts.any_host(0)  # The lead has written all that the others read next.
-        return progress, resumed_from
-
-    def _fresh(self) -> State:
-        return self._steps.init(self.feed.seed, self.first_params())
-
-    def _restored(self, params: dict[str, Any], rest: dict[str, Any]) -> State:
-        return from_checkpoint(self.trainer, params, rest, self.feed.layout.names)
-
-    def _finished(self) -> bool:
-        patience = self.feed.config.train.patience
-        return self.progress.step >= self.feed.steps or (
-            patience is not None and self.progress.stale >= patience
-        )
+        hosts.on_process_zero(lambda: self.checkpoints.discard_after(self.step))
+        if self.finished:
+            return
+        self._began = time.perf_counter() - self.progress.seconds
+        self._steps = compiled_steps(self.trainer, self.devices)
+        if saved:
+            logger.info(f"{self.name}: resuming from step {self.step}.")
+            state = from_checkpoint(self.trainer, saved[1], saved[2], self.loader.layout.names)
+        else:
+            state = self._steps.init(self.loader.seed, self.initial_params())
+        self.state = self._steps.place(state)
 
     def _train(self) -> None:
-        train, progress = self.feed.config.train, self.progress
-        eval_every = train.eval_every or self.feed.schedule.steps_per_epoch
-        self._pending: list[tuple[int, list[str], Report]] = []  # Still on the devices.
-        self.feed.rates  # noqa: B018  (worked out on a device, which no step should wait for)
+        train = self.loader.config.train
+        eval_every = train.eval_every or self.loader.schedule.steps_per_epoch
+        self._pending: list[tuple[int, list[str], StepMetrics]] = []  # Still on the devices.
+        if not self.finished:
+            self.loader.rates  # noqa: B018  (worked out on a device, which no step should wait for)
         self._clock = time.perf_counter()
-        while not self._finished():
-            self.profiler.before_step(self.state)
-            self._step()
-            scoring = progress.step % eval_every == 0 or progress.step == self.feed.steps
-            logging_ = scoring or progress.step % train.log_every == 0
-            saving = scoring or progress.step % train.checkpoint_every == 0
+        while not self.finished:
+            self._take_step()
+            self._notify("on_step")
+            evaluating = self.step % eval_every == 0 or self.step == self.total_steps
+            logging_ = evaluating or self.step % train.log_every == 0
+            saving = evaluating or self.step % train.checkpoint_every == 0
             # Hosts can agree to stop only where they meet anyway.
             if not (logging_ or saving or (self.stop.signal_number and not self.devices.several_hosts)):
                 continue
-            self._collect()
+            self._collect_metrics()
             if logging_:
-                self._log(scoring)
-            if self.pace and progress.step < self.feed.steps:
-                self._replan(max(progress.step + 1, self.pace(progress, self.feed)))
+                self._log(evaluating)
             signal_number = hosts.any_host(self.stop.signal_number)
             if saving or signal_number:
                 self._save()
-            self.write_logs(progress.lines, bool(saving or signal_number))
             if signal_number:
-                hosts.on_lead(self.checkpoints.close)
-                message = f"Saved step {progress.step}. Run the same command again to resume."
-                raise Interrupted(message, signal_number)
+                hosts.on_process_zero(self.checkpoints.close)
+                raise Interrupted(
+                    f"Saved step {self.step}. Run the same command again to resume.", signal_number
+                )
             self._clock = time.perf_counter()
 
-    def _replan(self, steps: int) -> None:
-        """The learning rate then falls towards the new end."""
-        if steps != self.feed.steps:
-            self.feed = dataclasses.replace(self.feed, steps=steps)
-            self.display.set_total(steps)
-
-    def _step(self) -> None:
-        inputs, progress, steps = self.feed[self.progress.step], self.progress, self._steps
+    def _take_step(self) -> None:
+        inputs = self.loader[self.step]
         if inputs.new_stage:
             self.state = self.trainer.begin_stage(self.state)
-        if not steps.ready_for(inputs):
+        if not self._steps.ready_for(inputs):
             self._read_clock()
-            steps.compile_from(self.state, self.feed, progress.step)
+            self._steps.compile_from(self.state, self.loader, self.step)
             self._clock = time.perf_counter()
-        self.state, report = steps(self.state, inputs)
-        progress.step += 1
-        progress.tokens += inputs.tokens
-        self._pending.append((progress.step, inputs.tasks, report))
+        self.state, metrics = self._steps(self.state, inputs)  # This runs `Trainer.step`.
+        self.progress.step += 1
+        self.progress.tokens += inputs.tokens
+        self._pending.append((self.step, inputs.tasks, metrics))
         if len(self._pending) > _STEPS_AHEAD:
             jax.block_until_ready(self._pending[-1 - _STEPS_AHEAD][2])
-        self.display.advance()
 
     def _read_clock(self) -> None:
         jax.block_until_ready(self.state)
@@ -164,28 +161,30 @@ class Loop:
         self.progress.step_seconds += now - self._clock
         self.progress.seconds, self._clock = now - self._began, now
 
-    def _collect(self) -> None:
+    def _collect_metrics(self) -> None:
         self._read_clock()
         balanced = self.trainer.balancer_name != "fixed"
-        reports = to_host([report for _, _, report in self._pending])
-        for (step, tasks, _), report in zip(self._pending, reports, strict=True):
-            self.progress.add(self.feed.layout, step, tasks, report, balanced)
+        on_host = to_host([metrics for _, _, metrics in self._pending])
+        for (step, tasks, _), metrics in zip(self._pending, on_host, strict=True):
+            self.progress.add(self.loader.layout, step, tasks, metrics, balanced)
         self._last_tasks, self._pending = self._pending[-1][1], []
 
-    def _log(self, scoring: bool) -> None:
-        progress, layout = self.progress, self.feed.layout
-        line = progress.close_window({"epoch": round(progress.step / self.feed.schedule.steps_per_epoch, 4)})
-        seconds_left = (self.feed.steps - progress.step) * progress.step_seconds / progress.step
-        self.display.show(line, progress.tokens / progress.step_seconds, seconds_left)
-        if scoring:
-            scores = self.score_dev(self.state.params, progress.step)
-            deciding = [scores[name][layout.tasks[name].metric] for name in layout.main if name in scores]
-            line["dev"] = sum(deciding) / len(deciding)
-            line |= {
-                f"dev/{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()
-            }
-            progress.record_score(line["dev"])
-            self.display.show_score(line, progress.best_step == progress.step)
+    def _log(self, evaluating: bool) -> None:
+        line = self.progress.close_window(
+            {"epoch": round(self.step / self.loader.schedule.steps_per_epoch, 4)}
+        )
+        if evaluating:
+            line |= self._evaluate()
+            self.progress.record_score(line["dev"])
+            self._notify("on_eval", line)
+        self._notify("on_log", line)
+
+    def _evaluate(self) -> Line:
+        """Returns each task's dev scores, and under `dev` the mean of the main tasks' deciding ones."""
+        layout, scores = self.loader.layout, self.score_dev(self.state.params, self.step)
+        deciding = [scores[name][layout.tasks[name].metric] for name in layout.main if name in scores]
+        each = {f"dev/{name}/{metric}": score for name in scores for metric, score in scores[name].items()}
+        return {"dev": sum(deciding) / len(deciding), **each}
 
     def _save(self) -> None:
         state = self._steps.whole(self.state)
@@ -193,10 +192,14 @@ class Loop:
         def save() -> None:
             # A step's loss comes before its update, so it does not vouch for the result.
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
-                raise not_finite("update", self._last_tasks, self.progress.step)
+                raise not_finite("update", self._last_tasks, self.step)
             self.progress.seconds = time.perf_counter() - self._began
-            progress = dataclasses.asdict(self.progress)
-            params, rest = to_checkpoint(self.trainer, state, self.feed.layout.names)
-            self.checkpoints.save(self.progress.step, params, rest, progress)
+            params, rest = to_checkpoint(self.trainer, state, self.loader.layout.names)
+            self.checkpoints.save(self.step, params, rest, dataclasses.asdict(self.progress))
 
-        hosts.on_lead(save)
+        hosts.on_process_zero(save)
+        self._notify("on_checkpoint")
+
+    def _notify(self, event: str, *arguments: Line) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self, *arguments)

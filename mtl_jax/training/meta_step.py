@@ -18,18 +18,18 @@ from mtl_jax.data.batches import Batch, join_tasks
 from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.batches.schedule import PlannedStep
-from mtl_jax.models.stacking import Units
+from mtl_jax.models.stacking import StackedParams
 from mtl_jax.training.algorithms.meta import MetaAlgorithm
-from mtl_jax.training.data_loader import Feed
+from mtl_jax.training.data_loader import DataLoader
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.rows import Selection, put_back, select
-from mtl_jax.training.step import Common, Report, State, Trainer
+from mtl_jax.training.step import State, StepInputs, StepMetrics, Trainer
 
 _EMPTY = -1  # The task of an empty slot.
 
 
 @dataclasses.dataclass(frozen=True)
-class MetaFeed(Feed):
+class MetaDataLoader(DataLoader):
     schedule: EpisodeSchedule
 
     def _tasks(self, planned: PlannedStep) -> list[str]:
@@ -59,7 +59,7 @@ class _Sofar(NamedTuple):
     """What a step's episodes hand on, each to the next."""
 
     episodes: jax.Array  # How many are done.
-    gradients: Units  # Their sum.
+    gradients: StackedParams  # Their sum.
     regularisers: dict[str, Any]
     algorithm: Any
 
@@ -68,7 +68,7 @@ class _Sofar(NamedTuple):
 class MetaTrainer(Trainer):
     algorithm: MetaAlgorithm
 
-    def step(self, state: State, common: Common, batches: Batches) -> tuple[State, Report]:
+    def step(self, state: State, common: StepInputs, batches: Batches) -> tuple[State, StepMetrics]:
         selection = self._drawn(state, common, batches)
         used, values = select(state.params, selection), {}
         sofar = _Sofar(jnp.int32(0), optax.tree.zeros_like(used), state.regularisers, state.algorithm)
@@ -76,13 +76,13 @@ class MetaTrainer(Trainer):
             episode = functools.partial(self._episode, state, common, selection, used, group, batch)
             slots = batch.task[0, :: self.algorithm.batches]
             sofar, values[group] = _over_filled(episode, sofar, slots != _EMPTY)
-        gradients = self.optimizer.share(sofar.gradients)
-        params, moments = self._update(state, selection, gradients, common.learning_rate)
+        gradients = self.optimizer.shard(sofar.gradients)
+        params, moments = self._descend(state, selection, gradients, common.learning_rate)
         metrics = {"gradient_norm": optax.tree.norm(sofar.gradients)}
         state = State(params, moments, state.balancer, sofar.regularisers, sofar.algorithm)
-        return state, Report(values, metrics, jnp.ones(self.stack.main_tasks))
+        return state, StepMetrics(values, metrics, jnp.ones(self.stack.main_tasks))
 
-    def _drawn(self, state: State, common: Common, batches: Batches) -> Selection:
+    def _drawn(self, state: State, common: StepInputs, batches: Batches) -> Selection:
         """What the step reaches, with the rows of the tasks that it drew."""
         selection = dict(self._selection(state, common, batches))
         for group, batch in batches.items():
@@ -95,9 +95,9 @@ class MetaTrainer(Trainer):
     def _episode(
         self,
         state: State,
-        common: Common,
+        common: StepInputs,
         selection: Selection,
-        used: Units,
+        used: StackedParams,
         group: Group,
         batch: Batch,
         sofar: _Sofar,
@@ -120,7 +120,7 @@ class MetaTrainer(Trainer):
         }
         # To dropout and to the regularisers, each episode is a step.
         clock = common.clock._replace(step=common.clock.step * self.algorithm.tasks_per_step + sofar.episodes)
-        problem = self._problem(
+        problem = self._loss_function(
             state._replace(regularisers=sofar.regularisers), common._replace(clock=clock), batches, part
         )
         gradients, found, algorithm = self.algorithm.gradient(problem, select(used, part), sofar.algorithm)
@@ -130,7 +130,7 @@ class MetaTrainer(Trainer):
         return _Sofar(sofar.episodes + 1, total, states, algorithm), logged
 
     def _own(self, group: Group) -> list[str]:
-        return [name for name, own in self.stack.reach(group).items() if own]
+        return [name for name, own in self.stack.params_read(group).items() if own]
 
 
 def _over_filled(episode: Any, sofar: _Sofar, filled: jax.Array) -> tuple[_Sofar, Any]:

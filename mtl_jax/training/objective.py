@@ -13,11 +13,14 @@ from mtl_jax.layers.dropout import fold
 from mtl_jax.losses import Clock, Regulariser, Term
 from mtl_jax.models import Output
 from mtl_jax.models.one_pass import map_jointly, texts_of
-from mtl_jax.models.stacking import Apply, TaskStack, Units
+from mtl_jax.models.stacking import Apply, StackedParams, TaskStack
 
 TASK_LOSS, OBJECTIVE = "task", "objective"  # Among the values. The second is the weighted sum of the terms.
 LABELLED = "labelled"  # Among those of joint rows: 1, or 0 for a task that labels no row of the step.
 REGULARISERS = "regularisers"  # Their parameters are the units `regularisers/NAME`.
+
+
+Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,11 @@ class Objective:
     clock: Clock
 
     def of_step(
-        self, params: Units, tables: Mapping[str, jax.Array], batches: Mapping[Group, Batch], key: jax.Array
+        self,
+        params: StackedParams,
+        tables: Mapping[str, jax.Array],
+        batches: Mapping[Group, Batch],
+        key: jax.Array,
     ) -> dict[Group, dict[str, jax.Array]]:
         """Each group's `values`. Joint rows take one pass, unless a regulariser prepares each task's own."""
         joint = {group: batch for group, batch in batches.items() if batch.shared is not None}
@@ -44,7 +51,7 @@ class Objective:
 
     def values(
         self,
-        params: Units,
+        params: StackedParams,
         tables: Mapping[str, jax.Array],
         group: Group,
         batch: Batch,
@@ -66,7 +73,11 @@ class Objective:
         return self.stack.map_tasks(of_task, params, tables, group, batch)
 
     def _joint_values(
-        self, params: Units, tables: Mapping[str, jax.Array], batches: Mapping[Group, Batch], key: jax.Array
+        self,
+        params: StackedParams,
+        tables: Mapping[str, jax.Array],
+        batches: Mapping[Group, Batch],
+        key: jax.Array,
     ) -> dict[Group, dict[str, jax.Array]]:
         def weighted_loss(apply: Apply, batch: Batch) -> tuple[jax.Array, jax.Array]:
             output = apply("forward", batch, True)
@@ -96,7 +107,7 @@ class Objective:
         return batch
 
     def _terms(
-        self, params: Units, regularisers: Mapping[str, Regulariser], batch: Batch, output: Output
+        self, params: StackedParams, regularisers: Mapping[str, Regulariser], batch: Batch, output: Output
     ) -> dict[str, jax.Array]:
         """Of one task."""
         assert output.loss is not None

@@ -11,8 +11,8 @@ import optax
 
 from mtl_jax.config import TrainConfig
 from mtl_jax.models.base import EMBEDDING
-from mtl_jax.models.stacking import TaskStack, Units, entry_of
-from mtl_jax.system.devices import AXIS
+from mtl_jax.models.stacking import StackedParams, TaskStack, entry_of
+from mtl_jax.system.collectives import all_sum
 from mtl_jax.training.rows import Selection, by_rows, put_back, select
 
 _FINAL_RATE = 0.05  # Of the peak.
@@ -43,15 +43,15 @@ def is_weight_matrix(path: jax.tree_util.KeyPath) -> bool:
 class _OnWholeArrays:
     """How gradients reach an optimiser that every device runs in full. `shards.py` has the other way."""
 
-    def total(self, gradients: Units) -> Units:
-        """From each device's own."""
-        return jax.lax.psum(gradients, AXIS)
+    def sum_gradients(self, gradients: StackedParams) -> StackedParams:
+        """Returns the sum of the devices' gradients, in the form that `update` takes."""
+        return all_sum(gradients)
 
-    def share(self, units: Units) -> Units:
-        """From those that all devices have."""
+    def shard(self, units: StackedParams) -> StackedParams:
+        """Returns arrays that every device has whole, in the form that `update` takes."""
         return units
 
-    def norm(self, gradients: Units) -> jax.Array:
+    def norm(self, gradients: StackedParams) -> jax.Array:
         return optax.tree.norm(gradients)
 
 
@@ -91,17 +91,24 @@ class Optimizer(_OnWholeArrays):
             ("rate", optax.scale_by_learning_rate(rate)),
         )
 
-    def init(self, params: Units) -> Any:
+    def init(self, params: StackedParams) -> Any:
         return self.chain(1.0).init(params)["moments"]
 
     def update(
-        self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
-    ) -> tuple[Units, Any]:
+        self,
+        params: StackedParams,
+        state: Any,
+        selection: Selection,
+        gradients: StackedParams,
+        rate: jax.Array,
+    ) -> tuple[StackedParams, Any]:
         """`gradients` are those of the selection."""
         moved, moments = self.descend(select(params, selection), select(state, selection), gradients, rate)
         return put_back(params, selection, moved), put_back(state, selection, moments)
 
-    def descend(self, params: Units, moments: Any, gradients: Units, rate: jax.Array) -> tuple[Any, Any]:
+    def descend(
+        self, params: StackedParams, moments: Any, gradients: StackedParams, rate: jax.Array
+    ) -> tuple[Any, Any]:
         chain = self.chain(rate)
         before: Any = chain.init(params)  # All but the moments hold nothing.
         updates, after = chain.update(gradients, before | {"moments": moments}, params)
@@ -129,12 +136,17 @@ class CustomOptimizer(_OnWholeArrays):
     names: tuple[str, ...]
     frozen: tuple[str, ...]
 
-    def init(self, params: Units) -> Any:
+    def init(self, params: StackedParams) -> Any:
         return self.transformation.init(self.stack.unstack(params, self.names))
 
     def update(
-        self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
-    ) -> tuple[Units, Any]:
+        self,
+        params: StackedParams,
+        state: Any,
+        selection: Selection,
+        gradients: StackedParams,
+        rate: jax.Array,
+    ) -> tuple[StackedParams, Any]:
         trained = {name: unit for name, unit in params.items() if name not in self.frozen}
         whole = put_back(optax.tree.zeros_like(trained), selection, gradients)
         named = self.stack.unstack(trained, self.names)

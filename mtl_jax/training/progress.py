@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.errors import RunError
+from mtl_jax.errors import ModelError
 from mtl_jax.runs.logs import Line
 from mtl_jax.training.objective import LABELLED, OBJECTIVE, TASK_LOSS
-from mtl_jax.training.step import Report
+from mtl_jax.training.step import StepMetrics
 
 
 @dataclasses.dataclass
@@ -30,7 +30,7 @@ class Progress:
     def from_json(cls, saved: dict[str, Any]) -> "Progress":
         return cls(**{field.name: saved[field.name] for field in dataclasses.fields(cls)})
 
-    def add(self, layout: Layout, step: int, tasks: list[str], report: Report, balanced: bool) -> None:
+    def add(self, layout: Layout, step: int, tasks: list[str], report: StepMetrics, balanced: bool) -> None:
         """Takes in one step's report, which must be on the host. Raises if it is not finite."""
         metrics = list(_metrics(layout, tasks, report, balanced))
         for name, value in metrics:
@@ -60,7 +60,9 @@ class Progress:
         return len(scores) > 2 and scores[-1] > max(scores[:-1]) + 0.005
 
 
-def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -> Iterator[tuple[str, float]]:
+def _metrics(
+    layout: Layout, tasks: list[str], report: StepMetrics, balanced: bool
+) -> Iterator[tuple[str, float]]:
     yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())
     for group, values in report.values.items():
         # A meta step may hold a task several times, and its values end in empty slots.
@@ -80,15 +82,15 @@ def _metrics(layout: Layout, tasks: list[str], report: Report, balanced: bool) -
         yield from ((f"weight/{name}", float(w)) for name, w in zip(layout.main, report.weights, strict=True))
 
 
-def _blame(step: int, tasks: list[str], metrics: list[tuple[str, float]]) -> RunError:
+def _blame(step: int, tasks: list[str], metrics: list[tuple[str, float]]) -> ModelError:
     """The first metric is the sum of the losses, so any other says more."""
     names = [name for name, value in [*metrics[1:], metrics[0]] if not math.isfinite(value)]
     blamed = [task for task in tasks if f"loss/{task}" in names]
     return not_finite("loss" if blamed else names[0], blamed or tasks, step)
 
 
-def not_finite(what: str, tasks: list[str], step: int) -> RunError:
-    return RunError(
+def not_finite(what: str, tasks: list[str], step: int) -> ModelError:
+    return ModelError(
         f"The {what} of task {', '.join(dict.fromkeys(tasks))} is not finite at step {step}. The checkpoints "
         f"from before that step are kept. Train in a new --workdir with a lower train.learning_rate or task "
         f"weight."

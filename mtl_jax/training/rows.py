@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import optax
 
-from mtl_jax.models.stacking import Units
+from mtl_jax.models.stacking import StackedParams
 
 # The units that a step uses, each with its rows in use, or None for all of it. Rows are ascending and
 # distinct; those past the end are padding.
 Selection = Mapping[str, jax.Array | None]
 
 
-def select(tree: Units, selection: Selection) -> Units:
+def select(tree: StackedParams, selection: Selection) -> StackedParams:
     return {name: tree[name] if rows is None else _take(tree[name], rows) for name, rows in selection.items()}
 
 
-def put_back(tree: Units, selection: Selection, selected: Units) -> Units:
+def put_back(tree: StackedParams, selection: Selection, selected: StackedParams) -> StackedParams:
     def put(unit: Any, rows: jax.Array | None, new: Any) -> Any:
         if rows is None:
             return new
@@ -37,10 +37,10 @@ def by_rows(
     def each(function: Any, name: str) -> Any:
         return jax.vmap(function) if has_rows(name) else function
 
-    def init(params: Any) -> Units:
+    def init(params: Any) -> StackedParams:
         return {name: each(inner.init, name)(unit) for name, unit in params.items()}
 
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Units, Units]:
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[StackedParams, StackedParams]:
         found = {name: each(inner.update, name)(updates[name], state[name]) for name in updates}
         return {name: own[0] for name, own in found.items()}, {name: own[1] for name, own in found.items()}
 

@@ -15,40 +15,45 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from mtl_jax.models.stacking import Units
-from mtl_jax.system.devices import AXIS
+from mtl_jax.models.stacking import StackedParams
+from mtl_jax.system.collectives import all_gather, all_sum, device_index, sum_scatter
 from mtl_jax.training.optimizer import Optimizer
 from mtl_jax.training.rows import Selection, put_back, select
 
 
 @dataclasses.dataclass(frozen=True)
 class ShardedOptimizer(Optimizer):
-    """Gradients reach `update` as shares, by `total` or `share`."""
+    """Gradients reach `update` as shares, by `sum_gradients` or `shard`."""
 
     devices: int = 1
 
-    def total(self, gradients: Units) -> Units:
+    def sum_gradients(self, gradients: StackedParams) -> StackedParams:
         def scatter(rows: int, leaf: jax.Array) -> jax.Array:
-            return jax.lax.psum_scatter(_cut(self.devices, rows, leaf), AXIS)
+            return sum_scatter(_cut(self.devices, rows, leaf))
 
         return self._each(scatter, gradients)
 
-    def share(self, units: Units) -> Units:
+    def shard(self, units: StackedParams) -> StackedParams:
         def own(rows: int, leaf: jax.Array) -> jax.Array:
             pieces = _cut(self.devices, rows, leaf)
-            return jax.lax.dynamic_index_in_dim(pieces, jax.lax.axis_index(AXIS), keepdims=False)
+            return jax.lax.dynamic_index_in_dim(pieces, device_index(), keepdims=False)
 
         return self._each(own, units)
 
-    def norm(self, gradients: Units) -> jax.Array:
-        return jnp.sqrt(jax.lax.psum(optax.tree.norm(gradients, squared=True), AXIS))
+    def norm(self, gradients: StackedParams) -> jax.Array:
+        return jnp.sqrt(all_sum(optax.tree.norm(gradients, squared=True)))
 
     def update(
-        self, params: Units, state: Any, selection: Selection, gradients: Units, rate: jax.Array
-    ) -> tuple[Units, Any]:
+        self,
+        params: StackedParams,
+        state: Any,
+        selection: Selection,
+        gradients: StackedParams,
+        rate: jax.Array,
+    ) -> tuple[StackedParams, Any]:
         used = select(params, selection)
-        moved, moments = self.descend(self.share(used), select(state, selection), gradients, rate)
-        whole = self._each(_joined, jax.lax.all_gather(moved, AXIS), used)
+        moved, moments = self.descend(self.shard(used), select(state, selection), gradients, rate)
+        whole = self._each(_joined, all_gather(moved), used)
         return put_back(params, selection, whole), put_back(state, selection, moments)
 
     def split(self, state: Any) -> Any:
@@ -61,7 +66,7 @@ class ShardedOptimizer(Optimizer):
 
         return {name: of_unit(name, own) for name, own in state.items()} if self.adam else state
 
-    def join(self, state: Any, params: Units) -> Any:
+    def join(self, state: Any, params: StackedParams) -> Any:
         def of_unit(name: str, own: Any) -> Any:
             joined = functools.partial(_joined, int(self.has_rows(name)))
             moments = (jax.tree.map(joined, each, params[name]) for each in (own.mu, own.nu))
@@ -69,7 +74,9 @@ class ShardedOptimizer(Optimizer):
 
         return {name: of_unit(name, own) for name, own in state.items()} if self.adam else state
 
-    def _each(self, function: Callable[..., Any], units: Units, *others: Units) -> Units:
+    def _each(
+        self, function: Callable[..., Any], units: StackedParams, *others: StackedParams
+    ) -> StackedParams:
         """`function(number of row axes, *leaves)`"""
         return {
             name: jax.tree.map(

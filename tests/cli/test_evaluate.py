@@ -33,7 +33,8 @@ def test_a_file_of_the_test_rows_scores_as_the_test_split(capsys, tmp_path):
         "text\tlabel\n" + "".join(f"{t}\t{y}\n" for t, y in zip(test.texts, test.labels, strict=True))
     )
     assert scores(capsys, folder, "--task", "books", "--file", file) == {
-        "file": {"books": results(folder)["test"]["books"]}
+        "file": {"books": results(folder)["test"]["books"]},
+        "seen_rows": {"books": 0},
     }
 
 
@@ -43,15 +44,15 @@ def test_a_run_whose_data_are_gone_or_changed_says_so(capsys, tmp_path):
     config["tasks"]["books"]["dataset"] = "synthetic/kitchen"
     path.write_text(json.dumps(config))
     assert main(["evaluate", str(path.parent)]) == 0
-    assert "the test rows of books have changed" in capsys.readouterr().err
+    assert "rows of books have changed" in capsys.readouterr().err
     config["tasks"]["books"] |= {"dataset": None, "path": str(tmp_path / "gone.csv")}
     path.write_text(json.dumps(config))
     assert main(["evaluate", str(path.parent)]) == 2
-    assert "--task NAME --file FILE" in capsys.readouterr().err
+    assert "--file FILE" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"), [("--file a.csv", "goes with --task"), ("--task book", "Did you mean")]
+    ("flags", "said"), [("--file a.csv", "error: a.csv does not exist"), ("--task book", "Did you mean")]
 )
 def test_mistakes(capsys, flags, said):
     assert main(["evaluate", str(trained(usual())), *flags.split()]) == 2

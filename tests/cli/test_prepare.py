@@ -23,7 +23,7 @@ def config(tmp_path, monkeypatch):
         "config.py": CONFIG,
         "fudan_mtl/books.task.train": "".join(f"{row % 2}\treview {row}\n" for row in range(210)),
         "fudan_mtl/books.task.test": "0\tdull\n1\tfine\n",
-        "conll2000/train.txt": "".join(f"word{row} NN B-NP\n\n" for row in range(20)),
+        "conll2000/train.txt": "".join(f"word{row} NN B-NP\nruns VBZ B-VP\n\n" for row in range(20)),
         "conll2000/test.txt": "other NN B-NP\n",
         "glove/glove.6B.50d.txt": "review 1 2\n",
     }

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from mtl_jax.cli import main
-from tests.runs.helpers import after_step, config_file, copy_of, results, usual
+from tests.runs.helpers import AfterStep, config_file, copy_of, in_commands, results, usual
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_finished_run_is_scored_again_and_has_no_steps_to_profile(command, tmp
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_gives_the_usual_status(command, capsys, number, status):
-    with after_step(3, lambda _: signal.raise_signal(number)):
+    with in_commands(AfterStep(3, lambda _: signal.raise_signal(number))):
         assert main(command) == status
     assert "Saved step 3." in capsys.readouterr().err
 

@@ -7,7 +7,7 @@ import pytest
 from mtl_jax.cli import COMMANDS, main
 from mtl_jax.config import load_config
 from mtl_jax.errors import UserError
-from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.resolve import with_defaults
 
 
 def test_overrides_are_read_by_the_type_of_their_key():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.cache import cached_arrays
+from mtl_jax.system.cache import cached_arrays
 from mtl_jax.system.places import cache_folder
 
 

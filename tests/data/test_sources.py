@@ -34,8 +34,15 @@ def texts(task, *splits):
     return {text for split in splits for text in task.splits[split].texts}
 
 
-def test_carves_a_stratified_tenth_each_and_loses_no_row(write):
+def test_carves_a_tenth_each_and_loses_no_row(write):
     task = load(a=write("a.csv", rows(range(200))))["a"]
+    assert [len(part) for part in task.splits.values()] == [160, 20, 20]
+    pairs = [pair for part in task.splits.values() for pair in zip(part.texts, part.labels, strict=True)]
+    assert sorted(pairs) == sorted(rows(range(200)))
+
+
+def test_version_1_carves_a_stratified_tenth_each_and_loses_no_row(write):
+    task = load(DataConfig(split_version=1), a=write("a.csv", rows(range(200))))["a"]
     counts = {split: collections.Counter(part.labels) for split, part in task.splits.items()}
     held_out = {"common": 16, "rare": 4}
     assert counts == {"train": {"common": 128, "rare": 32}, "dev": held_out, "test": held_out}
@@ -84,8 +91,10 @@ def test_max_rows_samples_given_splits_by_the_split_seed(write):
     assert all(texts(first, split) != texts(second, split) for split in files)
 
 
-def test_scores_are_stratified_by_band(write):
-    task = load(a=write("a.csv", rows(range(100), lambda at: at + 0.5), "text,score"))["a"]
+def test_version_1_stratifies_scores_by_band(write):
+    task = load(
+        DataConfig(split_version=1), a=write("a.csv", rows(range(100), lambda at: at + 0.5), "text,score")
+    )["a"]
     assert sorted(int(score // 10) for score in task.splits["test"].labels) == list(range(10))
 
 

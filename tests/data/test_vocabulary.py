@@ -78,7 +78,7 @@ def test_dev_and_test_words_stay_out_of_the_vocabulary(tmp_path):
     for split in ("train", "dev", "test"):
         (tmp_path / f"{split}.tsv").write_text(f"text\tlabel\ngood {split}word\tyes\nbad {split}word\tno\n")
     config = tiny_config().model_copy(update={"tasks": {"mine": TaskConfig(path=str(tmp_path))}})
-    words = set(Harness(config).setup.blueprint.tokenizer.backend.get_vocab())
+    words = set(Harness(config).setup.spec.tokenizer.backend.get_vocab())
     assert words == {"[UNK]", "[SEP]", "good", "bad", "trainword"}
 
 

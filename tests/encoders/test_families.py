@@ -161,11 +161,11 @@ def test_the_names_and_sizes_that_adapters_and_layer_decay_rely_on(transformers,
             calls[context.module.path[0]] = (args[0].shape[-1], result.shape[-1])
         return result
 
-    def first_params():
+    def initial_params():
         return encoder.init(jax.random.key(0), table[IDS], MASK, SEGMENTS, 0.0, lambda hidden, _: hidden)
 
     with nn.intercept_methods(watch):
-        made = jax.eval_shape(first_params)["params"]
+        made = jax.eval_shape(initial_params)["params"]
     assert calls == {"layer_0": (8, 24), "layer_1": (8, 24)}
     assert jax.tree.map(lambda leaf: leaf.shape, made) == jax.tree.map(np.shape, params)
 

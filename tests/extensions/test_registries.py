@@ -13,7 +13,8 @@ from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import read_outcomes
-from mtl_jax.experiment.checks import check_config, with_defaults
+from mtl_jax.experiment.checks import check_config
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.methods import Method, register_method
 from mtl_jax.runs.export import export
 from mtl_jax.runs.storage import open_store

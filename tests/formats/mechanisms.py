@@ -91,10 +91,10 @@ class MSX(Towers):
     def rate_scales(self, config, model):
         return {"mix": 0.5}
 
-    def auxiliary_data(self, config, main):
-        data = load_auxiliary(config, main)["pos"]
-        task = describe_task("words", data, config.auxiliary.treebank)
-        return {"words": (dataclasses.replace(task, level=1), data)}
+    def corpus(self, config, main):
+        data = load_auxiliary(config, main.data)["pos"]
+        task = dataclasses.replace(describe_task("words", data, config.auxiliary.treebank), level=1)
+        return dataclasses.replace(main, tasks=main.tasks | {"words": task}, data=main.data | {"words": data})
 
 
 register_regulariser("mechanisms", Centred)

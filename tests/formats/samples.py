@@ -1,6 +1,7 @@
 """Writes a sample of today's format: `python -m tests.formats.samples`. Never write an older one again."""
 
 import json
+import os
 import shutil
 import tarfile
 import tempfile
@@ -11,7 +12,7 @@ import pytest
 
 import mtl_jax
 from mtl_jax.runs.export import export
-from mtl_jax.runs.folder import FORMAT_VERSION
+from mtl_jax.runs.files import FORMAT_VERSION
 from mtl_jax.study import compare
 from tests.tiny import tiny_config
 
@@ -68,6 +69,7 @@ def assert_same_answers(model, answers):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as no_models:
+        os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": no_models}  # Or the study holds an encoder.
         write_sample(Path(scratch))
         pack(Path(scratch), f"version{FORMAT_VERSION}")

@@ -6,7 +6,8 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import override
-from mtl_jax.runs.folder import FORMAT_VERSION, Folder
+from mtl_jax.runs.files import FORMAT_VERSION
+from mtl_jax.runs.folder import Folder
 from mtl_jax.study import report, summarise
 from tests.formats.samples import assert_same_answers, unpack
 

@@ -7,7 +7,8 @@ import pytest
 
 import mtl_jax
 from mtl_jax.runs.export import export
-from mtl_jax.runs.folder import FORMAT_VERSION, Folder
+from mtl_jax.runs.files import FORMAT_VERSION
+from mtl_jax.runs.folder import Folder
 from mtl_jax.study import report
 from tests.formats.samples import HERE, assert_same_answers, unpack
 from tests.formats.unfinished import MODULE, STOP

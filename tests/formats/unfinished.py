@@ -6,17 +6,15 @@ resumed to its end. None has dropout, so a later release must arrive at the same
 
 import json
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 
 import mtl_jax
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.errors import Interrupted
 from mtl_jax.runs.export import export
-from mtl_jax.runs.folder import FORMAT_VERSION
+from mtl_jax.runs.files import FORMAT_VERSION
 from tests.formats.samples import HERE, INPUTS, pack
-from tests.runs.helpers import after_step, lines
+from tests.runs.helpers import interrupt, lines
 from tests.tiny import tiny_config, write_tiny_bert
 
 MODULE = str(HERE / "mechanisms.py")
@@ -71,11 +69,8 @@ def write_sample(folder, scratch):
     found = {}
     encoder, topics = write_tiny_bert(scratch / "tiny_bert"), write_topics(folder / "topics.tsv")
     for name, config in configs(str(encoder), str(topics)).items():
-        try:
-            with after_step(STOP, lambda _: signal.raise_signal(signal.SIGTERM)):
-                mtl_jax.train(config, folder / name, devices=1)
-        except Interrupted:
-            resumed = shutil.copytree(folder / name, scratch / name)
+        interrupt(config, folder / name, STOP, devices=1)
+        resumed = shutil.copytree(folder / name, scratch / name)
         mtl_jax.train(config, resumed, devices=1)
         found[name] = {"stopped": answers(folder / name), "resumed": answers(resumed), "log": lines(resumed)}
     export(folder / "mechanism", folder / "mechanism-export", [MODULE])

@@ -81,7 +81,7 @@ def test_the_words_of_any_text_hold_all_that_is_visible(text):
     edges = [0, *itertools.chain(*word_offsets(text)), len(text)]
     assert edges == sorted(edges)
     between = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    assert regex.fullmatch(r"[\s\x1c-\x1f\p{Cf}]*", between)
+    assert regex.fullmatch(r"[\s\x1c-\x1f\p{Cf}\p{Variation_Selector}]*", between)
 
 
 def test_each_problem_names_its_span():

@@ -18,6 +18,7 @@ from mtl_jax.report.reporting import report
 from mtl_jax.runs.export import export
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study.linear import fit_baselines
+from mtl_jax.system.devices import Devices
 from tests.kinds.test_crf import is_bio
 from tests.runs.helpers import trained
 from tests.tiny import tiny_config, write_tiny_bert
@@ -96,7 +97,7 @@ def test_an_exports_functions_apply_the_thresholds_and_the_crf(run, tmp_path):
         inputs = {key: array[:, None] for key, array in model.tokenize(name, texts).items()}
         inputs["marks"] = inputs["marks"].astype(np.int32)
         if "starts" in own["inputs"]:
-            rows = model.blueprint.preprocessor.tokenizer.pieces(
+            rows = model.predictors[name].spec.preprocessor.tokenizer.pieces(
                 words := model.predict(name, texts)[0]["words"]
             )
             firsts = np.cumsum([0, *(len(rows[word]) for word in words[:-1])])
@@ -127,7 +128,7 @@ def test_the_report_has_a_table_by_label_and_by_entity(tmp_path):
 
 def test_the_linear_baselines_fit_multilabel_tasks(tmp_path):
     twice = config(tasks__again__dataset="synthetic/mentions", tasks__again__class_weights="balanced")
-    fit_baselines(open_store(tmp_path), Corpus.load(twice))
+    fit_baselines(open_store(tmp_path), Corpus.load(twice), twice, Devices.local(1))
     scores = results_of(tmp_path / "tfidf")["test"]
     assert min(scores[name]["macro_f1"] for name in ("mentions", "again")) > 0.95
     assert not (tmp_path / "tfidf-pooled").exists()  # The two label the same texts.

@@ -18,10 +18,10 @@ from mtl_jax.layers.agreement import (
     relative_error,
     spd_probe,
 )
-from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.small_scans import with_parallel_derivative
 from mtl_jax.layers.transformer import TransformerLayer
+from mtl_jax.system.kernels import Kernels, use_kernels
 from tests.layers.cudnn_stand_in import stand_in_for_cudnn
 
 CPU, STACKED, CUDNN = Kernels(), Kernels(few_launches=True), Kernels(True, True, True)

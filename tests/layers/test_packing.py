@@ -7,11 +7,11 @@ import pytest
 
 from mtl_jax.layers import attention
 from mtl_jax.layers.agreement import drawn
-from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.packing import at_most, capacity
 from mtl_jax.layers.rotary_transformer import RotaryLayer, RotaryShape
 from mtl_jax.layers.transformer import TransformerLayer
+from mtl_jax.system.kernels import Kernels, use_kernels
 
 MASK = np.arange(7) < np.array([2, 6, 0, 1, 6, 4])[:, None]  # 19 tokens, and no row is full.
 LAYERS = {

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.products import project
+from mtl_jax.system.kernels import Kernels, use_kernels
 
 ROWS, KERNEL, COTANGENT = (
     np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((5, 7), (7, 3), (5, 3))

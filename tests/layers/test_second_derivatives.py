@@ -7,10 +7,10 @@ import pytest
 
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.layers.generators import ActivationGenerator
-from mtl_jax.layers.kernels import Kernels, use_kernels
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.spd import reeig
 from mtl_jax.layers.transformer import _gelu
+from mtl_jax.system.kernels import Kernels, use_kernels
 
 MASK = np.arange(5) < np.array([5, 2, 0])[:, None]
 

@@ -4,6 +4,8 @@ import numpy as np
 from scipy.special import expit, log_softmax, softmax
 from scipy.stats import entropy
 
+from mtl_jax.methods import method_of
+
 
 def dense(params, inputs):
     return inputs @ params["kernel"] + params["bias"]
@@ -61,7 +63,7 @@ def parser_loss(params, states, heads, relations):
 
 def example_terms(harness, params, name, number):
     """The terms of one training example of a task. Word-level losses are sums over the words."""
-    layout, letters = harness.layout, harness.config.sharing.letters
+    layout, letters = harness.layout, method_of(harness.config).letters
     task, own, rows = layout.tasks[name], params["tasks"][name], harness.setup.training_rows[name]
     spans = [slice(at, at + n) for at, n in zip(rows.offsets[number], rows.lengths[number], strict=True)]
     embedded = [params["embedding"][rows.tokens[span]] for span in spans]

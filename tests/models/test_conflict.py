@@ -90,7 +90,7 @@ def test_the_regulariser_pulls_the_activations_together(run_of, method):
 
 def test_the_spdnet_turns_and_raises_its_objective(run_of):
     run = run_of("htan-spd")
-    _, (state,) = run.checkpoints(run.blueprint(), 0).best("state")
+    _, (state,) = run.checkpoints(run.spec().stages[0]).best("state")
     (rotation,) = (leaf for name, leaf in state.items() if name.endswith("params-rotation"))
     assert np.abs(rotation - np.eye(8)).max() > 0.1
     late = [line for line in read_lines(run.store) if "spd_objective" in line][-50:]

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.checks import check_config
 from mtl_jax.models import Output
 from tests.harness import Harness
 from tests.models import reference
@@ -65,4 +66,4 @@ def test_only_the_gaussian_metric_passes_a_gradient_to_beta():
 
 def test_a_pretrained_encoder_is_refused_for_the_bilstm_methods():
     with pytest.raises(UserError, match="vectors=hub:ID"):
-        tiny_config("ABC", model__pretrained="some/model")
+        check_config(tiny_config("ABC", model__pretrained="some/model"))

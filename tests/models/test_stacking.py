@@ -10,7 +10,7 @@ from mtl_jax.data.batches.groups import Layout
 from mtl_jax.runs.export import export
 from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
-from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.compiling import compiled_steps
 from tests.harness import Harness
 from tests.runs.helpers import PLAIN, assert_identical, checkpoints, interrupt
 from tests.tiny import tiny_config
@@ -40,7 +40,7 @@ def test_a_stacked_step_is_the_gradient_of_the_module_called_by_name(method, tmp
     harness = Harness(with_classes(config, tmp_path, ODD))
     (before, _), (after, _) = harness.states(1)
     before, after = harness.by_name(before.params), harness.by_name(after.params)
-    rows = harness.setup.feeds(1)[0].schedule[0].rows
+    rows = harness.setup.data_loaders(1)[0].schedule[0].rows
 
     def loss(params):
         batches = {name: harness.one_batch(name, rows[name], size=16, length=4) for name in ODD}
@@ -62,7 +62,7 @@ def test_a_balancer_sees_the_same_gradients_however_the_tasks_are_grouped(tmp_pa
     moved = []
     for harness in (apart, together):
         params = harness.stack.stack(apart.random_params, harness.layout.names)
-        devices, inputs = Devices.local(1), harness.setup.feeds(1)[0][0]
+        devices, inputs = Devices.local(1), harness.setup.data_loaders(1)[0][0]
         state = devices.replicate(harness.random_state._replace(params=params))
         state, _ = devices.spread(harness.trainer.step)(state, inputs.common, inputs.batches)
         moved.append(harness.by_name(jax.device_get(state.params)))
@@ -90,4 +90,4 @@ def test_tasks_with_different_numbers_of_classes_compile_once(tmp_path):
     sizes = {f"task {size}": size for size in range(2, 14)}
     harness = Harness(with_classes(tiny_config(train__max_steps=60), tmp_path, sizes))
     assert len({task for _, tasks in harness.states(60) for task in tasks}) == 12
-    assert len(steps_of(harness.trainer, Devices.local(1)).executables) == 1
+    assert len(compiled_steps(harness.trainer, Devices.local(1)).executables) == 1

@@ -140,7 +140,7 @@ def test_any_subset_of_auxiliary_tasks():
 
 
 def test_slh_gives_each_task_its_own_hierarchy():
-    members = Harness(tiny_config("slh")).setup.blueprint.members
+    members = Harness(tiny_config("slh")).setup.spec.stages
     assert [member.layout.names for member in members] == [
         [n, "pos", "chunk", "parse"] for n in ("books", "kitchen")
     ]

@@ -24,9 +24,10 @@ from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import Store, open_store
 from tests.runs.emulator import Emulator
 from tests.runs.helpers import (
-    after_step,
+    AfterStep,
     assert_identical,
     config_file,
+    in_commands,
     interrupt,
     start,
     trained,
@@ -238,7 +239,7 @@ def test_the_lease_is_renewed_again_after_an_outage(bucket, status):
                 time.sleep(0.05)
         rival = open_store(RUN)
         rival.heartbeat = 1.0  # Patient, since the machine may be busy.
-        with pytest.raises(UserError, match="Another process is training"), rival.lock():
+        with pytest.raises(UserError, match="Another process is writing"), rival.lock():
             pass
 
 
@@ -251,7 +252,7 @@ def test_a_trainer_that_lost_its_lease_writes_nothing_more(bucket, half_done, tr
             bucket.put("run/.lease", b"a rival")
         left.update(bucket.files("run"))
 
-    with after_step(18, take_over):
+    with in_commands(AfterStep(18, take_over)):
         result = train()
     assert result.status == 1
     assert "Another process has taken over gs://bucket/run" in result.err

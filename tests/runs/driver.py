@@ -40,24 +40,27 @@ def listening_addresses():
 
 def run(plan, arguments):
     from mtl_jax.cli import main
+    from mtl_jax.experiment import gradient_fitter
     from mtl_jax.runs.storage import Store
-    from mtl_jax.training.loop import Loop
 
-    count, step = itertools.count(1), Loop._step
+    count = itertools.count(1)
 
-    def eventful(loop):
-        step(loop)
-        if next(count) != plan.get("at"):
-            return
-        if plan.get("sockets"):
-            print("listening:", json.dumps(list(listening_addresses())), file=sys.stderr, flush=True)
-        if "file_size" in plan:
-            loop.checkpoints.close()
-            resource.setrlimit(resource.RLIMIT_FSIZE, (plan["file_size"],) * 2)
-        if "signal" in plan:
-            os.kill(os.getpid(), plan["signal"])
+    class Eventful(gradient_fitter.ShowProgress):
+        """Takes the place of a built-in callback, since every command that trains has that."""
 
-    Loop._step = eventful
+        def on_step(self, loop):
+            super().on_step(loop)
+            if next(count) != plan.get("at"):
+                return
+            if plan.get("sockets"):
+                print("listening:", json.dumps(list(listening_addresses())), file=sys.stderr, flush=True)
+            if "file_size" in plan:
+                loop.checkpoints.close()
+                resource.setrlimit(resource.RLIMIT_FSIZE, (plan["file_size"],) * 2)
+            if "signal" in plan:
+                os.kill(os.getpid(), plan["signal"])
+
+    gradient_fitter.ShowProgress = Eventful
     Store.heartbeat = 0.2
     if "bucket" in plan:
         forbid_what_buckets_lack(plan["bucket"])

@@ -1,6 +1,6 @@
 """Runs that are trained once and then copied, and ways to disturb a training."""
 
-import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +21,7 @@ from mtl_jax.errors import Interrupted
 from mtl_jax.experiment.run import train
 from mtl_jax.runs.checkpoints import Checkpoints, flatten
 from mtl_jax.runs.storage import open_store
+from mtl_jax.training.callbacks import Callback
 from mtl_jax.training.loop import Loop
 from tests.tiny import tiny_config
 
@@ -59,23 +61,32 @@ def copy_of(config, tmp_path):
     return shutil.copytree(trained(config), tmp_path / "run")
 
 
-@contextlib.contextmanager
-def after_step(number, action):
-    """Calls `action(loop)` after that step of a training in this process."""
-    step = Loop._step
+@dataclasses.dataclass
+class AfterStep(Callback):
+    """Calls `action(loop)` after one step of each stage, or of one stage."""
 
-    def eventful(loop):
-        step(loop)
-        if loop.progress.step == number:
-            action(loop)
+    number: int
+    action: Callable = Loop.interrupt
+    stage: int | None = None
 
-    with mock.patch.object(Loop, "_step", eventful):
-        yield
+    def on_step(self, loop):
+        if loop.step == self.number and self.stage in (None, loop.loader.stage_index):
+            self.action(loop)
 
 
-def interrupt(config, folder, step, number=signal.SIGTERM):
-    with after_step(step, lambda _: signal.raise_signal(number)), pytest.raises(Interrupted) as stop:
-        train(config, folder)
+def in_commands(callback):
+    """Gives a callback to the trainings that `mtl-jax train` starts in this process."""
+    return mock.patch("mtl_jax.experiment.run.train", functools.partial(train, callbacks=[callback]))
+
+
+def interrupt(config, folder, step, number=signal.SIGTERM, stage=None, **options):
+    with pytest.raises(Interrupted) as stop:
+        train(
+            config,
+            folder,
+            callbacks=[AfterStep(step, lambda _: signal.raise_signal(number), stage)],
+            **options,
+        )
     return stop.value
 
 

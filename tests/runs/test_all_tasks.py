@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import UserError
+from mtl_jax.inference import batching
 from mtl_jax.inference import model as model_module
-from mtl_jax.inference import predictor
 from mtl_jax.inference.model import Model
+from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.system.devices import Devices
 from tests.runs.test_export import untrained
 from tests.tiny import tiny_config
@@ -22,17 +23,17 @@ KINDS = ("books", "kitchen", "stars", "mentions", "brands")
 
 def model_of(method, tasks, changes=None, **overrides):
     """`changes` are by task. Each member has weights of its own."""
-    blueprint, _ = untrained(tiny_config(method, tasks, **overrides))
-    changed = {n: dataclasses.replace(t, **(changes or {}).get(n, {})) for n, t in blueprint.tasks.items()}
-    blueprint = dataclasses.replace(blueprint, tasks=changed)
+    spec, _ = untrained(tiny_config(method, tasks, **overrides))
+    changed = {n: dataclasses.replace(t, **(changes or {}).get(n, {})) for n, t in spec.tasks.items()}
+    spec = dataclasses.replace(spec, tasks=changed)
 
-    def variables(number):
-        module, random = blueprint.members[number].model, np.random.default_rng(number)
+    def variables(stage):
+        module, random = stage.model, np.random.default_rng(stage.index)
         tokens = np.zeros((1, 1), int)
         shapes = jax.eval_shape(lambda: module.for_inference(module.init(jax.random.key(0), tokens, tokens)))
         return jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype(leaf.dtype), shapes)
 
-    return Model(blueprint, variables, Devices.local(2))
+    return Model(spec.config, predictors_of(spec, variables, Devices.local(2)))
 
 
 def assert_close(found, wanted):
@@ -77,12 +78,12 @@ def test_every_sort_of_method_answers_as_it_does_alone(method, overrides):
 
 
 def test_five_tasks_of_four_kinds_run_the_encoder_once(beside_a_tagger, monkeypatch):
-    calls, compiled = [], predictor._compiled
+    calls, compiled = [], batching._compiled
 
     def recording(*key):
         return lambda *inputs: calls.append((compiled(*key), inputs)) or compiled(*key)(*inputs)
 
-    monkeypatch.setattr(predictor, "_compiled", recording)
+    monkeypatch.setattr(batching, "_compiled", recording)
     beside_a_tagger.predict("brands", ["a b"])
     beside_a_tagger.predict_all(["a b"])
     one, five = (function.lower(*inputs).compile().as_text().count(" while(") for function, inputs in calls)

@@ -12,16 +12,16 @@ import safetensors.numpy
 
 import mtl_jax
 from mtl_jax.data.batches import Batch, join_tasks
-from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
-from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.layers.transformer import EncoderShape
 from mtl_jax.models import hard_sharing
 from mtl_jax.runs import export as export_module
-from mtl_jax.runs.blueprint import Blueprint
 from mtl_jax.runs.export import export, task_function
+from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.runs.weights import flat_weights
+from tests.harness import corpus_of
 from tests.runs.helpers import every_kind, trained
 from tests.tiny import tiny_config
 
@@ -85,6 +85,7 @@ def test_it_holds_tables_and_nothing_of_training(exported):
         *described,
         *functions,
         "weights_0.safetensors",
+        "seen.npz",
     }
     names = [name.split("/") for name in safetensors.numpy.load_file(exported / "weights_0.safetensors")]
     assert {name[1] for name in names} == {
@@ -192,20 +193,18 @@ def untrained(config, pretrained=None):
     """Random parameters, drawn without compiling."""
     config = with_defaults(config)
     tokenizer = Tokenizer.from_words(["a", "b"], lowercase=True)
-    blueprint = Blueprint(config, Corpus.load(config).tasks, tokenizer, 6)
-    blueprint = dataclasses.replace(
-        blueprint, pretrained=pretrained and {"model_type": "bert", **vars(pretrained)}
-    )
-    model, random = blueprint.members[0].model, np.random.default_rng(0)
+    spec = ModelSpec(config, corpus_of(config).tasks, tokenizer, 6)
+    spec = dataclasses.replace(spec, pretrained=pretrained and {"model_type": "bert", **vars(pretrained)})
+    model, random = spec.stages[0].model, np.random.default_rng(0)
     tokens = np.zeros((1, 1), int)
     shapes = jax.eval_shape(lambda: model.for_inference(model.init(jax.random.key(0), tokens, tokens)))
-    return blueprint, jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype(leaf.dtype), shapes)
+    return spec, jax.tree.map(lambda leaf: random.normal(0, 0.5, leaf.shape).astype(leaf.dtype), shapes)
 
 
-def assert_function_is_the_network(blueprint, params, name):
-    task, member = blueprint.tasks[name], blueprint.members[0]
-    function = jax.export.deserialize(task_function(blueprint, task, params).serialize())
-    shape = (3, 2 if task.pair and not blueprint.preprocessor.joined else 1, 7)
+def assert_function_is_the_network(spec, params, name):
+    task, member = spec.tasks[name], spec.stages[0]
+    function = jax.export.deserialize(task_function(spec, task, params).serialize())
+    shape = (3, 2 if task.pair and not spec.preprocessor.joined else 1, 7)
     inputs = {
         "tokens": np.random.default_rng(1).integers(4, size=shape, dtype=np.int32),
         "marks": np.zeros(shape, np.int32),
@@ -218,7 +217,7 @@ def assert_function_is_the_network(blueprint, params, name):
 
     def stacked(variables):
         stack, group = member.stack, member.layout.group_of[name]
-        own = stack.own_rows(stack.stack(variables["params"], member.layout.names), group, batch.task)
+        own = stack.select_tasks(stack.stack(variables["params"], member.layout.names), group, batch.task)
         return stack.map_tasks(
             lambda apply, one: apply("predict", one), own, variables.get("tables", {}), group, batch
         )
@@ -230,9 +229,9 @@ def assert_function_is_the_network(blueprint, params, name):
 
 @pytest.mark.parametrize("task", ["agreement", "parse"])
 def test_towers_with_every_mechanism_export_at_any_size(task):
-    blueprint, params = untrained(tiny_config("ABCDE", ("books", "agreement"), adversarial__form="reversal"))
+    spec, params = untrained(tiny_config("ABCDE", ("books", "agreement"), adversarial__form="reversal"))
     assert not any("adversarial" in name or "discriminator" in name for name in flat_weights(params))
-    assert_function_is_the_network(blueprint, params, task)
+    assert_function_is_the_network(spec, params, task)
 
 
 def test_attention_blocks_export_at_any_size():
@@ -250,17 +249,12 @@ def test_a_pretrained_encoder_exports_at_any_length_that_it_takes():
 
 
 def test_a_users_code_that_needs_a_known_length_gets_one(monkeypatch, caplog):
-    blueprint, params = untrained(tiny_config())
-    blueprint = dataclasses.replace(
-        blueprint, config=blueprint.config.model_copy(update={"modules": ("mine",)})
-    )
+    spec, params = untrained(tiny_config())
+    spec = dataclasses.replace(spec, config=spec.config.model_copy(update={"modules": ("mine",)}))
 
     def pool_in_a_loop(states, mask):
         return jax.numpy.tile(sum(states[..., at, :] for at in range(states.shape[-2])), 2)
 
     monkeypatch.setattr(hard_sharing, "mean_max_pool", pool_in_a_loop)
-    assert (
-        str(task_function(blueprint, blueprint.tasks["books"], params).in_avals[-1])
-        == "int32[rows,windows,24]"
-    )
+    assert str(task_function(spec, spec.tasks["books"], params).in_avals[-1]) == "int32[rows,windows,24]"
     assert "exactly 24 tokens" in caplog.text

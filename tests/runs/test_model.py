@@ -74,7 +74,7 @@ def test_a_run_folder_never_imports_what_it_names(tmp_path, monkeypatch):
     ("name", "change", "said"),
     [
         ("config.json", lambda text: text[:50], "config.json is damaged"),
-        ("config.json", lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
+        ("config.json", lambda text: text.replace('"format_version": ', '"format_version": 9'), "Upgrade"),
         ("model.json", lambda text: "", "model.json is damaged"),
         ("tokenizer.json", lambda text: text[:50], "tokenizer.json is damaged"),
     ],

@@ -1,6 +1,7 @@
 """`auto`, with a tiny encoder in the place of the hub's."""
 
 import json
+import shutil
 import types
 
 import numpy as np
@@ -10,9 +11,9 @@ import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import override
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.runs.export import export
-from mtl_jax.search import candidates, costs
+from mtl_jax.search import candidates
 from mtl_jax.search import run as search
 from mtl_jax.study import report
 from tests.tiny import tiny_config
@@ -20,14 +21,7 @@ from tests.tiny import tiny_config
 TEXTS = ["the old novel is not very good", "the kettle from Blue Heron is fine"]
 LEARNS = {"model__hidden_size": 12, "model__embedding_size": 12, "model__dropout": 0, "train__max_steps": 400}
 
-
-@pytest.fixture(autouse=True)
-def _offline(monkeypatch, tmp_path):
-    """No encoder can be had, and what is begun does not depend on this machine's speed."""
-    for name in ("ENGLISH", "MULTILINGUAL", "LARGER", "FOR_FINE_TUNING"):
-        monkeypatch.setattr(candidates, name, str(tmp_path / f"no {name}"))
-    monkeypatch.setattr("mtl_jax.data.languages.ENGLISH", str(tmp_path / "no encoder"))
-    monkeypatch.setattr(costs.Costs, "speed", 1e11)
+pytestmark = pytest.mark.usefixtures("no_encoders")
 
 
 def rows(results):
@@ -90,24 +84,29 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), wanted, atol=1e-5)
     assert main(["predict", str(run), "--text", TEXTS[0]]) == 0
     assert list(json.loads(capsys.readouterr().out)) == list(config.tasks)
-    with pytest.raises(UserError, match="Name one of its models"):
-        mtl_jax.train(tiny_config(init_from=str(run)), tmp_path / "next")
+    further = tiny_config(tasks=("dvd",), init_from=str(run), model__freeze="shared", train__max_steps=2)
+    assert mtl_jax.train(further, tmp_path / "next")["test"]["mentions"] == results["test"]["mentions"]
+    export(tmp_path / "next", tmp_path / "next-export")
+    shutil.move(run, tmp_path / "moved")
+    for place in ("next", "next-export"):
+        answers = mtl_jax.load(tmp_path / place).predict_all(TEXTS)
+        assert answers[0].keys() == {*config.tasks, "dvd"}
+        assert [row["mentions"] for row in answers] == model.predict("mentions", TEXTS)
 
 
 @pytest.mark.long
 def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatch):
     """The clock advances by a second with each step, and with nothing else."""
-    now, stop_at, step = types.SimpleNamespace(seconds=0.0), [40], "mtl_jax.training.loop.Loop._step"
-    from mtl_jax.training.loop import Loop
+    now, stop_at = types.SimpleNamespace(seconds=0.0), [40]
 
-    def take_a_second(loop, original=Loop._step):
-        original(loop)
+    def take_a_second(budget, loop):
         now.seconds += 1
-        loop.progress.step_seconds = loop.progress.step
-        if loop.progress.step in stop_at:
-            loop.stop.signal_number = stop_at.pop() and 2
+        loop.progress.step_seconds = loop.step
+        if loop.step in stop_at:
+            stop_at.clear()
+            loop.interrupt()
 
-    monkeypatch.setattr(step, take_a_second)
+    monkeypatch.setattr("mtl_jax.search.clock.TimeBudget.on_step", take_a_second)
     for module in ("clock", "run"):
         monkeypatch.setattr(
             f"mtl_jax.search.{module}.time", types.SimpleNamespace(monotonic=lambda: now.seconds)
@@ -118,13 +117,36 @@ def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatc
     with pytest.raises(UserError, match="has not finished"):
         mtl_jax.load(tmp_path)
     now.seconds += 1000  # The pause does not count.
-    monkeypatch.setattr("mtl_jax.experiment.run.fit_linear", None)  # Nor is anything fitted again.
+    monkeypatch.setattr("mtl_jax.experiment.linear_fitters.fit", None)  # Nor is anything fitted again.
     results = mtl_jax.auto(config, tmp_path, 3, devices=1)
     training = json.loads((tmp_path / search.TRIALS / "fine-tuned" / "results.json").read_text())["train"]
     assert training["resumed_from"] == 40
     assert 100 < training["steps"] < 180  # Of the 380 that it wanted.
     assert results["auto"]["seconds"] <= 180
     assert rows(results)["frozen"]["dev"]
+
+
+@pytest.fixture
+def linear_only(monkeypatch):
+    monkeypatch.setattr(candidates.Planner, "_too_long", lambda *arguments: "skipped: no network here")
+    return tiny_config(tasks=("books",))
+
+
+def test_a_full_disk_stops_it_and_the_trial_is_tried_again(linear_only, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise RunError("There is no space left.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("mtl_jax.runs.checkpoints.Checkpoints.save", full)
+        with pytest.raises(RunError, match="no space"):
+            mtl_jax.auto(linear_only, tmp_path / "run", devices=1)
+    assert rows(mtl_jax.auto(linear_only, tmp_path / "run", devices=1))["tfidf"]["serves"] == ["books"]
+
+
+def test_an_encoder_that_could_not_be_had_is_tried_again(linear_only, tiny_bert, tmp_path):
+    assert rows(mtl_jax.auto(linear_only, tmp_path / "run", devices=1))["frozen"]["dev"] is None
+    shutil.copytree(tiny_bert, candidates.ENGLISH)
+    assert rows(mtl_jax.auto(linear_only, tmp_path / "run", devices=1))["frozen"]["dev"]
 
 
 def test_with_no_time_there_is_still_a_model(tmp_path, capsys):

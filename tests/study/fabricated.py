@@ -7,12 +7,13 @@ import zlib
 
 import numpy as np
 
-from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.describe import all_labels
 from mtl_jax.evaluation.outcomes import Outcome, write_outcomes
 from mtl_jax.kinds.base import Predictions
+from mtl_jax.methods import method_of
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.logs import METRICS
+from tests.harness import corpus_of
 
 CONSTANT = "constant"  # In place of an accuracy: always the first label.
 
@@ -29,7 +30,7 @@ class Fabricator:
             raise error
         self.trained.append((config.method, config.seed))
         random = np.random.default_rng([config.seed, zlib.crc32(config.method.encode())])
-        corpus, folder = Corpus.load(config), Folder(workdir)
+        corpus, folder = corpus_of(config), Folder(workdir)
         outcomes = {"dev": {}, "test": {}}
         for (name, task), split in itertools.product(corpus.tasks.items(), outcomes):
             keys = [(config.method, name, split), (config.method, name), config.method]
@@ -43,7 +44,7 @@ class Fabricator:
             "steps": 50,
             "best_step": dict.fromkeys(corpus.tasks, 40),
             "seconds": 60.0,
-            "parameters": 1000 * (len(corpus.tasks) if config.sharing.independent else 1),
+            "parameters": 1000 * (1 if method_of(config).learns_shared_layers else len(corpus.tasks)),
         }
         if config.method in self.warnings:
             results["warnings"] = [own.format(seed=config.seed) for own in self.warnings[config.method]]
@@ -72,7 +73,7 @@ def _outcome(random, task, examples, accuracy):
 
 def _lines(random, config, tasks, dev):
     lines = []
-    for names in [[name] for name in tasks] if config.sharing.independent else [list(tasks)]:
+    for names in [list(tasks)] if method_of(config).learns_shared_layers else [[name] for name in tasks]:
         for epoch in range(1, 6):
             line = {"step": 10 * (len(lines) + 1), "epoch": epoch, "loss": 2 / epoch}
             for name in names:

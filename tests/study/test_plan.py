@@ -1,6 +1,7 @@
 import pytest
 
 from mtl_jax.errors import UserError
+from mtl_jax.study import compare
 from mtl_jax.study.plan import plan_arms
 from tests.tiny import tiny_config
 
@@ -104,6 +105,13 @@ def test_any_name_gives_a_folder_of_its_own_inside_the_study():
 def test_mistakes_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         plan(**options)
+
+
+def test_a_study_refuses_what_train_would_before_any_run(tmp_path):
+    config = tiny_config(train__algorithm="maml", train__balancer="uncertainty")
+    with pytest.raises(UserError, match="maml takes no balancer"):
+        compare(config, tmp_path / "study")
+    assert not (tmp_path / "study" / "study.json").exists()
 
 
 def test_a_variant_keeps_a_name_that_a_method_took_later():

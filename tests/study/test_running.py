@@ -114,10 +114,14 @@ def test_shards_merged_by_copying_give_the_whole_study(fabricator, tmp_path):
 
 def test_auto_vectors_stay_what_they_first_were(fabricator, tmp_path, monkeypatch):
     config = tiny_config(model__vectors="auto")
-    for seeds, found in ((1, "none"), (2, "hub:some/model")):
-        monkeypatch.setattr("mtl_jax.study.running.resolve_vectors", lambda model, found=found: found)
-        compare(config, tmp_path, seeds=seeds)
-    assert json.loads((tmp_path / "hard-seed1/config.json").read_text())["model"]["vectors"] == "none"
+    for seeds, methods, auto in ((1, ["hard"], "none"), (2, ["hard", "mmoe"], "hub:some/model")):
+        monkeypatch.setattr(
+            "mtl_jax.study.running.resolve_vectors",
+            lambda model, auto=auto: model.vectors.replace("auto", auto),
+        )
+        compare(config, tmp_path, methods, seeds)
+    for run in ("hard-seed1", "mmoe-seed0"):
+        assert json.loads((tmp_path / run / "config.json").read_text())["model"]["vectors"] == "none"
 
 
 def test_other_configs_runs_and_versions_are_refused(fabricator, tmp_path):
@@ -137,7 +141,7 @@ def test_other_configs_runs_and_versions_are_refused(fabricator, tmp_path):
     shutil.copytree(study / "single-stack-seed0", study / "mine-seed0", dirs_exist_ok=True)
     with pytest.raises(UserError, match="mine-seed0 is not this study's run: method was hard"):
         report(study)
-    (study / "study.json").write_text('{"holds": "study", "format_version": 2}')
+    (study / "study.json").write_text('{"holds": "study", "format_version": 99}')
     with pytest.raises(UserError, match="Upgrade"):
         report(study)
     assert len(fabricator.trained) == 2

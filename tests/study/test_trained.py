@@ -12,6 +12,7 @@ from mtl_jax import train
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.inference.model import Model
+from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.report.probes import task_gradients
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.folder import Folder
@@ -92,16 +93,16 @@ def test_cosines_outlive_the_data_and_the_page_says_when_they_cannot_be_had(conf
 def test_a_step_along_a_tasks_gradient_changes_each_loss_by_the_inner_product(conflict):
     config, study, _ = conflict
     folder = Folder(study / "hard-seed0")
-    blueprint, (_, (params,)) = folder.blueprint(), Checkpoints(folder.store / "checkpoints").best("params")
+    spec, (_, (params,)) = folder.spec(), Checkpoints(folder.store / "checkpoints").best("params")
     examples = {name: data.splits["train"].take(range(40)) for name, data in load_tasks(config).items()}
-    rows = {name: blueprint.preprocessor.encode(blueprint.tasks[name], own) for name, own in examples.items()}
-    gradients = task_gradients(blueprint, params, rows)
+    rows = {name: spec.preprocessor.encode(spec.tasks[name], own) for name, own in examples.items()}
+    gradients = task_gradients(spec, params, rows)
     flat, unravel = jax.flatten_util.ravel_pytree({name: params[name] for name in ("embedding", "encoder")})
     direction = gradients["second"] / np.linalg.norm(gradients["second"])
 
     def loss(name, step):
         moved = params | unravel(flat + step * direction)
-        found = Model(blueprint, lambda member: {"params": moved}, Devices.local(1)).predict(
+        found = Model(config, predictors_of(spec, lambda _: {"params": moved}, Devices.local(1))).predict(
             name, examples[name].texts
         )
         pairs = zip(found, examples[name].labels, strict=True)

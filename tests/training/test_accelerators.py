@@ -7,23 +7,24 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import Config, TaskConfig, override
-from mtl_jax.data.corpus import Corpus
-from mtl_jax.experiment.checks import with_defaults
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.experiment.run import train
 from mtl_jax.experiment.setup import Setup
 from mtl_jax.system.devices import Devices
 from mtl_jax.training import loop
+from mtl_jax.training.callbacks import Callback
 from mtl_jax.training.step import Trainer
+from tests.harness import corpus_of
 from tests.runs.helpers import all_at_once, usual
 
 
 @pytest.mark.parametrize("method", ["ABCDE", "htan-spd"])
 def test_the_step_lowers_for_tpu_and_cuda(method):
     config = with_defaults(usual(method, train__schedule="all", model__dtype="bfloat16"))
-    setup, devices = Setup.fresh(config, Corpus.load(config)), Devices.local()
-    trainer, feed = Trainer.from_config(setup.blueprint.members[0], config), setup.feeds(4)[0]
-    state = jax.eval_shape(trainer.init, feed.seed, setup.first_params())
-    traced = jax.jit(devices.spread(trainer.step)).trace(state, feed[0].common, feed[0].batches)
+    setup, devices = Setup.fresh(config, corpus_of(config)), Devices.local()
+    trainer, loader = Trainer.from_config(setup.spec.stages[0], config), setup.data_loaders(4)[0]
+    state = jax.eval_shape(trainer.init, loader.seed, setup.initial_params())
+    traced = jax.jit(devices.spread(trainer.step)).trace(state, loader[0].common, loader[0].batches)
     after, report = traced.out_info
     floats = [
         leaf for leaf in jax.tree.leaves((after, report)) if jax.numpy.issubdtype(leaf.dtype, np.floating)
@@ -39,7 +40,8 @@ def test_the_step_lowers_for_tpu_and_cuda(method):
 
 @pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])
 def test_steps_run_under_the_transfer_guard(method, tmp_path, monkeypatch):
-    step = loop.Loop._step
+    """No callback could guard a step alone, without the set-up and the scoring around it."""
+    step = loop.Loop._take_step
 
     def guarded(self):
         with jax.transfer_guard("disallow"):
@@ -47,25 +49,24 @@ def test_steps_run_under_the_transfer_guard(method, tmp_path, monkeypatch):
             with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
                 jax.numpy.negative(np.ones(1))
 
-    monkeypatch.setattr(loop.Loop, "_step", guarded)
+    monkeypatch.setattr(loop.Loop, "_take_step", guarded)
     assert train(all_at_once(method), tmp_path, devices=1)["train"]["steps"] == 12
 
 
 def test_nothing_is_read_back_between_logging_steps(tmp_path, monkeypatch):
     """A CPU's guard lets reads pass, since they copy nothing. So the loop's reads are counted."""
-    step, to_host, read_at, taken = loop.Loop._step, loop.to_host, set(), []
+    to_host, read_at, taken = loop.to_host, set(), []
 
-    def counted(self):
-        step(self)
-        taken.append(self.progress.step)
+    class Count(Callback):
+        def on_step(self, loop):
+            taken.append(loop.step)
 
     def watched(tree):
         read_at.add(taken[-1])
         return to_host(tree)
 
-    monkeypatch.setattr(loop.Loop, "_step", counted)
     monkeypatch.setattr(loop, "to_host", watched)
-    train(usual(train__log_every=5, train__checkpoint_every=500), tmp_path)
+    train(usual(train__log_every=5, train__checkpoint_every=500), tmp_path, callbacks=[Count()])
     assert sorted(read_at) == [5, 10, 15, 20, 25, 30]
 
 

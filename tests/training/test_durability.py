@@ -17,9 +17,10 @@ from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import Interrupted, RunError, UserError
 from mtl_jax.experiment import run
 from mtl_jax.experiment.run import train
+from mtl_jax.training.callbacks import Callback
 from tests.runs.helpers import (
     PLAIN,
-    after_step,
+    AfterStep,
     assert_close,
     assert_identical,
     checkpoints,
@@ -91,19 +92,19 @@ def test_a_second_ctrl_c_stops_at_once(tmp_path):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
 
-    with after_step(9, twice), pytest.raises(KeyboardInterrupt) as stop:
-        train(usual(), tmp_path)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        train(usual(), tmp_path, callbacks=[AfterStep(9, twice)])
     assert not isinstance(stop.value, Interrupted)
     assert train(usual(), tmp_path)["train"]["resumed_from"] == 7
 
 
 def test_a_signal_during_the_last_save_is_not_swallowed(tmp_path):
-    def arm(loop):
-        close = loop.display.close
-        loop.display.close = lambda: (signal.raise_signal(signal.SIGINT), close())
+    class AtTheEnd(Callback):
+        def on_end(self, loop):
+            signal.raise_signal(signal.SIGINT)
 
-    with after_step(30, arm), pytest.raises(Interrupted):
-        train(usual(), tmp_path)
+    with pytest.raises(Interrupted):
+        train(usual(), tmp_path, callbacks=[AtTheEnd()])
     assert checkpoints(tmp_path).steps()[0] == 30
 
 
@@ -115,11 +116,8 @@ def test_a_loss_that_is_not_finite_names_its_task_and_keeps_the_last_good_checkp
         params["tasks/0/head"] = loop.devices.replicate(head)
         loop.state = loop.state._replace(params=params)
 
-    with (
-        after_step(22, poison),
-        pytest.raises(RunError, match=r"loss of task kitchen is not finite at step 2"),
-    ):
-        train(usual(), tmp_path)
+    with pytest.raises(RunError, match=r"loss of task kitchen is not finite at step 2"):
+        train(usual(), tmp_path, callbacks=[AfterStep(22, poison)])
     progress, arrays = last_state(tmp_path)
     assert progress["step"] == 21
     assert all(np.isfinite(array).all() for array in arrays.values())
@@ -132,8 +130,8 @@ def test_parameters_that_the_last_update_ruined_are_not_saved(tmp_path, step, wh
         table = loop.devices.replicate(np.full(loop.state.params["embedding"].shape, np.nan, np.float32))
         loop.state = loop.state._replace(params=loop.state.params | {"embedding": table})
 
-    with after_step(step, poison), pytest.raises(RunError, match=f"{what} of task .* at step {step}"):
-        train(usual(), tmp_path)
+    with pytest.raises(RunError, match=f"{what} of task .* at step {step}"):
+        train(usual(), tmp_path, callbacks=[AfterStep(step, poison)])
     assert checkpoints(tmp_path).steps()[0] < step
     assert lines(tmp_path)[-1]["step"] >= step - 2
 
@@ -227,11 +225,10 @@ def test_a_disk_too_full_for_a_new_folder(tmp_path, monkeypatch):
 
 def test_a_second_trainer_is_refused_and_disturbs_nothing(tmp_path):
     def second(loop):
-        with pytest.raises(UserError, match="Another process is training"):
+        with pytest.raises(UserError, match="Another process is writing"):
             train(usual(), tmp_path)
 
-    with after_step(12, second):
-        train(usual(), tmp_path)
+    train(usual(), tmp_path, callbacks=[AfterStep(12, second)])
     assert_identical(tmp_path, trained(usual()))
 
 
@@ -358,7 +355,7 @@ def test_running_out_of_memory_gives_advice(tmp_path):
             lambda: jax.numpy.zeros(2**58, np.uint8)
         )().block_until_ready()  # More than any address space.
 
-    with after_step(1, allocate), pytest.raises(RunError, match=r"Out of memory.*train\.batch_size"):
-        train(usual(), tmp_path)
+    with pytest.raises(RunError, match=r"Out of memory.*train\.batch_size"):
+        train(usual(), tmp_path, callbacks=[AfterStep(1, allocate)])
     with pytest.raises(ValueError, match="something else"), run._advice_on_memory():
         raise ValueError("something else")

@@ -14,7 +14,7 @@ from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.errors import UserError
-from mtl_jax.experiment.inheriting import inherit
+from mtl_jax.experiment.resolve import resolve
 from mtl_jax.runs.export import export
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import report
@@ -161,8 +161,10 @@ def test_rows_that_were_trained_on_stay_out_of_the_new_test_split(first, tmp_pat
     entry = write_table(tmp_path / "more.csv", [*rows.texts, *more.texts], [*rows.labels, *more.labels])
     trained = set(Corpus.load(mtl_jax.load(run).config).data["books"].splits["train"].texts)
     alone, after = (
-        set(Corpus.load(config).data["books"].splits["test"].texts)
-        for config in (Config(tasks={"books": entry}), inherit(later(run, {"books": entry})))
+        set(
+            resolve(override(config, {"data.split_seed": 1}), on_cpu=True).corpus.split("test")["books"].texts
+        )
+        for config in (Config(tasks={"books": entry}, method="tfidf"), later(run, {"books": entry}))
     )
     assert trained & alone
     assert len(after) == len(alone)
@@ -174,7 +176,7 @@ def test_a_chain_of_runs_keeps_each_tasks_splits(first, tmp_path, capsys):
     run, rows = first
     entry = write_table(tmp_path / "plots.csv", rows.texts, ["plot" in text for text in rows.texts])
     mtl_jax.train(later(run, {"plots": entry}, model__freeze="shared"), tmp_path / "second", devices=1)
-    third = Corpus.load(inherit(later(tmp_path / "second", ["stars"])))
+    third = resolve(later(tmp_path / "second", ["stars"]), on_cpu=True).corpus
     assert third.fingerprints["plots"] == Folder(tmp_path / "second").fingerprints()["plots"]
     assert set(third.split("test")["plots"].texts) == set(third.split("test")["books"].texts)
     assert main(["evaluate", str(tmp_path / "second"), "--json"]) == 0
@@ -246,7 +248,7 @@ def on_encoder(encoder, method="hard", **changes):
 
 
 def weights_of(run):
-    return mtl_jax.load(run).blueprint.encoder.load(mtl_jax.load(run).config.model.pretrained)
+    return Folder(run).spec().encoder.load(mtl_jax.load(run).config.model.pretrained)
 
 
 def test_a_number_holds_so_many_low_layers(tiny_bert, tmp_path):
@@ -280,7 +282,7 @@ def test_lora_learns_on_an_untouched_encoder_and_equals_merged_weights(tiny_bert
                 2 * adapter["down"][layer] @ adapter["up"][layer]
             )
     plain = mtl_jax.models.HardSharing(
-        model.tasks, len(table), table.shape[1], encoder=model.blueprint.encoder
+        model.tasks, len(table), table.shape[1], encoder=model.module.encoder.clone()
     )
     inputs = model.tokenize("books", TEXTS)
     merged = plain.apply({"params": params | {"encoder": weights}}, task="books", **inputs)

@@ -15,13 +15,13 @@ from mtl_jax.config import override
 from mtl_jax.errors import UserError
 from mtl_jax.experiment import hardware
 from mtl_jax.experiment.run import train
-from mtl_jax.experiment.stages import trainer_of
-from mtl_jax.layers.kernels import Kernels, use_kernels
+from mtl_jax.experiment.setup import trainer_of
 from mtl_jax.runs.export import export
 from mtl_jax.system import runtime
 from mtl_jax.system.devices import Devices
-from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.kernel_choice import Trial
+from mtl_jax.system.kernels import Kernels, use_kernels
+from mtl_jax.training.compiling import compiled_steps
+from mtl_jax.training.kernel_choice import KernelTrial
 from tests.harness import Harness
 from tests.layers.cudnn_stand_in import stand_in_for_cudnn
 from tests.runs.helpers import PLAIN, copy_of, interrupt, trained, usual
@@ -34,19 +34,19 @@ OWN = {"lstm": "scan", "attention": "plain"}
 def as_gpu(monkeypatch):
     monkeypatch.setattr(Devices, "on_gpu", True)
     yield
-    steps_of.cache_clear()
+    compiled_steps.cache_clear()
 
 
 def trial_of(config):
     harness = Harness(config)
-    feed, devices = harness.setup.feeds(1)[0], Devices.local(1)
-    trainer = trainer_of(harness.setup.blueprint.members[0], feed.config)
-    return Trial(trainer, feed, devices, harness.setup.first_params)
+    loader, devices = harness.setup.data_loaders(1)[0], Devices.local(1)
+    trainer = trainer_of(harness.setup.spec.stages[0], loader.config)
+    return KernelTrial(trainer, loader, devices, harness.setup.initial_params)
 
 
 def timed_as(monkeypatch, own, cudnn):
     """Each is a step's seconds and its gradient's norm."""
-    monkeypatch.setattr(Trial, "_time", lambda _, names: cudnn if "cudnn" in names.values() else own)
+    monkeypatch.setattr(KernelTrial, "_time", lambda _, names: cudnn if "cudnn" in names.values() else own)
 
 
 def test_results_name_the_devices_that_trained(tmp_path):
@@ -128,13 +128,13 @@ def test_auto_tries_fused_attention_in_bfloat16(as_gpu, monkeypatch):
 
 def test_a_run_keeps_its_kernel_when_it_resumes_and_can_move_to_a_cpu(as_gpu, monkeypatch, tmp_path):
     stand_in_for_cudnn(monkeypatch)
-    config, folder, time, tried = usual(**PLAIN), tmp_path / "run", Trial._time, []
+    config, folder, time, tried = usual(**PLAIN), tmp_path / "run", KernelTrial._time, []
 
     def cudnn_is_faster(trial, names):
         tried.append(names["lstm"])
         return (1.0 if names["lstm"] == "cudnn" else 2.0), time(trial, names)[1]
 
-    monkeypatch.setattr(Trial, "_time", cudnn_is_faster)
+    monkeypatch.setattr(KernelTrial, "_time", cudnn_is_faster)
     for step in (8, 16):
         interrupt(config, folder, step)
         assert json.loads((folder / "devices.json").read_text())["kernels"]["lstm"] == "cudnn"
@@ -158,7 +158,10 @@ def test_a_whole_step_traces_down_to_cudnns_own_primitives(monkeypatch):
     sizes = types.SimpleNamespace(compute_rnn_workspace_reserve_space_sizes=lambda *_: (7, 7))
     monkeypatch.setattr(rnn, "gpu_rnn", sizes)
     trial = trial_of(tiny_config("B", train__schedule="all", train__perturbation=0.1))
-    state, inputs = jax.eval_shape(trial.trainer.init, trial.feed.seed, trial.first_params()), trial.feed[0]
+    state, inputs = (
+        jax.eval_shape(trial.trainer.init, trial.loader.seed, trial.initial_params()),
+        trial.loader[0],
+    )
     with use_kernels(Kernels(True, cudnn_lstm=True)):
         traced = trial.devices.spread_by_mesh(trial.trainer.step).trace(state, inputs.common, inputs.batches)
     assert "rnn_bwd" in str(traced.jaxpr)

@@ -11,16 +11,15 @@ import mtl_jax
 from mtl_jax.config import TaskConfig, override
 from mtl_jax.data.batches import join_tasks, task_batch
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.errors import Interrupted
 from mtl_jax.losses import Clock, Regulariser
 from mtl_jax.losses.perturbation import steepest_shift
 from mtl_jax.models import HardSharing
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
-from mtl_jax.training.loop import Loop
 from mtl_jax.training.objective import OBJECTIVE, Objective
 from mtl_jax.training.progress import Progress
 from tests.harness import Harness
+from tests.runs.helpers import interrupt
 from tests.tiny import tiny_config, write_tiny_bert
 from tests.training.test_step import PLAIN, assert_close, same
 
@@ -62,7 +61,7 @@ def config_of(folder, names, method="hard", **settings):
 
 
 def epoch(harness):
-    schedule = harness.setup.feeds(1)[0].schedule
+    schedule = harness.setup.data_loaders(1)[0].schedule
     return [schedule[step] for step in range(schedule.steps_per_epoch)]
 
 
@@ -75,10 +74,10 @@ def objective_of(harness, **more):
 
 def step_loss(harness, joint=True, objective=None):
     """The first step's loss, as a function of all parameters. Tokens index the whole table."""
-    feed = harness.setup.feeds(1)[0]
-    feed = dataclasses.replace(feed, config=override(feed.config, {"model.train_vectors": False}))
+    loader = harness.setup.data_loaders(1)[0]
+    loader = dataclasses.replace(loader, config=override(loader.config, {"model.train_vectors": False}))
     batches = jax.tree.map(
-        lambda array: array[0, 0], feed.assemble(feed.schedule[0]._replace(joint=joint), 0).batches
+        lambda array: array[0, 0], loader.assemble(loader.schedule[0]._replace(joint=joint), 0).batches
     )
 
     def loss(units):
@@ -285,8 +284,10 @@ def test_devices_and_accumulation_leave_the_step_as_it_is(folder):
 
 def test_compilations_do_not_grow_with_the_columns(folder):
     def shapes(names):
-        feed = Harness(config_of(folder, names, train__batch_size=2, train__max_steps=60)).setup.feeds(1)[0]
-        return {feed[step].shape for step in range(60)}
+        loader = Harness(
+            config_of(folder, names, train__batch_size=2, train__max_steps=60)
+        ).setup.data_loaders(1)[0]
+        return {loader[step].shape for step in range(60)}
 
     assert len(shapes(["c0"])) == len(shapes([*COLUMNS, "gaps"])) == 1
 
@@ -324,15 +325,7 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
     results = mtl_jax.train(config, tmp_path / "whole", devices=1)
     assert results["test"]["c0"]["accuracy"] > 0.9
     assert results["test"]["slots"]["span_f1"] > 0.9
-    step = Loop._step
-
-    def step_and_ask_to_stop(loop):
-        step(loop)
-        loop.stop.signal_number = 15 * (loop.progress.step == 5)
-
-    monkeypatch.setattr(Loop, "_step", step_and_ask_to_stop)
-    with pytest.raises(Interrupted):
-        mtl_jax.train(config, tmp_path / "parts", devices=1)
+    interrupt(config, tmp_path / "parts", 5, devices=1)
     assert mtl_jax.train(config, tmp_path / "parts", devices=1)["train"]["resumed_from"] == 5
     whole, parts = (
         Checkpoints(open_store(tmp_path / name / "checkpoints")).latest() for name in ("whole", "parts")

@@ -32,8 +32,8 @@ class Trained:
 
     def __init__(self, config):
         self.harness = Harness(config)
-        feed = self.harness.setup.feeds(1)[0]
-        *_, (self.state, _) = self.harness.states(feed.steps)
+        loader = self.harness.setup.data_loaders(1)[0]
+        *_, (self.state, _) = self.harness.states(loader.steps)
         self.params = self.harness.by_name(self.state.params)
 
     @functools.cached_property
@@ -48,15 +48,13 @@ class Trained:
             @jax.jit
             def forward(batch, group=group, stack=stack, units=units):
                 batch = jax.tree.map(lambda array: array[None], batch)
-                own = stack.own_rows(units, group, batch.task)
+                own = stack.select_tasks(units, group, batch.task)
                 output = stack.map_tasks(lambda f, b: f("forward", b), own, stack.tables(units), group, batch)
                 return jax.tree.map(lambda array: array[0], output)
 
             for name in names:
                 task = harness.layout.tasks[name]
-                rows = harness.setup.blueprint.preprocessor.encode(
-                    task, harness.setup.corpus.split("dev")[name]
-                )
+                rows = harness.setup.spec.preprocessor.encode(task, harness.setup.corpus.split("dev")[name])
                 batch = task_batch(
                     task, harness.layout.places[name], rows, np.arange(len(rows)), len(rows), 24
                 )
@@ -143,7 +141,7 @@ def test_c_learns_regression_and_pairs_from_the_start(tmp_path):
             for n in random.integers(5, size=1000)
         ]
         tasks[name] = write(tmp_path / f"{name}.tsv", ("text", "label"), rows)
-    trained = generated("C", tasks, 100)
+    trained = generated("C", tasks, 100, **{"data.split_version": 1})
     assert min(trained.accuracy(name) for name in "ab") > 0.8
     for batch, output in (trained.on_dev[name] for name in "cd"):
         assert np.corrcoef(output.outputs, batch.labels)[0, 1] > 0.7

@@ -29,6 +29,11 @@ from tests.tiny import tiny_config
 KINDS = ("books", "mentions", "stars", "agreement", "similarity", "brands")
 
 
+def first_variables(model):
+    predictor = next(iter(model.predictors.values()))
+    return predictor.load_variables(predictor.stage)
+
+
 def config_of(method, tasks, **changes):
     entries = {name: TaskConfig(dataset=f"synthetic/{name}") for name in tasks}
     return override(
@@ -68,11 +73,12 @@ def test_the_served_model_gives_the_fitted_answers_for_every_kind(method, tiny_b
         key: own[:, None].astype(bool if key == "mask" else np.int32)
         for key, own in model.tokenize("books", texts).items()
     }
-    found = function.call(flat_weights(model._load(0)), inputs)["probabilities"]
+    found = function.call(flat_weights(first_variables(model)), inputs)["probabilities"]
     np.testing.assert_allclose(
         found, [list(own["probabilities"].values()) for own in model.predict("books", texts)], atol=1e-5
     )
     assert {path.suffix for path in (tmp_path / "export").iterdir() if path.name != ".lock"} == {
+        ".npz",
         ".json",
         ".safetensors",
         ".jaxexport",
@@ -121,7 +127,7 @@ def test_very_many_classes_take_centroids_that_are_served_alike(tmp_path):
     config = on_rows("tfidf", *many_classes(320, 5))
     results, model = mtl_jax.train(config, tmp_path), mtl_jax.load(tmp_path)
     assert results["test"]["task"]["accuracy"] > 0.9
-    assert model._load(0)["params"]["embedding"].shape[1] == 32
+    assert first_variables(model)["params"]["embedding"].shape[1] == 32
     found = model.outcome("task", Corpus.load(config).split("test")["task"])
     np.testing.assert_allclose(
         found.confidence, read_outcomes(open_store(tmp_path))["test"]["task"].confidence, atol=1e-4
@@ -255,10 +261,10 @@ def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, t
         )
 
     assert not study("study", baselines=False)["linear"]
-    monkeypatch.setattr("mtl_jax.experiment.linear.default_encoder", lambda corpus: str(tmp_path / "nowhere"))
+    monkeypatch.setattr("mtl_jax.methods.linear.default_encoder", lambda corpus: str(tmp_path / "nowhere"))
     assert list(study("study")["linear"]) == ["tfidf", "tfidf-pooled"]
     assert "goes on without the baseline frozen" in caplog.text
-    monkeypatch.setattr("mtl_jax.experiment.linear.default_encoder", lambda corpus: str(tiny_bert))
+    monkeypatch.setattr("mtl_jax.methods.linear.default_encoder", lambda corpus: str(tiny_bert))
     summary = study("study")
     assert list(summary["linear"]) == ["tfidf", "tfidf-pooled", "frozen"]
     assert summary["best"] in summary["linear"]
@@ -270,7 +276,7 @@ def test_a_study_serves_its_frozen_baseline_and_goes_on_without_one(tiny_bert, t
 
 
 def test_two_columns_on_the_same_texts_are_not_pooled():
-    from mtl_jax.experiment.linear import pools_of
+    from mtl_jax.linear.fitting import pools_of
 
     corpus = Corpus.load(config_of("tfidf", ["books", "kitchen"], tasks__twin__dataset="synthetic/books"))
     assert pools_of(corpus) == [["books", "kitchen"], ["twin"]]

@@ -82,7 +82,7 @@ def test_texts_within_the_limit_get_the_same_steps_as_under_cut(schedule):
             tiny_config(
                 "hard", tasks, **settings, train__schedule=schedule, train__packing=True, data__long_texts=way
             )
-        ).setup.feeds(2, on_cpu=True)[0]
+        ).setup.data_loaders(2, on_cpu=True)[0]
         for way in ("windows", "cut")
     )
     for step in range(12):
@@ -97,9 +97,9 @@ def test_a_step_takes_a_bounded_part_of_a_huge_text_and_the_steps_cover_it():
     entry = TaskConfig(train=table, dev=entry.train, test=entry.train)
     config = tiny_config(model__train_vectors=False, train__epochs=12)
     harness = Harness(with_tasks(config, mood=entry))
-    feed, seen = harness.setup.feeds(1)[0], set()
+    loader, seen = harness.setup.data_loaders(1)[0], set()
     for step in range(12):
-        (batch,) = feed[step].batches.values()
+        (batch,) = loader[step].batches.values()
         assert batch.mask.shape[-1] <= MAX_STEP_TOKENS
         seen.update(batch.tokens[batch.mask].tolist())
     assert seen == set(harness.setup.training_rows["mood"].tokens.tolist())
@@ -110,7 +110,7 @@ def test_windows_give_the_states_and_the_pooling_of_reading_each_alone(method, n
     harness = Harness(tiny_config(method, ("books", "agreement"), model__causal=True))
     task, params = harness.layout.tasks[name], harness.random_params
     texts = [text("good", 30), "a dull read"]
-    rows = harness.setup.blueprint.preprocessor.encode(
+    rows = harness.setup.spec.preprocessor.encode(
         task, Examples(texts, None, texts[::-1] if task.pair else None)
     )
     length, place = rows.window_length, harness.layout.places[name]

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import UserError
-from mtl_jax.experiment.setup import Setup
-from mtl_jax.experiment.stages import trainer_of
+from mtl_jax.experiment.setup import Setup, trainer_of
 from mtl_jax.system.devices import Devices, to_host
 from tests.harness import Harness
 from tests.tiny import tiny_config
@@ -28,10 +27,10 @@ def meta_config(algorithm, method="hard", tasks=("books", "kitchen"), episodes=3
 
 def in_float64(harness):
     """The setup of the same run, with products in a type that no config offers."""
-    blueprint = harness.setup.blueprint
-    model = blueprint.config.model.model_copy(update={"dtype": "float64"})
-    blueprint = dataclasses.replace(blueprint, config=blueprint.config.model_copy(update={"model": model}))
-    return Setup(harness.setup.corpus, blueprint)
+    spec = harness.setup.spec
+    model = spec.config.model.model_copy(update={"dtype": "float64"})
+    spec = dataclasses.replace(spec, config=spec.config.model_copy(update={"model": model}))
+    return Setup(harness.setup.corpus, spec)
 
 
 @pytest.mark.parametrize(
@@ -50,10 +49,10 @@ def test_mamls_gradient_equals_finite_differences_of_the_meta_objective(method, 
     """On four devices, and with dropout, which the way back must draw as the way there did."""
     harness = Harness(meta_config("maml", method, model__dropout=0.2, **settings))
     setup, devices, random = in_float64(harness), Devices.local(4), np.random.default_rng(0)
-    inputs = harness.setup.feeds(4)[0][0]
+    inputs = harness.setup.data_loaders(4)[0][0]
     state = harness.random_state._replace(balancer={"weights": np.ones(2)})
     state = jax.tree.map(np.float64, state)
-    step = devices.spread(trainer_of(setup.blueprint.members[0], harness.config).step)
+    step = devices.spread(trainer_of(setup.spec.stages[0], harness.config).step)
 
     def take(params):
         """The losses on the fresh batches after adaptation, and the parameters after the step."""
@@ -99,7 +98,7 @@ def test_first_order_steps_equal_a_numpy_loop(algorithm, slope):
     """On four devices and two accumulated batches, in steps that draw a task twice or a group not at all."""
     settings = {"train__batch_size": 7, "train__accumulate": 2, "tasks__kitchen__weight": 2}
     harness = Harness(meta_config(algorithm, tasks=TASKS, **settings))
-    schedule, states = harness.setup.feeds(1)[0].schedule, list(harness.states(5, devices=4))
+    schedule, states = harness.setup.data_loaders(1)[0].schedule, list(harness.states(5, devices=4))
     assert any(len(set(tasks)) < len(tasks) for _, tasks in states)
     assert {"stars" in tasks for _, tasks in states[1:]} == {True, False}
     for step, ((before, _), (after, _)) in enumerate(itertools.pairwise(states)):
@@ -149,12 +148,10 @@ def test_episodes_are_drawn_by_size_and_no_row_is_in_one_twice(monkeypatch):
     sizes = {"books": 600, "kitchen": 200, "stars": 10}
     harness = Harness(meta_config("maml", tasks=TASKS, episodes=2, data__buckets=3, train__batch_size=4))
     harness.setup.training_rows = rows = {
-        name: harness.setup.blueprint.preprocessor.encode(
-            harness.layout.tasks[name], own.take(range(sizes[name]))
-        )
+        name: harness.setup.spec.preprocessor.encode(harness.layout.tasks[name], own.take(range(sizes[name])))
         for name, own in harness.setup.corpus.split("train").items()
     }
-    schedule, drawn, lengths = harness.setup.feeds(1)[0].schedule, collections.defaultdict(list), set()
+    schedule, drawn, lengths = harness.setup.data_loaders(1)[0].schedule, collections.defaultdict(list), set()
     for step in map(schedule.__getitem__, range(schedule.steps_per_epoch)):
         assert sum(map(len, step.rows.values())) == 2
         lengths.add(tuple(step.lengths.values()))
@@ -175,4 +172,4 @@ def test_a_task_too_small_for_an_episode_is_refused():
     with pytest.raises(
         UserError, match=r"needs 601 batches, and books has only 600.*options\.maml\.inner_steps"
     ):
-        Harness(meta_config("maml", steps=600)).setup.feeds(1)
+        Harness(meta_config("maml", steps=600)).setup.data_loaders(1)

@@ -5,10 +5,10 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import TrainConfig
-from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.errors import UserError
 from mtl_jax.training.optimizer import learning_rates
 from tests.harness import Harness
-from tests.runs.helpers import after_step, checkpoints, last_state
+from tests.runs.helpers import checkpoints, interrupt, last_state
 from tests.tiny import tiny_config
 
 
@@ -74,7 +74,7 @@ def custom(tmp_path_factory):
 def test_any_transformation_moves_the_parameters_as_in_a_plain_loop(custom):
     harness, optimizer = Harness(CONFIG), transformation()
     ((first, _),) = harness.states(0)
-    params, schedule = harness.by_name(first.params), harness.setup.feeds(1)[0].schedule
+    params, schedule = harness.by_name(first.params), harness.setup.data_loaders(1)[0].schedule
 
     def step(params, state, batch, name):
         gradients = jax.grad(
@@ -91,12 +91,8 @@ def test_any_transformation_moves_the_parameters_as_in_a_plain_loop(custom):
 
 
 def test_it_resumes_exactly_and_only_with_a_like_transformation(custom, tmp_path):
-    def stop(loop):
-        loop.stop.signal_number = 15
-
-    with after_step(3, stop), pytest.raises(Interrupted):
-        mtl_jax.train(CONFIG, tmp_path, devices=1, optimizer=transformation())
-    with pytest.raises(UserError, match=r"train\.optimizer was custom and is now adam"):
+    interrupt(CONFIG, tmp_path, 3, devices=1, optimizer=transformation())
+    with pytest.raises(UserError, match=r"custom needs its transformation"):
         mtl_jax.train(CONFIG, tmp_path, devices=1)
     with pytest.raises(UserError, match="Resume with the optimizer"):
         mtl_jax.train(CONFIG, tmp_path, devices=1, optimizer=optax.adagrad(0.1))

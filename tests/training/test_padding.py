@@ -17,7 +17,7 @@ from mtl_jax.layers.packing import at_most, capacity
 from mtl_jax.losses import STATISTIC, Regulariser, Term
 from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
-from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.compiling import compiled_steps
 from tests.harness import Harness
 from tests.tiny import tiny_config
 from tests.training.test_step import PLAIN, assert_close
@@ -57,12 +57,12 @@ def test_the_bounds_are_tight_and_the_batches_still_change():
     assert len({frozenset(step.rows["a"]) for step in steps}) == 200
 
 
-def moves(harness, feed, step, unbounded):
+def moves(harness, loader, step, unbounded):
     """What one step does on two devices, from the first state."""
-    steps, inputs = steps_of(harness.trainer, Devices.local(2)), feed[step]
+    steps, inputs = compiled_steps(harness.trainer, Devices.local(2)), loader[step]
     if unbounded:
         inputs = inputs._replace(batches={g: own._replace(buckets=None) for g, own in inputs.batches.items()})
-    first = jax.device_get(steps.init(feed.seed, harness.setup.first_params()))
+    first = jax.device_get(steps.init(loader.seed, harness.setup.initial_params()))
     state = steps.place(first)
     if not steps.ready_for(inputs):
         steps.compile(state, [inputs])
@@ -89,30 +89,30 @@ def test_a_step_is_that_of_the_padded_batches(method, tasks, settings, monkeypat
     monkeypatch.setattr(buckets, "_WORTH_COMPILING", 0)
     settings = settings | {"data.buckets": 2, "train.joint_rows": False, "train.max_steps": 40}
     harness = Harness(override(tiny_config(method, tasks, **PLAIN), settings))
-    (feed,) = harness.setup.feeds(2, on_cpu=True)
-    by_length = sorted(range(20, 40), key=lambda step: feed[step].tokens)
-    batch = next(iter(feed[by_length[0]].batches.values()))
+    (loader,) = harness.setup.data_loaders(2, on_cpu=True)
+    by_length = sorted(range(20, 40), key=lambda step: loader[step].tokens)
+    batch = next(iter(loader[by_length[0]].batches.values()))
     with at_most(batch.buckets.tokens[0], mask := batch.mask[0, 0, 0, ..., : batch.buckets.lengths[0]]):
         assert capacity(mask)
-    several = len(feed[0].tasks) > 1
+    several = len(loader[0].tasks) > 1
     assert len(batch.buckets.lengths) == 1 + several
     for step in (by_length[0], by_length[-1])[: 1 + several]:
-        assert_close(moves(harness, feed, step, False), moves(harness, feed, step, True))
+        assert_close(moves(harness, loader, step, False), moves(harness, loader, step, True))
 
 
 def test_tasks_take_turns_in_one_compiled_step_on_a_cpu_alone(monkeypatch):
     monkeypatch.setattr(buckets, "_WORTH_COMPILING", 0)
-    (feed,) = Harness(tiny_config(data__buckets=3, train__schedule="all")).setup.feeds(1)
-    on_cpu = dataclasses.replace(feed, on_cpu=True)
-    assert len({feed[step].shape for step in range(12)}) > 1
+    (loader,) = Harness(tiny_config(data__buckets=3, train__schedule="all")).setup.data_loaders(1)
+    on_cpu = dataclasses.replace(loader, on_cpu=True)
+    assert len({loader[step].shape for step in range(12)}) > 1
     assert len({on_cpu[step].shape for step in range(12)}) == 1
-    assert all(batch.buckets is None for batch in feed[0].batches.values())
+    assert all(batch.buckets is None for batch in loader[0].batches.values())
 
 
 def test_independent_models_share_their_compiled_steps():
     setup = Harness(tiny_config("single-stack", ("books", "kitchen", "brands"))).setup
-    books, kitchen, _ = feeds = setup.feeds(1)
-    alone = [list(most_tokens((feed.schedule,), 1).values()) for feed in feeds]
+    books, kitchen, _ = loaders = setup.data_loaders(1)
+    alone = [list(most_tokens((loader.schedule,), 1).values()) for loader in loaders]
     assert alone[0] != alone[1]
     assert books[0].shape == kitchen[0].shape
 
@@ -135,5 +135,5 @@ def test_a_regulariser_may_rely_on_the_padding(regulariser, schedule, monkeypatc
     monkeypatch.setattr(buckets, "_WORTH_COMPILING", 0)
     harness = Harness(tiny_config(**PLAIN | {"train__schedule": schedule, "data__buckets": 2}))
     harness.trainer = dataclasses.replace(harness.trainer, regularisers=(("mine", regulariser()),))
-    (feed,) = harness.setup.feeds(2, on_cpu=True)
-    assert_close(moves(harness, feed, 0, False), moves(harness, feed, 0, True))
+    (loader,) = harness.setup.data_loaders(2, on_cpu=True)
+    assert_close(moves(harness, loader, 0, False), moves(harness, loader, 0, True))

@@ -2,11 +2,11 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import Config, TaskConfig, TrainConfig, override
-from mtl_jax.config.forms import stored_config
 from mtl_jax.config.overrides import given_keys
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.experiment.recipe import with_recipe
 from mtl_jax.launch.inputs import Inputs
+from mtl_jax.runs.migrations.json_files import stored_config
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def config(tiny_bert):
 
 
 def settings(config):
-    return with_recipe(config, lambda: Corpus.load(config), on_cpu=True).train
+    return with_recipe(config, Corpus.load(config), on_cpu=True).train
 
 
 def test_an_encoder_alone_gets_the_recipe_and_resumes_with_it(config, tmp_path):
@@ -54,4 +54,4 @@ def test_long_texts_go_in_two_halves_on_a_cpu(config):
 
 def test_a_launched_worker_sees_which_keys_were_given(config):
     sent = Inputs(override(config, {"train.epochs": 10})).config.model_dump_json(exclude_unset=True)
-    assert given_keys(Config.model_validate_json(sent)) == given_keys(config) | {"train", "train.epochs"}
+    assert given_keys(Config.model_validate_json(sent)) == given_keys(config) | {"train.epochs"}

@@ -10,8 +10,8 @@ import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.experiment.rereading import read_again
 from mtl_jax.experiment.resume import config_differences
+from mtl_jax.runs.migrations.data import read_again
 from mtl_jax.study import compare
 from tests.tiny import TINY
 
@@ -32,7 +32,10 @@ def folder(tmp_path):
 
 
 def config_of(path, **settings):
-    return override(Config(tasks={"a": TaskConfig(path=str(path), **settings)}), TINY | {"method": "hard"})
+    return override(
+        Config(tasks={"a": TaskConfig(path=str(path), **settings)}),
+        TINY | {"method": "hard", "data.split_version": 1},
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,7 +44,7 @@ def config_of(path, **settings):
         ("names.parquet", NUMBERS, "ee620eb41336aeb3"),
         ("marks.csv", {"missing": ""}, "626f3a41ffc74099"),
         ("joined.csv", {"kind": "classification"}, "8a86a817db3a1050"),
-        ("stray.csv", {"encoding": "utf-8"}, "c863a345cb6da8b1"),
+        ("stray.csv", {"encoding": "utf-8:windows-1252"}, "c863a345cb6da8b1"),
     ],
 )
 def test_a_run_gets_the_rows_that_it_began_with(folder, name, then, digest):

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import mtl_jax
-from mtl_jax.errors import Interrupted
 from mtl_jax.system.devices import Devices
-from mtl_jax.training.compiling import steps_of
+from mtl_jax.training.compiling import compiled_steps
 from tests.harness import Harness
-from tests.runs.helpers import after_step, last_state
+from tests.runs.helpers import interrupt, last_state
 from tests.tiny import tiny_config
 from tests.training.test_step import assert_close, same
 
@@ -28,7 +27,7 @@ CONFIG = tiny_config(
 
 def test_a_device_holds_its_share_of_the_moments_and_nothing_is_lost():
     harness = Harness(CONFIG)
-    steps, whole = steps_of(harness.trainer, Devices.local(3)), harness.random_state
+    steps, whole = compiled_steps(harness.trainer, Devices.local(3)), harness.random_state
     placed = steps.place(whole)
     held, total = (
         sum(size(leaf) for own in state.optimizer.values() for leaf in jax.tree.leaves((own.mu, own.nu)))
@@ -44,7 +43,7 @@ def test_three_devices_take_the_steps_of_one_and_never_sum_a_whole_gradient():
     assert_close(three.params, one.params)
     for ours, theirs in zip(*map(jax.tree.leaves, (three.optimizer, one.optimizer)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
-    (step,) = steps_of(harness.trainer, Devices.local(3)).executables.values()
+    (step,) = compiled_steps(harness.trainer, Devices.local(3)).executables.values()
     summed = [
         line.partition(" all-reduce(")[0] for line in step.as_text().splitlines() if " all-reduce(" in line
     ]
@@ -54,12 +53,8 @@ def test_three_devices_take_the_steps_of_one_and_never_sum_a_whole_gradient():
 
 @pytest.mark.parametrize(("before", "after"), [(3, 3), (3, 1), (1, 3)])
 def test_a_checkpoint_resumes_on_any_number_of_devices(before, after, tmp_path):
-    def stop(loop):
-        loop.stop.signal_number = 15
-
     mtl_jax.train(CONFIG, tmp_path / "whole", devices=3)
-    with after_step(3, stop), pytest.raises(Interrupted):
-        mtl_jax.train(CONFIG, tmp_path / "parts", devices=before)
+    interrupt(CONFIG, tmp_path / "parts", 3, devices=before)
     assert mtl_jax.train(CONFIG, tmp_path / "parts", devices=after)["train"]["resumed_from"] == 3
     whole, parts = (last_state(tmp_path / name)[1] for name in ("whole", "parts"))
     assert_close(parts, whole)

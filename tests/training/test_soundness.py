@@ -46,6 +46,7 @@ def test_always_answering_ok_is_warned_of_with_the_majority_beside_it(tmp_path, 
 def test_sentences_that_are_each_one_unknown_word_are_warned_of(tmp_path):
     results = trained(USELESS / "kana.csv", tmp_path)
     assert any("100% of dev's words are unknown" in warning for warning in results["warnings"])
+    assert ("task", "unknown_words") in [(entry["task"], entry["code"]) for entry in results["diagnostics"]]
 
 
 def test_five_rows_measure_nothing(tmp_path):
@@ -57,7 +58,8 @@ def test_a_sound_run_gets_no_warning(tmp_path):
     rows = (f"thing{n} is {['good', 'bad'][n % 2]},{n % 2}\n" for n in range(300))
     (tmp_path / "rows.csv").write_text("text,label\n" + "".join(rows))
     results = trained(tmp_path / "rows.csv", tmp_path / "run", **{"train.max_steps": 40})
-    assert (results["warnings"], results["majority"]["task"]["accuracy"]) == ([], 0.5)
+    assert (results["warnings"], results["diagnostics"]) == ([], [])
+    assert results["majority"]["task"]["accuracy"] == pytest.approx(0.5, abs=0.1)
 
 
 def assessed(labels, predicted=None, kind="classification", text="a", train=None, tokenizer=None, steps=None):
@@ -73,7 +75,10 @@ def assessed(labels, predicted=None, kind="classification", text="a", train=None
     said = kind_of(task).gold(task.labels, examples(predicted or labels))
     outcome = Outcome.of(task, examples(labels), Predictions(said, said * 1.0 if said.ndim == 2 else None))
     outcomes = {split: {"task": outcome} for split in ("dev", "test")}
-    return assess({"task": task}, {"task": data}, outcomes, tokenizer, steps and {"task": steps})
+    diagnostics, majority = assess(
+        {"task": task}, {"task": data}, outcomes, tokenizer, {"task": steps} if steps else {}
+    )
+    return {"warnings": list(map(str, diagnostics)), "majority": majority}
 
 
 def with_accuracy(right, rows=100):

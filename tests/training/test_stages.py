@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 from pathlib import Path
 
 import jax
@@ -13,14 +12,13 @@ import safetensors.numpy
 import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import load_config, override
-from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.errors import UserError
 from mtl_jax.experiment.run import train
 from mtl_jax.runs.export import export
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import compare, report
 from mtl_jax.study.plan import plan_arms
-from mtl_jax.training.loop import Loop
-from tests.runs.helpers import assert_identical, checkpoints, lines, results, trained
+from tests.runs.helpers import assert_identical, checkpoints, interrupt, lines, results, trained
 from tests.tiny import tiny_config
 from tests.training.test_step import same
 
@@ -89,15 +87,16 @@ def test_fine_tuning_starts_from_the_best_checkpoint_with_new_heads_and_a_new_op
     progress, params, state = first.latest()
     first.save(200, jax.tree.map(np.zeros_like, params), state, progress | {"step": 200})  # Later, and worse.
     first.close()
-    best, starts, step = first.best("params")[1][0], [], Loop._step
+    best, starts = first.best("params")[1][0], []
 
-    def watched(loop):
-        if not loop.progress.step:
-            starts.append((jax.tree.map(np.array, loop.state), loop.trainer.stack, loop.feed.layout.names))
-        step(loop)
+    class Watch(mtl_jax.Callback):
+        def on_start(self, loop):
+            if not loop.step:
+                starts.append(
+                    (jax.tree.map(np.array, loop.state), loop.trainer.stack, loop.loader.layout.names)
+                )
 
-    monkeypatch.setattr(Loop, "_step", watched)
-    train(staged(), folder, devices=1)
+    train(staged(), folder, devices=1, callbacks=[Watch()])
     assert len(starts) == 2
     assert best["embedding"].any()
     for state, stack, names in starts:
@@ -110,17 +109,6 @@ def test_fine_tuning_starts_from_the_best_checkpoint_with_new_heads_and_a_new_op
         assert not any(leaf.any() for leaf in jax.tree.leaves(state.optimizer))
 
 
-def stop_at(monkeypatch, member, at):
-    step = Loop._step
-
-    def stopping(loop):
-        step(loop)
-        if (loop.feed.member, loop.progress.step) == (member, at):
-            signal.raise_signal(signal.SIGTERM)
-
-    monkeypatch.setattr(Loop, "_step", stopping)
-
-
 @pytest.mark.parametrize(
     "algorithm",
     ["maml", *(pytest.param(name, marks=pytest.mark.slow) for name in ("fomaml", "reptile", "joint"))],
@@ -128,18 +116,16 @@ def stop_at(monkeypatch, member, at):
 def test_resuming_is_exact_in_either_stage(algorithm, tmp_path, monkeypatch):
     config, whole = staged(algorithm), trained(staged(algorithm), 1)
     for member, at in ((0, 45), (1, 5)):
-        stop_at(monkeypatch, member, at)
-        with pytest.raises(Interrupted):
-            train(config, tmp_path, devices=1)
+        interrupt(config, tmp_path, at, stage=member, devices=1)
     assert train(config, tmp_path, devices=1)["train"]["resumed_from"] == FIRST_STEPS + 5
     assert_identical(tmp_path, whole, MEMBERS)
 
 
 def test_each_task_is_served_by_its_own_model(run):
-    model, blueprint = mtl_jax.load(run), Folder(run).blueprint()
+    model, spec = mtl_jax.load(run), Folder(run).spec()
     for name, member in zip(("books", "kitchen", "copy"), MEMBERS, strict=True):
         inputs, own = model.tokenize(name, TEXTS), {"params": checkpoints(run, member).best("params")[1][0]}
-        apply = jax.jit(blueprint.members[0].model.apply, static_argnames="task")
+        apply = jax.jit(spec.stages[0].model.apply, static_argnames="task")
         expected = apply(own, **inputs, task=name)
         by_module = jax.jit(model.module.apply, static_argnames="task")(model.variables, **inputs, task=name)
         np.testing.assert_allclose(by_module, expected, atol=1e-5)

@@ -8,17 +8,17 @@ import pytest
 
 import mtl_jax
 from mtl_jax.config import TaskConfig, TrainConfig
-from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.errors import UserError
 from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.runs.checkpoints import Checkpoints
 from mtl_jax.runs.storage import open_store
 from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.training import balancers
 from mtl_jax.training.balancers import Weights
-from mtl_jax.training.compiling import steps_of
-from mtl_jax.training.loop import Loop
+from mtl_jax.training.compiling import compiled_steps
 from mtl_jax.training.optimizer import learning_rates
 from tests.harness import Harness
+from tests.runs.helpers import interrupt
 from tests.tiny import tiny_config
 
 # Under plain descent a step is the gradient itself, where Adam would hide a wrong scale.
@@ -74,7 +74,7 @@ def test_the_step_is_the_gradient_of_the_weighted_losses_however_it_is_accumulat
     settings = PLAIN | {"train__batch_size": 7, "train__accumulate": 2, "tasks__kitchen__weight": 3}
     harness = Harness(tiny_config("D", **settings))
     (before, _), (after, _) = harness.states(1, devices=2)
-    rows = harness.setup.feeds(1)[0].schedule[0].rows
+    rows = harness.setup.data_loaders(1)[0].schedule[0].rows
 
     def loss(params):
         total = 0
@@ -111,7 +111,7 @@ def test_what_sat_a_step_out_is_not_moved():
     harness = Harness(tiny_config("D", train__weight_decay=0.1))
     states = list(harness.states(8))
     assert {tasks[0] for _, tasks in states[1:]} == {"books", "kitchen"}
-    kettle = harness.setup.blueprint.tokenizer.backend.token_to_id("kettle")
+    kettle = harness.setup.spec.tokenizer.backend.token_to_id("kettle")
     for (before, _), (after, (task,)) in itertools.pairwise(states):
         busy = harness.layout.places[task]
         for part in ("tasks/0/tower", "tasks/0/head"):
@@ -167,7 +167,7 @@ def test_compilations_do_not_grow_with_the_number_of_tasks():
         tiny_config(train__max_steps=60, train__joint_rows=False).model_copy(update={"tasks": tasks})
     )
     assert len({task for _, tasks in harness.states(60) for task in tasks}) == 12
-    assert len(steps_of(harness.trainer, Devices.local(1)).executables) == 1
+    assert len(compiled_steps(harness.trainer, Devices.local(1)).executables) == 1
 
 
 def test_a_step_does_not_copy_the_other_tasks_rows():
@@ -175,7 +175,7 @@ def test_a_step_does_not_copy_the_other_tasks_rows():
     tasks = {f"task {n}": TaskConfig(dataset="synthetic/books") for n in range(11)}
     harness = Harness(tiny_config("C", train__joint_rows=False).model_copy(update={"tasks": tasks}))
     list(harness.states(1))
-    (step,) = steps_of(harness.trainer, Devices.local(1)).executables.values()
+    (step,) = compiled_steps(harness.trainer, Devices.local(1)).executables.values()
     assert re.search(r"f32\[11,[\d,]+\]\S* parameter\(", step.as_text())
     assert not re.search(r"f32\[11,[\d,]+\]\S* copy\(", step.as_text())
 
@@ -221,7 +221,7 @@ def test_jmt_pulls_a_held_level_towards_its_anchor():
     (before, _), _ = harness.states(1)
     far = before.algorithm | {"anchor": jax.tree.map(lambda p: p + 1e9, before.algorithm["anchor"])}
     state = devices.replicate(before._replace(algorithm=far))
-    after, _ = steps_of(harness.trainer, devices)(state, harness.setup.feeds(1)[0][0])
+    after, _ = compiled_steps(harness.trainer, devices)(state, harness.setup.data_loaders(1)[0][0])
     moves = to_host(after).params["embedding"] - before.params["embedding"]
     assert moves.min() == 0 < moves.max()
 
@@ -238,18 +238,10 @@ def same(first, second):
         ("htan-spd", {"train__balancer": "uncertainty"}),
     ],
 )
-def test_resuming_is_exact(method, settings, tmp_path, monkeypatch):
+def test_resuming_is_exact(method, settings, tmp_path):
     config = tiny_config(method, **settings)
     mtl_jax.train(config, tmp_path / "whole", devices=1)
-    step = Loop._step
-
-    def step_and_ask_to_stop(loop):
-        step(loop)
-        loop.stop.signal_number = 15 * (loop.progress.step == 5)
-
-    monkeypatch.setattr(Loop, "_step", step_and_ask_to_stop)
-    with pytest.raises(Interrupted):
-        mtl_jax.train(config, tmp_path / "parts", devices=1)
+    interrupt(config, tmp_path / "parts", 5, devices=1)
     assert mtl_jax.train(config, tmp_path / "parts", devices=1)["train"]["resumed_from"] == 5
     whole, parts = (
         Checkpoints(open_store(tmp_path / name / "checkpoints")).latest() for name in ("whole", "parts")

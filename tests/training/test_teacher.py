@@ -9,8 +9,10 @@ from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.data.batches import Batch
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
+from mtl_jax.data.identity import text_keys
+from mtl_jax.data.leaks import keys_in
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.data.unlabelled import held_out_keys, in_pieces, load_unlabelled
+from mtl_jax.data.unlabelled import in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import KINDS
 from tests.harness import Harness
@@ -90,7 +92,7 @@ def test_unlabelled_rows_are_weighted_to_the_mix_of_the_labelled_ones(teacher, t
 
 def test_pieces_cover_the_long_texts_and_no_held_out_one(teacher):
     texts = Examples(["a b c d e f g", "too short", "held out of training here now", "x y z in the test"])
-    held_out = held_out_keys([Examples(["Held out of training, here, now!", "in the test"])])
+    held_out = text_keys(Examples(["Held out of training, here, now!", "in the test"]))
     assert in_pieces(texts, 3, held_out).texts == ["a b c", "d e f g", "x y z"]
     rows = Harness(tiny_config(teacher=str(teacher), distillation__piece_words=3)).setup.training_rows[
         "books"
@@ -148,7 +150,7 @@ def test_no_dev_or_test_text_of_any_task_is_taught(teacher, tmp_path, caplog):
 @pytest.mark.long
 def test_amazons_unlabelled_reviews_lose_the_held_out_ones(real_data):
     corpus = Corpus.load(mtl_jax.load_config("amazon_distilled"))
-    keys = held_out_keys(own for split in ("dev", "test") for own in corpus.split(split).values())
+    keys = keys_in(corpus.data.values(), ["dev", "test"])
     kept = sum(len(load_unlabelled(task, f"amazon/{name}", keys)) for name, task in corpus.tasks.items())
     assert 12_000 - 146 - 59 <= kept <= 12_000 - 146
 

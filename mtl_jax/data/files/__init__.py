@@ -8,13 +8,5 @@ among these. `columns` decides which columns are used, `accounting` stops if tha
 
 from mtl_jax.data.files.inputs import stream_inputs
 from mtl_jax.data.files.labelled import read_examples, read_labelled, read_treebank, read_unlabelled
-from mtl_jax.data.files.older import UTF8_WITH_WINDOWS_BYTES
 
-__all__ = [
-    "UTF8_WITH_WINDOWS_BYTES",
-    "read_examples",
-    "read_labelled",
-    "read_treebank",
-    "read_unlabelled",
-    "stream_inputs",
-]
+__all__ = ["read_examples", "read_labelled", "read_treebank", "read_unlabelled", "stream_inputs"]

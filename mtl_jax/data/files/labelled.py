@@ -43,11 +43,17 @@ def read_treebank(path: str | Path, column: Literal["pos", "parse"]) -> Examples
 
 
 def read_labelled(path: str | Path, task: Task, settings: TaskConfig | None = None) -> Examples:
-    """A file to score a trained task on, with its labels spelled as the task's."""
+    """Returns a file's examples for scoring a trained task, with the labels spelled as the task's."""
+    return read_task_column(path, task, settings)[1]
+
+
+def read_task_column(path: str | Path, task: Task, settings: TaskConfig | None) -> tuple[str, Examples]:
+    """Returns the name of the label column that `read_labelled` takes, and its examples."""
     reading = read_file(path, settings or TaskConfig(), expected_for(task))
     for target in reading.targets:
         follow_training(target, task.labels)
-    return respell(_one_task(reading), task.kind, task.labels)
+    examples = respell(_one_task(reading), task.kind, task.labels)
+    return reading.targets[0].column, examples
 
 
 def follow_training(target: Target, known: Collection[str], names: Sequence[str] = ()) -> None:

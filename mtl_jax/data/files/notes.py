@@ -1,10 +1,11 @@
 """What a reader decided about a file, and what it found odd."""
 
+import contextlib
 import dataclasses
 import json
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mtl_jax.errors import UserError
@@ -107,3 +108,15 @@ def printable(line: str) -> str:
 def listing(names: Sequence[str], most: int = 20) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+@contextlib.contextmanager
+def quiet_readers() -> Iterator[None]:
+    """Silences the readers, for files about which they have said all there is to say."""
+    readers = logging.getLogger("mtl_jax.data")
+    level = readers.level
+    readers.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        readers.setLevel(level)

@@ -221,6 +221,8 @@ def parquet_rows(
     import pyarrow
     import pyarrow.parquet
 
+    from mtl_jax.config.tables import class_names
+
     notes.unit = "row"
     with open_seekable(path) as file:
         try:
@@ -251,17 +253,6 @@ def parquet_rows(
                     yield number, row
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or export it again.") from None
-
-
-def class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
-    """Hugging Face stores each class as its number, and the names of a `ClassLabel` in the schema."""
-    found = {}
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):
-        for column, feature in json.loads(metadata)["info"]["features"].items():
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
-                found[column] = tuple(map(str, inner["names"]))
-    return found
 
 
 def _parquet_cells(column: Any) -> list[str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import PATH_KEYS
-from mtl_jax.data.cache import cached
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.formats import check_file
 from mtl_jax.data.files.notes import Notes
@@ -15,6 +14,7 @@ from mtl_jax.data.files.opening import folder_layout
 from mtl_jax.data.files.reader import read_file
 from mtl_jax.data.files.reading import READ_KINDS, Reading, Target
 from mtl_jax.errors import UserError
+from mtl_jax.system.cache import cached
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
 _NOT_ABOUT_READING = {

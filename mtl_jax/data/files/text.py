@@ -23,6 +23,16 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 _DETECTED_BYTES = 200_000
 # No decoder gives a lone surrogate, so this tells a stray byte from a U+FFFD that the file really has.
 codecs.register_error("mark", lambda error: ("\udfff", cast(UnicodeDecodeError, error).end))
+# For `encoding`: UTF-8 in which a stray byte is read as Windows-1252. The Amazon reviews have such bytes.
+UTF8_WITH_WINDOWS_BYTES = "utf-8:windows-1252"
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from mtl_jax.data.files.escapes import XML_ESCAPE, escape_csv, escape_xlsx
-from mtl_jax.data.files.escapes import like_a_formula as like_a_formula
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.records import TypedCell
 from mtl_jax.data.files.text import SURROGATE, bounded_sample

@@ -6,13 +6,13 @@ import logging
 from mtl_jax import __version__
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import READING_KEYS
-from mtl_jax.data.cache import stamp
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.files.names import wanted_columns
 from mtl_jax.data.public.catalogue import find_set, known_set
 from mtl_jax.data.public.sets import PublicSet
 from mtl_jax.data.public.vectors import find_vectors
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.system.cache import stamp
 from mtl_jax.system.places import cache_folder
 
 __all__ = ["find_vectors", "load_public", "load_views"]

@@ -1,6 +1,7 @@
 """The sixteen sentiment domains of Liu, Qiu and Huang 2017: fourteen of Amazon reviews, and two of films."""
 
 from mtl_jax.config import TaskConfig
+from mtl_jax.data.files.text import UTF8_WITH_WINDOWS_BYTES
 from mtl_jax.data.public.locate import github_file
 from mtl_jax.data.public.sets import PublicSet, View
 
@@ -82,7 +83,13 @@ _UNLABELLED = {
     "kitchen_housewares": "6255b3597385952d45920ce4451291a246ecd997ef75d964ff56fff9e31ad9e7",
 }
 _READING = TaskConfig(
-    format="tsv", encoding="utf-8", quoting=False, header=False, label="1", text="2", kind="classification"
+    format="tsv",
+    encoding=UTF8_WITH_WINDOWS_BYTES,
+    quoting=False,
+    header=False,
+    label="1",
+    text="2",
+    kind="classification",
 )
 
 

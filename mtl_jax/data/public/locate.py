@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from mtl_jax.data.cache import make_once, stamp
 from mtl_jax.data.files.limits import check_unpacked
 from mtl_jax.data.public.download import DownloadError, Remote, download
 from mtl_jax.errors import UserError
+from mtl_jax.system.cache import make_once, stamp
 from mtl_jax.system.places import cache_folder, data_folder
 
 logger = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mtl_jax.data.cache import make_once
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.errors import UserError
+from mtl_jax.system.cache import make_once
 
 FORMAT = 1  # Part of each stored set's name. Raise it when the rows that a set yields change.
 

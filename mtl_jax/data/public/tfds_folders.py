@@ -8,10 +8,10 @@ import re
 from etils import epath
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.cache import stamp
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.public.stored import FORMAT, load_or_make
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.system.cache import stamp
 from mtl_jax.system.places import cache_folder
 
 _NAME = re.compile(

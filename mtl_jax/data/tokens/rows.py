@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mtl_jax.data.cache import cached_arrays
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
+from mtl_jax.system.cache import cached_arrays
 from mtl_jax.tasks import Task
 
 # What a token's mark says besides its id. Most tokens have 0.

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.config import ModelConfig
-from mtl_jax.data.cache import cached_arrays, digest, pack_words, unpack_words
 from mtl_jax.data.tokens.tokenizer import SEPARATOR, UNKNOWN, Tokenizer, words_by_frequency
 from mtl_jax.errors import UserError
+from mtl_jax.system.cache import cached_arrays, digest, pack_words, unpack_words
 
 HUB = "hub:"
 _NUMBER = re.compile(rb"[-+]?(?:\.?\d\S*|nan|inf)", re.IGNORECASE)

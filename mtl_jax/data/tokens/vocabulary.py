@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from mtl_jax.config import ModelConfig
-from mtl_jax.data.cache import cached_arrays, pack_words, unpack_words
 from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.hub import load_token_table, load_tokenizer, model_folder
 from mtl_jax.data.tokens import vectors
 from mtl_jax.data.tokens.tokenizer import Tokenizer, words_by_frequency
 from mtl_jax.errors import OfflineError, UserError
+from mtl_jax.system.cache import cached_arrays, pack_words, unpack_words
 
 logger = logging.getLogger(__name__)
 

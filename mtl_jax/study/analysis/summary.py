@@ -1,26 +1,27 @@
 """`summary.json`, from the predictions that a study's runs saved."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import Outcome
-from mtl_jax.evaluation.statistics import Sample, difference, resample
-from mtl_jax.metrics import Scorer, weighted_scorer
-from mtl_jax.runs.folder import CONFIG
+from mtl_jax.evaluation.results import Results
+from mtl_jax.evaluation.statistics import Sample, difference, resample, widest_gain
+from mtl_jax.methods import LINEAR_BASELINES
+from mtl_jax.metrics import Scorer
+from mtl_jax.runs.files import CONFIG
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.analysis.conclusion import conclude
 from mtl_jax.study.analysis.usefulness import learnt, standings_of, study_warnings
-from mtl_jax.study.folder import FORMAT_VERSION, Scores, Study
-from mtl_jax.study.linear import BASELINES
+from mtl_jax.study.folder import Scores, Study
 from mtl_jax.tasks import Task
 
 Summary = dict[str, Any]
 Samples = Mapping[str, Sample]  # By task.
-_CORRELATIONS = ("matthews", "pearson", "spearman")  # From -1 to 1. Other metrics begin at 0.
+FORMAT_VERSION = 1  # Of `summary.json`.
 
 
 def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
@@ -120,7 +121,7 @@ def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
 
 def _scored(study: Study) -> dict[str, Sequence[Scores]]:
     """Each method's runs, then the linear models."""
-    fits = {name: Scores(study.store / name) for name in BASELINES if name not in study.arms}
+    fits = {name: Scores(study.store / name) for name in LINEAR_BASELINES if name not in study.arms}
     linear = {name: [fit] for name, fit in fits.items() if fit.finished}
     return {**{name: list(own.values()) for name, own in study.finished.items()}, **linear}
 
@@ -130,24 +131,25 @@ def _scorers(
 ) -> dict[str, list[Scorer]]:
     def scorer(task: Task, scores: Scores) -> Scorer:
         outcome: Outcome = scores.outcomes["test"][task.name]
-        if not np.array_equal(outcome.text_keys, keys[task.name]):
+        ours, theirs = outcome.text_keys, keys[task.name]
+        comparable = ours.dtype == theirs.dtype  # Earlier formats have other checksums.
+        if len(ours) != len(theirs) or (comparable and not np.array_equal(ours, theirs)):
             raise UserError(
                 f"{scores.store} was tested on other examples of {task.name} than the rest of the study. "
                 f"Move it away, and run `mtl-jax compare` again."
             )
-        labels = outcome.labels.tolist()
-        return weighted_scorer(task, task.metric, outcome.gold, outcome.predicted, outcome.offsets, labels)
+        return outcome.scorer(task)
 
     covered = [task for name, task in tasks.items() if name in seeds[0].outcomes["test"]]
     return {task.name: [scorer(task, scores) for scores in seeds] for task in covered}
 
 
 def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples) -> dict[str, Any]:
-    def over_seeds(*keys: str) -> float:
-        values: list[Any] = [scores.results for scores in seeds]
-        for key in keys:
-            values = [value[key] for value in values]
-        return sum(values) / len(values)
+    def over_seeds(value: Callable[[Results], float]) -> float:
+        return sum(value(scores.results) for scores in seeds) / len(seeds)
+
+    def score(split: str, task: str, metric: str) -> float:
+        return over_seeds(lambda results: results.scores[split][task][metric])
 
     def spread(sample: Sample) -> dict[str, Any]:
         return {"mean": sample.mean, "std": sample.std, "scores": sample.scores.tolist()}
@@ -155,15 +157,15 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
     by_task: dict[str, dict[str, Any]] = {
         name: spread(sample)
         | {
-            "dev": over_seeds("dev", name, tasks[name].metric),
-            "metrics": {metric: over_seeds("test", name, metric) for metric in tasks[name].metrics},
+            "dev": score("dev", name, tasks[name].metric),
+            "metrics": {metric: score("test", name, metric) for metric in tasks[name].metrics},
         }
         for name, sample in samples.items()
     }
     return spread(Sample.mean_of(list(samples.values()))) | {
         "dev": sum(task["dev"] for task in by_task.values()) / len(by_task),
-        "parameters": round(over_seeds("train", "parameters")),
-        "seconds": over_seeds("train", "seconds"),
+        "parameters": round(over_seeds(lambda results: results.train["parameters"])),
+        "seconds": over_seeds(lambda results: results.train["seconds"]),
         "tasks": by_task,
     }
 
@@ -190,7 +192,7 @@ def _gain(own: Samples, other: Samples | None, tasks: Sequence[Task], comparison
     if own is other:
         return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
     found = difference(*(Sample.mean_of([samples[task.name] for task in tasks]) for samples in (own, other)))
-    widest = 2.0 if any(task.metric in _CORRELATIONS for task in tasks) else 1.0
+    widest = widest_gain(task.metric for task in tasks)
     return {
         "gain": found.value,
         "gain_interval": np.clip(found.interval(comparisons), -widest, widest).tolist(),

@@ -1,11 +1,10 @@
 """Which models of a run or a study learnt nothing, from their saved predictions and warnings."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from mtl_jax.evaluation import diagnostics as soundness
+from mtl_jax.evaluation import diagnostics
 from mtl_jax.evaluation.diagnostics import Standing
+from mtl_jax.evaluation.results import Diagnostic, TaskScores
 from mtl_jax.study.analysis.conclusion import listed
 from mtl_jax.study.folder import Run, Scores
 from mtl_jax.tasks import Task
@@ -13,26 +12,22 @@ from mtl_jax.tasks import Task
 Standings = Mapping[str, Mapping[str, Sequence[Standing]]]  # By model and task, one for each seed.
 
 
-def judged(run: Run) -> dict[str, Any]:
-    """A run's `warnings` and `majority`. An older run has neither, and gets what its predictions show."""
-    if "warnings" in run.results:
-        return {"warnings": run.results["warnings"], "majority": run.results.get("majority", {})}
+def judged(run: Run) -> tuple[list[Diagnostic], TaskScores]:
+    """Returns a run's warnings and majority scores. A run of format 1 gets what its predictions show."""
+    if run.results.diagnostics is not None:
+        return run.results.diagnostics, run.results.majority
     tasks = [run.tasks[name] for name in run.main if name in run.outcomes.get("test", {})]
-    found = {task: _standing(task, run, None) for task in tasks}
-    return {
-        "warnings": [
-            f"{task.name}: {warning}"
-            for task, own in found.items()
-            for warning in soundness.of_outcomes(task, run.outcomes, own)
-        ],
-        "majority": {task.name: own.majority for task, own in found.items() if own.majority},
+    standings = {task: _standing(task, run, None) for task in tasks}
+    warnings = [w for task in tasks for w in diagnostics.of_outcomes(task, run.outcomes, standings[task])]
+    return warnings, {
+        task.name: standing.majority for task, standing in standings.items() if standing.majority
     }
 
 
 def standings_of(tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores]]) -> Standings:
     """All are held against one majority, which is known exactly if any run recorded it."""
     runs = [run for seeds in models.values() for run in seeds]
-    majority = {task: own for run in runs for task, own in run.results.get("majority", {}).items()}
+    majority = {task: scores for run in runs for task, scores in run.results.majority.items()}
     return {
         model: {
             name: [_standing(task, run, majority.get(name)) for run in seeds]
@@ -56,9 +51,12 @@ def study_warnings(
     warnings = []
     for name, task in tasks.items():
         by_model = {model: own[name] for model, own in standings.items() if name in own}
-        found = [*soundness.too_few_rows(task, outcomes), *_useless(task, by_model)]
+        found = [
+            *(few.message for few in diagnostics.too_few_rows(task, outcomes)),
+            *_useless(task, by_model),
+        ]
         if any(own.fault for seeds in by_model.values() for own in seeds):
-            found[-1] += f" {soundness.cure(task, outcomes['test'][name])}"
+            found[-1] += f" {diagnostics.cure(task, outcomes['test'][name])}"
         warnings += [f"{name}: {warning}" for warning in (*found, *_recorded(name, models))]
     return warnings
 
@@ -68,7 +66,7 @@ def _standing(task: Task, run: Scores, majority: dict[str, float] | None) -> Sta
     gold = (run.outcomes.get("dev", {}).get(task.name) or run.outcomes["test"][task.name]).gold
     if task.labels and gold.ndim == 1 and gold.dtype.kind in "iu":
         gold = gold[gold < len(task.labels)]  # The others are labels that training never saw.
-    return soundness.standing(task, run.outcomes, gold, majority)
+    return diagnostics.standing(task, run.outcomes, gold, majority)
 
 
 def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]]) -> Iterator[str]:
@@ -90,12 +88,11 @@ def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]]) -> Iterator
 
 
 def _recorded(task: str, models: Mapping[str, Sequence[Scores]]) -> Iterator[str]:
-    """The runs' warnings that predictions cannot show. Those that differ only in a figure are one."""
+    """Yields the runs' warnings that predictions cannot show, one for each code."""
     causes: dict[str, tuple[str, dict[str, None]]] = {}
     for model, seeds in models.items():
-        for warning in (warning for run in seeds for warning in run.results.get("warnings", ())):
-            words = warning.removeprefix(f"{task}: ")
-            if words != warning and not soundness.is_of_outcomes(words):
-                causes.setdefault(re.sub(r"[\d,.]+|s\b", "", words), (words, {}))[1][model] = None
-    for words, affected in causes.values():
-        yield f"under {listed(affected)}, {words}"
+        for warning in (warning for run in seeds for warning in run.results.diagnostics or ()):
+            if warning.task == task and warning.code not in diagnostics.OF_OUTCOMES:
+                causes.setdefault(warning.code, (warning.message, {}))[1][model] = None
+    for message, affected in causes.values():
+        yield f"under {listed(affected)}, {message}"

@@ -10,9 +10,8 @@ import optax
 
 from mtl_jax.losses.anchor import anchor_penalty
 from mtl_jax.models.base import EMBEDDING
-from mtl_jax.models.stacking import TaskStack, Units
-from mtl_jax.training.algorithms.base import Algorithm
-from mtl_jax.training.gradients import Evaluation, Problem
+from mtl_jax.models.stacking import StackedParams, TaskStack
+from mtl_jax.training.gradients import Algorithm, LossFunction, LossInfo
 from mtl_jax.training.rows import select
 
 
@@ -24,10 +23,10 @@ class JMT(Algorithm):
     delta: float
     train_vectors: bool
 
-    def init(self, stack: TaskStack, params: Units) -> Any:
+    def init(self, stack: TaskStack, params: StackedParams) -> Any:
         return self.begin_stage(stack, params, {"inner": self.inner.init(stack, params)})
 
-    def begin_stage(self, stack: TaskStack, params: Units, state: Any) -> Any:
+    def begin_stage(self, stack: TaskStack, params: StackedParams, state: Any) -> Any:
         anchor = {name: jax.tree.map(jnp.copy, params[name]) for name in self.held(stack) if name in params}
         return {"anchor": anchor, "inner": self.inner.begin_stage(stack, params, state["inner"])}
 
@@ -36,7 +35,9 @@ class JMT(Algorithm):
         below = [name for name, own in stack.model.levels.items() if own < (level or math.inf)]
         return [name for name in below if self.train_vectors or name != EMBEDDING]
 
-    def gradient(self, problem: Problem, params: Units, state: Any) -> tuple[Units, Evaluation, Any]:
+    def gradient(
+        self, problem: LossFunction, params: StackedParams, state: Any
+    ) -> tuple[StackedParams, LossInfo, Any]:
         gradients, evaluation, inner = self.inner.gradient(problem, params, state["inner"])
         group, *_ = problem.batches  # A step's tasks have one level.
         held = {

@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import optax
 from pydantic import PositiveFloat, PositiveInt
 
-from mtl_jax.models.stacking import Units
-from mtl_jax.training.algorithms.base import Algorithm
-from mtl_jax.training.gradients import Evaluation, Problem
+from mtl_jax.models.stacking import StackedParams
+from mtl_jax.training.gradients import Algorithm, LossFunction, LossInfo
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +31,13 @@ class MetaAlgorithm(Algorithm):
         return self.inner_steps + 1
 
 
-def on_batch(episode: Problem, number: int | jax.Array) -> Problem:
+def on_batch(episode: LossFunction, number: int | jax.Array) -> LossFunction:
     """The problem of one of the episode's batches. Asked for again, it has the same dropout."""
     batches = jax.tree.map(operator.itemgetter(number), episode.batches)
     return dataclasses.replace(episode, batches=batches, key=jax.random.fold_in(episode.key, number))
 
 
-def own_loss_alone(problem: Problem) -> Problem:
+def own_loss_alone(problem: LossFunction) -> LossFunction:
     """Without the task's weight, the regularisers and the perturbation."""
     ones = jnp.ones_like(problem.objective.task_weights)
     objective = dataclasses.replace(problem.objective, regularisers={}, task_weights=ones)
@@ -48,15 +47,19 @@ def own_loss_alone(problem: Problem) -> Problem:
 class FOMAML(MetaAlgorithm):
     """∇L[k](θ[k]): the gradient on a fresh batch, at the adapted parameters."""
 
-    def gradient(self, problem: Problem, params: Units, state: Any) -> tuple[Units, Evaluation, Any]:
-        def descend(params: Units, number: jax.Array) -> tuple[Units, Units]:
+    def gradient(
+        self, problem: LossFunction, params: StackedParams, state: Any
+    ) -> tuple[StackedParams, LossInfo, Any]:
+        def descend(params: StackedParams, number: jax.Array) -> tuple[StackedParams, StackedParams]:
             return optax.tree.add_scale(params, -self.inner_rate, _slope(problem, number, params)), params
 
         adapted, path = jax.lax.scan(descend, params, jnp.arange(self.inner_steps))
         gradients, evaluation = on_batch(problem, self.inner_steps).gradient(adapted)
         return self.carry_back(problem, path, gradients), evaluation, state
 
-    def carry_back(self, episode: Problem, path: Units, gradients: Units) -> Units:
+    def carry_back(
+        self, episode: LossFunction, path: StackedParams, gradients: StackedParams
+    ) -> StackedParams:
         """From the gradient at θ[k] to that at θ[0]. `path` holds θ[0] to θ[k-1] on a leading axis."""
         return gradients
 
@@ -70,8 +73,12 @@ class MAML(FOMAML):
 
     second_order = True
 
-    def carry_back(self, episode: Problem, path: Units, gradients: Units) -> Units:
-        def back(gradients: Units, point: tuple[jax.Array, Units]) -> tuple[Units, None]:
+    def carry_back(
+        self, episode: LossFunction, path: StackedParams, gradients: StackedParams
+    ) -> StackedParams:
+        def back(
+            gradients: StackedParams, point: tuple[jax.Array, StackedParams]
+        ) -> tuple[StackedParams, None]:
             number, params = point
             _, product = jax.jvp(lambda params: _slope(episode, number, params), (params,), (gradients,))
             return optax.tree.add_scale(gradients, -self.inner_rate, product), None
@@ -89,9 +96,11 @@ class Reptile(MetaAlgorithm):
     def batches(self) -> int:
         return self.inner_steps
 
-    def gradient(self, problem: Problem, params: Units, state: Any) -> tuple[Units, Evaluation, Any]:
+    def gradient(
+        self, problem: LossFunction, params: StackedParams, state: Any
+    ) -> tuple[StackedParams, LossInfo, Any]:
         # The sum of the gradients so far. As a difference of parameters, float32 would round it away.
-        def descend(total: Units, number: jax.Array) -> tuple[Units, Evaluation]:
+        def descend(total: StackedParams, number: jax.Array) -> tuple[StackedParams, LossInfo]:
             adapted = optax.tree.add_scale(params, -self.inner_rate, total)
             gradients, evaluation = on_batch(problem, number).gradient(adapted)
             return optax.tree.add(total, gradients), evaluation
@@ -101,6 +110,6 @@ class Reptile(MetaAlgorithm):
         return optax.tree.scale(1 / self.tasks_per_step, total), last, state
 
 
-def _slope(episode: Problem, number: jax.Array, params: Units) -> Units:
+def _slope(episode: LossFunction, number: jax.Array, params: StackedParams) -> StackedParams:
     """∇L[number]. Like fine-tuning, an inner step knows only its own task."""
     return own_loss_alone(on_batch(episode, number)).gradient(params)[0]

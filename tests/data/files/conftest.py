@@ -4,7 +4,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from mtl_jax.config import Config, TaskConfig
+from mtl_jax.config import Config, DataConfig, TaskConfig
 from mtl_jax.data.inspection import inspect_file
 from mtl_jax.data.loading import load_tasks
 
@@ -35,4 +35,6 @@ def look(save):
 
 @pytest.fixture
 def load():
-    return lambda path, **settings: load_tasks(Config(tasks={"a": TaskConfig(path=str(path), **settings)}))
+    """Loads a task with every row that was read, even one that stands in two splits."""
+    data = DataConfig(overlap="keep")
+    return lambda path, **keys: load_tasks(Config(tasks={"a": TaskConfig(path=str(path), **keys)}, data=data))

@@ -10,11 +10,11 @@ import pytest
 from mtl_jax.config import TaskConfig
 from mtl_jax.data.files.inputs import stream_inputs
 from mtl_jax.data.files.labelled import label_set, read_examples, read_labelled
-from mtl_jax.data.files.older import EARLIER_READINGS
 from mtl_jax.data.inspection import inspect_file
 from mtl_jax.data.tokens.vectors import read_vectors
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError
+from mtl_jax.runs.migrations.readings import EARLIER_READINGS
 from mtl_jax.tasks import Task
 from tests.data.files.invented import CASES, sizes, tasks
 

@@ -11,8 +11,9 @@ import pyarrow.parquet
 import pytest
 
 from mtl_jax.config import TaskConfig
-from mtl_jax.data.files import UTF8_WITH_WINDOWS_BYTES, read_examples, read_unlabelled
+from mtl_jax.data.files import read_examples, read_unlabelled
 from mtl_jax.data.files.reader import read_file
+from mtl_jax.data.files.text import UTF8_WITH_WINDOWS_BYTES
 from mtl_jax.errors import UserError
 
 ROWS = [

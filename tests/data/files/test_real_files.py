@@ -2,13 +2,14 @@
 
 import pytest
 
-from mtl_jax.config import Config, TaskConfig
+from mtl_jax.config import Config, DataConfig, TaskConfig
 from mtl_jax.data.inspection import inspect_config, inspect_file
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.public.catalogue import find_set
 from mtl_jax.errors import UserError
 from tests.data.files.invented import sizes
 
+EVERY_ROW = DataConfig(overlap="keep")
 AMAZON = {"apparel": 1600, "baby": 1500, "books": 1600, "dvd": 1600, "electronics": 1598}
 AMAZON["kitchen_housewares"] = 1600
 PAIR = ["sentence1", "sentence2"]
@@ -70,7 +71,7 @@ def test_treebank(real_data, split, rows, words):
 
 
 def test_conll2000(real_data):
-    found = inspect_config(Config(tasks={"a": TaskConfig(path=str(real_data / "conll2000"))}))
+    found = inspect_config(Config(tasks={"a": TaskConfig(path=str(real_data / "conll2000"))}, data=EVERY_ROW))
     train, dev, test = found["tasks"]["a"]["splits"].values()
     assert (train["rows"] + dev["rows"], test["rows"], test["unseen_labels"]) == (8936, 2012, ["I-LST"])
 
@@ -83,7 +84,7 @@ def test_amazon_test_rows_that_are_training_rows(real_data):
         for ends in [{"train": "train", "dev": "test", "test": "test"}]
         for name in AMAZON
     }
-    found = inspect_config(Config(tasks=tasks))["tasks"].values()
+    found = inspect_config(Config(tasks=tasks, data=EVERY_ROW))["tasks"].values()
     overlaps = [task["splits"]["test"]["rows_in_train"] for task in found]
     assert (min(overlaps), max(overlaps)) == (7, 14)
     assert max(task["splits"]["train"]["lengths"]["max"] for task in found) == 5940
@@ -91,7 +92,9 @@ def test_amazon_test_rows_that_are_training_rows(real_data):
 
 def both(real_data, path, dataset, views):
     """A folder's tasks as a user's own, which must be the public set's."""
-    own = list(load_tasks(Config(tasks={"a": TaskConfig(path=str(real_data / path))})).values())
+    own = list(
+        load_tasks(Config(tasks={"a": TaskConfig(path=str(real_data / path))}, data=EVERY_ROW)).values()
+    )
     public = find_set(dataset)
     return own, [public.read(view, public.locate()) for view in views]
 

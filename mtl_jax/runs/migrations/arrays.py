@@ -13,8 +13,8 @@ import numpy as np
 
 from mtl_jax.models.base import EMBEDDING, HEAD, TABLES, TASKS, MultiTaskModel, Params
 from mtl_jax.models.htan import GENERATORS, TASK_ACTIVATION
-from mtl_jax.runs.blueprint import Member
 from mtl_jax.runs.checkpoints import Checkpoints, flatten
+from mtl_jax.runs.spec import Stage
 from mtl_jax.runs.storage import Store
 
 _DISCRIMINATOR, _ADVERSARIAL = "discriminator", "regularisers/adversarial"
@@ -30,16 +30,16 @@ _RENAMED = {
 class MigratingCheckpoints(Checkpoints):
     """Reads checkpoints of any format. A resumed run may hold several, since it keeps its best one."""
 
-    def __init__(self, store: Store, member: Member) -> None:
+    def __init__(self, store: Store, stage: Stage) -> None:
         super().__init__(store)
-        self._member = member
+        self._stage = stage
 
     def latest(self) -> tuple[dict[str, Any], Any, dict[str, Any]] | None:
         if (saved := super().latest()) is None:
             return None
         progress, params, state = saved
         if "format_version" not in progress:
-            params, state = upgrade_params(self._member, params), upgrade_state(self._member, params, state)
+            params, state = upgrade_params(self._stage, params), upgrade_state(self._stage, params, state)
         return progress, params, _complete_spd_state(state)
 
     def best(self, *items: str) -> tuple[int, list[Any]]:
@@ -47,28 +47,28 @@ class MigratingCheckpoints(Checkpoints):
         step, (params, *states) = super().best(*items)
         if "format_version" in self._progress(step):
             return step, [params, *states]
-        states = [upgrade_state(self._member, params, state) for state in states]
-        return step, [upgrade_params(self._member, params), *states]
+        states = [upgrade_state(self._stage, params, state) for state in states]
+        return step, [upgrade_params(self._stage, params), *states]
 
 
-def upgrade_export(member: Member, weights: Params) -> dict[str, Any]:
+def upgrade_export(stage: Stage, weights: Params) -> dict[str, Any]:
     """Returns the Flax variables that a format-1 export's weights stand for."""
-    tables = {name: weights.pop(name) for name in ("alpha", "beta") if name in member.model.provides}
-    return {"params": upgrade_params(member, weights)} | ({TABLES: tables} if tables else {})
+    tables = {name: weights.pop(name) for name in ("alpha", "beta") if name in stage.model.provides}
+    return {"params": upgrade_params(stage, weights)} | ({TABLES: tables} if tables else {})
 
 
-def upgrade_params(member: Member, params: Params) -> Params:
+def upgrade_params(stage: Stage, params: Params) -> Params:
     """Converts format 1's parameters. The discriminator's are left to `upgrade_state`."""
-    return {name: value for name, value in _by_name(member, params).items() if name != _ADVERSARIAL}
+    return {name: value for name, value in _by_name(stage, params).items() if name != _ADVERSARIAL}
 
 
-def upgrade_state(member: Member, params: Params, state: dict[str, Any]) -> dict[str, Any]:
+def upgrade_state(stage: Stage, params: Params, state: dict[str, Any]) -> dict[str, Any]:
     """Converts format 1's flat training state. `params` are the parameters as they were stored."""
     trained = {name: entry for name, entry in params.items() if f"optimizer-{name}-mu" in state}
 
     def moments(kind: str) -> Params:
         return _by_name(
-            member,
+            stage,
             {name: _unravel(entry, state[f"optimizer-{name}-{kind}"]) for name, entry in trained.items()},
         )
 
@@ -79,7 +79,7 @@ def upgrade_state(member: Member, params: Params, state: dict[str, Any]) -> dict
     optimizer = _map_entries(adam, counts, means, squares)
     if EMBEDDING in trained:
         optimizer[EMBEDDING]["count"] = state[f"optimizer-{EMBEDDING}-count"]
-    discriminator = {_ADVERSARIAL: params[_DISCRIMINATOR]} if _ADVERSARIAL in _by_name(member, params) else {}
+    discriminator = {_ADVERSARIAL: params[_DISCRIMINATOR]} if _ADVERSARIAL in _by_name(stage, params) else {}
     upgraded = flatten({"optimizer": optimizer, "params": discriminator})
     # Any other side state is the SPDNet's, or that of a user's regulariser, which must have this name.
     side = _SPD if GENERATORS in params and "side-metric" in state else "regularisers-mechanisms-"
@@ -108,9 +108,9 @@ def _complete_spd_state(state: dict[str, Any]) -> dict[str, Any]:
     return state | {_SPD + name: leaf for name, leaf in added.items()}
 
 
-def _by_name(member: Member, old: Params) -> Params:
+def _by_name(stage: Stage, old: Params) -> Params:
     """Moves each row of format 1's stacks under its task's name, in any tree shaped like the parameters."""
-    layout, shapes, new = member.layout, _param_shapes(member.model), dict(old)
+    layout, shapes, new = stage.layout, _param_shapes(stage.model), dict(old)
     tasks: dict[str, Params] = {name: {} for name in layout.names}
 
     def deal(stack: Any, names: list[str], entry: str) -> None:
@@ -130,7 +130,7 @@ def _by_name(member: Member, old: Params) -> Params:
                 tasks[name][HEAD] = jax.tree.map(
                     lambda array, size=size: array[..., :size], tasks[name][HEAD]
                 )
-    if GENERATORS in new and "alpha" in member.model.provides:
+    if GENERATORS in new and "alpha" in stage.model.provides:
         shared = new[GENERATORS] = dict(new[GENERATORS])
         deal(
             shared.pop("tasks" if "tasks" in shared else "alpha").swapaxes(0, 1), layout.main, TASK_ACTIVATION

@@ -3,6 +3,7 @@
 They are told by what they offer, so none of those libraries is imported.
 """
 
+import contextlib
 import hashlib
 import json
 import reprlib
@@ -13,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from mtl_jax.data.cache import make_once
-from mtl_jax.data.files.records import class_names
 from mtl_jax.errors import UserError
+from mtl_jax.system.cache import make_once
 from mtl_jax.system.places import cache_folder
 
 _ROW_NAMES = {2: ("text", "label"), 3: ("text", "second_text", "label")}
@@ -103,6 +103,17 @@ def _records(table: Any) -> Iterator[dict[str, Any]]:
                 f"The row at position {at} is {reprlib.repr(row)}. A row must be a dict of its columns, "
                 "(text, label), or (text, second text, label)."
             )
+
+
+def class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
+    """Returns each `ClassLabel` column's names, which Hugging Face keeps in an Arrow schema's metadata."""
+    names = {}
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, IndexError):
+        for name, feature in json.loads(metadata)["info"]["features"].items():
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+                names[name] = tuple(map(str, inner["names"]))
+    return names
 
 
 def _class_names(table: Any, name: Any) -> Sequence[str]:

@@ -1,0 +1,73 @@
+"""A model's wrong answers, with their texts."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mtl_jax.data.examples import Examples
+from mtl_jax.evaluation.calibration import wholly_right
+from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
+from mtl_jax.tasks import Task
+
+_MISTAKES_KEPT, _CHARACTERS_KEPT = 10, 600
+
+
+def mistakes(task: Task, examples: Examples, outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """Yields the `texts`, `gold`, `predicted` and `confidence` of each wrong answer, the worst first.
+
+    For a tagger, `gold` has the spans that it missed, and `predicted` those that it made up.
+    """
+    kind, labels = kind_of(task), outcome.labels.tolist()
+    badness = kind.badness(outcome.gold, outcome.predicted, outcome.confidence)
+    badness = ~wholly_right(outcome) * 1.0 if badness is None else badness
+    for row in np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)].tolist():
+        text = examples.texts[row]
+        if outcome.offsets is None:
+            gold, predicted = (kind.shown(labels, side[row]) for side in (outcome.gold, outcome.predicted))
+        else:
+            words = slice(*outcome.offsets[row : row + 2])
+            whole = dataclasses.replace(task, labels=tuple(labels))
+            right, given = (_spans(whole, text, side[words]) for side in (outcome.gold, outcome.predicted))
+            if right == given:  # Other tags for the same spans.
+                continue
+            text, gold, predicted = " ".join(text), _difference(right, given), _difference(given, right)
+        yield {
+            "texts": [text, examples.seconds[row]] if examples.seconds else [text],
+            "gold": gold,
+            "predicted": predicted,
+            "confidence": None if outcome.confidence is None else float(outcome.confidence[row]),
+        }
+
+
+def worst_mistakes(task: Task, examples: Examples, outcome: Outcome) -> list[dict[str, Any]]:
+    """Returns the few mistakes that a report shows, with their texts shortened."""
+    if kind_of(task).badness(outcome.gold, outcome.predicted, outcome.confidence) is None:
+        return []
+    worst = itertools.islice(mistakes(task, examples, outcome), _MISTAKES_KEPT)
+    return [mistake | {"texts": list(map(_shortened, mistake["texts"]))} for mistake in worst]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _CHARACTERS_KEPT else text[:_CHARACTERS_KEPT] + "…"
+
+
+def _spans(task: Task, words: list[str], answers: np.ndarray) -> dict[tuple[int, int, str], str]:
+    """Returns each span of one sentence as it is shown. A kind without spans has one for each word."""
+    kind = kind_of(task)
+    spans = kind.spans(task, next(kind.answers(task, Examples([words]), Predictions(answers))))
+    if spans is None:
+        each = (
+            kind.answers(task, Examples([[word]]), Predictions(answers[[at]]))
+            for at, word in enumerate(words)
+        )
+        spans = [(at, at + 1, str(kind.value(next(answer)))) for at, answer in enumerate(each)]
+    return {(start, end, label): f"{' '.join(words[start:end])} ({label})" for start, end, label in spans}
+
+
+def _difference(spans: dict[Any, str], others: dict[Any, str]) -> str:
+    return "; ".join(shown for span, shown in spans.items() if span not in others)

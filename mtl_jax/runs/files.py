@@ -1,0 +1,19 @@
+"""The names of the files in a run folder or an export."""
+
+FORMAT_VERSION = 3
+
+CONFIG = "config.json"
+MODEL = "model.json"
+TOKENIZER = "tokenizer.json"
+SEEN = "seen.npz"
+CHECKPOINTS = "checkpoints"
+KEPT = "kept"  # Copies of the earlier run's models that serve tasks which a warm start does not train.
+DEVICES = "devices.json"
+TEACHER = "teacher.json"
+PREDICTIONS = "predictions.npz"
+FOLDS = "folds.npz"  # The outcomes of cross-validation, as the split `folds`.
+MISTAKES = "mistakes.json"
+RELATIONS = "relations.json"
+RESULTS = "results.json"
+SEARCH = "auto.json"
+FUNCTIONS = "functions.json"  # An export's manifest.

@@ -1,0 +1,147 @@
+"""Finds the rows of a run again, although an earlier release read its files otherwise and kept no record."""
+
+import contextlib
+import logging
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+
+from mtl_jax.config import Config, TaskConfig
+from mtl_jax.config.data import READING_KEYS
+from mtl_jax.data.corpus import Corpus, Fingerprints
+from mtl_jax.data.examples import Examples, role_of
+from mtl_jax.data.files.notes import quiet_readers
+from mtl_jax.data.identity import text_keys
+from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
+from mtl_jax.errors import UserError
+from mtl_jax.runs.files import PREDICTIONS
+from mtl_jax.runs.folder import Folder, read_arrays
+from mtl_jax.runs.migrations.readings import earlier_entries
+from mtl_jax.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+_CHANCE_OVERLAP = 0.01
+
+
+def corpus_of(folder: Folder, config: Config) -> Corpus:
+    """Returns the main tasks' data, read and split as they were for the run in the folder."""
+    try:
+        fingerprints, tasks = folder.fingerprints(), folder.tasks()
+    except UserError:  # What opens the run says what is wrong with it.
+        return Corpus.load(config)
+    main = {name: splits for name, splits in fingerprints.items() if not tasks[name].auxiliary}
+    return read_again(config, main, tasks.values(), folder.seen_texts(earlier=True) or NOTHING_SEEN)[0]
+
+
+def read_again(
+    config: Config, before: Fingerprints, tasks: Iterable[Task] = (), seen: SeenTexts = NOTHING_SEEN
+) -> tuple[Corpus, Config]:
+    """Returns the data, and the config that reads them. An older reading is taken if its rows match."""
+    failure = None
+    try:
+        corpus = Corpus.load(config, seen)
+        if corpus.fingerprints == before:
+            return corpus, config
+    except UserError as error:
+        failure = error
+    for older in _older_configs(config, before, list(tasks)):
+        with contextlib.suppress(UserError), quiet_readers():
+            if (again := Corpus.load(older, seen)).fingerprints == before:
+                logger.warning("These files were read in another way at first, and are read so again.")
+                return again, older
+    if failure:
+        raise failure
+    return corpus, config
+
+
+def recover_seen_texts(
+    folder: Folder, at_hand: Callable[[], Iterable[tuple[str | None, Examples]]]
+) -> SeenTexts:
+    """Returns the texts that a run of format 1 or 2 has seen, from its files and those of the runs behind it.
+
+    If its files have changed or are gone, only the checksums of its dev and test texts are left. Then
+    `at_hand` gives the rows that are about to be used, each with the name of the task that it may have
+    trained, or None. Where they come from the run's data, all but its dev and test texts count as trained on.
+    """
+    config, recorded, seen = folder.config(), folder.fingerprints(), NOTHING_SEEN
+    intact = False
+    with contextlib.suppress(UserError), quiet_readers():
+        corpus = corpus_of(folder, config)
+        same = [name for name in corpus.tasks if corpus.fingerprints[name] == recorded.get(name)]
+        seen = SeenTexts.of(corpus.data[name] for name in same)
+        intact = all(name in same or folder.tasks()[name].auxiliary for name in recorded)
+    if not intact:
+        seen |= _by_checksums(folder, at_hand())
+    if config.train.folds:
+        seen = seen.with_dev_trained_on()
+    for earlier in (Folder(place) for place in (config.init_from, config.teacher) if place):
+        if not earlier.holds():
+            logger.warning(
+                f"{earlier.store} is gone, so {folder.store} may have seen more texts than is known."
+            )
+            continue
+        for part in dict.fromkeys(earlier.serving().values()):
+            seen |= part.seen_texts() or recover_seen_texts(part, at_hand)
+    return seen
+
+
+def _by_checksums(folder: Folder, at_hand: Iterable[tuple[str | None, Examples]]) -> SeenTexts:
+    held_out: dict[str, list[int]] = {"dev": [], "test": []}
+    if folder.store.exists(PREDICTIONS):
+        arrays = read_arrays(folder.store, PREDICTIONS)
+        for number, (split, _) in enumerate(arrays["index"].tolist()):
+            held_out[role_of(split)] += arrays[f"{number}_text_keys"].tolist()
+    names = {*folder.config().tasks, *folder.tasks()}
+    train, dev, test = [], [], []
+    for name, examples in at_hand:
+        texts = (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
+        checksums, keys = [zlib.crc32(text.encode(errors="replace")) for text in texts], text_keys(examples)
+        in_dev, in_test = (np.isin(checksums, held_out[role]) for role in ("dev", "test"))
+        dev.append(keys[in_dev])
+        test.append(keys[in_test])
+        # A fifth of the run's texts were held out, so a file with hardly any of those is another file.
+        if name in names or (in_dev | in_test).mean() > _CHANCE_OVERLAP:
+            train.append(np.setdiff1d(keys, keys[in_dev | in_test]))
+    verdict = "only those that it held out count as unseen" if train else "it is not known which it has seen"
+    logger.warning(
+        f"{folder.store} is from a release that did not record its texts, and its files have changed or are "
+        f"gone. Of these rows, {verdict}."
+    )
+    return SeenTexts.from_keys(train, dev, test)
+
+
+def reading_like(config: Config, other: Config) -> Config:
+    """Returns `config` with its files read as `other` reads them."""
+    tasks = {
+        name: entry.model_copy(
+            update={key: getattr(other.tasks.get(name, entry), key) for key in READING_KEYS}
+        )
+        for name, entry in config.tasks.items()
+    }
+    return config.model_copy(update={"tasks": tasks})
+
+
+def _older_configs(config: Config, before: Fingerprints, tasks: list[Task]) -> Iterator[Config]:
+    """Yields the config with one earlier reading for all files, and last with the best for each file."""
+    if config.data.split_version > 1:  # No release before format 3 made such a run.
+        return
+    readings = {
+        name: list(earlier_entries(entry, [t for t in tasks if t.name in (name, f"{name}.{t.label_column}")]))
+        for name, entry in config.tasks.items()
+    }
+    for alike in zip(*readings.values(), strict=True):
+        if (entries := dict(zip(readings, alike, strict=True))) != config.tasks:
+            yield config.model_copy(update={"tasks": entries})
+
+    def fit(name: str, entry: TaskConfig) -> int:
+        with contextlib.suppress(UserError), quiet_readers():
+            alone = Corpus.load(config.model_copy(update={"tasks": {name: entry}, "earlier_tasks": ()}))
+            return 1 + all(before.get(task) == splits for task, splits in alone.fingerprints.items())
+        return 0
+
+    if len(readings) > 1:
+        best = {name: max([config.tasks[name], *readings[name]], key=partial(fit, name)) for name in readings}
+        yield config.model_copy(update={"tasks": best})
