@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.kinds import KINDS, kind_of
+from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.tags import split_tag
-from mtl_jax.registry import origin
+from mtl_jax.registry import Registry
 from mtl_jax.tasks import Task
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # counts [R, N] -> scores [R]
@@ -52,8 +52,8 @@ def weighted_scorer(
     labels: Sequence[str] | None = None,
 ) -> Scorer:
     """A function from resampling counts [R, N] over examples, or sentences, to the R resamples' scores."""
-    known = [*kind_of(task).metrics(task.labels), *task.metrics, *_REGISTERED]
-    if metric not in known or metric not in _METRICS | _REGISTERED:
+    known = [*kind_of(task).metrics(task.labels), *task.metrics, *filter(is_registered, _METRICS)]
+    if metric not in known or metric not in _METRICS:
         raise UserError(
             f"The {task.kind} task {task.name!r} has no metric {metric!r}. "
             f"{suggest(metric, dict.fromkeys(known))} If it is your own, give its module in `modules` or "
@@ -70,13 +70,8 @@ def weighted_scorer(
         return lambda counts: np.zeros(len(counts))
     names = task.labels if labels is None else labels
     outcome = _Outcome(task, gold, predicted, np.asarray(offsets), names)
-    scorer = _METRICS[metric](outcome) if metric in _METRICS else functools.partial(_call, metric, outcome)
+    scorer = _BUILT_IN[metric](outcome) if metric in _BUILT_IN else functools.partial(_call, metric, outcome)
     return lambda counts: scorer(np.asarray(counts, np.float64))
-
-
-def default_metrics(kind: str, labels: Sequence[str]) -> tuple[str, ...]:
-    """Those that every task of the kind reports, the deciding one first."""
-    return KINDS[kind]().metrics(labels)
 
 
 def register_metric(name: str, function: Metric) -> None:
@@ -84,13 +79,11 @@ def register_metric(name: str, function: Metric) -> None:
 
     That is the form of scikit-learn's metrics. Higher must be better.
     """
-    if name in _METRICS or origin(_REGISTERED.get(name, function)) != origin(function):
-        raise UserError(f"There is already a metric named {name!r}. Give yours another name.")
-    _REGISTERED[name] = function
+    _METRICS.add(name, function)
 
 
 def is_registered(name: str) -> bool:
-    return name in _REGISTERED
+    return name in _METRICS and name not in _BUILT_IN
 
 
 class _Outcome(NamedTuple):
@@ -107,7 +100,7 @@ class _Outcome(NamedTuple):
 
 def _call(metric: str, outcome: _Outcome, counts: np.ndarray) -> np.ndarray:
     """A user's metric on each resample. A word counts as often as its sentence."""
-    sizes, function = np.diff(outcome.offsets), _REGISTERED[metric]
+    sizes, function = np.diff(outcome.offsets), _METRICS[metric]
     scores = [function(outcome.gold, outcome.predicted, sample_weight=row.repeat(sizes)) for row in counts]
     return np.nan_to_num(np.array(scores, float))
 
@@ -242,7 +235,7 @@ def _unlabelled_attachment(outcome: _Outcome) -> Scorer:
     return _share(outcome, outcome.gold[:, 0] == outcome.predicted[:, 0])
 
 
-_METRICS: dict[str, Callable[[_Outcome], Scorer]] = {
+_BUILT_IN: dict[str, Callable[[_Outcome], Scorer]] = {
     "accuracy": _accuracy,
     "f1": _binary_f1,
     "macro_f1": _macro_f1,
@@ -255,4 +248,4 @@ _METRICS: dict[str, Callable[[_Outcome], Scorer]] = {
     "las": _labelled_attachment,
     "uas": _unlabelled_attachment,
 }
-_REGISTERED: dict[str, Metric] = {}
+_METRICS: Registry[float] = Registry("metric", _BUILT_IN)  # It holds the built-in names, so none is taken.

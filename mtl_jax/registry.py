@@ -16,7 +16,7 @@ Made = TypeVar("Made")
 class Registry(Generic[Made]):
     """Factories by name. Each keyword argument that has a default is the config key `options.NAME.KEY`."""
 
-    def __init__(self, what: str, entries: Mapping[str, str], supplied: Collection[str] = ()) -> None:
+    def __init__(self, what: str, entries: Mapping[str, Any], supplied: Collection[str] = ()) -> None:
         """`entries` are `module:name`, imported on first use. `supplied` arguments are not config keys."""
         self.what, self._supplied = what, supplied
         self._entries: dict[str, Any] = dict(entries)
@@ -41,16 +41,19 @@ class Registry(Generic[Made]):
     def register(self, name: str, factory: Callable[..., Made]) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
             raise UserError(f"{name!r} cannot name a {self.what}. Use small letters, digits, - and _.")
+        self.add(name, factory)
+
+    def add(self, name: str, factory: Callable[..., Made]) -> None:
+        """Adds a factory under any free name. Use it for what has no `options.NAME` keys."""
         # A module that is run twice, as in a notebook, may register its own factory again.
         if name in self and origin(self[name]) != origin(factory):
             raise UserError(f"There is already a {self.what} named {name!r}. Give yours another name.")
         self._entries[name] = factory
 
     def keys(self, name: str) -> dict[str, inspect.Parameter]:
-        parameters = inspect.signature(self[name]).parameters.items()
-        return {
-            key: own for key, own in parameters if own.default is not own.empty and key not in self._supplied
-        }
+        parameters = inspect.signature(self[name]).parameters.values()
+        optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
+        return {parameter.name: parameter for parameter in optional if parameter.name not in self._supplied}
 
     def options(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """The value of each of its keys, from `config.options` or else its default."""

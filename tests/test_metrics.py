@@ -4,7 +4,8 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from mtl_jax.errors import UserError
-from mtl_jax.metrics import default_metrics, score, weighted_scorer
+from mtl_jax.kinds import KINDS
+from mtl_jax.metrics import register_metric, score, weighted_scorer
 from mtl_jax.tasks import Task
 
 IOB = ("O", "B-A", "I-A", "B-C-D", "I-C-D")
@@ -12,7 +13,7 @@ BIOES = (*IOB, "E-A", "S-A", "E-C-D", "S-C-D")
 
 
 def make_task(kind, labels=(), **fields):
-    return Task("task", kind, labels=labels, metrics=default_metrics(kind, labels), **fields)
+    return Task("task", kind, labels=labels, metrics=KINDS[kind]().metrics(labels), **fields)
 
 
 def noisy_copy(random, gold, classes):
@@ -165,9 +166,22 @@ def test_weighted_scores_equal_scores_of_the_resampled_rows(kind, labels):
     ],
 )
 def test_spans_decide_only_where_the_tags_are_spans(labels, deciding):
-    assert default_metrics("tagging", labels)[0] == deciding
+    assert KINDS["tagging"]().metrics(labels)[0] == deciding
 
 
 def test_a_wrong_metric_names_the_nearest():
     with pytest.raises(UserError, match="Did you mean 'pearson'"):
         weighted_scorer(make_task("regression"), "person", np.zeros(2), np.zeros(2))
+
+
+def test_a_users_metric_may_have_any_free_name():
+    def misses(gold, predicted, sample_weight):
+        return -np.sum(sample_weight * (gold != predicted))
+
+    for _ in range(2):  # As when a notebook's cell is run again.
+        register_metric("Misses@1", misses)
+    task = Task("task", "classification", labels=("a", "b"), metrics=("Misses@1",))
+    assert score(task, np.array([0, 1, 1]), np.array([1, 0, 1])) == {"Misses@1": -2}
+    for name, function in (("accuracy", misses), ("Misses@1", np.mean)):
+        with pytest.raises(UserError, match="already a metric"):
+            register_metric(name, function)

@@ -31,7 +31,10 @@ def import_modules(modules: Iterable[str | os.PathLike[str]]) -> None:
     """Run the user's modules, so that they register what they add."""
     for module in map(str, [modules] if isinstance(modules, str | os.PathLike) else modules):
         try:
-            runpy.run_path(module) if module.endswith(".py") else importlib.import_module(module)
+            if module.endswith(".py"):
+                runpy.run_path(module)
+            else:
+                importlib.import_module(module)
         except (ImportError, OSError) as error:
             raise UserError(
                 f"Cannot import {module}: {error}. Give a .py file, or a module on PYTHONPATH."

@@ -112,7 +112,7 @@ def validate(tree: Mapping[str, Any]) -> Config:
 
 def explain(error: pydantic.ValidationError) -> str:
     lines: dict[str, str] = {}
-    keys = [key for key, _ in walk_keys()]
+    keys = list(_fields())
     for problem in error.errors():
         # A union reports once per member, under a name that is no key.
         key = ".".join(str(part) for part in problem["loc"] if not _names_a_type(part))

@@ -14,6 +14,6 @@ class Section(pydantic.BaseModel):
     @pydantic.field_validator("*", mode="before")
     @classmethod
     def _paths_are_texts(cls, value: Any) -> Any:
-        if type(value) in (list, tuple) and any(isinstance(own, os.PathLike) for own in value):
+        if type(value) in (list, tuple) and any(isinstance(part, os.PathLike) for part in value):
             return tuple(map(cls._paths_are_texts, value))
         return os.fspath(value) if isinstance(value, os.PathLike) else value

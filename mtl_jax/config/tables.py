@@ -72,24 +72,20 @@ def as_file(table: Any, folder: Path | None = None) -> Path:
     if not content:
         raise UserError("The table has no rows.")
     target = (folder or cache_folder() / "tables") / f"{hashlib.sha256(content).hexdigest()[:16]}.jsonl"
-
-    def write(draft: Path) -> None:
-        draft.write_bytes(content)
-
-    return make_once(target, write)
+    return make_once(target, lambda draft: draft.write_bytes(content))
 
 
 def _for_json(value: Any) -> Any:
     """Of what JSON has no type for, inside a cell too."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
-    return str(value) if (own := plain(value)) is value else own
+    return str(value) if (converted := plain(value)) is value else converted
 
 
 def _records(table: Any) -> Iterator[dict[str, Any]]:
     if (names := column_names(table)) is not None:
         columns = {str(name): _with_names(column(table, name), _class_names(table, name)) for name in names}
-        if len(sizes := {len(own) for own in columns.values()}) > 1:
+        if len(sizes := {len(cells) for cells in columns.values()}) > 1:
             raise UserError(f"The table's columns differ in length: from {min(sizes):,} to {max(sizes):,}.")
         yield from (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return
@@ -125,9 +121,7 @@ def _class_names(table: Any, name: Any) -> Sequence[str]:
 
 def _with_names(cells: list[Any], names: Sequence[str]) -> list[Any]:
     """A number that is no class's, such as -1, is a missing label."""
+    if not names:
+        return cells
     known = dict(enumerate(names))
-    return (
-        [_with_names(own, names) if isinstance(own, list) else known.get(own) for own in cells]
-        if names
-        else cells
-    )
+    return [_with_names(cell, names) if isinstance(cell, list) else known.get(cell) for cell in cells]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from mtl_jax.config import TaskConfig
@@ -52,18 +52,15 @@ def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, st
     return []
 
 
-def all_labels(task: Task, examples: Examples) -> Iterable:
-    """Each occurrence of a class."""
-    return kind_of(task).classes(examples.labels or ())
-
-
 def unseen_labels(task: Task, examples: Examples) -> list[str]:
-    return sorted(set(all_labels(task, examples)) - set(task.labels))
+    return sorted(set(kind_of(task).classes(examples.labels or ())) - set(task.labels))
 
 
 def warn_of_unseen_labels(task: Task, examples: Examples, where: str) -> None:
     if unseen := unseen_labels(task, examples):
-        shown = ", ".join(map(repr, unseen[:5])) + ", ..." * (len(unseen) > 5)
+        shown = ", ".join(map(repr, unseen[:5]))
+        if len(unseen) > 5:
+            shown += ", ..."
         logger.warning(
             f"{task.name}: {where} has labels that training lacks ({shown}). They count as errors."
         )

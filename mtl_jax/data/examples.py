@@ -31,15 +31,19 @@ class Examples:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def columns(self) -> dict[str, Sequence[Any]]:
+        """The columns that are present, by field name."""
+        return {name: column for name, column in vars(self).items() if column is not None}
+
     def take(self, indices: Iterable[int]) -> "Examples":
         rows = list(indices)
-        columns = {name: column for name, column in vars(self).items() if column is not None}
-        return Examples(**{name: [column[row] for row in rows] for name, column in columns.items()})
+        return Examples(**{name: [column[row] for row in rows] for name, column in self.columns.items()})
 
 
 def concatenate(parts: Sequence[Examples]) -> Examples:
     """Returns the rows of all parts, end to end. The parts must have the same columns."""
-    names = [name for name, column in vars(parts[0]).items() if column is not None]
+    names = parts[0].columns
     return Examples(**{name: [cell for part in parts for cell in getattr(part, name)] for name in names})
 
 

@@ -12,10 +12,10 @@ def fingerprint(examples: Examples) -> str:
     """Run folders keep this, so it must not change between releases."""
 
     def chunks() -> Iterator[str]:
-        for column in (examples.texts, examples.seconds, examples.labels, examples.heads):
+        for column in (examples.texts, examples.seconds or (), examples.labels or (), examples.heads or ()):
             yield "column"
-            for start in range(0, len(column or ()), _CHUNK):
-                yield "\x1f".join(map(_as_text, (column or ())[start : start + _CHUNK]))
+            for start in range(0, len(column), _CHUNK):
+                yield "\x1f".join(map(_as_text, column[start : start + _CHUNK]))
 
     return digest(chunks())
 

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub  # It loads its parts on first use.
+
 from mtl_jax.errors import HubError, OfflineError, UserError
 from mtl_jax.system.places import downloads_allowed
 
@@ -45,8 +47,6 @@ def find_file(source: str, file: str) -> Path | None:
     """
     if folder := local_folder(source):
         return folder / file if (folder / file).is_file() else None
-    import huggingface_hub
-
     name, revision = _name_and_revision(source)
     if (cached := huggingface_hub.try_to_load_from_cache(name, file, revision=revision)) is not None:
         return Path(cached) if isinstance(cached, str) else None
@@ -74,16 +74,12 @@ def _name_and_revision(source: str) -> tuple[str, str | None]:
 
 def _cached_commit(name: str, revision: str | None) -> str | None:
     """Returns the commit of the cached copy, from which a branch may have moved on, or else `revision`."""
-    import huggingface_hub
-
     config = huggingface_hub.try_to_load_from_cache(name, CONFIG, revision=revision)
     return Path(config).parent.name if isinstance(config, str) else revision
 
 
 def _list_files(name: str, revision: str | None) -> list[str]:
     """Returns the names of a model's files. The hub's client retries its downloads, but not this request."""
-    import huggingface_hub
-
     with contextlib.suppress(huggingface_hub.errors.CachedRepoTreeNotFoundError):
         return [file.path for file in huggingface_hub.get_cached_repo_tree(name, revision=revision)]
     _require_downloads()
@@ -101,8 +97,6 @@ def _list_files(name: str, revision: str | None) -> list[str]:
 
 
 def _request_listing(name: str, revision: str | None) -> list[str]:
-    import huggingface_hub
-
     model = huggingface_hub.model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
     files = [file.rfilename for file in model.siblings or []]
     if CONFIG not in files:
@@ -114,10 +108,8 @@ def _request_listing(name: str, revision: str | None) -> list[str]:
 
 
 def _require_downloads() -> None:
-    from huggingface_hub.errors import OfflineModeIsEnabled
-
     if not downloads_allowed():
-        raise OfflineModeIsEnabled("MTL_JAX_OFFLINE is set")
+        raise huggingface_hub.errors.OfflineModeIsEnabled("MTL_JAX_OFFLINE is set")
 
 
 @contextlib.contextmanager
@@ -154,10 +146,8 @@ def _explaining_failure(name: str, revision: str | None, file: str) -> Iterator[
 
 def _is_offline(error: BaseException) -> bool:
     """Returns whether downloads are off, or the machine has no name server or no route to the hub."""
-    from huggingface_hub.errors import OfflineModeIsEnabled
-
     return any(
-        isinstance(cause, OfflineModeIsEnabled | socket.gaierror)
+        isinstance(cause, huggingface_hub.errors.OfflineModeIsEnabled | socket.gaierror)
         or (isinstance(cause, OSError) and cause.errno in (errno.ENETUNREACH, errno.ENETDOWN))
         for cause in _causes(error)
     )
@@ -172,10 +162,8 @@ def _may_pass(error: BaseException) -> bool:
 
 def _requested_pause(error: BaseException) -> int | None:
     """Returns the seconds that the hub asks a client to wait, if it does."""
-    from huggingface_hub.utils import parse_ratelimit_headers
-
     headers = getattr(_response(error), "headers", {})
-    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
+    if (limit := huggingface_hub.utils.parse_ratelimit_headers(headers)) and not limit.remaining:
         return limit.reset_in_seconds + 1
     return int(headers["Retry-After"]) if headers.get("Retry-After", "").isdecimal() else None
 

@@ -1,12 +1,12 @@
 """What `inspect` finds in a file or in a config's data, as plain data."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mtl_jax.config import Config, ModelConfig, TaskConfig
 from mtl_jax.config.loading import import_modules
-from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.examples import Examples, TaskData, all_texts
 from mtl_jax.data.files.labelled import describe_labels, label_set
 from mtl_jax.data.files.notes import Notes, quiet_readers
 from mtl_jax.data.files.reading import Reading
@@ -58,14 +58,13 @@ def inspect_config(config: Config) -> dict[str, Any]:
         with quiet_readers():
             whole = split_sources(sources, config.data.model_copy(update={"overlap": "keep"}))
     trained = {name: _keys(data.splits["train"]) for name, data in whole.items()}
+    readings = [reading for source in sources if source.from_files for reading in source.readings.values()]
     return {
         "tasks": {
             name: _task(name, data, missing[data.source or name], trained, config.model)
             for name, data in tasks.items()
         },
-        "files": [
-            _file(r.notes) for source in sources if source.from_files for r in source.readings.values()
-        ],
+        "files": [_file(reading.notes) for reading in readings],
     }
 
 
@@ -84,11 +83,11 @@ def _task(
         about["left_out_rows"] = data.left_out.get(split, 0)
         if split != "train":
             keys = text_keys(examples).tolist()
-            overlaps = {other: sum(key in seen for key in keys) for other, seen in trained.items()}
+            overlaps = {task: sum(key in seen for key in keys) for task, seen in trained.items()}
             about["carved"] = split in carved
             about["unseen_labels"] = sorted(label_set(examples.labels or (), data.kind) - known)
             about["rows_in_train"] = overlaps.pop(name)
-            about["rows_in_train_of"] = {other: count for other, count in overlaps.items() if count}
+            about["rows_in_train_of"] = {task: count for task, count in overlaps.items() if count}
     whole = Reading(Notes(name), (), train.texts, [], train.seconds)
     labels = train.labels or ()
     return {
@@ -115,16 +114,12 @@ def _file(notes: Notes) -> dict[str, Any]:
     }
 
 
-def _texts(examples: Examples) -> Iterable[Any]:
-    yield from examples.texts
-    yield from examples.seconds or ()
-
-
 def _lengths(examples: Examples) -> dict[str, int]:
     """In words between spaces, per text."""
-    counts = sorted(len(text.split() if isinstance(text, str) else text) for text in _texts(examples))
-    places = {"min": 0, "median": len(counts) // 2, "p95": len(counts) * 95 // 100, "max": -1}
-    return {name: counts[place] for name, place in places.items()} | {"total": sum(counts)}
+    texts = [*examples.texts, *(examples.seconds or ())]
+    counts = sorted(len(text.split() if isinstance(text, str) else text) for text in texts)
+    ranks = {"min": 0, "median": len(counts) // 2, "p95": len(counts) * 95 // 100, "max": -1}
+    return {name: counts[rank] for name, rank in ranks.items()} | {"total": sum(counts)}
 
 
 def _coverage(model: ModelConfig | None, examples: Examples) -> float | None:
@@ -132,7 +127,7 @@ def _coverage(model: ModelConfig | None, examples: Examples) -> float | None:
         return None  # Looking at data should not start a download that nobody asked for.
     from mtl_jax.data.tokens.vectors import coverage
 
-    return coverage(model, _texts(examples))
+    return coverage(model.vectors, list(all_texts([examples])))
 
 
 def _example(reading: Reading, row: int) -> dict[str, Any]:

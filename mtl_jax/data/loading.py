@@ -125,7 +125,7 @@ def _task_data(
     parts = parts or {"train": train.examples(target)}
     known = label_set(target.labels, target.kind)
     for split, reading in source.readings.items():
-        same_column = [other for other in reading.targets if other.position == target.position]
+        same_column = [column for column in reading.targets if column.position == target.position]
         if split != "train" and same_column:
             parts[split] = respell(reading.examples(same_column[0]), target.kind, known)
         elif split in ("dev", "test"):
@@ -157,7 +157,8 @@ def _sampled(
 def _check_sizes(name: str, data: TaskData, source: Source, seen: SeenTexts) -> None:
     """Reports the sizes of a task's splits, and refuses an empty one."""
     reading, give_files = source.readings["train"], f"--set {source.key}.dev=... and .test=..."
-    for split in (split for split, part in data.splits.items() if not len(part)):
+    if empty := [split for split, part in data.splits.items() if not len(part)]:
+        split = empty[0]
         if split == "train" and data.left_out.get(split):
             cause = "Each of its texts is in dev or test too. Check the files, or set data.overlap=keep."
         elif data.left_out.get(split) or np.isin(reading.keys, seen.train).any():

@@ -1,9 +1,7 @@
 """The files and data sets that a config names, as read."""
 
-import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 
 from mtl_jax.config import Config, TaskConfig
@@ -57,22 +55,15 @@ def read_sources(config: Config) -> list[Source]:
 
 
 def read_source(name: str, key: str, settings: TaskConfig, view: str | None = None) -> Source:
-    with _naming(name, key):
+    try:
         # An auxiliary entry has a data set by default, which a training file of the user's replaces.
         if settings.dataset and not (view and settings.train):
             source = _read_dataset(name, key, settings, view)
         else:
             source = Source(name, key, _read_files(settings, view, name, key))
-    return dataclasses.replace(source, max_rows=settings.max_rows)
-
-
-@contextlib.contextmanager
-def _naming(name: str, key: str) -> Iterator[None]:
-    """Readers know no task, and write NAME in their messages."""
-    try:
-        yield
     except UserError as error:
         raise type(error)(_named(str(error), name, key)) from None
+    return dataclasses.replace(source, max_rows=settings.max_rows)
 
 
 def _named(message: str, name: str, key: str) -> str:

@@ -29,9 +29,9 @@ RowsBySplit = dict[str, np.ndarray]
 class _Pool:
     """The rows of one training file from which splits are carved."""
 
-    places: np.ndarray  # [rows]: each text's place in the order of all texts.
+    positions: np.ndarray  # [rows]: each text's position in the order of all texts.
     classes: list[np.ndarray]  # For each label column, [rows]: `Kind.essential`, and -1 without a label.
-    labelled: list[np.ndarray]  # For each label column, the places of the texts that have a label.
+    labelled: list[np.ndarray]  # For each label column, the positions of the texts that have a label.
     order: np.ndarray  # [rows]: an order that does not depend on the file's.
     sizes: dict[str, int]  # The number of texts that each carved split should get.
 
@@ -60,7 +60,7 @@ def carve(sources: Sequence[Source], settings: DataConfig, seen: SeenTexts) -> l
         return [{} for _ in sources]
     ranks = union(shuffled(source.readings["train"].keys, settings.split_seed) for source in carved)
     pools = {id(source): _pool(source, ranks, settings) for source in carved}
-    ordered = sorted(pools.values(), key=lambda pool: (len(pool.places), int(pool.places.sum())))
+    ordered = sorted(pools.values(), key=lambda pool: (len(pool.positions), int(pool.positions.sum())))
     roles = np.full(len(ranks), FREE, np.int8)
 
     def among(keys: np.ndarray) -> np.ndarray:
@@ -83,61 +83,61 @@ def carve(sources: Sequence[Source], settings: DataConfig, seen: SeenTexts) -> l
         _train_on_every_class(roles, pool, before["dev"] | before["test"])
     for pool in ordered:
         for split in pool.sizes:
-            claim(before[split] & np.isin(np.arange(len(roles)), pool.places), CODES[split])
+            claim(before[split] & np.isin(np.arange(len(roles)), pool.positions), CODES[split])
     claim(before["dev"], TRAIN)
     claim(among(union(s.readings["train"].keys for s in sources if id(s) not in pools)), TRAIN)
     for pool in ordered:
         for split, size in pool.sizes.items():
-            _fill(roles, np.unique(pool.places), split, size)
+            _fill(roles, np.unique(pool.positions), split, size)
     # A column with few labels still needs a row in each split.
-    columns = [(places, pool) for pool in ordered for places in pool.labelled]
-    for places, pool in sorted(columns, key=lambda column: (len(column[0]), int(column[0].sum()))):
+    columns = [(positions, pool) for pool in ordered for positions in pool.labelled]
+    for positions, pool in sorted(columns, key=lambda column: (len(column[0]), int(column[0].sum()))):
         for split in pool.sizes:
-            _fill(roles, places, split, 1)
+            _fill(roles, positions, split, 1)
     return [_rows(roles, pools[id(source)]) if id(source) in pools else {} for source in sources]
 
 
 def _pool(source: Source, ranks: np.ndarray, settings: DataConfig) -> _Pool:
     reading = source.readings["train"]
-    places = np.searchsorted(ranks, shuffled(reading.keys, settings.split_seed))
+    positions = np.searchsorted(ranks, shuffled(reading.keys, settings.split_seed))
     kinds = [KINDS[target.kind]() for target in reading.targets]
     strata = [kind.strata(target.labels) for kind, target in zip(kinds, reading.targets, strict=True)]
-    texts = len(np.unique(places))
+    texts = len(np.unique(positions))
     return _Pool(
-        places,
+        positions,
         [kind.essential(codes) for kind, codes in zip(kinds, strata, strict=True)],
-        [np.unique(places[codes >= 0]) for codes in strata],
-        np.lexsort((*strata, places)),
+        [np.unique(positions[codes >= 0]) for codes in strata],
+        np.lexsort((*strata, positions)),
         {split: carved_size(texts, split, settings) for split in carved_splits(source, settings)[::-1]},
     )
 
 
 def _train_on_repeated_texts(roles: np.ndarray, pool: _Pool) -> None:
     """Keeps out of the carved splits a text so common that it alone would decide their scores."""
-    places, counts = np.unique(pool.places, return_counts=True)
+    positions, counts = np.unique(pool.positions, return_counts=True)
     usual = np.median(counts)
     most = max(_LARGEST_SHARE * min(pool.sizes.values()), 2) * usual
-    roles[places[(counts > most) & (roles[places] == FREE)]] = TRAIN
+    roles[positions[(counts > most) & (roles[positions] == FREE)]] = TRAIN
 
 
 def _train_on_every_class(roles: np.ndarray, pool: _Pool, held_out_before: np.ndarray) -> None:
     """Reserves a training row for each class: the one that carving would be least likely to take."""
-    middle_first = np.lexsort((np.abs(pool.places - len(roles) // 2), held_out_before[pool.places]))
-    places = pool.places[middle_first]
+    middle_first = np.lexsort((np.abs(pool.positions - len(roles) // 2), held_out_before[pool.positions]))
+    positions = pool.positions[middle_first]
     for classes in (column[middle_first] for column in pool.classes):
-        trained = np.unique(classes[roles[places] == TRAIN])
-        rows = np.flatnonzero((roles[places] == FREE) & (classes >= 0) & ~np.isin(classes, trained))
-        roles[places[rows[np.unique(classes[rows], return_index=True)[1]]]] = TRAIN
+        trained = np.unique(classes[roles[positions] == TRAIN])
+        rows = np.flatnonzero((roles[positions] == FREE) & (classes >= 0) & ~np.isin(classes, trained))
+        roles[positions[rows[np.unique(classes[rows], return_index=True)[1]]]] = TRAIN
 
 
-def _fill(roles: np.ndarray, places: np.ndarray, split: str, size: int) -> None:
-    """Gives `split` free texts from its end of the ascending `places`, until it has `size` of them."""
-    free = places[roles[places] == FREE]
-    lacking = max(size - int((roles[places] == CODES[split]).sum()), 0)
+def _fill(roles: np.ndarray, positions: np.ndarray, split: str, size: int) -> None:
+    """Gives `split` free texts from its end of the ascending `positions`, until it has `size` of them."""
+    free = positions[roles[positions] == FREE]
+    lacking = max(size - int((roles[positions] == CODES[split]).sum()), 0)
     roles[(free if split == "test" else free[::-1])[:lacking]] = CODES[split]
 
 
 def _rows(roles: np.ndarray, pool: _Pool) -> RowsBySplit:
-    ordered = roles[pool.places[pool.order]]
+    ordered = roles[pool.positions[pool.order]]
     held_out = {split: pool.order[ordered == CODES[split]] for split in sorted(pool.sizes)}
     return {"train": pool.order[~np.isin(ordered, [CODES[split] for split in held_out])], **held_out}

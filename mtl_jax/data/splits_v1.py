@@ -25,9 +25,7 @@ class Pool:
     """The training rows of one file, with every label column that is a task."""
 
     keys: np.ndarray  # uint64 [rows], equal for equal texts.
-    columns: dict[
-        tuple[str, str], Sequence[Any]
-    ]  # Labels by column and kind, with None where a row has none.
+    columns: dict[tuple[str, str], Sequence[Any]]  # Labels by column and kind, or None where a row has none.
     missing: tuple[str, ...]  # The splits to carve.
     held_out: dict[str, np.ndarray]  # The keys of the `dev` and `test` splits that it came with.
 
@@ -51,7 +49,7 @@ def carve(sources: Sequence[Source], settings: DataConfig, earlier: Sequence[Tas
     if not any(source.missing for source in sources):
         return [{} for _ in sources]
     pools: list[Pool] = []
-    places = []
+    pool_indices = []
     for source in sources:
         keys = {split: text_keys(reading.examples(None)) for split, reading in source.readings.items()}
         columns = {(target.column, target.kind): target.labels for target in source.readings["train"].targets}
@@ -63,17 +61,17 @@ def carve(sources: Sequence[Source], settings: DataConfig, earlier: Sequence[Tas
             and all(pool.columns.get(name, labels) == labels for name, labels in columns.items())
             for pool in pools
         ]
-        places.append(same.index(True) if any(same) else len(pools))
+        pool_indices.append(same.index(True) if any(same) else len(pools))
         if not any(same):
             pools.append(Pool(keys["train"], {}, missing, {}))
-        pool = pools[places[-1]]
+        pool = pools[pool_indices[-1]]
         pool.columns |= columns
         for split in keys.keys() - {"train"}:
             before = pool.held_out.get(role_of(split), keys[split][:0])
             pool.held_out[role_of(split)] = np.concatenate([before, keys[split]])
     settled = [(text_keys(data.splits[split]), role) for data in earlier for split, role in CODES.items()]
     carved = _carve_pools(pools, settings, settled)
-    return [carved[place] for place in places]
+    return [carved[index] for index in pool_indices]
 
 
 def _carve_pools(

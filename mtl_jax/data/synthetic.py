@@ -83,9 +83,9 @@ def _review(
                 *clause[:-1],
                 clause[-1]._replace(relation="conj"),
             ]
-        places = {word.role: len(words) + at for at, word in enumerate(clause, start=1) if word.role}
-        heads += [places.get(word.head, root) for word in clause]
-        root = root or places["verdict"]
+        positions = {word.role: len(words) + at for at, word in enumerate(clause, start=1) if word.role}
+        heads += [positions.get(word.head, root) for word in clause]
+        root = root or positions["verdict"]
         words += clause
     return Review(words, heads, tone, about)
 
@@ -165,7 +165,7 @@ def load_synthetic(name: str, view: str | None = None) -> TaskData:
         if len(rows[split]) < SIZES[split]:
             rows[split].append(row)
     splits = {
-        split: Examples(**{column: [row[column] for row in own] for column in own[0]})
-        for split, own in rows.items()
+        split: Examples(**{column: [row[column] for row in drawn] for column in drawn[0]})
+        for split, drawn in rows.items()
     }
     return TaskData(kind, splits)

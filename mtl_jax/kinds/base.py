@@ -148,8 +148,8 @@ class Kind:
 
     def indices(self, known: Sequence[str], labels: Iterable[Any]) -> np.ndarray:
         """Returns the index in `known` of each class that occurs in the labels."""
-        places = {label: place for place, label in enumerate(known)}
-        return np.array([places[label] for label in self.classes(labels)], int)
+        index_of = {label: index for index, label in enumerate(known)}
+        return np.array([index_of[label] for label in self.classes(labels)], int)
 
     # The network. Tasks share a compiled step, so these see no task.
 
@@ -247,13 +247,10 @@ class Kind:
 
     def calibrated(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
         """Returns the probabilities [N, classes] at the task's temperature, if there are any."""
-        if (
-            predictions.probabilities is None
-            or predictions.probabilities.ndim != 2
-            or predictions.predicted.ndim != 1
-        ):
+        probabilities = predictions.probabilities
+        if probabilities is None or probabilities.ndim != 2 or predictions.predicted.ndim != 1:
             return None
-        return among_classes(predictions.probabilities, task.temperature)
+        return among_classes(probabilities, task.temperature)
 
     def confidence(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
         """Returns the calibrated probability [N] that each prediction is right, if the kind has one."""

@@ -14,7 +14,7 @@ class Classification(Kind):
     pads = True
 
     def anchors(self, task: "Task") -> dict[str, float]:
-        return {label: float(place) for place, label in enumerate(task.labels)}
+        return {label: float(index) for index, label in enumerate(task.labels)}
 
     def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
         return {"probabilities": arrays["probabilities"][:, : len(task.labels)]}

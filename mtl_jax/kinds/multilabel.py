@@ -109,7 +109,7 @@ class MultiLabel(Kind):
         assert predictions.probabilities is not None
         known = set(task.labels)
         gold = self._present(task.labels, [known.intersection(names) for names in dev.labels or ()])
-        thresholds = choose_thresholds(gold, predictions.probabilities, each=task.metric == "macro_f1")
+        thresholds = choose_thresholds(gold, predictions.probabilities, per_label=task.metric == "macro_f1")
         return dataclasses.replace(task, thresholds=tuple(thresholds.tolist()))
 
     def scored(self, task: "Task", labels: Sequence[str], predictions: Predictions) -> Predictions:

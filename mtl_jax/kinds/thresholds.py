@@ -5,15 +5,16 @@ import numpy as np
 _FEWEST_ROWS = 10  # With fewer rows that have a label, a separate threshold would only fit their noise.
 
 
-def choose_thresholds(gold: np.ndarray, probabilities: np.ndarray, each: bool) -> np.ndarray:
+def choose_thresholds(gold: np.ndarray, probabilities: np.ndarray, per_label: bool) -> np.ndarray:
     """Returns a threshold for each label, from the right answers and the probabilities, [N, labels].
 
-    One threshold for all labels maximises micro-F1. With `each`, every label that is common enough gets
-    the one that maximises its F1, and so macro-F1.
+    One threshold for all labels maximises micro-F1. With `per_label`, every label that is common enough
+    gets the one that maximises its F1, and so macro-F1.
     """
     thresholds = np.full(gold.shape[1], best_threshold(gold.ravel(), probabilities.ravel()), np.float32)
-    for label in np.flatnonzero(gold.sum(0) >= _FEWEST_ROWS) if each else ():
-        thresholds[label] = best_threshold(gold[:, label], probabilities[:, label])
+    if per_label:
+        for label in np.flatnonzero(gold.sum(0) >= _FEWEST_ROWS):
+            thresholds[label] = best_threshold(gold[:, label], probabilities[:, label])
     return thresholds
 
 

@@ -49,7 +49,7 @@ def stamp(paths: Iterable[Path], *more: object) -> str:
     return hashlib.sha256(repr((facts, more)).encode()).hexdigest()[:16]
 
 
-def make_once(target: Path, make: Callable[[Path], None]) -> Path:
+def make_once(target: Path, make: Callable[[Path], object]) -> Path:
     """For a file that must exist. `make` writes it to the path it gets, in one process while others wait."""
     if target.exists():
         return target
@@ -59,17 +59,15 @@ def make_once(target: Path, make: Callable[[Path], None]) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(target.with_name(target.name + ".lock"))
         try:
-            lock.acquire(timeout=2)
+            held = lock.acquire(timeout=2)
         except filelock.Timeout:
             logger.info("Waiting for another process, which is writing %s.", target)
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             if not target.exists():
                 with replacing(target) as draft:
                     draft.chmod(0o600)
                     make(draft)
-        finally:
-            lock.release()
     except OSError as error:
         raise UserError(
             f"Cannot make {target}: {error}. If the cache, {cache_folder()}, is full or read-only, "

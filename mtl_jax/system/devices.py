@@ -52,7 +52,8 @@ class Devices:
     def description(self) -> str:
         """Such as `8 × NVIDIA H100 80GB HBM3 on 2 hosts`."""
         hosts = len({device.process_index for device in self.members})
-        return f"{len(self)} × {self.members[0].device_kind}" + f" on {hosts} hosts" * (hosts > 1)
+        devices = f"{len(self)} × {self.members[0].device_kind}"
+        return f"{devices} on {hosts} hosts" if hosts > 1 else devices
 
     @property
     def compiler_options(self) -> dict[str, Any] | None:
@@ -92,8 +93,8 @@ class Devices:
         inputs, outputs = (split, False, True), split and (split, False)
 
         def on_one(*arguments: Any) -> Any:
-            found = function(*flagged(lambda array: array[0], inputs, arguments))
-            return flagged(lambda array: array[None], outputs, found)
+            results = function(*flagged(lambda array: array[0], inputs, arguments))
+            return flagged(lambda array: array[None], outputs, results)
 
         in_specs, out_specs = jax.tree.map(_spec, (inputs, outputs))
         mapped = jax.shard_map(
@@ -110,9 +111,9 @@ class Devices:
 
     def gather(self, tree: Any) -> Any:
         """The reverse of `split`. Every host must call it."""
-        return (
-            to_host(_all_gather(self)((), (), tree)) if self.several_hosts else jax.tree.map(np.array, tree)
-        )
+        if self.several_hosts:
+            return to_host(_all_gather(self)((), (), tree))
+        return jax.tree.map(np.array, tree)
 
     def abstract(self, tree: Any, split: bool = False) -> Any:
         """The shapes that `replicate` or `split` would give, to compile for devices that are not there."""

@@ -30,7 +30,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         raise UserError(f"MTL_JAX_HEARTBEAT_SECONDS must be a positive whole number, not {patience!r}.")
     options: dict[str, Any] = {"heartbeat_timeout_seconds": int(patience)}
     if coordinator:
-        bind_cpu_collectives(_own_address(coordinator, listening=process == 0))
+        bind_cpu_collectives(_local_address(coordinator, listening=process == 0))
         options |= {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
     try:
         jax.distributed.initialize(coordinator, processes, process, **options)
@@ -54,7 +54,7 @@ def _first_collective() -> None:
         os.close(stdout)
 
 
-def _own_address(coordinator: str, listening: bool) -> str:
+def _local_address(coordinator: str, listening: bool) -> str:
     """This host's address on the coordinator's network. JAX crashes on an address that it cannot use."""
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 2**16:

@@ -41,7 +41,7 @@ def test_the_vocabulary_is_the_training_words_and_the_files_first(form, tmp_path
     assert table[ids[5]].all()
     assert tokenizer.backend.token_to_id(". . .") is not None
     assert len(table) == tokenizer.backend.get_vocab_size()
-    assert coverage(model, ["the zebra", ["rare", "rare"]]) == 0.75
+    assert coverage(model.vectors, ["the zebra", "rare rare"]) == 0.75
 
 
 def test_the_first_word_may_have_spaces_too(tmp_path):

@@ -7,8 +7,8 @@ import zlib
 
 import numpy as np
 
-from mtl_jax.data.describe import all_labels
 from mtl_jax.evaluation.outcomes import Outcome, write_outcomes
+from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.methods import method_of
 from mtl_jax.runs.folder import Folder
@@ -64,7 +64,7 @@ def _outcome(random, task, examples, accuracy):
     elif task.kind == "regression":
         predicted = examples.labels + random.normal(0, 4 * (1 - accuracy), len(examples))
     else:
-        gold = np.array([task.labels.index(label) for label in all_labels(task, examples)])
+        gold = np.array([task.labels.index(label) for label in kind_of(task).classes(examples.labels or ())])
         predicted = (gold + (random.random(len(gold)) > accuracy)) % len(task.labels)
     if task.kind == "parsing":
         predicted = np.stack([np.concatenate(examples.heads), predicted], axis=1)

@@ -46,9 +46,9 @@ class EpisodeSchedule(Schedule):
         random = np.random.default_rng([self._config.seed, 2, epoch])
         # Each task deals its episodes from the shortest to the longest, so short texts meet short ones.
         waiting = {name: iter(self._draw(name, count, random)) for name, count in self._counts.items()}
-        turns = random.permutation([name for name, count in self._counts.items() for _ in range(count)])
+        order = random.permutation([name for name, count in self._counts.items() for _ in range(count)])
         steps = []
-        for names in turns.reshape(-1, self.episodes).tolist():
+        for names in order.reshape(-1, self.episodes).tolist():
             rows = {
                 name: np.stack([next(waiting[name]) for _ in range(names.count(name))])
                 for name in dict.fromkeys(names)

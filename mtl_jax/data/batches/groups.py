@@ -16,7 +16,7 @@ _FEW_LABELS, _GROWTH = 32, 4
 class Group:
     """Tasks whose parameters are stacked, so that one compiled step serves them all."""
 
-    places: tuple[int, ...]  # Of its tasks in the model's order, where main tasks come before auxiliary ones.
+    places: tuple[int, ...]  # Its tasks' indices in the model, where main tasks come before auxiliary ones.
     name: str  # Groups that differ only in the size of their heads have one name, and the same buckets.
     level: int  # See `Task.level`.
     classes: tuple[int, ...]  # Each task's number of labels.
@@ -38,7 +38,7 @@ class Layout:
         self.tasks = {task.name: task for task in tasks}
         ordered = sorted(self.tasks.values(), key=lambda task: (task.level, task.kind, task.pair))
         self.names = [task.name for task in ordered]  # In the model's order.
-        self.places = {name: place for place, name in enumerate(self.names)}
+        self.places = {name: index for index, name in enumerate(self.names)}
         self.by_kind: dict[str, list[str]] = {}  # By `Group.name`.
         alike: dict[Any, list[Task]] = {}
         for task in ordered:
@@ -46,10 +46,9 @@ class Layout:
             alike.setdefault((group_name(task), (task.as_words, _head(task))), []).append(task)
         self.members: dict[Group, list[str]] = {}
         for (name, _), members in alike.items():
-            places, classes = zip(
-                *((self.places[task.name], len(task.labels)) for task in members), strict=True
-            )
-            self.members[Group(places, name, members[0].level, classes)] = [task.name for task in members]
+            indices = tuple(self.places[task.name] for task in members)
+            classes = tuple(len(task.labels) for task in members)
+            self.members[Group(indices, name, members[0].level, classes)] = [task.name for task in members]
         self.group_of = {name: group for group, names in self.members.items() for name in names}
 
     @property

@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from mtl_jax.tasks import Task
 # few rows a batch, and its layers would mostly run on rows that teach them nothing.
 LEAST_SHARE = 1 / 3
 
+_Key = tuple[bytes, int]
+
 
 @dataclasses.dataclass(frozen=True)
 class JointRows:
@@ -28,24 +31,27 @@ class JointRows:
     texts: Rows  # Only their lengths.
 
     @classmethod
-    def of(cls, numbers: dict[str, np.ndarray], rows: Mapping[str, Rows]) -> "JointRows":
-        """Returns the joint rows that `numbers` describe, with the lengths that the tasks' `rows` have."""
+    def of(cls, keys: Mapping[str, list[_Key]], rows: Mapping[str, Rows]) -> "JointRows":
+        """Returns the joint rows of the tasks that `keys` names. Rows with the same key are one text."""
+        texts = {key: at for at, key in enumerate(dict.fromkeys(itertools.chain(*keys.values())))}
+        numbers = {name: np.full(len(texts), -1) for name in keys}
         lengths, windows = [], []
         for name, index in numbers.items():
+            index[[texts[key] for key in keys[name]]] = np.arange(len(keys[name]))
             task_rows = rows[name]
             lengths.append(
                 np.where(index[:, None] >= 0, task_rows.lengths[task_rows.first_windows[index]], 0)
             )
             windows.append(np.where(index >= 0, task_rows.window_counts[index], 0))
         counts, nothing = np.max(windows, axis=0), np.zeros(0)
-        texts = Rows(
+        longest = Rows(
             nothing,
             nothing,
             np.max(lengths, axis=0).repeat(counts, axis=0),
             window_length=task_rows.window_length,
             windows_per_row=counts,
         )
-        return cls(numbers, texts)
+        return cls(numbers, longest)
 
     def take(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """Returns each task's rows for the `chosen` texts."""
@@ -55,10 +61,7 @@ class JointRows:
 def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[JointRows]:
     """Returns the sets of main tasks that label mostly the same texts, as far as the model can tell."""
     waiting = sorted((task for task in tasks if not task.auxiliary), key=lambda task: -len(rows[task.name]))
-    keys: dict[str, list[Any]] = {}  # Only of tasks that could be joined.
-
-    def keys_of(task: Task) -> list[Any]:
-        return keys.get(task.name) or keys.setdefault(task.name, _keys(rows[task.name]))
+    keys_of = functools.cache(lambda name: _keys(rows[name]))  # Only tasks that could be joined need keys.
 
     def reading(task: Task) -> tuple[bool, bool, int | None]:
         return task.pair, task.cased, rows[task.name].window_length
@@ -66,38 +69,29 @@ def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[Joi
     joint = []
     while waiting:
         first = waiting.pop(0)
-        joined, places = [first], dict[Any, int]()
+        joined, texts = [first.name], set[_Key]()
         for task in [task for task in waiting if reading(task) == reading(first)]:
             if len(rows[task.name]) < LEAST_SHARE * len(rows[first.name]):
                 break
-            places = places or {key: place for place, key in enumerate(keys_of(first))}
-            if sum(map(places.__contains__, keys_of(task))) >= LEAST_SHARE * len(places):
-                for key in keys_of(task):
-                    places.setdefault(key, len(places))
-                joined.append(task)
+            texts = texts or set(keys_of(first.name))
+            if len(texts.intersection(keys_of(task.name))) >= LEAST_SHARE * len(texts):
+                texts.update(keys_of(task.name))
+                joined.append(task.name)
                 waiting.remove(task)
         if len(joined) > 1:
-            numbers = {task.name: np.full(len(places), -1) for task in joined}
-            for name, index in numbers.items():
-                index[[places[key] for key in keys[name]]] = np.arange(len(rows[name]))
-            joint.append(JointRows.of(numbers, rows))
+            joint.append(JointRows.of({name: keys_of(name) for name in joined}, rows))
     return joint
 
 
 def join_rows(rows: Mapping[str, Rows]) -> JointRows:
     """Returns all these tasks' texts as joint rows, however few of them they have in common."""
     first, fields = next(iter(rows.values())), ("lengths", "window_counts", "tokens", "marks")
-    if all(np.array_equal(getattr(other, f), getattr(first, f)) for other in rows.values() for f in fields):
+    if all(np.array_equal(getattr(rows[name], f), getattr(first, f)) for name in rows for f in fields):
         return JointRows(dict.fromkeys(rows, np.arange(len(first))), first)
-    places: dict[Any, int] = {}
-    texts = {name: [places.setdefault(key, len(places)) for key in _keys(rows[name])] for name in rows}
-    numbers = {name: np.full(len(places), -1) for name in rows}
-    for name, indices in texts.items():
-        numbers[name][indices] = np.arange(len(indices))
-    return JointRows.of(numbers, rows)
+    return JointRows.of({name: _keys(rows[name]) for name in rows}, rows)
 
 
-def _keys(rows: Rows) -> list[tuple[bytes, int]]:
+def _keys(rows: Rows) -> list[_Key]:
     """Returns each row's input with how often it came before, so that a repeated text stays two rows."""
     content = np.stack([rows.tokens, rows.marks], axis=1, dtype=np.int32)
     seen: collections.Counter[bytes] = collections.Counter()
@@ -129,10 +123,10 @@ class JointSchedule(Schedule):
     def __init__(
         self, config: Config, layout: Layout, rows: Mapping[str, Rows], joint: Sequence[JointRows]
     ) -> None:
-        self._joint, self._whole = {next(iter(each.numbers)): each for each in joint}, layout
-        others = {name for each in joint for name in each.numbers} - self._joint.keys()
+        self._joint, self._whole = {next(iter(shared.numbers)): shared for shared in joint}, layout
+        others = {name for shared in joint for name in shared.numbers} - self._joint.keys()
         tasks = {name: task for name, task in layout.tasks.items() if name not in others}
-        rows = {**rows, **{name: each.texts for name, each in self._joint.items()}}
+        rows = {**rows, **{name: shared.texts for name, shared in self._joint.items()}}
         super().__init__(config, Layout(tasks.values()), rows, choose_buckets(config, tasks, rows))
 
     def _packs(self, name: str) -> bool:

@@ -44,9 +44,7 @@ class Batch(NamedTuple):
     mask: jax.Array  # [B, L]: real tokens.
     example_weights: jax.Array  # [B]: 1 / rows for real rows, 0 for padding.
     starts: jax.Array | None = None  # [B, L]: first tokens of words.
-    targets: dict[str, jax.Array] | None = (
-        None  # From `Kind.row_targets`: [B, ...], or [B, L, ...] for words.
-    )
+    targets: dict[str, jax.Array] | None = None  # `Kind.row_targets`: [B, ...], or [B, L, ...] for words.
     label_weights: jax.Array | None = None  # [B] or [B, L]: each label's weight in the loss.
     numbers: jax.Array | None = None  # [B]: each row's number among all of its task's in the step.
     shift: jax.Array | None = None  # [B, L, embedding size]: added to the tokens' vectors.
@@ -65,7 +63,7 @@ class Batch(NamedTuple):
 
 def task_batch(
     task: Task,
-    place: int,
+    task_index: int,
     rows: Rows,
     chosen: np.ndarray,
     size: int,
@@ -77,7 +75,7 @@ def task_batch(
     """Returns the `chosen` rows as a batch of `size` rows and `length` positions.
 
     Args:
-        place: The task's index in the model.
+        task_index: The task's index in the model.
         chosen: Indices of `rows`, where -1 gives a blank row.
         windows: Into how many the positions are divided. By default as many as fit.
         phase: From 0 to 1. Of a row with too many windows, it decides which evenly spaced ones are taken.
@@ -95,15 +93,14 @@ def task_batch(
 
     example_weights: Any = (real / max(real.sum(), 1)).astype(np.float32)
     starts = None if rows.starts is None else padded(rows.starts)
-    task_index, numbers = cast(Any, (np.array(place, np.int32), np.arange(size, dtype=np.int32)))
     batch = Batch(
-        task_index,
+        cast(Any, np.array(task_index, np.int32)),
         padded(rows.tokens),
         padded(rows.marks),
         mask,
         example_weights,
         starts,
-        numbers=numbers,
+        numbers=cast(Any, np.arange(size, dtype=np.int32)),
         window=Window(length // windows) if windows > 1 else None,
     )
     if rows.targets is None:

@@ -37,9 +37,9 @@ def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str,
 
     When every task is in each step, all groups have as many buckets, and a step takes the same one of each.
     """
-    members = Layout(tasks.values()).by_kind
-    buckets = _one_window_buckets(config, tasks, rows)
-    for group, names in members.items():
+    layout = Layout(tasks.values())
+    buckets = _one_window_buckets(config, layout, rows)
+    for group, names in layout.by_kind.items():
         long = [rows[name].longest[rows[name].window_counts > 1] for name in names]
         buckets[group] = np.concatenate([buckets[group], np.unique(np.concatenate(long))])
     if config.train.schedule != "all":
@@ -48,11 +48,10 @@ def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str,
     return {group: np.pad(lengths, (0, count - len(lengths)), "edge") for group, lengths in buckets.items()}
 
 
-def _one_window_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
-    size, most = _step_size(config), config.data.buckets
-    members = Layout(tasks.values()).by_kind
+def _one_window_buckets(config: Config, layout: Layout, rows: Mapping[str, Rows]) -> Buckets:
+    size, most, members = _step_size(config), config.data.buckets, layout.by_kind
     needs = {}  # The length of each batch, if the rows were sorted.
-    for name in tasks:
+    for name in layout.names:
         lengths = rows[name].longest[rows[name].window_counts == 1]
         needs[name] = np.sort(lengths)[::-size][::-1] if len(lengths) else np.ones(1, np.int64)
     widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
@@ -62,7 +61,7 @@ def _one_window_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping
             pooled = np.sort(np.concatenate([needs[name] for name in names]))
             buckets[group] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
         return buckets
-    steps = round(np.mean([len(needs[name]) for name, task in tasks.items() if not task.auxiliary]))
+    steps = round(np.mean([len(needs[name]) for name in layout.main]))
     ranks = np.arange(1, steps + 1) / steps
     columns = [
         np.max([np.quantile(needs[name], ranks, method="higher") for name in names], axis=0)
@@ -106,8 +105,8 @@ class _Stream:
 def _dealt_evenly(batches: list[np.ndarray], tokens: np.ndarray) -> list[np.ndarray]:
     """Returns the same rows in batches of about equal tokens, by dealing them back and forth by length."""
     rows, count = np.concatenate(batches), len(batches)
-    rounds, places = np.divmod(np.arange(len(rows)), count)
-    takers = np.where(rounds % 2, count - 1 - places, places)
+    rounds, seats = np.divmod(np.arange(len(rows)), count)
+    takers = np.where(rounds % 2, count - 1 - seats, seats)
     dealt = rows[np.argsort(tokens[rows], kind="stable")][np.argsort(takers, kind="stable")]
     return np.split(dealt, np.cumsum(np.bincount(takers))[:-1])
 
@@ -145,10 +144,10 @@ class Schedule:
 
     def __getitem__(self, step: int) -> PlannedStep:
         """Returns the plan of a step. The first is 0."""
-        epoch, place = divmod(step, self.steps_per_epoch)
+        epoch, index = divmod(step, self.steps_per_epoch)
         if self._epoch[0] != epoch:
             self._epoch = (epoch, self._plan(epoch))
-        return self._epoch[1][place]
+        return self._epoch[1][index]
 
     def packed_batches(self) -> Iterator[tuple[str, int, np.ndarray]]:
         """Yields each packed batch's group name, padded length and rows' token bounds, as in every pass."""

@@ -66,7 +66,7 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         return {name: self._generate_examples(examples) for name, examples in self.data.splits.items()}
 
     def _generate_examples(self, examples: Examples) -> Iterator[tuple[int, dict[str, Any]]]:
-        columns = {_FEATURE_NAMES[name]: rows for name, rows in vars(examples).items() if rows is not None}
+        columns = {_FEATURE_NAMES[name]: rows for name, rows in examples.columns.items()}
         for index in range(len(examples)):
             yield index, {name: rows[index] for name, rows in columns.items()} | {"index": index}
 

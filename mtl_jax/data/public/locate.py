@@ -57,21 +57,21 @@ def locate(file: PublicFile, folder: str | None = None) -> Path:
     """The file on this machine. With `folder`, the user's choice, it is looked for there alone."""
     if folder is not None:
         folder = str(Path(folder, file.subfolder))
-        if found := _find_in(Path(folder).expanduser(), file):
-            return found
+        if path := _find_in(Path(folder).expanduser(), file):
+            return path
         raise UserError(
             f"{folder} has no {' or '.join(file.names)}. A public set's `path` is the folder of its files."
         )
-    if found := own_copy(file):
-        return found
+    if path := own_copy(file):
+        return path
     target, origin = cache_folder() / "public" / file.path, file.origin
-    if own := _own_inputs(file):
-        target = cache_folder() / "public" / "made" / stamp(own) / file.path
-    if found := _find_in(target.parent, file):
-        return found
+    if users_inputs := _users_inputs(file):
+        target = cache_folder() / "public" / "made" / stamp(users_inputs) / file.path
+    if path := _find_in(target.parent, file):
+        return path
     if origin is None:
         raise UserError(
-            f"{file.path} cannot be downloaded. Put your copy in {_place(file)} as "
+            f"{file.path} cannot be downloaded. Put your copy in {_expected_folder(file)} as "
             f"{' or '.join(file.names)}, or set the task's `path` to its folder."
         )
     if isinstance(origin, Recipe):
@@ -86,7 +86,7 @@ def locate(file: PublicFile, folder: str | None = None) -> Path:
     except DownloadError as error:
         raise UserError(
             f"Cannot download {file.names[0]}: {error}. Get {origin.urls[0]} some other way, "
-            f"and put it in {_place(file)} as {file.names[0]}."
+            f"and put it in {_expected_folder(file)} as {file.names[0]}."
         ) from None
 
 
@@ -99,7 +99,7 @@ def lines_of(path: Path) -> Iterator[bytes]:
         raise UserError(f"{path} cannot be unpacked ({error}). Delete it or replace it.") from None
 
 
-def _place(file: PublicFile) -> str:
+def _expected_folder(file: PublicFile) -> str:
     folder, root = PurePosixPath(file.path).parent, data_folder()
     return str(root / folder) if root else f"$MTL_JAX_DATA/{folder} (set that variable to any folder)"
 
@@ -109,12 +109,12 @@ def own_copy(file: PublicFile) -> Path | None:
     return _find_in((root / file.path).parent, file) if root else None
 
 
-def _own_inputs(file: PublicFile) -> list[Path]:
+def _users_inputs(file: PublicFile) -> list[Path]:
     """The user's files that this one is made from. It must be made again when they change."""
-    found = []
+    paths = []
     for source in file.origin.inputs if isinstance(file.origin, Recipe) else ():
-        found += [own] if (own := own_copy(source)) else _own_inputs(source)
-    return found
+        paths += [path] if (path := own_copy(source)) else _users_inputs(source)
+    return paths
 
 
 def _find_in(folder: Path, file: PublicFile) -> Path | None:

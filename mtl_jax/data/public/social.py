@@ -37,7 +37,7 @@ def _read_goemotions(view: str, paths: Mapping[str, Path]) -> dict[str, Examples
         lines = (line.decode(errors="replace") for line in lines_of(paths[split]))
         try:
             rows = [row for row in csv.reader(lines, delimiter="\t") if row]
-            labels = [tuple(sorted(names[int(place)] for place in row[1].split(","))) for row in rows]
+            labels = [tuple(sorted(names[int(index)] for index in row[1].split(","))) for row in rows]
         except (ValueError, IndexError, csv.Error) as error:
             raise UserError(f"{paths[split]} is not a file of GoEmotions ({error}). Replace it.") from None
         splits[split] = Examples([row[0].strip() for row in rows], labels)

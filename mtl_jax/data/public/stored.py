@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.examples import Examples, TaskData, concatenate
 from mtl_jax.errors import UserError
 from mtl_jax.system.cache import make_once
 
@@ -22,9 +22,7 @@ def load_or_make(path: Path, make: Callable[[], TaskData]) -> TaskData:
 
 
 def _write(data: TaskData, path: Path) -> None:
-    splits = [vars(examples) for examples in data.splits.values()]
-    names = [name for name, column in splits[0].items() if column is not None]
-    table = pa.table({name: [value for split in splits for value in split[name]] for name in names})
+    table = pa.table(concatenate(list(data.splits.values())).columns)
     about = vars(data) | {"splits": {name: len(examples) for name, examples in data.splits.items()}}
     table = table.replace_schema_metadata({"about": json.dumps(about)})
     with pa.ipc.new_file(str(path), table.schema) as writer:

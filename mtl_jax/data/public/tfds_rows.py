@@ -171,7 +171,7 @@ def _converted(labels: list[Any], kind: str, feature: _Feature) -> list[Any]:
     if kind == "tagging":
         return [[text(tag) for tag in tags] for tags in labels]
     if kind == "multilabel":
-        return [tuple(sorted({text(label) for label in own})) for own in labels]
+        return [tuple(sorted({text(label) for label in cell})) for cell in labels]
     if kind == "classification":
         if len(set(labels)) > MAX_CLASSES:
             raise UserError(

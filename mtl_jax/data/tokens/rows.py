@@ -196,10 +196,10 @@ class Preprocessor:
         run_marks = np.zeros(counts.shape, np.int8)
         run_marks[:, len(runs) - len(second) :] = SECOND_TEXT
         flat = counts.ravel()
-        places = np.repeat(begins.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
-        marks = np.repeat(run_marks, flat) if cases is None else np.pad(cases, (0, sum(sizes)))[places]
+        token_indices = np.repeat(begins.ravel() - (np.cumsum(flat) - flat), flat) + np.arange(flat.sum())
+        marks = np.repeat(run_marks, flat) if cases is None else np.pad(cases, (0, sum(sizes)))[token_indices]
         return {
-            "tokens": pool[places],
+            "tokens": pool[token_indices],
             "marks": marks,
             "lengths": counts.reshape(len(owners), 1 if joining else len(columns), -1).sum(-1),
             "windows": np.bincount(owners),

@@ -22,7 +22,7 @@ class Span(NamedTuple):
     label: str
 
 
-class Problem(NamedTuple):
+class SpanProblem(NamedTuple):
     cause: str  # One of the four sentences above.
     span: Span
 
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 class Tagged(NamedTuple):
     words: list[str]
     tags: list[str]  # BIO
-    problems: list[Problem]  # Every span that the tags do not give back, but for spaces at its ends.
+    problems: list[SpanProblem]  # Every span that the tags do not give back, but for spaces at its ends.
 
 
 def to_tags(
@@ -43,17 +43,17 @@ def to_tags(
     offsets = word_offsets(text) if offsets is None else offsets
     starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
     tags, problems = ["O"] * len(offsets), []
-    for span in sorted({Span(*own) for own in spans}, key=lambda span: (span.start - span.end, span)):
+    for span in sorted({Span(*given) for given in spans}, key=lambda span: (span.start - span.end, span)):
         first, after = bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end)
         if not 0 <= span.start <= span.end <= len(text):
-            problems.append(Problem(OUTSIDE, span))
+            problems.append(SpanProblem(OUTSIDE, span))
         elif first >= after or span.start == span.end:
-            problems.append(Problem(WORDLESS, span))
+            problems.append(SpanProblem(WORDLESS, span))
         elif set(tags[first:after]) != {"O"}:
-            problems.append(Problem(OVERLAP, span))
+            problems.append(SpanProblem(OVERLAP, span))
         else:
             if starts[first] < span.start or ends[after - 1] > span.end:
-                problems.append(Problem(CUT, span))
+                problems.append(SpanProblem(CUT, span))
             tags[first:after] = [f"B-{span.label}", *[f"I-{span.label}"] * (after - first - 1)]
     return Tagged([text[start:end] for start, end in offsets], tags, problems)
 

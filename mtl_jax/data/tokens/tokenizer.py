@@ -73,14 +73,13 @@ class Tokenizer:
     @functools.cached_property
     def frame(self) -> Frame:
         pair = self.backend.encode("a", "a")
-        places = [[at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1)]
-        first, second = places
+        first, second = ([at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1))
         return Frame(pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]], pair.ids[second[-1] + 1 :])
 
     @functools.cached_property
     def unknown(self) -> int:
         ids = (self.backend.token_to_id(token) for token in (UNKNOWN, "<unk>"))
-        return next((found for found in ids if found is not None), 0)
+        return next((token for token in ids if token is not None), 0)
 
     def encode(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """All ids end to end, without special tokens, and each text's length."""

@@ -6,13 +6,12 @@ import itertools
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mtl_jax.config import ModelConfig
 from mtl_jax.data.tokens.tokenizer import SEPARATOR, UNKNOWN, Tokenizer, words_by_frequency
 from mtl_jax.errors import UserError
 from mtl_jax.system.cache import cached_arrays, digest, pack_words, unpack_words
@@ -45,8 +44,8 @@ def read_vectors(path: Path, wanted: Collection[str], first: int) -> tuple[list[
 
     def parse() -> dict[str, np.ndarray]:
         rows: dict[str, np.ndarray] = {}
-        for place, (line, word, numbers) in enumerate(_entries(path)):
-            if (place < first or word in wanted) and word not in rows and word not in (UNKNOWN, SEPARATOR):
+        for rank, (line, word, numbers) in enumerate(_entries(path)):
+            if (rank < first or word in wanted) and word not in rows and word not in (UNKNOWN, SEPARATOR):
                 rows[word] = _parse_vector(numbers, path, line)
         if not rows:
             raise UserError(f"{path} has a vector for none of the training words. Check model.vectors.")
@@ -71,21 +70,18 @@ def hub_vectors(source: str, width: int | None) -> np.ndarray:
     return (table * (0.5 / table.std())).astype(np.float32)
 
 
-def coverage(model: ModelConfig, texts: Iterable[str | list[str]]) -> float | None:
+def coverage(vectors: str, texts: Sequence[str]) -> float | None:
     """The share of the tokens of `texts` that have a pretrained vector, if the model has any."""
-    sentences = [text if isinstance(text, str) else " ".join(text) for text in texts]
-    if model.pretrained or model.vectors.startswith(HUB):
+    if vectors.startswith(HUB):
         from mtl_jax.data.hub import load_tokenizer
 
-        tokenizer = Tokenizer(load_tokenizer(model.pretrained or model.vectors.removeprefix(HUB)))
-    elif model.vectors in ("none", "auto"):
-        return None
+        tokenizer = Tokenizer(load_tokenizer(vectors.removeprefix(HUB)))
     else:
-        path = find_vector_file(model.vectors)
+        path = find_vector_file(vectors)
         lowercase = is_lowercase(path)
-        words, _ = read_vectors(path, set(words_by_frequency(sentences, lowercase)), 1)
+        words, _ = read_vectors(path, set(words_by_frequency(texts, lowercase)), 1)
         tokenizer = Tokenizer.from_words(words, lowercase)
-    ids, _ = tokenizer.encode(sentences)
+    ids, _ = tokenizer.encode(texts)
     return float((ids != tokenizer.unknown).mean()) if len(ids) else None
 
 
