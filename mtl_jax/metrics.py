@@ -35,7 +35,10 @@ def score(
     offsets: np.ndarray | None = None,
     labels: Sequence[str] | None = None,
 ) -> dict[str, float]:
-    """Every metric of the task. `labels` is `task.labels`, followed by any that training never saw."""
+    """Returns each of the task's metrics by name.
+
+    `labels` is `task.labels`, followed by any that training never saw.
+    """
     once = np.ones((1, len(gold) if offsets is None else len(offsets) - 1))
     return {
         metric: float(weighted_scorer(task, metric, gold, predicted, offsets, labels)(once)[0])
@@ -51,7 +54,7 @@ def weighted_scorer(
     offsets: np.ndarray | None = None,
     labels: Sequence[str] | None = None,
 ) -> Scorer:
-    """A function from resampling counts [R, N] over examples, or sentences, to the R resamples' scores."""
+    """Returns a function from resampling counts [R, N] of examples or sentences to the R scores."""
     known = [*kind_of(task).metrics(task.labels), *task.metrics, *filter(is_registered, _METRICS)]
     if metric not in known or metric not in _METRICS:
         raise UserError(
@@ -75,14 +78,20 @@ def weighted_scorer(
 
 
 def register_metric(name: str, function: Metric) -> None:
-    """Lets `tasks.NAME.metric`, or a kind's `metrics`, name `function(gold, predicted, sample_weight=...)`.
+    """Adds a metric that `tasks.NAME.metric`, or a kind's `metrics`, can name.
 
-    That is the form of scikit-learn's metrics. Higher must be better.
+    Args:
+        name: The metric's name in configs and results.
+        function: `function(gold, predicted, sample_weight=...)`, as in scikit-learn. Higher must be better.
+
+    Example:
+        register_metric("balanced_accuracy", sklearn.metrics.balanced_accuracy_score)
     """
     _METRICS.add(name, function)
 
 
 def is_registered(name: str) -> bool:
+    """Returns whether `register_metric` has added a metric of this name."""
     return name in _METRICS and name not in _BUILT_IN
 
 
@@ -94,12 +103,12 @@ class _Outcome(NamedTuple):
     labels: Sequence[str]
 
     def per_example(self, flags: np.ndarray) -> np.ndarray:
-        """[words] -> [N]: how many flags each example holds."""
+        """Returns how many of the flags [words] each example holds, [N]."""
         return np.diff(np.concatenate([[0.0], np.cumsum(flags)])[self.offsets])
 
 
 def _call(metric: str, outcome: _Outcome, counts: np.ndarray) -> np.ndarray:
-    """A user's metric on each resample. A word counts as often as its sentence."""
+    """Returns a user's metric [R] on each resample. A word counts as often as its sentence."""
     sizes, function = np.diff(outcome.offsets), _METRICS[metric]
     scores = [function(outcome.gold, outcome.predicted, sample_weight=row.repeat(sizes)) for row in counts]
     return np.nan_to_num(np.array(scores, float))
@@ -114,11 +123,12 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> Scorer:
 
 
 def _share(outcome: _Outcome, right: np.ndarray) -> Scorer:
+    """Returns the scorer of the share of examples or words that are `right`."""
     return _ratio(outcome.per_example(right), np.diff(outcome.offsets))
 
 
 def _group_sums(counts: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
-    """counts [R, N] and groups int[N] -> [R, size], with no [N, size] matrix in between."""
+    """Returns the sums [R, size] of counts [R, N] by groups [N], with no [N, size] matrix in between."""
     bins = groups + size * np.arange(len(counts))[:, None]
     return np.bincount(bins.ravel(), counts.ravel(), len(counts) * size).reshape(len(counts), size)
 
@@ -135,7 +145,7 @@ def _binary_f1(outcome: _Outcome) -> Scorer:
 
 
 def _class_totals(outcome: _Outcome, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each class, [R, classes]: how often it is the answer, the prediction, and both."""
+    """Returns how often each class is the answer, the prediction, and both, each [R, classes]."""
     gold, predicted, size = outcome.gold, outcome.predicted, len(outcome.labels)
     if gold.ndim == 2:
         return counts @ gold, counts @ predicted, counts @ (gold * predicted)
@@ -144,7 +154,7 @@ def _class_totals(outcome: _Outcome, counts: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _macro_f1(outcome: _Outcome) -> Scorer:
-    """As in scikit-learn: the mean over the classes that occur, or over all of a multi-label task's."""
+    """Averages F1 as scikit-learn does: over the classes that occur, or all of a multi-label task's."""
 
     def scorer(counts: np.ndarray) -> np.ndarray:
         true, said, hits = _class_totals(outcome, counts)
@@ -170,7 +180,7 @@ def _matthews(outcome: _Outcome) -> Scorer:
 
 
 def _correlation(counts: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Pearson's r of values [R, N] or [N] under counts [R, N]."""
+    """Returns Pearson's r [R] of values [R, N] or [N] under counts [R, N]."""
 
     def centre(values: np.ndarray) -> np.ndarray:
         # Measured from one of the resample's own values, a constant is exactly zero and not rounding noise.
@@ -191,7 +201,7 @@ def _pearson(outcome: _Outcome) -> Scorer:
 
 
 def _ranker(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """counts [R, N] -> each value's rank within each resample, ties sharing their mean rank."""
+    """Returns a function from counts [R, N] to each value's rank [R, N]. Ties share their mean rank."""
     distinct, groups = np.unique(values, return_inverse=True)
 
     def ranks(counts: np.ndarray) -> np.ndarray:
@@ -207,7 +217,7 @@ def _spearman(outcome: _Outcome) -> Scorer:
 
 
 def _spans(outcome: _Outcome, tags: np.ndarray) -> np.ndarray:
-    """int[words, 2]: the length and type of the span that starts at each word, or zeros, as in conlleval."""
+    """Returns the length and type [words, 2] of the span that starts at each word, or 0s, as in conlleval."""
     letters, types = zip(*map(split_tag, outcome.labels), strict=True)
     letter, type_index = np.array(letters)[tags], np.unique(types, return_inverse=True)[1][tags]
     breaks = np.append(np.isin(letter, list("BSUO")), True)  # [words + 1]: no span goes on from the left.

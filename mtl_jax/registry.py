@@ -1,4 +1,4 @@
-"""Names for what a config can choose. Users' modules add their own."""
+"""Maps the names in a config to methods, encoders, kinds and the like. Users' modules add their own."""
 
 import importlib
 import inspect
@@ -17,7 +17,10 @@ class Registry(Generic[Made]):
     """Factories by name. Each keyword argument that has a default is the config key `options.NAME.KEY`."""
 
     def __init__(self, what: str, entries: Mapping[str, Any], supplied: Collection[str] = ()) -> None:
-        """`entries` are `module:name`, imported on first use. `supplied` arguments are not config keys."""
+        """Makes a registry of the things that messages call `what`.
+
+        An entry is a factory, or `module:name` to import on first use. `supplied` arguments are no keys.
+        """
         self.what, self._supplied = what, supplied
         self._entries: dict[str, Any] = dict(entries)
 
@@ -39,6 +42,7 @@ class Registry(Generic[Made]):
         return self._entries[name]
 
     def register(self, name: str, factory: Callable[..., Made]) -> None:
+        """Adds a factory under a free name, which must suit the config keys `options.NAME.KEY`."""
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
             raise UserError(f"{name!r} cannot name a {self.what}. Use small letters, digits, - and _.")
         self.add(name, factory)
@@ -51,27 +55,30 @@ class Registry(Generic[Made]):
         self._entries[name] = factory
 
     def keys(self, name: str) -> dict[str, inspect.Parameter]:
+        """Returns the factory's parameters that are config keys, by name."""
         parameters = inspect.signature(self[name]).parameters.values()
         optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
         return {parameter.name: parameter for parameter in optional if parameter.name not in self._supplied}
 
     def options(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The value of each of its keys, from `config.options` or else its default."""
+        """Returns the value of each of the factory's keys, from the `given` options or else its default."""
         return {
             key: _checked(f"{name}.{key}", given, parameter) for key, parameter in self.keys(name).items()
         }
 
     def create(self, name: str, given: Mapping[str, Any], /, **supplied: Any) -> Made:
-        """The factory gets its options, and those of the `supplied` arguments that it names."""
+        """Calls the factory with its options, and with those of the `supplied` arguments that it names."""
         named = inspect.signature(self[name]).parameters
         return self[name](**self.options(name, given), **{k: v for k, v in supplied.items() if k in named})
 
 
 def origin(factory: object) -> tuple[object, object]:
+    """Returns the module and name of a factory, which stay the same when its module is run again."""
     return getattr(factory, "__module__", None), getattr(factory, "__qualname__", factory)
 
 
 def _checked(key: str, given: Mapping[str, Any], parameter: inspect.Parameter) -> Any:
+    """Returns the `given` value of a key in the parameter's type, or else the parameter's default."""
     if key not in given:
         return parameter.default
     annotation = parameter.annotation

@@ -1,4 +1,4 @@
-"""What a trained model knows of each task."""
+"""The description of a task that a model is built from and saved with."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,13 @@ from mtl_jax.kinds import kind_of
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A model needs only the first four fields, as in `Task("slots", "tagging", labels=("O", "B", "I"))`."""
+    """A task's name, kind and labels, with all else that training and decoding need to know of it.
+
+    A model needs only the first four fields:
+
+    >>> Task("slots", "tagging", labels=("O", "B", "I")).word_level
+    True
+    """
 
     name: str
     kind: str  # A name in `mtl_jax.kinds`.
@@ -33,10 +39,12 @@ class Task:
 
     @property
     def metric(self) -> str:
+        """The metric that picks the best checkpoint."""
         return self.metrics[0]
 
     @property
     def word_level(self) -> bool:
+        """Whether it labels each word, and not the whole text."""
         return kind_of(self).word_level
 
     @property

@@ -25,6 +25,12 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pi
 
 
 class TaskConfig(Section):
+    """One task's data and settings, which are the keys `tasks.NAME.*`. Only its data must be given.
+
+    >>> TaskConfig(path="reviews.csv", text="body", label="stars").weight
+    1.0
+    """
+
     path: str | None = None
     """One file, or a folder of train, dev and test files."""
     train: str | None = None

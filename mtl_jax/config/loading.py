@@ -17,18 +17,27 @@ from mtl_jax.system.places import shipped_folder
 
 
 def shipped_configs() -> dict[str, Path]:
+    """Returns the file of each shipped config, by name."""
     return {path.stem: path for path in sorted(shipped_folder("configs").glob("[a-z]*.py"))}
 
 
 def load_config(source: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
-    """The config in a Python file, the shipped one of that name, or the defaults; then `overrides`."""
+    """Returns the config that a file or a shipped name stands for, with some keys changed.
+
+    Args:
+        source: A Python file with `get_config()`, a shipped config's name, or None for the defaults.
+        overrides: Values by dotted key, as `override` takes them.
+
+    >>> load_config("amazon", {"train.epochs": 3}).train.epochs
+    3
+    """
     require(source, str | os.PathLike | None, "load_config takes a file or a shipped config's name")
     config = Config() if source is None else _run_config_file(_find(str(source)))
     return override(config, overrides or {})
 
 
 def import_modules(modules: Iterable[str | os.PathLike[str]]) -> None:
-    """Run the user's modules, so that they register what they add."""
+    """Runs the user's modules, given by import name or file, so that they register what they add."""
     for module in map(str, [modules] if isinstance(modules, str | os.PathLike) else modules):
         try:
             if module.endswith(".py"):

@@ -9,8 +9,10 @@ from mtl_jax.config.section import Section
 
 
 class ModelConfig(Section):
+    """The keys `model.*`: the embedding, the encoder and their sizes."""
+
     hidden_size: int = Field(64, ge=1)
-    """StackedParams of one LSTM direction. Attention blocks are twice as wide."""
+    """Units of one LSTM direction. Attention blocks are twice as wide."""
     embedding_size: int | None = Field(None, ge=1)
     """Width of the embedding. By default that of the vectors, or 100 without any."""
     dropout: float | None = Field(None, ge=0, lt=1)
@@ -28,27 +30,27 @@ class ModelConfig(Section):
     pretrained: str | None = None
     """A hub id or folder of a pretrained encoder. `ID@REVISION` pins a version."""
     freeze: Literal["none", "shared"] | NonNegativeInt = "none"
-    """`shared` holds what the earlier run or the pretrained encoder has, and a number so many low layers."""
+    """`shared` freezes what the earlier run or pretrained encoder has. A number n freezes n low layers."""
     remat: bool = False
     """Recompute each transformer layer in the backward pass, to save memory."""
     block: str = "lstm"
     """The encoder of every method but Li et al.'s: `lstm`, `attention`, or one of your own."""
     blocks: int = Field(2, ge=1)
-    """Its number of layers."""
+    """The number of layers in that encoder."""
     attention_heads: int = Field(4, ge=1)
     """Heads of an attention block."""
     causal: bool = False
-    """Let those blocks see only earlier positions, as Yang's Eq. 1 has it."""
+    """Let the encoder see only earlier positions, as Yang's Eq. 1 has it."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of matrix products. Parameters, cell states, losses and the SPD maths stay float32."""
     lstm_kernel: Literal["auto", "scan", "cudnn"] = "auto"
     """On an NVIDIA GPU, `auto` checks cuDNN's LSTM against the scan and takes the faster."""
     attention_kernel: Literal["auto", "plain", "cudnn"] = "auto"
-    """The same for attention. cuDNN's needs `model.dtype=bfloat16` and `model.dropout=0`."""
+    """The same choice for attention. cuDNN's needs `model.dtype=bfloat16` and `model.dropout=0`."""
 
 
 class AuxiliaryConfig(Section):
-    """Mechanism A."""
+    """The keys `auxiliary.*`: mechanism A, which trains the shared layers on tags, chunks and trees."""
 
     tasks: tuple[Literal["pos", "chunk", "parse"], ...] = Field(("pos", "chunk", "parse"), min_length=1)
     """The auxiliary tasks to train."""
@@ -65,14 +67,14 @@ class AuxiliaryConfig(Section):
 
 
 class LabelEmbeddingConfig(Section):
-    """Mechanism C."""
+    """The keys `label_embedding.*`: mechanism C, one softmax over all tasks' labels."""
 
     form: Literal["offset", "printed"] = "offset"
     """`offset` tells the joint softmax which task it serves. `printed` is the paper's."""
 
 
 class OrthogonalityConfig(Section):
-    """Mechanism D."""
+    """The keys `orthogonality.*`: mechanism D, which keeps shared and private states apart."""
 
     form: Literal["normalised", "raw"] = "normalised"
     """`raw` is the paper's formula; `normalised` lies between 0 and 1."""
@@ -81,7 +83,7 @@ class OrthogonalityConfig(Section):
 
 
 class AdversarialConfig(Section):
-    """Mechanism E."""
+    """The keys `adversarial.*`: mechanism E, which hides the task from the shared states."""
 
     form: Literal["fitted", "reversal"] = "fitted"
     """`fitted` refits the discriminator after each step; `reversal` trains it, as the paper does."""
@@ -92,10 +94,12 @@ class AdversarialConfig(Section):
 
 
 class HtanConfig(Section):
+    """The keys `htan.*`: the task-adaptive activations and their regulariser."""
+
     basis: int = Field(8, ge=1)
     """Basis functions of each activation."""
     generator_size: int = Field(16, ge=1)
-    """StackedParams of the LSTMs that generate α and β."""
+    """Units of the LSTMs that generate α and β."""
     weight: float = Field(0.1, ge=0)
     """λ, the weight of the distances between tasks."""
     learning_rate: float | None = Field(None, gt=0)

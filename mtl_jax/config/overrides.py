@@ -16,7 +16,7 @@ from mtl_jax.errors import UserError, require, suggest
 
 
 def walk_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every leaf key, with NAME standing for a task's name."""
+    """Yields every dotted leaf key with its field. NAME stands for a task's name."""
     for name, field in section.model_fields.items():
         if inner := _section_type(field.annotation):
             yield from walk_keys(inner, f"{prefix}{name}.")
@@ -104,6 +104,7 @@ def validate_given(tree: Mapping[str, Any], given: Collection[str]) -> Config:
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
+    """Returns the config that nested dicts describe, or raises `UserError` with each wrong key."""
     try:
         return Config.model_validate(tree)
     except pydantic.ValidationError as error:
@@ -111,6 +112,7 @@ def validate(tree: Mapping[str, Any]) -> Config:
 
 
 def explain(error: pydantic.ValidationError) -> str:
+    """Returns a validation error as a message for users, with one line for each wrong key."""
     lines: dict[str, str] = {}
     keys = list(_fields())
     for problem in error.errors():
@@ -142,7 +144,7 @@ def _fields() -> dict[str, FieldInfo]:
 
 
 def _locate(key: str, tasks: Collection[str]) -> tuple[list[str], Any]:
-    """The path of `key` in the tree and the type it takes. Names of tasks and labels may hold dots."""
+    """Returns the path of `key` in the tree, and its type. Names of tasks and labels may hold dots."""
     fields = _fields()
     general, path = key, key.split(".")
     if key.startswith("tasks.") and len(path) > 2:
@@ -165,7 +167,7 @@ def _locate(key: str, tasks: Collection[str]) -> tuple[list[str], Any]:
 
 
 def _parse(text: str, annotation: Any) -> Any:
-    """Pydantic turns digits into numbers by itself; this adds none, lists and JSON."""
+    """Parses `none`, lists and JSON in a command line's value. Pydantic converts numbers by itself."""
     options = (annotation, *typing.get_args(annotation))
     origins = {typing.get_origin(option) for option in options}
     if type(None) in options and text.lower() in ("none", "null") and not _is_choice(text, options):

@@ -7,6 +7,8 @@ import pydantic
 
 
 class Section(pydantic.BaseModel):
+    """A frozen group of config keys, which refuses unknown ones and takes paths as strings."""
+
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )

@@ -13,6 +13,8 @@ SPLIT_KEYS = tuple(
 
 
 class DataConfig(Section):
+    """The keys `data.*`: the carved splits, long texts and padding."""
+
     max_length: int = Field(512, ge=4)
     """The most tokens of a text that a model reads at once."""
     long_texts: Literal["windows", "cut"] = "windows"
@@ -22,7 +24,7 @@ class DataConfig(Section):
     split_seed: int = Field(0, ge=0)
     """Decides the splits that are carved out of the training rows."""
     split_version: int = Field(2, ge=1, le=2)
-    """1 carves as version 0.1 did. Its runs have that, and so do the configs whose results are published."""
+    """1 carves as version 0.1 did. Runs of that version use it, as do the configs of published results."""
     dev_fraction: float | None = Field(None, gt=0, lt=0.5)
     """The share of a file's texts in a carved dev split. By default a tenth, and at most 10,000."""
     test_fraction: float | None = Field(None, ge=0, lt=0.5)

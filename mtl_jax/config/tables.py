@@ -22,7 +22,7 @@ _ROW_NAMES = {2: ("text", "label"), 3: ("text", "second_text", "label")}
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """None for what is no table."""
+    """Returns the names of a table's columns, or None if it is no table."""
     if isinstance(table, Mapping):
         return list(table)
     for attribute in ("column_names", "columns"):
@@ -35,10 +35,12 @@ def column_names(table: Any) -> list[Any] | None:
 
 
 def column(table: Any, name: Any) -> list[Any]:
+    """Returns the cells of one column as Python values."""
     return values(table[name], f"Column {name!r}")
 
 
 def values(cells: Any, what: str) -> list[Any]:
+    """Returns a list, array or series as Python values. `what` names it in an error."""
     if isinstance(cells, str | bytes | Mapping) or not isinstance(cells, Iterable):
         raise UserError(
             f"{what} must have a value for each row, as a list has, and is a {type(cells).__name__}."
@@ -47,7 +49,7 @@ def values(cells: Any, what: str) -> list[Any]:
 
 
 def plain(value: Any) -> Any:
-    """One of Python's own types, and None for any mark of a missing value."""
+    """Returns a cell in one of Python's own types, or None for any mark of a missing value."""
     if type(value) is str:
         return value
     if hasattr(value, "as_py"):
@@ -76,13 +78,14 @@ def as_file(table: Any, folder: Path | None = None) -> Path:
 
 
 def _for_json(value: Any) -> Any:
-    """Of what JSON has no type for, inside a cell too."""
+    """Converts a value that JSON has no type for."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     return str(value) if (converted := plain(value)) is value else converted
 
 
 def _records(table: Any) -> Iterator[dict[str, Any]]:
+    """Yields the rows of a table, or of a list of dicts or tuples, as dicts."""
     if (names := column_names(table)) is not None:
         columns = {str(name): _with_names(column(table, name), _class_names(table, name)) for name in names}
         if len(sizes := {len(cells) for cells in columns.values()}) > 1:
@@ -113,14 +116,14 @@ def class_names(metadata: bytes) -> dict[str, tuple[str, ...]]:
 
 
 def _class_names(table: Any, name: Any) -> Sequence[str]:
-    """Hugging Face keeps each class as its number, and the names in the Arrow schema."""
+    """Returns the names of a column's classes if it is a Hugging Face `ClassLabel`, and else nothing."""
     arrow = table.data if hasattr(type(table), "features") and hasattr(type(table), "data") else table
     metadata = getattr(arrow.schema, "metadata", None) if hasattr(type(arrow), "schema") else None
     return class_names((metadata or {}).get(b"huggingface", b"{}")).get(name, ())
 
 
 def _with_names(cells: list[Any], names: Sequence[str]) -> list[Any]:
-    """A number that is no class's, such as -1, is a missing label."""
+    """Returns the cells with names for class numbers. Any other number, such as -1, is a missing label."""
     if not names:
         return cells
     known = dict(enumerate(names))

@@ -8,6 +8,8 @@ from mtl_jax.config.section import Section
 
 
 class TrainConfig(Section):
+    """The keys `train.*`: the length of training, its batches, the algorithm and the optimiser."""
+
     epochs: int = Field(10, ge=1)
     """An epoch is as many examples as the main tasks hold together."""
     max_steps: int | None = Field(None, ge=1)
@@ -39,13 +41,13 @@ class TrainConfig(Section):
     fine_tune_tasks: tuple[str, ...] = ()
     """The tasks that are fine-tuned. By default all."""
     fine_tune_learning_rate: float | None = Field(None, gt=0)
-    """The peak in fine-tuning. By default `train.learning_rate`."""
+    """The peak learning rate in fine-tuning. By default `train.learning_rate`."""
     folds: int = Field(0, ge=0)
     """A linear method cross-validates on train and dev in so many folds, then fits both. 0 uses dev alone."""
     optimizer: Literal["adam", "sgd", "custom"] = "adam"
     """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak. By default 5e-3, or 2e-3 on attention blocks. A pretrained encoder follows the recipe."""
+    """The peak rate. By default 5e-3, or 2e-3 on attention blocks. Pretrained encoders follow the recipe."""
     recipe: bool = True
     """Whether a pretrained encoder without a learning rate gets settings that suit it."""
     layer_decay: float = Field(1.0, gt=0, le=1)
@@ -53,7 +55,7 @@ class TrainConfig(Section):
     warmup: float = Field(0.05, ge=0, le=1)
     """The share of the steps over which the learning rate rises."""
     decay: Literal["none", "linear", "cosine"] = "linear"
-    """How it falls afterwards, to a twentieth of the peak."""
+    """How the learning rate falls after the warm-up, to a twentieth of the peak."""
     weight_decay: float = Field(0.0, ge=0)
     """Applies to weight matrices, and not to biases, norms, embeddings or HTAN's α and β."""
     clip_norm: float | None = Field(1.0, gt=0)
@@ -71,10 +73,12 @@ class TrainConfig(Section):
 
 
 class DistillationConfig(Section):
+    """The keys `distillation.*`: how a run learns from its `teacher`."""
+
     weight: float = Field(0.7, ge=0, le=1)
     """The teacher's share of a labelled row's loss. An unlabelled row has only the teacher."""
     temperature: float = Field(2.0, gt=0)
-    """Divides the logits of both, so that the teacher's small probabilities count too."""
+    """Divides the teacher's and the student's logits, so that the teacher's small probabilities count too."""
     balance: bool = True
     """Weigh unlabelled rows so that the teacher's classes are as common there as on labelled ones."""
     piece_words: int | None = Field(None, ge=1)

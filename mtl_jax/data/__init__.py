@@ -1,1 +1,1 @@
-"""Reading, tokenising and batching text."""
+"""Reads a config's data, splits it into train, dev and test, and tokenises and batches it."""

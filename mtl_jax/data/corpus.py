@@ -17,7 +17,12 @@ Fingerprints = dict[str, dict[str, str]]  # By task and split.
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Each task's description and its splits."""
+    """Each task's description and its train, dev and test examples.
+
+    >>> corpus = Corpus.load(Config(tasks={"books": {"dataset": "synthetic/books"}}))
+    >>> corpus.tasks["books"].labels, len(corpus.split("test")["books"])
+    (('negative', 'positive'), 200)
+    """
 
     tasks: dict[str, Task]  # The main ones in the config's order, then any auxiliary ones.
     data: dict[str, TaskData]
@@ -25,7 +30,7 @@ class Corpus:
 
     @classmethod
     def load(cls, config: Config, seen_before: SeenTexts = NOTHING_SEEN) -> "Corpus":
-        """Reads and splits the config's main tasks."""
+        """Reads and splits the config's main tasks. No text in `seen_before` is held out for scoring."""
         data = load_tasks(config, seen_before)
         entries = {
             name: entry for run in (*config.earlier_tasks, config.tasks) for name, entry in run.items()
@@ -37,6 +42,7 @@ class Corpus:
         return cls(tasks, data, seen_before)
 
     def only(self, names: Iterable[str]) -> "Corpus":
+        """Returns the corpus of the named tasks alone, with the same splits."""
         tasks = {name: self.tasks[name] for name in names}
         return Corpus(tasks, {name: self.data[name] for name in tasks}, self.seen_before)
 
@@ -46,7 +52,7 @@ class Corpus:
 
     @functools.cached_property
     def fingerprints(self) -> Fingerprints:
-        """Checksums of the rows, by which a run knows its data again."""
+        """The checksum of each task's splits, by which a resumed run recognises its data."""
         return {
             name: {split: fingerprint(examples) for split, examples in task.splits.items()}
             for name, task in self.data.items()

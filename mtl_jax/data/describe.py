@@ -1,4 +1,4 @@
-"""A task's labels, metrics and weights, from its training rows and its settings."""
+"""Derives a task's labels, metrics and weights from its training rows and its settings."""
 
 import dataclasses
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def describe_task(
     name: str, data: TaskData, settings: TaskConfig, options: Mapping[str, Any] | None = None
 ) -> Task:
-    """`options` are the config's."""
+    """Returns the `Task` that describes `data`. `options` is `config.options`."""
     task = Task(
         name,
         data.kind,
@@ -42,7 +42,7 @@ def describe_task(
 
 
 def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, str]]:
-    """Of the several tasks that one entry may give, its `head` is meant for those that can take it."""
+    """Returns the task's `head` option. Of an entry's several tasks, only those that can take it get it."""
     if settings.head == "softmax":
         return []
     if has_other_heads(data.kind):
@@ -53,10 +53,12 @@ def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, st
 
 
 def unseen_labels(task: Task, examples: Examples) -> list[str]:
+    """Returns the labels of `examples` that the task's training rows lack, sorted."""
     return sorted(set(kind_of(task).classes(examples.labels or ())) - set(task.labels))
 
 
 def warn_of_unseen_labels(task: Task, examples: Examples, where: str) -> None:
+    """Logs a warning if `examples` have labels that training lacks. `where` names their split or file."""
     if unseen := unseen_labels(task, examples):
         shown = ", ".join(map(repr, unseen[:5]))
         if len(unseen) > 5:

@@ -37,6 +37,7 @@ class Examples:
         return {name: column for name, column in vars(self).items() if column is not None}
 
     def take(self, indices: Iterable[int]) -> "Examples":
+        """Returns the examples at these indices, in that order."""
         rows = list(indices)
         return Examples(**{name: [column[row] for row in rows] for name, column in self.columns.items()})
 
@@ -78,4 +79,5 @@ class TaskData:
 
     @property
     def pair(self) -> bool:
+        """Whether each example is a pair of texts."""
         return self.splits["train"].seconds is not None

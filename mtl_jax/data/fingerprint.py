@@ -1,4 +1,4 @@
-"""Recognising the same data again, wherever its files are."""
+"""Checksums of examples, which recognise the same data wherever its files are."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ _CHUNK = 10_000
 
 
 def fingerprint(examples: Examples) -> str:
-    """Run folders keep this, so it must not change between releases."""
+    """Returns a checksum of all columns. Run folders keep it, so it must not change between releases."""
 
     def chunks() -> Iterator[str]:
         for column in (examples.texts, examples.seconds or (), examples.labels or (), examples.heads or ()):

@@ -21,7 +21,14 @@ _TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings|tok_embeddings|embed_tokens|w
 
 
 def model_folder(source: str) -> Path:
-    """Returns a local folder as it is, or fetches a hub model's config, tokenizer and weights into one."""
+    """Returns the folder of a model's files. A hub model's config, tokenizer and weights are fetched first.
+
+    Args:
+        source: A folder, a hub id, or `ID@REVISION`.
+
+    Example:
+        folder = model_folder("sentence-transformers/all-MiniLM-L6-v2")
+    """
     if folder := local_folder(source):
         return folder
     load_tokenizer(source)
@@ -135,6 +142,7 @@ def _load_dict(source: str, file: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turns any error in the block into a `UserError` that names the file."""
     try:
         yield
     except (UserError, MemoryError):

@@ -126,6 +126,6 @@ def _class_and_family(settings: dict[str, Any], config: dict[str, Any]) -> tuple
 
 
 def _brings_code(settings: dict[str, Any]) -> bool:
-    """An `auto_map` names code in the model's repository. Its old form, a list, is always a tokenizer's."""
+    """Returns whether `auto_map` names a tokenizer in the model's repository, as a list always does."""
     classes = settings.get("auto_map") or {}
     return isinstance(classes, list) or "AutoTokenizer" in classes

@@ -1,4 +1,4 @@
-"""What `inspect` finds in a file or in a config's data, as plain data."""
+"""Describes a file or a config's data for `mtl-jax inspect`, as dicts that suit JSON."""
 
 import collections
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ FIRST_EXAMPLES = 3
 
 
 def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = None) -> dict[str, Any]:
-    """`kind` and `labels` are the first label column's; `tasks` has each column's."""
+    """Returns how a file is read and what it holds.
+
+    The entries `kind` and `labels` describe the first label column, and `tasks` describes every one.
+    """
     reading = read_cached(path, settings)
     tasks = {
         target.column: describe_labels(target.kind, reading.examples(target)) for target in reading.targets
@@ -45,7 +48,7 @@ def inspect_file(path: str, settings: TaskConfig, model: ModelConfig | None = No
 
 
 def inspect_config(config: Config) -> dict[str, Any]:
-    """Each main task's splits as training would see them."""
+    """Returns a description of each main task's splits as training would see them, and of each file."""
     from mtl_jax.data.loading import split_sources
     from mtl_jax.data.sources import read_sources
 
@@ -75,6 +78,7 @@ def _keys(examples: Examples) -> set[int]:
 def _task(
     name: str, data: TaskData, carved: Sequence[str], trained: dict[str, set[int]], model: ModelConfig
 ) -> dict[str, Any]:
+    """Describes one task. `trained` holds the keys of every task's training texts."""
     train = data.splits["train"]
     known = label_set(train.labels or (), data.kind)
     splits = {}
@@ -104,6 +108,7 @@ def _task(
 
 
 def _file(notes: Notes) -> dict[str, Any]:
+    """Returns the reader's decisions, skipped rows and warnings for one file."""
     skipped = [{"line": line, "reason": cause} for cause, lines in notes.skipped.items() for line in lines]
     return {
         "path": notes.path,
@@ -115,7 +120,7 @@ def _file(notes: Notes) -> dict[str, Any]:
 
 
 def _lengths(examples: Examples) -> dict[str, int]:
-    """In words between spaces, per text."""
+    """Returns statistics of the texts' lengths, counted in words between spaces."""
     texts = [*examples.texts, *(examples.seconds or ())]
     counts = sorted(len(text.split() if isinstance(text, str) else text) for text in texts)
     ranks = {"min": 0, "median": len(counts) // 2, "p95": len(counts) * 95 // 100, "max": -1}

@@ -1,4 +1,4 @@
-"""Which of the default encoders can read a task's texts."""
+"""Guesses whether texts are English, to choose between the default pretrained encoders."""
 
 import itertools
 
@@ -21,10 +21,12 @@ _MOST_PIECES = 1.6  # For each word. English has 1.1 to 1.3, and German over 2.
 
 
 def default_encoder(corpus: Corpus) -> str:
+    """Returns the English encoder's hub id if all tasks are in English, and else the multilingual one's."""
     return ENGLISH if all(map(in_english, corpus.split("train").values())) else MULTILINGUAL
 
 
 def in_latin_script(examples: Examples) -> bool:
+    """Returns whether most letters in a sample of the texts are Latin."""
     letters = "".join(_words(examples))
     return len(_LATIN.findall(letters)) >= _LEAST_LATIN * len(letters)
 

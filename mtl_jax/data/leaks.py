@@ -58,6 +58,7 @@ def keys_in(tasks: Collection[TaskData], roles: Collection[str]) -> np.ndarray:
 
 
 def _leave_out_overlap(tasks: Tasks, exempt: Collection[str], role: str, others: list[str]) -> Tasks:
+    """Leaves out the rows of `role` whose texts any task has in one of the `others` roles."""
     of_all = keys_in(tasks.values(), others)
     of_checked = keys_in([data for name, data in tasks.items() if name not in exempt], others)
     reason = f"their texts are in {' or '.join(others)} too"

@@ -1,4 +1,4 @@
-"""From a config to each task's train, dev and test examples."""
+"""Loads each task's train, dev and test examples from a config."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -83,6 +83,7 @@ def _earlier_sources(config: Config) -> list[list[Source]]:
 
 
 def _columns(sources: list[Source]) -> Columns:
+    """Returns the source and label column of each task, by the task's name."""
     columns: Columns = {}
     for source in sources:
         targets = source.readings["train"].targets
@@ -97,6 +98,7 @@ def _columns(sources: list[Source]) -> Columns:
 def _split(
     columns: Columns, settings: DataConfig, seen: SeenTexts = NOTHING_SEEN, earlier: Sequence[TaskData] = ()
 ) -> dict[str, TaskData]:
+    """Carves the missing splits, leaves out leaking rows, and returns each task's data."""
     sources = {id(source): source for source, _ in columns.values()}
     if settings.split_version == 1:
         carved = splits_v1.carve(list(sources.values()), settings, earlier)
@@ -120,6 +122,7 @@ def _split(
 def _task_data(
     name: str, source: Source, target: Target, rows: splits.RowsBySplit, settings: DataConfig
 ) -> TaskData:
+    """Returns one task's splits, from the carved `rows` of its training file and from its other files."""
     train = source.readings["train"]
     parts = {split: train.examples(target, chosen.tolist()) for split, chosen in rows.items()}
     parts = parts or {"train": train.examples(target)}

@@ -27,6 +27,7 @@ class SeenTexts:
     def from_keys(
         cls, train: Iterable[np.ndarray] = (), dev: Iterable[np.ndarray] = (), test: Iterable[np.ndarray] = ()
     ) -> "SeenTexts":
+        """Returns the record of these arrays of keys. A key that has several roles keeps only the first."""
         trained = union(train)
         tuned = np.setdiff1d(union(dev), trained, assume_unique=True)
         return cls(trained, tuned, np.setdiff1d(union(test), union([trained, tuned]), assume_unique=True))

@@ -1,4 +1,4 @@
-"""The files and data sets that a config names, as read."""
+"""Reads the files and data sets that a config names, before any split is carved."""
 
 import dataclasses
 import logging
@@ -22,7 +22,7 @@ _VIEWS = {**TREEBANK_VIEWS, "chunk": Expected((), False, ((None, "tagging"),))}
 
 @dataclasses.dataclass
 class Source:
-    """One entry of the config as read, before carving."""
+    """One entry of `config.tasks` or `config.auxiliary` as read, before carving."""
 
     name: str
     key: str  # Its dotted config key.
@@ -32,11 +32,12 @@ class Source:
 
     @property
     def missing(self) -> tuple[str, ...]:
+        """Those of `dev` and `test` that the entry does not supply."""
         return tuple(split for split in ("dev", "test") if split not in self.readings)
 
 
 def local_files(config: Config) -> dict[str, Path]:
-    """Each file or folder of data that the config names, by its dotted key."""
+    """Returns each local file or folder of data that the config names, by its dotted key."""
     entries = {f"tasks.{name}": settings for name, settings in config.tasks.items()}
     entries |= {"auxiliary.treebank": config.auxiliary.treebank, "auxiliary.chunks": config.auxiliary.chunks}
     return {
@@ -49,12 +50,14 @@ def local_files(config: Config) -> dict[str, Path]:
 
 
 def read_sources(config: Config) -> list[Source]:
+    """Reads every entry of `config.tasks`."""
     if not config.tasks:
         raise UserError("The config has no tasks. Add one with --task NAME=PATH.")
     return [read_source(name, f"tasks.{name}", settings) for name, settings in config.tasks.items()]
 
 
 def read_source(name: str, key: str, settings: TaskConfig, view: str | None = None) -> Source:
+    """Reads the entry at the dotted config `key`. An auxiliary task's `view` is `pos`, `chunk` or `parse`."""
     try:
         # An auxiliary entry has a data set by default, which a training file of the user's replaces.
         if settings.dataset and not (view and settings.train):
@@ -67,10 +70,13 @@ def read_source(name: str, key: str, settings: TaskConfig, view: str | None = No
 
 
 def _named(message: str, name: str, key: str) -> str:
+    """Returns a reader's message with the task's name filled in. Readers know no task, and write NAME."""
     return message.replace("tasks.NAME.", f"{key}.").replace("task NAME", f"task {name!r}")
 
 
 def _read_files(settings: TaskConfig, view: str | None, name: str, key: str) -> dict[str, Reading]:
+    """Reads an entry's files, by split. The training file decides the columns and labels of the others."""
+
     def read(path: str, settings: TaskConfig, expected: Expected | None) -> Reading:
         reading = read_cached(path, settings, expected)
         logger.info("%s", reading.summary())
@@ -131,6 +137,7 @@ def _by_split_column(whole: Reading, files: dict[str, str]) -> dict[str, Reading
 
 
 def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -> Source:
+    """Reads a public or synthetic set. If its test labels are hidden, its dev rows serve as test."""
     dataset = settings.dataset or ""
     if given := [field for field in PATH_KEYS[1:] if getattr(settings, field)]:
         raise UserError(f"{key} has both a dataset and a {given[0]} file. Keep one.")
@@ -154,6 +161,7 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
 
 
 def _reading(dataset: str, tasks: list[TaskData], split: str) -> Reading:
+    """Returns one split of tasks that label the same rows, in the form that a file's reader gives."""
     targets = [
         Target(data.label_column or "", data.kind, data.splits[split].labels or (), position, data.metrics)
         for position, data in enumerate(tasks)

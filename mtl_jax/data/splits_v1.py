@@ -102,7 +102,10 @@ def _carve_pools(
 
 
 def _joint(codes: list[np.ndarray]) -> np.ndarray:
-    """One code per combination. Columns with fewer classes come first, and are balanced most exactly."""
+    """Returns a code [rows] for each combination of the columns' codes.
+
+    Columns with fewer classes come first, and are balanced most exactly.
+    """
     joint = np.zeros(len(codes[0]), np.int64)
     for code in sorted(codes, key=np.max):
         joint = np.unique(joint * (code.max() + 2) + code + 1, return_inverse=True)[1]
@@ -112,7 +115,7 @@ def _joint(codes: list[np.ndarray]) -> np.ndarray:
 def _inherited(
     keys: np.ndarray, earlier: list[tuple[np.ndarray, int]], missing: tuple[str, ...]
 ) -> np.ndarray:
-    """The roles that texts already have from other files. The earlier claim wins."""
+    """Returns the roles [texts] that the texts already have from other files. The earlier claim wins."""
     roles = np.full(len(keys), FREE, np.int8)
     allowed = [TRAIN, *(CODES[split] for split in missing)]
     for others, role in earlier:
@@ -131,7 +134,7 @@ def _assign(
     pool: Pool,
     settings: DataConfig,
 ) -> None:
-    """Fill in the free `roles` [texts]. `codes` and `group` are [rows]."""
+    """Fills in the free `roles` [texts]. `codes` and `group` are [rows]."""
     for (_, kind), code in zip(sorted(pool.columns), codes, strict=True):
         classes = KINDS[kind]().essential(code)
         trained = np.unique(classes[roles[group] == TRAIN])

@@ -26,6 +26,8 @@ SIZES = {"train": 600, "dev": 100, "test": 200}
 
 
 class Word(NamedTuple):
+    """One generated word with its annotations."""
+
     text: str
     pos: str
     chunk: str
@@ -36,6 +38,8 @@ class Word(NamedTuple):
 
 
 class Review(NamedTuple):
+    """One generated review. `heads` has each word's head, from 1, with 0 for the root."""
+
     words: list[Word]
     heads: list[int]
     tone: float  # From -3 to 3.
@@ -47,6 +51,7 @@ class Review(NamedTuple):
 
 
 def _clause(draw: random.Random, thing: str) -> tuple[list[Word], float]:
+    """Returns the words of one clause about `thing`, and its tone."""
     words = [Word(draw.choice(["the", "this"]), "DET", "B-NP", "det", "thing")]
     if draw.random() < 0.4:
         words.append(Word(draw.choice(PLAIN), "ADJ", "I-NP", "amod", "thing"))
@@ -70,6 +75,7 @@ def _clause(draw: random.Random, thing: str) -> tuple[list[Word], float]:
 def _review(
     draw: random.Random, domain: str | None = None, thing: str | None = None, most: int = 2
 ) -> Review:
+    """Returns a review of up to `most` clauses."""
     things = THINGS[domain or draw.choice(list(THINGS))]
     words: list[Word] = []
     heads: list[int] = []
@@ -107,7 +113,7 @@ def _stars(draw: random.Random) -> Row:
 
 
 def _mentions(draw: random.Random) -> Row:
-    """Which of three things a review holds. Many hold none."""
+    """Returns a review, labelled with which of a brand, a contrast and a negation it holds."""
     review = _review(draw)
     words = {word.text for word in review.words}
     cues = {"brand": "from", "contrast": "but", "negation": "not"}
@@ -151,7 +157,10 @@ GENERATORS: dict[str, tuple[str, Callable[[random.Random], Row]]] = {
 
 
 def load_synthetic(name: str, view: str | None = None) -> TaskData:
-    """`syntax` has the views `pos`, `chunk` and `parse`. No text occurs in two splits, of any task."""
+    """Returns the splits of the set `synthetic/NAME`. No text occurs in two splits, of any task.
+
+    The set `syntax` has the views `pos`, `chunk` and `parse`.
+    """
     name = (view or "pos") if name == "syntax" else name
     if name not in GENERATORS:
         raise UserError(f"There is no data set synthetic/{name}. {suggest(name, GENERATORS)}")

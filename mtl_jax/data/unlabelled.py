@@ -1,4 +1,4 @@
-"""The further texts that a teacher answers."""
+"""Loads the unlabelled texts that a teacher answers in distillation."""
 
 import itertools
 import logging
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def public_texts(source: str) -> PublicFile | None:
-    """The unlabelled file of the public set that `source` names, unless a file has that name."""
+    """Returns the unlabelled file of the public set that `source` names, or None if it names a file."""
     public = None if Path(source).expanduser().exists() else known_set(source)
     if public and not public.unlabelled:
         raise UserError(f"{public.name} comes with no unlabelled texts. Give `unlabelled` a file.")

@@ -70,7 +70,14 @@ class Tally(NamedTuple):
 class Kind:
     """A kind of task: its labels, targets, head, loss, decoding and metrics.
 
-    The defaults suit one class per text. A subclass's fields are its config keys.
+    The defaults suit one class per text. A subclass's fields are its config keys, `options.NAME.KEY`.
+
+    Example:
+        class Squared(Kind):
+            def losses(self, outputs, batch):
+                return super().losses(outputs, batch) ** 2
+
+        register_kind("squared", Squared)
     """
 
     word_level: ClassVar[bool] = False  # Whether the head reads each word's state, and not the pooled ones.

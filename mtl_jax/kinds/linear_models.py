@@ -1,6 +1,7 @@
-"""What `tfidf` and `frozen` fit, in scikit-learn's form.
+"""The linear models that `tfidf` and `frozen` fit, in scikit-learn's form.
 
 `fit(inputs [N, F], targets, weights)` leaves `coef_` [K, F] and `intercept_` [K], which give a kind's scores.
+`strength` is scikit-learn's `C`.
 """
 
 from typing import Any, Self
@@ -42,7 +43,7 @@ class OneVsRest:
         self.strength = strength
 
     def fit(self, inputs: Any, targets: np.ndarray, weights: np.ndarray) -> Self:
-        """`targets` and `weights` are [N, labels]."""
+        """Fits each label's regression. `targets` and `weights` are [N, labels]."""
         self.coef_ = np.zeros((targets.shape[1], inputs.shape[1]))
         self.intercept_ = np.where(targets.all(0), -NEVER, NEVER)
         for label in np.flatnonzero(targets.any(0) & ~targets.all(0)):

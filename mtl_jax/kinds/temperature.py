@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al. 2017) of probabilities. Above 1 it makes them less sure."""
+"""Temperature scaling (Guo et al. 2017) of probabilities. A temperature above 1 lowers the confidence."""
 
 import numpy as np
 

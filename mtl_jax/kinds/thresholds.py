@@ -1,4 +1,4 @@
-"""The probabilities from which a multi-label task says yes, chosen for F1."""
+"""Chooses the probability from which a multi-label task gives each label, for the best F1."""
 
 import numpy as np
 

@@ -17,7 +17,7 @@ _sweeping = threading.Lock()
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A path to write to. It becomes `target` if the block ends well, and is removed otherwise.
+    """Yields a path to write to, which replaces `target` if the block ends well and is removed otherwise.
 
     After a kill, the next process that writes to the folder removes it.
     """
@@ -38,7 +38,10 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def _sweep(folder: Path) -> None:
-    """Once in a process, and so before it has any draft there. The system frees a dead writer's lock."""
+    """Removes the drafts that dead writers left in a folder, whose locks the system has freed.
+
+    It runs once in a process, and so before that process has any draft there.
+    """
     with _sweeping:
         if folder in _swept:
             return
@@ -50,7 +53,7 @@ def _sweep(folder: Path) -> None:
 
 
 def _lock(file: IO[bytes]) -> bool:
-    """False if another holds it, or the file system has no locks."""
+    """Locks the file. Returns False if another process holds it, or the file system has no locks."""
     with contextlib.suppress(OSError, ImportError):
         import fcntl
 

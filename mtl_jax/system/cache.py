@@ -1,4 +1,4 @@
-"""The user's cache: whatever is slow to fetch or to compute."""
+"""Keeps what is slow to fetch or to compute in the user's cache folder."""
 
 import contextlib
 import contextvars
@@ -36,6 +36,7 @@ def bypassing_cache() -> Iterator[None]:
 
 
 def digest(parts: Iterable[str]) -> str:
+    """Returns the SHA-256 of a sequence of strings, in hexadecimal."""
     total = hashlib.sha256()
     for part in parts:
         total.update(part.encode(errors="surrogatepass") + b"\x1e")
@@ -43,14 +44,17 @@ def digest(parts: Iterable[str]) -> str:
 
 
 def stamp(paths: Iterable[Path], *more: object) -> str:
-    """A short name that changes whenever one of the files does."""
+    """Returns a short name that changes whenever one of the files, or of the `more` values, does."""
     stats = [(str(path.resolve()), path.stat()) for path in paths]
     facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     return hashlib.sha256(repr((facts, more)).encode()).hexdigest()[:16]
 
 
 def make_once(target: Path, make: Callable[[Path], object]) -> Path:
-    """For a file that must exist. `make` writes it to the path it gets, in one process while others wait."""
+    """Returns `target`, which `make` first writes if it is missing. Other processes wait meanwhile.
+
+    `make` gets a draft's path. Unlike in `cached`, a failure to write is an error.
+    """
     if target.exists():
         return target
     import filelock
@@ -104,6 +108,7 @@ def cached(
 
 
 def cached_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
+    """Returns the named arrays that `compute` gives, from the cache if this release has stored `key`."""
     import numpy as np  # Not needed to inspect a file, which should start at once.
 
     def save(arrays: Arrays, path: Path) -> None:
@@ -118,11 +123,12 @@ def cached_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
 
 
 def pack_words(words: Iterable[str]) -> "np.ndarray":
-    """Words without line breaks as one array of bytes, which needs no pickle."""
+    """Returns words without line breaks as one array of bytes, which needs no pickle."""
     import numpy as np
 
     return np.frombuffer("".join(word + "\n" for word in words).encode(), np.uint8)
 
 
 def unpack_words(packed: "np.ndarray") -> list[str]:
+    """Returns the words that `pack_words` packed."""
     return packed.tobytes().decode().split("\n")[:-1]

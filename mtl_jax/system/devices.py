@@ -1,4 +1,4 @@
-"""All placement: which devices compute, and how arrays reach them."""
+"""Places arrays on devices, and compiles functions to run on all of them."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ _DETERMINISTIC = {"xla_gpu_exclude_nondeterministic_ops": True, "xla_gpu_autotun
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """Data parallelism: every device holds all parameters, and its share of each batch."""
+    """The devices of a data-parallel run. Each holds all parameters, and its share of each batch."""
 
     members: tuple[Any, ...]
     kernels: Kernels | None = None  # Of the training steps. None stands for the default.
@@ -27,10 +27,12 @@ class Devices:
 
     @classmethod
     def everywhere(cls) -> "Devices":
+        """Returns the devices of all hosts."""
         return cls(tuple(jax.devices()))
 
     @classmethod
     def local(cls, most: int | None = None) -> "Devices":
+        """Returns this host's devices, or the first `most` of them."""
         return cls(tuple(jax.local_devices()[:most]))
 
     def __len__(self) -> int:
@@ -50,7 +52,7 @@ class Devices:
 
     @property
     def description(self) -> str:
-        """Such as `8 × NVIDIA H100 80GB HBM3 on 2 hosts`."""
+        """The devices in words, such as `8 × NVIDIA H100 80GB HBM3 on 2 hosts`."""
         hosts = len({device.process_index for device in self.members})
         devices = f"{len(self)} × {self.members[0].device_kind}"
         return f"{devices} on {hosts} hosts" if hosts > 1 else devices
@@ -64,13 +66,13 @@ class Devices:
         return len({device.process_index for device in self.members}) > 1
 
     def spread(self, function: Step, donate: bool = False, split: Any = False) -> Any:
-        """Compile `function(state, common, share)`, written for one device, for all of them.
+        """Returns `function(state, inputs, share)`, written for one device, compiled for all of them.
 
-        `state` and `common` come from `replicate`, `share` from `split`. The outputs must be the same on
+        `state` and `inputs` come from `replicate`, and `share` from `split`. The outputs must be the same on
         every device. With `donate` they reuse the memory of `state`.
 
         If `split` is a tree of flags over the state, its flagged parts come from `split`, and the outputs
-        are the next such state and a report.
+        are the next such state and the step's metrics.
         """
         if self.several_hosts or self.deterministic:
             return self.spread_by_mesh(function, donate, split)
@@ -85,7 +87,7 @@ class Devices:
         )
 
     def spread_by_mesh(self, function: Step, donate: bool = False, split: Any = False) -> Any:
-        """What pmap is built on. Unlike pmap it donates across hosts, and takes options for the compiler."""
+        """Compiles as `spread` does, by `shard_map`, which donates across hosts and takes XLA options."""
 
         def flagged(change: Callable[[Any], Any], flags: Any, tree: Any) -> Any:
             return jax.tree.map(lambda flag, part: jax.tree.map(change, part) if flag else part, flags, tree)
@@ -103,20 +105,21 @@ class Devices:
         return jax.jit(mapped, donate_argnums=(0,) if donate else (), compiler_options=self.compiler_options)
 
     def replicate(self, tree: Any) -> Any:
+        """Returns the arrays with a whole copy on every device."""
         return self._place(tree, _spec(False))
 
     def split(self, tree: Any) -> Any:
-        """Arrays [devices, ...] on the host. Each host transfers only its own devices' rows."""
+        """Puts row d of arrays [devices, ...] on device d. Each host transfers only its devices' rows."""
         return self._place(tree, _spec(True))
 
     def gather(self, tree: Any) -> Any:
-        """The reverse of `split`. Every host must call it."""
+        """Returns arrays from `split` on the host, as [devices, ...]. Every host must call it."""
         if self.several_hosts:
             return to_host(_all_gather(self)((), (), tree))
         return jax.tree.map(np.array, tree)
 
     def abstract(self, tree: Any, split: bool = False) -> Any:
-        """The shapes that `replicate` or `split` would give, to compile for devices that are not there."""
+        """Returns the shapes that `replicate` or `split` would give, to compile for absent devices."""
         sharding = NamedSharding(self.mesh, _spec(split))
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
@@ -142,10 +145,10 @@ def _all_gather(devices: Devices) -> Any:
 
 
 def local_copy(tree: Any) -> Any:
-    """Replicated arrays as they lie on this host's first device, without copying."""
+    """Returns replicated arrays as they lie on this host's first device, without copying."""
     return jax.tree.map(lambda leaf: leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
 def to_host(tree: Any) -> Any:
-    """Replicated arrays as NumPy's. They are copies, so they outlive a donated state."""
+    """Returns replicated arrays as NumPy's. They are copies, so they outlive a donated state."""
     return jax.tree.map(np.array, jax.device_get(local_copy(tree)))

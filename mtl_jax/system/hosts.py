@@ -23,7 +23,10 @@ _WORDS = 256  # Numbers in one exchange. There is one size, since each is compil
 
 
 def connect(coordinator: str | None = None, processes: int | None = None, process: int | None = None) -> None:
-    """With no arguments, find the others as TPU VMs and Slurm describe them. With all, detect nothing."""
+    """Joins this process to the others of a run.
+
+    With no arguments it finds them as TPU VMs and Slurm describe them. With all three it detects nothing.
+    """
     jax.config.update("jax_enable_preemption_service", False)  # Training handles SIGTERM itself.
     patience = os.environ.get("MTL_JAX_HEARTBEAT_SECONDS", "100")
     if not patience.isdecimal() or not int(patience):
@@ -43,7 +46,10 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
 
 
 def _first_collective() -> None:
-    """CPUs wait only 30 s for it, and later one host may be far ahead. Gloo announces it on stdout."""
+    """Runs the first collective at once, since CPUs wait only 30 s for it and hosts drift apart later.
+
+    Gloo announces it on standard output, so that goes to standard error meanwhile.
+    """
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)
@@ -55,7 +61,7 @@ def _first_collective() -> None:
 
 
 def _local_address(coordinator: str, listening: bool) -> str:
-    """This host's address on the coordinator's network. JAX crashes on an address that it cannot use."""
+    """Returns this host's address on the coordinator's network. JAX crashes on one that it cannot use."""
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
         raise UserError(f"--coordinator takes HOST:PORT, such as 10.0.0.1:8476, not {coordinator!r}.")
@@ -79,7 +85,7 @@ def is_process_zero() -> bool:
 
 
 def any_host(value: int) -> int:
-    """The largest of the hosts' values."""
+    """Returns the largest of the values that the hosts give."""
     return value if jax.process_count() == 1 else int(_largest(np.array([value]))[0])
 
 
@@ -89,16 +95,17 @@ def barrier() -> None:
 
 
 def all_agree(value: int) -> bool:
+    """Returns whether every host gives the same value."""
     return any_host(value) == -any_host(-value)
 
 
 def on_process_zero(action: Callable[[], Any]) -> Any:
-    """Run `action` on process 0. All hosts get its result, which must suit JSON, or raise its error."""
+    """Runs `action` on process 0. All hosts return its result, which must suit JSON, or raise its error."""
     return action() if jax.process_count() == 1 else _share(_outcome(action) if is_process_zero() else None)
 
 
 def on_each(check: Callable[[], None]) -> None:
-    """Run `check` on every host. If it raises anywhere, all raise the same error."""
+    """Runs `check` on every host. If it raises `UserError` anywhere, all raise the same error."""
     if jax.process_count() == 1:
         return check()
     outcome, me = _outcome(check), jax.process_index()
@@ -114,7 +121,7 @@ def _outcome(action: Callable[[], Any]) -> dict[str, Any]:
 
 
 def _share(outcome: dict[str, Any] | None) -> Any:
-    """One host gives its outcome, and the others give None."""
+    """Returns the result, or raises the error, of the one host that gives an outcome and not None."""
     message = np.frombuffer(b"" if outcome is None else json.dumps(outcome).encode(), np.uint8)
     parts = [_largest(message[start : start + _WORDS]) for start in range(0, any_host(len(message)), _WORDS)]
     shared = json.loads(np.concatenate(parts).astype(np.uint8).tobytes().rstrip(b"\0"))
@@ -124,7 +131,7 @@ def _share(outcome: dict[str, Any] | None) -> Any:
 
 
 def _largest(values: np.ndarray) -> np.ndarray:
-    """Each position's largest value on any host, padded with zeros."""
+    """Returns each position's largest value on any host, padded with zeros to [_WORDS]."""
     devices = Devices.everywhere()
     rows = np.zeros((len(devices), _WORDS), np.int32)
     rows[:, : len(values)] = values

@@ -1,4 +1,4 @@
-"""Which form of a layer gets traced. All forms compute the same function of the same parameters."""
+"""Chooses which implementation of a layer is traced. All compute the same function of the same parameters."""
 
 import contextlib
 import dataclasses
@@ -10,6 +10,8 @@ UNROLL = 8  # Of an accelerator's scans. A trip of a loop costs about four launc
 
 @dataclasses.dataclass(frozen=True)
 class Kernels:
+    """A choice among the implementations of the LSTM and of attention."""
+
     few_launches: bool = False  # Scans shaped for accelerators, where a launch costs more than its sums.
     cudnn_lstm: bool = False  # Like the next, for NVIDIA GPUs only, and with no second derivative.
     cudnn_attention: bool = False
@@ -19,12 +21,15 @@ _CHOSEN = jax.make_user_context(None)  # JAX keys its caches of traces by this.
 
 
 def current_kernels() -> Kernels:
-    """By default the scans that suit JAX's default device, and nothing of cuDNN."""
+    """Returns the kernels in use: by default the scans that suit JAX's default device, without cuDNN."""
     return _CHOSEN.value or _default()
 
 
 def use_kernels(kernels: Kernels | None) -> contextlib.AbstractContextManager[None]:
-    """Whatever is traced inside takes these. None stands for the default.
+    """Returns a context in which layers are traced with these kernels.
+
+    Args:
+        kernels: The implementations to use. None stands for the default.
 
     >>> with use_kernels(Kernels(few_launches=True)):
     ...     current_kernels().few_launches

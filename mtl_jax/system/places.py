@@ -1,4 +1,4 @@
-"""Where things are on the user's machine."""
+"""Finds the cache, the user's data folder and the shipped files on this machine."""
 
 import contextlib
 import os
@@ -43,12 +43,12 @@ def downloads_allowed() -> bool:
 
 
 def data_folder() -> Path | None:
-    """The user's own copy of the public data sets, if there is one."""
+    """Returns $MTL_JAX_DATA, the user's copy of the public data sets, or None if it is not set."""
     folder = os.environ.get("MTL_JAX_DATA")
     return Path(folder).expanduser().absolute() if folder else None
 
 
 def shipped_folder(name: str) -> Path:
-    """`configs` or `launch`: inside the package in a wheel, beside it in a checkout."""
+    """Returns the folder `configs` or `launch`: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name

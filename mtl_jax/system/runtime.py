@@ -15,10 +15,12 @@ _MOST_CPU_DEVICES = 4  # Beyond this, a batch of 32 leaves each too few rows.
 
 
 def cores() -> int:
+    """Returns the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_devices(cores: int) -> int:
+    """Returns how many CPU devices JAX should have on so many cores."""
     return min(cores, _MOST_CPU_DEVICES)
 
 
@@ -53,7 +55,7 @@ def configure() -> None:
 
 
 def _cpu_only(platforms: str | None) -> bool:
-    """Asking JAX would start it, and then it is too late. An accelerator needs a plugin."""
+    """Returns whether JAX will use only the CPU, going by its plugins. Asking JAX would start it."""
     if platforms:
         return platforms.startswith("cpu")
     usable = [name for name in _plugins() if not name.startswith("xla_cuda") or has_nvidia_gpu()]

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C as requests to save and stop."""
+"""Turns SIGTERM and Ctrl-C into requests to save and stop."""
 
 import contextlib
 import dataclasses
@@ -9,12 +9,17 @@ from collections.abc import Iterator
 
 @dataclasses.dataclass
 class StopRequest:
+    """The signal that asked training to stop, or 0 while none has."""
+
     signal_number: int = 0
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
-    """A second Ctrl-C stops at once. Only the main thread can listen for signals."""
+    """Yields a `StopRequest` that records SIGTERM or Ctrl-C in the block. A second Ctrl-C stops at once.
+
+    Only the main thread can listen for signals, so in another thread it records nothing.
+    """
     request = StopRequest()
 
     def handle(number: int, frame: object) -> None:

@@ -13,7 +13,10 @@ from mtl_jax.errors import UserError
 
 
 class EpisodeSchedule(Schedule):
-    """A step's `rows` are [episodes, batches, rows] for each task in it. No episode has a row twice."""
+    """The steps of meta-learning, whose `rows` are [episodes, batches, rows] for each task in the step.
+
+    No episode has a row twice.
+    """
 
     def __init__(
         self,

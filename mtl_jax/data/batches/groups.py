@@ -27,12 +27,16 @@ class Group:
 
 
 def group_name(task: Task) -> str:
+    """Returns the `Group.name` of a task, such as `classification_pair`."""
     name = f"{task.kind}_pair" if task.pair else task.kind
     return f"{name}_{task.level}" if task.level else name
 
 
 class Layout:
-    """The order of one model's tasks, and their groups."""
+    """The order of one model's tasks, and their groups.
+
+    `places` has each task's index in the model, `members` each group's tasks, and `group_of` the reverse.
+    """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = {task.name: task for task in tasks}
@@ -57,6 +61,7 @@ class Layout:
 
     @property
     def main(self) -> list[str]:
+        """The names of the tasks that are not auxiliary, in the model's order."""
         return [name for name in self.names if not self.tasks[name].auxiliary]
 
 

@@ -25,7 +25,7 @@ _Key = tuple[bytes, int]
 
 @dataclasses.dataclass(frozen=True)
 class JointRows:
-    """N texts, which one task or more label."""
+    """N texts that several tasks label, so that one pass of the shared layers serves them all."""
 
     numbers: dict[str, np.ndarray]  # By task, [N]: each text's row of that task, or -1 at a gap.
     texts: Rows  # Only their lengths.

@@ -49,6 +49,7 @@ def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str,
 
 
 def _one_window_buckets(config: Config, layout: Layout, rows: Mapping[str, Rows]) -> Buckets:
+    """Returns each group's padded lengths for the rows that fit one window."""
     size, most, members = _step_size(config), config.data.buckets, layout.by_kind
     needs = {}  # The length of each batch, if the rows were sorted.
     for name in layout.names:
@@ -87,6 +88,7 @@ class _Stream:
         return -(-len(self.buckets) // self.size)
 
     def take(self, start: int, count: int) -> list[np.ndarray]:
+        """Returns `count` batches of row indices, from batch number `start` on."""
         first, skipped = divmod(start, self.per_pass)
         batches = itertools.chain.from_iterable(map(self._one_pass, itertools.count(first)))
         return list(itertools.islice(batches, skipped, skipped + count))
@@ -123,7 +125,7 @@ def _token_bounds(rows: Rows, buckets: np.ndarray) -> np.ndarray:
 
 
 class Schedule:
-    """The steps of joint training, by their number."""
+    """The steps of joint training: `schedule[n]` is the `PlannedStep` of step n, counted from 0."""
 
     def __init__(self, config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> None:
         self._config, self._layout = config, layout
@@ -176,6 +178,7 @@ class Schedule:
         }
 
     def _plan(self, epoch: int) -> list[PlannedStep]:
+        """Returns the steps of one epoch."""
         random = np.random.default_rng([self._config.seed, 0, epoch])
         batches = {name: self._streams[name].take(epoch * n, n) for name, n in self._counts.items()}
         if self._config.train.schedule == "all":
@@ -196,6 +199,7 @@ class Schedule:
         return steps
 
     def _bucket(self, name: str, rows: np.ndarray) -> int:
+        """Returns the index of the first bucket that all these rows of a task fit."""
         return int(self._streams[name].buckets[rows].max())
 
     def _step(self, rows: dict[str, np.ndarray]) -> PlannedStep:

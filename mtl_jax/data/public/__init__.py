@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_views(settings: TaskConfig, view: str | None = None) -> list[TaskData]:
-    """Each task that `settings` ask of a set. They label the same rows."""
+    """Returns each task that `settings` ask of a public set. All of them label the same rows."""
     public = known_set(settings.dataset or "")
     if view or not public or len(public.views) == 1:
         return [load_public(settings, view)]
@@ -33,7 +33,7 @@ def load_views(settings: TaskConfig, view: str | None = None) -> list[TaskData]:
 
 
 def load_public(settings: TaskConfig, view: str | None = None) -> TaskData:
-    """The labelled splits that `settings.dataset` has. `view` picks one of the set's tasks."""
+    """Returns the labelled splits of `settings.dataset`. `view` picks one of the set's tasks."""
     from mtl_jax.data.public.stored import FORMAT, load_or_make
 
     name = settings.dataset or ""
@@ -72,6 +72,7 @@ def _choose_view(public: PublicSet, settings: TaskConfig, view: str | None) -> s
 
 
 def _refuse(settings: TaskConfig, keys: tuple[str, ...]) -> None:
+    """Raises `UserError` if any of these keys is set."""
     for key in keys:
         if getattr(settings, key) is not None:
             raise UserError(

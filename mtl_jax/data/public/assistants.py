@@ -49,7 +49,7 @@ def _read_snips(view: str, paths: Mapping[str, Path]) -> dict[str, Examples]:
 
 
 def _read_clinc(domain: str, shots: int | None, view: str, paths: Mapping[str, Path]) -> dict[str, Examples]:
-    """Without the rows that are out of scope. `shots` keeps each intent's first so many training rows."""
+    """Returns a domain's splits, without out-of-scope rows. `shots` limits each intent's training rows."""
     splits = {}
     try:
         data, domains = (_json(paths[name]) for name in _CLINC_CHECKSUMS)

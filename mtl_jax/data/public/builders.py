@@ -21,12 +21,14 @@ _FEATURE_NAMES = {"texts": "text", "seconds": "second", "labels": "label", "head
 
 
 def _configs(family: str) -> list[tfds.core.BuilderConfig]:
-    """A family's sets, or the views of a set that stands alone."""
+    """Returns a TFDS config for each set of a family, or for each view of a set that stands alone."""
     names = SETS[family].views if family in SETS else [n.split("/")[1] for n in SETS if n.startswith(family)]
     return [tfds.core.BuilderConfig(name=name) for name in names]
 
 
 class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Builds the public set that the subclass is named after: `MtlGlue` builds `glue/CONFIG`."""
+
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, *, paths: Mapping[str, Path] | None = None, **settings: Any) -> None:

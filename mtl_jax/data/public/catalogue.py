@@ -22,12 +22,13 @@ _FILE_STEMS = {f"amazon/{stem}": public for stem, public in amazon.DOMAINS.items
 
 
 def known_set(name: str) -> PublicSet | None:
-    """Also takes a set by the name of its files, as in glue/SST-2 or amazon/kitchen_housewares."""
+    """Returns the set of this name, or None. The name of its files serves too, as in `glue/SST-2`."""
     key = name.lower().replace("-", "")
     return SETS.get(key) or SETS.get(f"{key}/all") or _FILE_STEMS.get(key)
 
 
 def find_set(name: str) -> PublicSet:
+    """Returns the set of this name, or raises `UserError` with the nearest one."""
     if public := known_set(name):
         return public
     raise UserError(

@@ -16,15 +16,18 @@ RETRIES = 2
 
 @dataclasses.dataclass(frozen=True)
 class Remote:
+    """The addresses of a file, and its checksum."""
+
     urls: tuple[str, ...]  # All serve the same bytes.
     sha256: str
 
 
 class DownloadError(Exception):
-    """Why a file could not be had, as a clause."""
+    """A download failed. The message is a clause that says why."""
 
 
 def download(remote: Remote, target: Path) -> None:
+    """Writes the file to `target` from the first address that serves the right bytes."""
     if not downloads_allowed():
         raise DownloadError("MTL_JAX_OFFLINE is set")
     import pooch

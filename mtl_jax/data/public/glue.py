@@ -42,6 +42,7 @@ class HiddenTest:
 
     @property
     def reading(self) -> TaskConfig:
+        """The settings with which the test file is read."""
         return TaskConfig.model_validate(_TSV | {"text": TASKS[self.dataset].views["label"].text_columns})
 
 
@@ -61,7 +62,7 @@ def _file(folder: str, stem: str) -> PublicFile:
 
 
 def _write_mrpc(dev: bool, inputs: Sequence[Path], target: Path) -> None:
-    """MRPC comes as one training file. GLUE's dev set is a list of its pairs of sentence ids."""
+    """Writes MRPC's dev or training rows. Both come in one file, and GLUE lists the ids of dev's pairs."""
     rows, ids = (list(lines_of(path)) for path in inputs)
     listed = {tuple(line.split()) for line in ids}
     chosen = [row for row in rows[1:] if (tuple(row.split(b"\t")[1:3]) in listed) == dev]

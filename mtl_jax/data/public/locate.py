@@ -1,4 +1,4 @@
-"""Where a public file is: under $MTL_JAX_DATA, or else in the cache, or else to be fetched into it."""
+"""Finds a public file under $MTL_JAX_DATA or in the cache, or else fetches it into the cache."""
 
 import dataclasses
 import functools
@@ -29,6 +29,8 @@ class Recipe:
 
 @dataclasses.dataclass(frozen=True)
 class PublicFile:
+    """One file of a public set, and how to get it."""
+
     path: str  # Under $MTL_JAX_DATA, and under the cache's `public`.
     origin: Remote | Recipe | None = None  # None if only the user can supply it.
     other_names: tuple[str, ...] = ()  # That it may have in the same folder.
@@ -50,11 +52,15 @@ def github_file(folder: str, mirror: str, name: str, sha256: str, mirror_name: s
 
 
 def zip_member(path: str, archive: PublicFile, member: str, other_names: tuple[str, ...] = ()) -> PublicFile:
+    """Returns the file `path`, which is made by unpacking `member` from `archive`."""
     return PublicFile(path, Recipe((archive,), functools.partial(_unzip, member)), other_names)
 
 
 def locate(file: PublicFile, folder: str | None = None) -> Path:
-    """The file on this machine. With `folder`, the user's choice, it is looked for there alone."""
+    """Returns the file's local path, and fetches or makes it if need be.
+
+    If the user has named a `folder`, the file is looked for there alone.
+    """
     if folder is not None:
         folder = str(Path(folder, file.subfolder))
         if path := _find_in(Path(folder).expanduser(), file):
@@ -91,7 +97,7 @@ def locate(file: PublicFile, folder: str | None = None) -> Path:
 
 
 def lines_of(path: Path) -> Iterator[bytes]:
-    """The lines of a located file, for recipes."""
+    """Yields the lines of a plain or gzipped file."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             yield from file
@@ -105,12 +111,13 @@ def _expected_folder(file: PublicFile) -> str:
 
 
 def own_copy(file: PublicFile) -> Path | None:
+    """Returns the user's copy of the file under $MTL_JAX_DATA, or None."""
     root = data_folder()
     return _find_in((root / file.path).parent, file) if root else None
 
 
 def _users_inputs(file: PublicFile) -> list[Path]:
-    """The user's files that this one is made from. It must be made again when they change."""
+    """Returns the user's files that this one is made from. It must be made again when they change."""
     paths = []
     for source in file.origin.inputs if isinstance(file.origin, Recipe) else ():
         paths += [path] if (path := own_copy(source)) else _users_inputs(source)

@@ -12,7 +12,7 @@ from mtl_jax.errors import UserError
 
 
 def read_shard(shard: epath.Path, file_format: str) -> Iterator[bytes]:
-    """Each record, as a serialised `tf.train.Example`."""
+    """Yields each record of a shard, as a serialised `tf.train.Example`."""
     if file_format not in _READERS:
         raise UserError(f"{shard.parent} is in {file_format} format. Prepare it as {', '.join(_READERS)}.")
     # ArrayRecord reads only local files.
@@ -34,7 +34,7 @@ def _array_records(path: Path) -> Iterator[bytes]:
 
 
 def _tf_records(path: Path) -> Iterator[bytes]:
-    """Each is its length in 8 bytes, a checksum in 4, the record, and another checksum."""
+    """Yields a TFRecord file's records. Each has 8 bytes of length and 4 of checksum before it, 4 after."""
     size = path.stat().st_size
     with path.open("rb") as file:
         while header := file.read(12):

@@ -23,6 +23,8 @@ class View:
 
 @dataclasses.dataclass(frozen=True)
 class PublicSet:
+    """A public data set: its files, and the tasks that they hold."""
+
     name: str
     credit: str
     files: dict[str, PublicFile]  # By labelled split, unless there is a `reader`.
@@ -34,9 +36,11 @@ class PublicSet:
     reader: Callable[[str, Mapping[str, Path]], dict[str, Examples]] | None = None
 
     def locate(self, folder: str | None = None) -> dict[str, Path]:
+        """Returns the local path of each of `files`, fetched if need be, or in the user's `folder`."""
         return {split: locate(file, folder) for split, file in self.files.items()}
 
     def read(self, view_name: str, paths: Mapping[str, Path]) -> TaskData:
+        """Returns the splits of one view, from the paths that `locate` gave."""
         view = self.views[view_name]
         if self.reader:
             splits = self.reader(view_name, paths)

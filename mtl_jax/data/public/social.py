@@ -30,7 +30,7 @@ _WNUT_FILES = {
 
 
 def _read_goemotions(view: str, paths: Mapping[str, Path]) -> dict[str, Examples]:
-    """The files hold each emotion's place in `emotions.txt`."""
+    """Returns GoEmotions' splits. Its files give each emotion as an index into `emotions.txt`."""
     names = b"".join(lines_of(paths["names"])).decode(errors="replace").split()
     splits = {}
     for split in ("train", "dev", "test"):

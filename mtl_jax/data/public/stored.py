@@ -14,6 +14,7 @@ FORMAT = 1  # Part of each stored set's name. Raise it when the rows that a set 
 
 
 def load_or_make(path: Path, make: Callable[[], TaskData]) -> TaskData:
+    """Returns the splits stored at `path`. If there is no such file, `make` supplies them first."""
     make_once(path, lambda draft: _write(make(), draft))
     try:
         return _read(path)

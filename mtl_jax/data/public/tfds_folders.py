@@ -21,7 +21,10 @@ _INFO = "dataset_info.json"
 
 
 def load_tfds(name: str, settings: TaskConfig) -> TaskData:
-    """`name` is SET[/CONFIG][:VERSION]; `settings.path` is TFDS's data dir, or the version's own folder."""
+    """Returns the splits of the prepared TFDS set `name`, which is SET[/CONFIG][:VERSION].
+
+    `settings.path` is TFDS's data dir, or the folder of the version itself.
+    """
     root = settings.path or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     try:
         folder = find_version_folder(

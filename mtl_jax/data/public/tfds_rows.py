@@ -35,7 +35,7 @@ class _Feature:
     names: list[str] | None = None  # Of a ClassLabel.
 
     def value(self, record: Any) -> Any:
-        """A value or a list of them. A hidden label, which TFDS writes as -1, is None."""
+        """Returns the feature's value or values in a record. A hidden label, which is -1 in TFDS, is None."""
         values = list(getattr(record[self.key], self.field).value)
         if self.field == "bytes_list":
             values = [value.decode(errors="replace") for value in values]
@@ -45,6 +45,7 @@ class _Feature:
 
 
 def read_prepared(folder: epath.Path, settings: TaskConfig) -> TaskData:
+    """Returns the labelled splits of the TFDS set in `folder`. `settings` choose its features."""
     try:
         info = tfds.builder_from_directory(folder).info
     except Exception as error:  # TFDS raises errors of many kinds.
@@ -72,7 +73,7 @@ def read_prepared(folder: epath.Path, settings: TaskConfig) -> TaskData:
 
 
 def _usable_features(feature: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, _Feature]]:
-    """The scalars and flat sequences of text and numbers."""
+    """Yields the features that are scalars or flat sequences of text or numbers, each with its key."""
     if isinstance(feature, tfds.features.Sequence):
         yield from _usable_features(feature.feature, key, depth + 1)
     elif isinstance(feature, tfds.features.FeaturesDict):
@@ -88,6 +89,8 @@ def _usable_features(feature: Any, key: str = "", depth: int = 0) -> Iterator[tu
 def _choose(
     features: dict[str, _Feature], settings: TaskConfig, info: Any
 ) -> tuple[list[_Feature], _Feature]:
+    """Returns the text features and the label feature: those in `settings`, or else the only candidates."""
+
     def keys(option: str, guesses: list[str], most: int) -> list[str]:
         given = getattr(settings, option)
         chosen = [given] if isinstance(given, str) else list(given or guesses)
@@ -145,6 +148,7 @@ def _rows(info: Any, split: str, columns: list[_Feature]) -> list[list[Any]]:
 
 
 def _labelled(rows: list[list[Any]], column: int, kind: str, place: str) -> list[list[Any]]:
+    """Returns the rows that have a label in `column`, and reports the others."""
     labels = [row[column] for row in rows]
     if kind == "tagging":
         for number, row in enumerate(rows):
@@ -167,6 +171,7 @@ def _labelled(rows: list[list[Any]], column: int, kind: str, place: str) -> list
 
 
 def _converted(labels: list[Any], kind: str, feature: _Feature) -> list[Any]:
+    """Returns the labels in the form that `Examples` has for this kind."""
     text: Callable[[Any], str] = "{:.7g}".format if feature.field == "float_list" else str
     if kind == "tagging":
         return [[text(tag) for tag in tags] for tags in labels]

@@ -36,5 +36,5 @@ for _name, _sha256 in (
 
 
 def find_vectors(name: str) -> Path | None:
-    """A plain, gzipped or zipped file of the named vectors, fetched if need be; None for any other name."""
+    """Returns the plain, gzipped or zipped file of the named vectors, or None for an unknown name."""
     return locate(VECTORS[name]) if name in VECTORS else None

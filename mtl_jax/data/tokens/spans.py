@@ -1,4 +1,4 @@
-"""Between spans of a text's characters and tags of its words.
+"""Converts between spans of a text's characters and tags of its words.
 
 Offsets count code points of the string as it was given, so `text[start:end]` is the span.
 """
@@ -17,17 +17,23 @@ CUT = "a span that cuts a word was widened to whole words"
 
 
 class Span(NamedTuple):
+    """A labelled run of characters, `text[start:end]`."""
+
     start: int
     end: int
     label: str
 
 
 class SpanProblem(NamedTuple):
+    """A span that tags cannot express exactly, and what was done about it."""
+
     cause: str  # One of the four sentences above.
     span: Span
 
 
 class Tagged(NamedTuple):
+    """A text's words with their tags."""
+
     words: list[str]
     tags: list[str]  # BIO
     problems: list[SpanProblem]  # Every span that the tags do not give back, but for spaces at its ends.
@@ -36,9 +42,15 @@ class Tagged(NamedTuple):
 def to_tags(
     text: str, spans: Iterable[tuple[int, int, str]], offsets: Sequence[tuple[int, int]] | None = None
 ) -> Tagged:
-    """Returns the text's words with their BIO tags.
+    """Returns the text's words with their BIO tags, and the spans that the tags cannot express.
 
-    Without the words' `offsets`, they are those that prediction finds in the text, whatever the spans are.
+    Args:
+        text: The raw text.
+        spans: Each span's start, end and label, in characters.
+        offsets: Each word's start and end. By default the words are those that prediction finds.
+
+    >>> to_tags("Fly to New York", [(7, 15, "CITY")]).tags
+    ['O', 'O', 'B-CITY', 'I-CITY']
     """
     offsets = word_offsets(text) if offsets is None else offsets
     starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
@@ -59,10 +71,19 @@ def to_tags(
 
 
 def to_spans(text: str, tags: Sequence[str]) -> list[Span]:
-    """From one tag for each of the text's words."""
+    """Returns the spans of characters that the tags mark.
+
+    Args:
+        text: The raw text.
+        tags: One tag for each word that `to_tags` finds in the text.
+
+    >>> to_spans("Fly to New York", ["O", "O", "B-CITY", "I-CITY"])
+    [Span(start=7, end=15, label='CITY')]
+    """
     return in_characters(text, word_spans(tags))
 
 
 def in_characters(text: str, spans: Iterable[WordSpan]) -> list[Span]:
+    """Returns spans of the text's words as spans of its characters."""
     offsets = word_offsets(text)
     return [Span(offsets[first][0], offsets[after - 1][1], label) for first, after, label in spans]

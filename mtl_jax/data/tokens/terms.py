@@ -18,17 +18,18 @@ Neighbours = Callable[[int], Any]
 
 
 def term_tokenizer(texts: Iterable[str]) -> Tokenizer:
+    """Returns a lower-casing tokenizer whose vocabulary is the commonest words of the texts."""
     return Tokenizer.from_words(words_by_frequency(texts, True, _WORD)[:_MOST_WORDS], True, _WORD)
 
 
 def text_terms(at: Neighbours) -> list[Any]:
-    """The word and the bigram that begin at each token. A key of 0 stands for none."""
+    """Returns the keys of the word and of the bigram that begin at each token. 0 stands for none."""
     word, following = at(0), at(1)
     return [_key(1, word, 0) * (word > 0), _key(2, word, following) * (following > 0)]
 
 
 def word_terms(at: Neighbours, marks: Any) -> list[Any]:
-    """For a tagger: the five words around each token, the two bigrams that hold it, and its letter case."""
+    """Returns a tagger's keys for each token: the five words around it, its two bigrams and its case."""
     around = [(at(offset), 0) for offset in range(-2, 3)]
     pairs = [*around, (at(-1), at(0)), (at(0), at(1)), (marks.astype(np.uint32), 0)]
     return [_key(slot, *pair) for slot, pair in enumerate(pairs, 1)]

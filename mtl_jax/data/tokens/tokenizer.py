@@ -25,6 +25,13 @@ class Frame(NamedTuple):
 
 
 class Tokenizer:
+    """Turns texts into token ids, with a vocabulary of words or a hub model's tokenizer as its backend.
+
+    >>> ids, lengths = Tokenizer.from_words(["a", "novel"], lowercase=True).encode(["A fine novel", "novel"])
+    >>> ids.tolist(), lengths.tolist()
+    ([2, 0, 3, 3], [3, 1])
+    """
+
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self.backend = backend
         backend.encode_special_tokens = True  # A "[SEP]" in a user's text is text.
@@ -35,7 +42,7 @@ class Tokenizer:
 
     @classmethod
     def from_words(cls, words: Iterable[str], lowercase: bool, pattern: str = _WORD) -> "Tokenizer":
-        """Id 0 is the unknown word, id 1 the separator, and `words` follow in order."""
+        """Returns a tokenizer of words. Id 0 is the unknown word, 1 the separator, and `words` follow."""
         ids = {word: index for index, word in enumerate([UNKNOWN, SEPARATOR, *words])}
         backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
         steps = [
@@ -50,6 +57,7 @@ class Tokenizer:
         return cls(backend)
 
     def lowercasing(self) -> "Tokenizer":
+        """Returns a copy that lower-cases each text first."""
         backend = tokenizers.Tokenizer.from_str(self.json)
         backend.normalizer = normalizers.Sequence(
             [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
@@ -57,7 +65,7 @@ class Tokenizer:
         return Tokenizer(backend)
 
     def with_words(self, texts: Iterable[str]) -> "Tokenizer":
-        """A vocabulary of words gains those that it lacks, after its own. One of pieces needs none."""
+        """Returns a copy with the texts' new words appended. A vocabulary of word pieces stays as it is."""
         if not isinstance(self.backend.model, models.WordLevel):
             return self
         backend, ids = tokenizers.Tokenizer.from_str(self.json), self.backend.get_vocab()
@@ -72,17 +80,19 @@ class Tokenizer:
 
     @functools.cached_property
     def frame(self) -> Frame:
+        """The special tokens that the backend puts around a pair of texts."""
         pair = self.backend.encode("a", "a")
         first, second = ([at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1))
         return Frame(pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]], pair.ids[second[-1] + 1 :])
 
     @functools.cached_property
     def unknown(self) -> int:
+        """The id of the unknown token, or 0 if there is none."""
         ids = (self.backend.token_to_id(token) for token in (UNKNOWN, "<unk>"))
         return next((token for token in ids if token is not None), 0)
 
     def encode(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """All ids end to end, without special tokens, and each text's length."""
+        """Returns all ids end to end [tokens], without special tokens, and each text's length [texts]."""
         ids, remaining = [np.zeros(0, np.int32)], iter(texts)
         lengths: list[int] = []
         while chunk := list(itertools.islice(remaining, _CHUNK)):
@@ -97,7 +107,7 @@ class Tokenizer:
         return np.concatenate(ids), np.array(lengths, np.int64)
 
     def pieces(self, words: Sequence[str]) -> dict[str, list[int]]:
-        """The ids of each distinct word as it stands inside a sentence. Every word gets at least one."""
+        """Returns the ids of each distinct word as it stands inside a sentence. Each gets at least one."""
         distinct = list(dict.fromkeys(words))
         ids, lengths = self.encode(" " + word for word in distinct)
         rows = np.split(ids, np.cumsum(lengths))[:-1]
@@ -109,11 +119,12 @@ def _whole_characters(text: str) -> str:
 
 
 def words_by_frequency(texts: Iterable[str], lowercase: bool, pattern: str = _WORD) -> list[str]:
+    """Returns the distinct words of the texts, the commonest first."""
     return _counted_by(Tokenizer.from_words([], lowercase, pattern).backend, texts)
 
 
 def _counted_by(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> list[str]:
-    """The words that `backend` cuts the texts into, the commonest first. They become its vocabulary."""
+    """Returns the words that `backend` finds, the commonest first. They replace its vocabulary."""
     trainer = trainers.WordLevelTrainer(vocab_size=2**31, show_progress=False)
     backend.train_from_iterator((t if t.isascii() else _whole_characters(t) for t in texts), trainer)
     ids = backend.get_vocab()

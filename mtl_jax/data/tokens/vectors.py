@@ -21,6 +21,7 @@ _NUMBER = re.compile(rb"[-+]?(?:\.?\d\S*|nan|inf)", re.IGNORECASE)
 
 
 def find_vector_file(name: str) -> Path:
+    """Returns the file that `model.vectors` names: a path, or GloVe vectors, which are fetched if need be."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
     from mtl_jax.data.public import find_vectors
@@ -34,13 +35,13 @@ def find_vector_file(name: str) -> Path:
 
 
 def is_lowercase(path: Path) -> bool:
-    """Whether texts must be lower-cased to find their words in this file."""
+    """Returns whether texts must be lower-cased to find their words in this file."""
     words = [word for _, word, _ in itertools.islice(_entries(path), 1000) if word.isalpha()]
     return sum(word != word.lower() for word in words) <= len(words) // 100
 
 
 def read_vectors(path: Path, wanted: Collection[str], first: int) -> tuple[list[str], np.ndarray]:
-    """The `first` words of the file and any later ones in `wanted`, with their vectors [words, width]."""
+    """Returns the file's `first` words and any later ones in `wanted`, and their vectors [words, width]."""
 
     def parse() -> dict[str, np.ndarray]:
         rows: dict[str, np.ndarray] = {}
@@ -58,7 +59,7 @@ def read_vectors(path: Path, wanted: Collection[str], first: int) -> tuple[list[
 
 
 def hub_vectors(source: str, width: int | None) -> np.ndarray:
-    """A model's token table [vocabulary, width], centred, with a spread of 0.5 to suit an LSTM."""
+    """Returns a model's token table [vocabulary, width], centred, with a spread of 0.5 to suit an LSTM."""
     from mtl_jax.data.hub import load_token_table
 
     table = load_token_table(source)
@@ -71,7 +72,7 @@ def hub_vectors(source: str, width: int | None) -> np.ndarray:
 
 
 def coverage(vectors: str, texts: Sequence[str]) -> float | None:
-    """The share of the tokens of `texts` that have a pretrained vector, if the model has any."""
+    """Returns the share of the texts' tokens that have a vector in `vectors`, a file or `hub:ID`."""
     if vectors.startswith(HUB):
         from mtl_jax.data.hub import load_tokenizer
 
@@ -96,7 +97,7 @@ def _parse_vector(numbers: list[bytes], path: Path, line: int) -> np.ndarray:
 
 
 def _entries(path: Path) -> Iterator[tuple[int, str, list[bytes]]]:
-    """Line number, word and unparsed numbers. Words may hold spaces, so lines are split from the right."""
+    """Yields each line's number, word and unparsed numbers. A word may hold spaces."""
     width = 0
     for line, text in enumerate(_lines(path), start=1):
         text = text.removeprefix(b"\xef\xbb\xbf").rstrip()
@@ -119,6 +120,7 @@ def _entries(path: Path) -> Iterator[tuple[int, str, list[bytes]]]:
 
 
 def _lines(path: Path) -> Iterator[bytes]:
+    """Yields the lines of a plain, gzipped or zipped file."""
     try:
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))

@@ -1,4 +1,4 @@
-"""The tokenizer and the first embedding table, from the training texts and the vectors alone."""
+"""Builds a model's tokenizer and initial embedding table from the training texts and the vectors."""
 
 import logging
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def resolve_vectors(model: ModelConfig) -> str:
 def build_vocabulary(
     model: ModelConfig, training: Sequence[Examples], seed: int
 ) -> tuple[Tokenizer, np.ndarray]:
-    """The tokenizer, and a table [vocabulary, width] with a row for each of its ids."""
+    """Returns the tokenizer, and the initial embedding table [vocabulary, width]."""
     if model.pretrained:
         return Tokenizer(load_tokenizer(model.pretrained)), load_token_table(model.pretrained)
     if model.vectors.startswith(vectors.HUB):

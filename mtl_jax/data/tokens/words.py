@@ -1,4 +1,4 @@
-"""Raw text as the words that a tagger or parser labels, by Unicode's character properties."""
+"""Splits raw text into the words that a tagger or parser labels, by Unicode's character properties."""
 
 import regex
 
@@ -35,5 +35,5 @@ def split_words(text: str) -> list[str]:
 
 
 def word_offsets(text: str) -> list[tuple[int, int]]:
-    """Where each of `split_words`' words starts and ends."""
+    """Returns where each word of `split_words` starts and ends, in characters."""
     return [match.span() for match in _WORD.finditer(text)]
