@@ -1,4 +1,4 @@
-"""A model's predictions for encoded rows, in batches of a few fixed shapes."""
+"""Runs a model on tokenised rows, in batches of a few fixed shapes."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from mtl_jax.data.batches.joint_rows import JointRows, find_joint_rows, join_row
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Arrays, Predictions
-from mtl_jax.models.one_pass import map_jointly, texts_of
+from mtl_jax.models.one_pass import map_groups, texts_of
 from mtl_jax.models.stacking import StackedParams, TaskStack
 from mtl_jax.runs.spec import Stage
 from mtl_jax.system.collectives import all_gather
@@ -28,34 +28,44 @@ _WINDOWS = 64
 
 
 class BatchRunner:
-    """Runs one stage's model on encoded rows."""
+    """Sorts rows by length, pads them into batches, and runs one stage's `predict` on the devices.
+
+    Args:
+        stage: The module and its tasks.
+        params: Its stacked parameters, on the devices.
+        tables: The result of its `tables`, on the devices.
+        devices: Those that share each batch's rows.
+        limit: The most positions that a pretrained encoder reads, or None for another model.
+    """
 
     def __init__(
         self, stage: Stage, params: StackedParams, tables: dict[str, Any], devices: Devices, limit: int | None
     ) -> None:
-        """`params` are stacked, and like `tables` on the devices. No row is padded beyond `limit`."""
         self._stage, self._variables, self._devices, self._limit = stage, (params, tables), devices, limit
         # On a CPU a transformer's padding costs more than further shapes and smaller batches do.
-        self._fine = devices.on_cpu and limit is not None
-        self._tokens = 768 if self._fine else 2048 if devices.on_cpu else 8192  # Of a batch, per device.
-
-    def __call__(self, name: str, rows: Rows) -> Predictions:
-        return self._together(JointRows({name: np.arange(len(rows))}, rows), {name: rows})[name]
+        self._fine_buckets = devices.on_cpu and limit is not None
+        self._batch_tokens = 768 if self._fine_buckets else 2048 if devices.on_cpu else 8192  # Per device.
 
     def each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
-        """By task. Those that have the same texts share one pass."""
-        found: dict[str, Predictions] = {}
+        """Returns each task's predictions on its rows. Tasks that have the same texts share one pass."""
+        predictions: dict[str, Predictions] = {}
         for joint in find_joint_rows(map(self._stage.layout.tasks.__getitem__, rows), rows):
-            found |= self._together(joint, rows)
-        return {name: found.get(name) or self(name, own) for name, own in rows.items()}
+            predictions |= self._predict(joint, rows)
+        for name, task_rows in rows.items():
+            if name not in predictions:
+                predictions |= self._predict(JointRows({name: np.arange(len(task_rows))}, task_rows), rows)
+        return {name: predictions[name] for name in rows}
 
     def together(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
-        """By task, always in one pass. They must all read pairs or none, and letter case or none."""
+        """Returns each task's predictions from one pass.
+
+        The tasks must agree on whether they read pairs, and on whether they read letter case.
+        """
         predictions: dict[str, Predictions] = {}
         # Only a parser's long sentence makes these differ.
         for length in dict.fromkeys(task_rows.window_length for task_rows in rows.values()):
             alike = {name: rows[name] for name in rows if rows[name].window_length == length}
-            predictions |= self._together(join_rows(alike), alike)
+            predictions |= self._predict(join_rows(alike), alike)
         return predictions
 
     def compile(self, names: Sequence[str], longest: int, sentences: int, window_length: int | None) -> None:
@@ -63,7 +73,7 @@ class BatchRunner:
 
         With a `window_length`, that includes texts of up to 4,096 windows.
         """
-        self._fine = False
+        self._fine_buckets = False
         tasks = self._stage.layout.tasks
         for length in sorted({self._padded(needed, False) for needed in range(1, longest + 1)}):
             for count in (1, len(self._devices) + 1):
@@ -81,20 +91,17 @@ class BatchRunner:
                 texts = Rows(zeros, zeros.astype(np.int8), lengths, windows_per_row=np.array(counts))
                 self.together(dict.fromkeys(pooling, dataclasses.replace(texts, window_length=window_length)))
 
-    def _together(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+    def _predict(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+        """Runs the tasks of `joint` on its texts, batch by batch, and returns their decoded predictions."""
         layout, devices = self._stage.layout, self._devices
         function = _compiled(self._stage.stack, devices)
-        results = {
-            name: (_Words if layout.tasks[name].word_level else _Texts)(layout.tasks[name], rows[name])
-            for name in joint.numbers
-        }
+        collectors = {name: _collector(layout.tasks[name], rows[name]) for name in joint.numbers}
 
         def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
             for group, arrays in to_host(outputs).items():
-                for k, name in enumerate(name for name in layout.members[group] if name in chosen):
-                    # [devices, K, rows, ...] back into the order in which `split_rows` dealt them.
-                    own = {key: v[:, k].swapaxes(0, 1).reshape(-1, *v.shape[3:]) for key, v in arrays.items()}
-                    results[name].add(chosen[name], own, batches[name])
+                for row, name in enumerate(name for name in layout.members[group] if name in chosen):
+                    of_task = {key: _in_order(array[:, row]) for key, array in arrays.items()}
+                    collectors[name].add(chosen[name], of_task, batches[name])
 
         running = None  # One batch stays in flight while the one before it is decoded.
         for texts, size, length, windows in self._batches(joint.texts):
@@ -119,7 +126,7 @@ class BatchRunner:
             running = (chosen, batches, outputs)
         if running:
             collect(*running)
-        return {name: own.decoded() for name, own in results.items()}
+        return {name: collector.decoded() for name, collector in collectors.items()}
 
     def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int, int]]:
         """Yields each batch's rows, size, padded length and number of windows, from the longest rows down."""
@@ -128,7 +135,7 @@ class BatchRunner:
         def size_for(length: int) -> int:
             if len(rows) <= devices:
                 return devices
-            return max(1, self._tokens // (length * rows.lengths.shape[1])) * devices
+            return max(1, self._batch_tokens // (length * rows.lengths.shape[1])) * devices
 
         long, order = np.split(np.lexsort((-rows.longest, -counts)), [np.count_nonzero(counts > 1)])
         while len(long):
@@ -138,25 +145,26 @@ class BatchRunner:
             chosen, long = np.split(long, [size])
             yield chosen, size, windows * rows.window_length, windows
         while len(order):
-            length = self._padded(int(rows.longest[order[0]]), self._fine and len(rows) > devices)
+            length = self._padded(int(rows.longest[order[0]]), self._fine_buckets and len(rows) > devices)
             chosen, order = np.split(order, [size_for(length)])
             yield chosen, size_for(length), length, 1
 
     def _padded(self, needed: int, fine: bool) -> int:
+        """Rounds `needed` tokens up to a power of 2, or if `fine` to a multiple of an eighth of it."""
         needed = max(_SHORTEST // (2 if fine else 1), needed)
         multiple = max((1 << (needed - 1).bit_length()) // (8 if fine else 1), 8)
         return min(-(-needed // multiple) * multiple, self._limit or 2**31)
 
 
-class _Texts:
-    """Gathers a task's arrays [N, ...] from its batches."""
+class _TextCollector:
+    """Collects a task's outputs for N texts from its batches, as arrays [N, ...]."""
 
     def __init__(self, task: Task, rows: Rows) -> None:
         self._task, self._rows = task, rows
         self._arrays: Arrays = {}
 
     def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
-        """`chosen` numbers the batch's first rows, with -1 for a blank one."""
+        """Stores a batch's outputs. `chosen` has the number of each of its first rows, or -1 for a blank."""
         real = np.flatnonzero(chosen >= 0)
         for key, values in arrays.items():
             if key not in self._arrays:
@@ -167,8 +175,11 @@ class _Texts:
         return kind_of(self._task).decode(self._task, self._arrays)
 
 
-class _Words:
-    """Gathers them as [words, ...]. A text is joined once it is whole, which frees a CRF's large arrays."""
+class _WordCollector:
+    """Collects a word-level task's outputs, as arrays [words, ...].
+
+    A text's windows are joined as soon as all have come, which frees a CRF's large arrays.
+    """
 
     def __init__(self, task: Task, rows: Rows) -> None:
         assert rows.rows_per_example is not None
@@ -182,27 +193,38 @@ class _Words:
         for at, row in enumerate(chosen.tolist()):
             if row < 0:
                 continue
-            text, own = self._owners[row], {key: values[at] for key, values in arrays.items()}
+            text, of_row = self._owners[row], {key: values[at] for key, values in arrays.items()}
             windows = self._waiting.setdefault(text, {})
-            windows[row] = self._kind.at_words(own, np.flatnonzero(batch.starts[at]))
+            windows[row] = self._kind.at_words(of_row, np.flatnonzero(batch.starts[at]))
             if len(windows) == self._counts[text]:
                 self._texts[text] = self._kind.join_windows(self._task, [windows[n] for n in sorted(windows)])
                 del self._waiting[text]
 
     def decoded(self) -> Predictions:
-        arrays = {key: np.concatenate([own[key] for own in self._texts]) for key in self._texts[0]}
+        arrays = {key: np.concatenate([text[key] for text in self._texts]) for key in self._texts[0]}
         return self._kind.decode(self._task, arrays)
+
+
+def _collector(task: Task, rows: Rows) -> _TextCollector | _WordCollector:
+    return _WordCollector(task, rows) if task.word_level else _TextCollector(task, rows)
+
+
+def _in_order(dealt: np.ndarray) -> np.ndarray:
+    """Undoes `split_rows`: turns [devices, rows, ...] into the batch's rows [B, ...]."""
+    return dealt.swapaxes(0, 1).reshape(-1, *dealt.shape[2:])
 
 
 @functools.lru_cache(maxsize=32)
 def _compiled(stack: TaskStack, devices: Devices) -> Any:
+    """Returns the function that runs the model's `predict` on all devices, for each group's batch."""
+
     def predict(
         variables: tuple[StackedParams, dict[str, Any]], _: tuple, batches: dict[Group, Batch]
     ) -> Any:
         params, tables = variables
         for group, batch in batches.items():
             params = stack.select_tasks(params, group, batch.task)
-        outputs = map_jointly(
+        outputs = map_groups(
             stack, lambda apply, batch: apply("predict", batch), params, tables, batches, texts_of(batches)
         )
         return all_gather(outputs)

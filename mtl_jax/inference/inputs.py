@@ -1,4 +1,4 @@
-"""What a program gives a model to answer."""
+"""Checks the inputs that a program gives a model, and turns them into examples."""
 
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ Input = str | Sequence[str]  # A text, a pair of texts, or the words of a senten
 
 
 def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Input]:
-    """From any iterable, or from a table in memory, whose rows are then the inputs."""
+    """Yields the checked inputs of any iterable, or the texts in each row of a table in memory."""
     if isinstance(inputs, str):
         raise UserError("Inputs come as a list. Put a single text in a list.")
     if (names := memory.column_names(inputs)) is not None:
@@ -35,9 +35,10 @@ def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Input]:
 
 
 def _text_columns(names: list[Any], tasks: Sequence[Task]) -> list[Any]:
+    """Returns a table's columns of texts: those that the tasks were trained on, or else all it has."""
     trained = {task.text_columns for task in tasks}
-    if len(trained) == 1 and (own := trained.pop()) and set(own) <= set(names):
-        return list(own)
+    if len(trained) == 1 and (columns := trained.pop()) and set(columns) <= set(names):
+        return list(columns)
     if any(len(names) == 1 + task.pair for task in tasks):
         return names
     wanted = "two columns" if all(task.pair for task in tasks) else "column"
@@ -47,6 +48,7 @@ def _text_columns(names: list[Any], tasks: Sequence[Task]) -> list[Any]:
 
 
 def chunks(inputs: Iterable[Input], rows: int, characters: int) -> Iterator[list[Input]]:
+    """Yields lists of inputs, each of which ends at `rows` inputs or once it exceeds `characters`."""
     chunk: list[Input] = []
     size = 0
     for item in inputs:
@@ -60,7 +62,10 @@ def chunks(inputs: Iterable[Input], rows: int, characters: int) -> Iterator[list
 
 
 def as_examples(task: Task, inputs: list[Input], beside_tagger: bool = False) -> Examples:
-    """`beside_tagger` lets a task that labels whole texts take a tagger's inputs."""
+    """Returns inputs as a task's unlabelled examples.
+
+    With `beside_tagger`, a task that labels whole texts also takes a tagger's lists of words.
+    """
     if task.word_level:
         return Examples([split_words(item) if isinstance(item, str) else list(item) for item in inputs])
     if beside_tagger and not task.pair:

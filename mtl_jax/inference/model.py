@@ -28,7 +28,7 @@ from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
-# The most that is answered at once. The last counts the probabilities of all tasks.
+# The limits on a chunk of inputs: its rows, its characters, and the probabilities of all its tasks.
 _CHUNK_ROWS, _CHUNK_CHARACTERS, _CHUNK_NUMBERS = 4096, 8_000_000, 4_000_000
 _LONG_TEXTS = (256, 1024, 4096)  # In words. Joining a tagger's windows may compile too.
 
@@ -39,7 +39,7 @@ class Model:
     def __init__(self, config: Config, predictors: Mapping[str, Predictor]) -> None:
         self.config, self.predictors = config, predictors
         self.tasks = {name: predictor.spec.tasks[name] for name, predictor in predictors.items()}
-        self._compiled: dict[str, list[Task]] = {}  # By task, all that share its compiled pass.
+        self._compiled: dict[str, list[Task]] = {}  # By task: the tasks that `compile` put in its pass.
 
     @property
     def module(self) -> Any:
@@ -145,11 +145,11 @@ class Model:
         if top_k is not None and not (isinstance(top_k, numbers.Integral) and top_k > 0):
             raise UserError(f"top_k takes a whole number from 1 up, not {top_k!r}.")
         for chunk, examples, predictions in self.in_chunks(inputs, tasks):
-            each = [
+            streams = [
                 answers(self.tasks[name], chunk, examples[name], predictions[name], top_k, confidence)
                 for name in examples
             ]
-            yield from (dict(zip(examples, row, strict=True)) for row in zip(*each, strict=True))
+            yield from (dict(zip(examples, row, strict=True)) for row in zip(*streams, strict=True))
 
     def in_chunks(
         self, inputs: Iterable[Input], tasks: Iterable[str] | None
@@ -195,6 +195,7 @@ class Model:
         return Outcome.of(self.task(task), examples, self.predictions(self.task(task), examples))
 
     def predictions(self, task: Task, examples: Examples) -> Predictions:
+        """Returns the task's predictions on examples as arrays, in the form that its kind decodes."""
         return self.predictors[task.name].same_inputs([task], {task.name: examples})[task.name]
 
     def _passes(self, tasks: Iterable[Task]) -> list[list[Task]]:
@@ -210,6 +211,7 @@ class Model:
 
     @property
     def _served(self) -> dict[Predictor, tuple[str, ...]]:
+        """The tasks that each predictor answers, in the order of the stages."""
         served: dict[Predictor, tuple[str, ...]] = {}
         for name, predictor in self.predictors.items():
             served[predictor] = (*served.get(predictor, ()), name)
@@ -223,6 +225,7 @@ class Model:
 
 
 def _examples(tasks: list[Task], inputs: list[Input], beside_tagger: bool) -> dict[str, Examples]:
+    """Returns the inputs as each task's examples. Tasks that read them alike share one copy."""
     forms = {(task.word_level, task.pair): task for task in tasks}
     made = {form: as_examples(task, inputs, beside_tagger) for form, task in forms.items()}
     return {task.name: made[task.word_level, task.pair] for task in tasks}

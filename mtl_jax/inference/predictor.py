@@ -31,19 +31,24 @@ class Predictor:
     stage: Stage
     load_variables: LoadVariables
     devices: Devices
-    # Whole encoders, one for each task, may not fit together. So these give up their memory for this one.
-    rivals: list["Predictor"] = dataclasses.field(default_factory=list)
+    # The predictors that are unloaded when this one loads, since an encoder for each task may not fit.
+    evicts: list["Predictor"] = dataclasses.field(default_factory=list)
     compiled: bool = False  # Then it stays loaded.
     _loaded: BatchRunner | None = None
 
     def same_inputs(self, tasks: list[Task], examples: Mapping[str, Examples]) -> dict[str, Predictions]:
-        """Returns the predictions of tasks with the same inputs, from one pass through what they share."""
+        """Returns the predictions of tasks with the same inputs, from one pass through what they share.
+
+        Args:
+            tasks: Tasks of this stage that agree on whether they read pairs and letter case.
+            examples: The inputs by task name, as `as_examples` gives them.
+        """
         encoded: dict[Any, Rows] = {}
         rows = {}
         for task in tasks:
-            if (way := (task.word_level, kind_of(task).needs_whole_sentence)) not in encoded:
-                encoded[way] = self._encode(task, examples[task.name])
-            rows[task.name] = encoded[way]
+            if (encoding := (task.word_level, kind_of(task).needs_whole_sentence)) not in encoded:
+                encoded[encoding] = self._encode(task, examples[task.name])
+            rows[task.name] = encoded[encoding]
         with _ON_DEVICES:
             return self._runner().together(rows)
 
@@ -78,9 +83,11 @@ class Predictor:
         return self.spec.preprocessor.encode(task, dataclasses.replace(examples, labels=None, heads=None))
 
     def _runner(self) -> BatchRunner:
+        """Returns the batch runner, after putting the parameters on the devices if they are not there."""
         if self._loaded is None:
-            for rival in (rival for rival in self.rivals if not rival.compiled):
-                rival._loaded = None
+            for predictor in self.evicts:
+                if not predictor.compiled:
+                    predictor._loaded = None
             variables = self.stage.model.for_inference(self.load_variables(self.stage))
             params = self.stage.stack.stack(variables["params"], self.stage.layout.names)
             params, tables = self.devices.replicate((params, variables.get(TABLES, {})))
@@ -91,6 +98,7 @@ class Predictor:
 def predictors_of(spec: ModelSpec, load_variables: LoadVariables, devices: Devices) -> dict[str, Predictor]:
     """Returns the predictor of each of a spec's tasks. Tasks that one stage serves have the same."""
     by_stage = [Predictor(spec, stage, load_variables, devices) for stage in spec.stages]
-    for predictor in by_stage if spec.pretrained else ():
-        predictor.rivals = [other for other in by_stage if other is not predictor]
+    if spec.pretrained:
+        for predictor in by_stage:
+            predictor.evicts = [sibling for sibling in by_stage if sibling is not predictor]
     return {name: by_stage[spec.stage_of(name).index] for name in spec.tasks}

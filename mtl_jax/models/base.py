@@ -1,6 +1,6 @@
 """The base class of all models, which holds the embedding, the heads and each task's parameters.
 
-A model is written for one task's batch. Shapes: B rows of L tokens, whose states have W units.
+A model is written for one task's batch. Shapes: B rows of L tokens, whose states have the width W.
 """
 
 import dataclasses
@@ -75,6 +75,9 @@ class MultiTaskModel(nn.Module):
     A subclass implements `width` and `encode`. Parameters that it makes in the usual way are shared by all
     tasks, and those that it makes with `own` belong to one.
 
+    `forward` is the one pass. The trainer calls it and `predict` on a `Batch`, and `__call__` and `loss` wrap
+    it for plain arrays.
+
     Attributes:
         tasks: Each task by name, as a `Task` or as a number of classes.
         vocabulary_size: The number of rows of the embedding table.
@@ -92,8 +95,8 @@ class MultiTaskModel(nn.Module):
     max_length: int = 512
 
     joins_pairs: ClassVar[bool] = True  # Whether a pair is one sequence [B, L], and not two [B, 2, L].
-    # Whether `once` may reuse what it computed. Each class says so itself, since what a subclass hands to its
-    # parent's methods may depend on the task.
+    # Whether `once` may cache a result for all tasks that label the same rows. This is not inherited, since
+    # what a subclass hands to its parent's methods may depend on the task.
     reuses_passes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -152,14 +155,22 @@ class MultiTaskModel(nn.Module):
     def forward(self, batch: Batch, task: str, train: bool = False) -> Output:
         """Runs the model on one task's batch, and returns its outputs, loss and activations.
 
-        The name `task` selects the task's parameters. Tasks of one kind share a compiled step, so anything
-        else that differs between them must be looked up by the task index `batch.task`.
+        Args:
+            batch: B rows of L tokens. With labels, the output has a loss.
+            task: The name that selects the task's parameters. Tasks of one kind share a compiled step, so
+                anything else that differs between them must be looked up by the task index `batch.task`.
+            train: Whether to apply dropout, which needs the random stream `dropout`.
+
+        Example:
+            model.apply(variables, model.batch(tokens, mask, "books"), "books", method="forward").outputs
         """
         spec = self.tasks[task]
         if batch.window:
             activations = self._encode_windows(batch, task, train)
         else:
-            vectors = jnp.asarray(self.param(EMBEDDING, _table, (self.vocabulary_size, self.embedding_size)))
+            vectors = jnp.asarray(
+                self.param(EMBEDDING, _init_embedding, (self.vocabulary_size, self.embedding_size))
+            )
             vectors = vectors[batch.tokens]
             shifted = vectors if batch.shift is None else vectors + batch.shift
             with at_most(batch.buckets.tokens[-1] if batch.buckets else None, batch.mask):
@@ -262,7 +273,8 @@ class MultiTaskModel(nn.Module):
             stack = jax.vmap(init)(jax.random.split(self.make_rng("params"), len(tasks)))
             for row, scope in enumerate(scopes):
                 scope.put_variable("params", name, jax.tree.map(lambda leaf, row=row: leaf[row], stack))
-        return jax.tree.map(lambda *rows: jnp.stack(rows), *(s.get_variable("params", name) for s in scopes))
+        by_task = [scope.get_variable("params", name) for scope in scopes]
+        return jax.tree.map(lambda *rows: jnp.stack(rows), *by_task)
 
     @nn.nowrap
     def for_each(
@@ -280,8 +292,10 @@ class MultiTaskModel(nn.Module):
         Returns:
             The layer's outputs, with a leading axis of tasks.
         """
-        layer, skipped = layer.clone(parent=None), int(in_axes is not None)
-        shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[skipped:], array.dtype), inputs)
+        layer, task_axes = layer.clone(parent=None), int(in_axes is not None)
+        shapes = jax.tree.map(
+            lambda array: jax.ShapeDtypeStruct(array.shape[task_axes:], array.dtype), inputs
+        )
 
         def apply(params: Params, key: jax.Array | None, inputs: tuple[Any, ...]) -> Any:
             return layer.apply({"params": params}, *inputs, rngs={} if key is None else {"dropout": key})
@@ -402,5 +416,5 @@ def _as_task(name: str, task: Any) -> Task:
     return Task(name, "classification", labels=tuple(map(str, range(task))))
 
 
-_table = nn.initializers.normal(0.3)
+_init_embedding = nn.initializers.normal(0.3)
 _tables = jax.jit(lambda model, variables: model.apply(variables, method="tables"), static_argnums=0)

@@ -1,4 +1,4 @@
-"""Runs tasks that label the same rows through the shared layers once, without the model knowing.
+"""Runs tasks that label the same rows (joint rows) through the shared layers once.
 
 Within a group, `vmap` does it: all tasks get one copy of the texts and one dropout key, so nothing has a task
 axis until it meets a task's own parameters. Between groups, a model keeps what it computes under `once`.
@@ -26,40 +26,35 @@ def texts_of(batches: Mapping[Group, Batch]) -> Batch:
     return Batch(None, merged("tokens"), merged("marks"), merged("mask"), None)  # type: ignore[arg-type]
 
 
-def map_jointly(
+def map_groups(
     stack: TaskStack,
     function: Callable[[Apply, Batch], Any],
-    units: StackedParams,
+    params: StackedParams,
     tables: Mapping[str, jax.Array],
     batches: Mapping[Group, Batch],
     texts: Batch,
     key: jax.Array | None = None,
 ) -> dict[Group, Any]:
-    """Runs `TaskStack.map_tasks` on each group, with `texts` as the inputs and `key` for dropout."""
+    """Returns the result of `TaskStack.map_tasks` for each group, with `texts` as every task's inputs.
+
+    `key` is for dropout. The other arguments are those of `map_tasks`.
+    """
     inputs = {field: getattr(texts, field) for field in ("tokens", "marks", "mask", "shift")}
+    reuses = len(batches) > 1 and vars(type(stack.model)).get("reuses_passes")
+    cache: dict[str, Any] | None = {} if reuses else None
 
-    def run(function: Any, units: StackedParams, group: Group, batch: Batch, shared: Any, number: int) -> Any:
-        def of_task(apply: Apply, batch: Batch) -> Any:
-            batch = batch._replace(**inputs, shared=shared)
-            return function(functools.partial(apply, key=fold(key, number)), batch)
-
-        return stack.map_tasks(of_task, units, tables, group, batch)
-
-    shared: dict[str, Any] | None = None
-    if len(batches) > 1 and vars(type(stack.model)).get("reuses_passes"):
-        # One task alone fills it, outside any `vmap`. The compiler drops the rest of this pass.
-        shared, (group, batch) = {}, next(iter(batches.items()))
-        own = {name: units[name] for name, own in stack.params_read(group).items() if own and name in units}
-        own, batch = jax.tree.map(lambda rows: rows[:1], (own, batch))
-        run(
-            lambda apply, batch: apply("forward", batch, key is not None),
-            units | own,
-            group,
-            batch,
-            shared,
-            0,
+    def on_texts(function: Any, number: int, apply: Apply, batch: Batch) -> Any:
+        return function(
+            functools.partial(apply, key=fold(key, number)), batch._replace(**inputs, shared=cache)
         )
+
+    if reuses:  # One task alone fills the cache, outside any `vmap`. The compiler drops the rest of its pass.
+        group, batch = next(iter(batches.items()))
+        stacks = {name: params[name] for name in stack.read_by_row(group) if name in params}
+        stacks, batch = jax.tree.map(lambda rows: rows[:1], (stacks, batch))
+        fill = functools.partial(on_texts, lambda apply, batch: apply("forward", batch, key is not None), 0)
+        stack.map_tasks(fill, params | stacks, tables, group, batch)
     return {
-        group: run(function, units, group, batch, shared, number)
+        group: stack.map_tasks(functools.partial(on_texts, function, number), params, tables, group, batch)
         for number, (group, batch) in enumerate(batches.items(), 1)
     }

@@ -1,10 +1,15 @@
-"""Lets tasks of one kind share a compiled step, without the model knowing.
+"""Stacks the parameters of tasks of one kind, so that they share one compiled step.
 
-A model keeps each task's parameters under its name. Here those of a group are stacked. To run a task, its
-row is put under the name of the group's widest task, and the model is told its real place by `batch.task`.
+A model keeps each task's parameters under the task's name, and knows nothing of this file. The terms here:
 
-Stacked parameters are one flat dict of units. A unit is a shared entry, such as `shared_1`, or one entry of
-all of a group's tasks, such as `tasks/0/head`. K is the number of a group's tasks in a step.
+- A group is the tasks whose parameters are stacked. K of them are in a step.
+- A task's index is its position among all of the model's tasks, as in `batch.task`.
+- A task's row is its position in its group, and so on the leading axis of the group's stacks.
+- `StackedParams` is a flat dict of subtrees. A key names a shared one, such as `shared_1`, or the stack of
+  one entry of all of a group's tasks, such as `tasks/0/head`, where 0 is the group's first task index.
+- A stack is private if each task reads only its own row. Heads are; towers under the gate are not.
+
+To run a task, its rows are put under the name of the group's task with the most labels.
 """
 
 import dataclasses
@@ -25,19 +30,23 @@ from mtl_jax.models.base import EMBEDDING, HEAD, TABLES, TASKS, MultiTaskModel, 
 from mtl_jax.tasks import Task
 
 StackedParams = dict[str, Any]
-Apply = Callable[..., Any]  # (method, batch, *arguments, key=None): a method of the model, on one task.
+Apply = Callable[..., Any]  # `apply(method, batch, *arguments, key=None)` runs the model on one task.
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskStack:
-    model: MultiTaskModel  # Its tasks are named by their places, so that equal models compile once.
+    """Converts a model's parameters to and from stacks, and runs the model on a group's tasks."""
+
+    model: MultiTaskModel  # Its tasks are named by their indices, so that equal models compile once.
     groups: tuple[Group, ...]
 
     @classmethod
     def of(cls, model: MultiTaskModel, layout: Layout) -> "TaskStack":
+        """Returns the stack of a model whose tasks are ordered and grouped as `layout` says."""
         alone = len(layout.main) == 1
         tasks = {
-            str(at): _anonymous(model.tasks[name], str(at), alone) for at, name in enumerate(layout.names)
+            str(index): _anonymous(model.tasks[name], str(index), alone)
+            for index, name in enumerate(layout.names)
         }
         return cls(model.clone(tasks=tasks), layout.groups)
 
@@ -47,174 +56,178 @@ class TaskStack:
 
     @property
     def main_tasks(self) -> int:
+        """The number of tasks that are not auxiliary."""
         return sum(group.size for group in self.main_groups)
 
-    # Between names and rows. Anything of the same form as the parameters will do, such as Adam's moments.
+    # These convert any tree with the structure of the parameters, such as Adam's moments.
 
     def stack(self, params: Params, names: Sequence[str]) -> StackedParams:
-        """`names` are the tasks', in the model's order."""
-        units = {name: value for name, value in params.items() if name != TASKS}
+        """Returns a model's `params` with each group's stacked. `names` lists the tasks by index."""
+        stacked = {name: value for name, value in params.items() if name != TASKS}
         for group in self.groups:
-            rows = [params.get(TASKS, {}).get(names[place], {}) for place in group.places]
+            rows = [params.get(TASKS, {}).get(names[index], {}) for index in group.places]
             for entry in rows[0]:
-                width = max(group.classes) if self._is_padded(group, entry) else None
+                width = max(group.classes) if _is_padded(group, entry) else None
                 join = functools.partial(_stack_rows, width)
-                units[_unit(group, entry)] = jax.tree.map(join, *(row[entry] for row in rows))
-        return units
+                stacked[_stack_name(group, entry)] = jax.tree.map(join, *(row[entry] for row in rows))
+        return stacked
 
-    def unstack(self, units: StackedParams, names: Sequence[str]) -> Params:
-        params = {name: value for name, value in units.items() if self.group_of(name) is None}
-        for name, value in units.items():
+    def unstack(self, stacked: StackedParams, names: Sequence[str]) -> Params:
+        """Returns the parameters as the model takes them, with each task's under its name in `names`."""
+        params = {name: value for name, value in stacked.items() if self.group_of(name) is None}
+        for name, value in stacked.items():
             if group := self.group_of(name):
-                for place, classes, row in zip(
-                    group.places, group.classes, _split_rows(value, group.size), strict=True
-                ):
-                    if self._is_padded(group, entry_of(name)):
+                entry, rows = entry_of(name), _split_rows(value, group.size)
+                for index, classes, row in zip(group.places, group.classes, rows, strict=True):
+                    if _is_padded(group, entry):
                         row = jax.tree.map(functools.partial(_unpad, classes), row)
-                    params.setdefault(TASKS, {}).setdefault(names[place], {})[entry_of(name)] = row
+                    params.setdefault(TASKS, {}).setdefault(names[index], {})[entry] = row
         return params
 
-    def group_of(self, unit: str) -> Group | None:
-        """None for a shared unit."""
-        return next((group for group in self.groups if unit.startswith(_unit(group, ""))), None)
+    def group_of(self, name: str) -> Group | None:
+        """Returns the group whose stack has this name, or None for a shared parameter."""
+        return next((group for group in self.groups if name.startswith(_stack_name(group, ""))), None)
 
     # What each group reads. Flax makes only the parameters that a call uses, so `init` shows it.
 
     def params_read(self, group: Group) -> dict[str, bool]:
-        """The units that the group's batches read, and for each whether a task reads only its own row."""
+        """Returns the names of what the group's batches read, and whether a task reads only its row of it."""
         return _params_read(self, group)
 
-    def is_private(self, unit: str) -> bool:
-        """Whether no task reads another's row of it."""
-        found = [self.params_read(group)[unit] for group in self.groups if unit in self.params_read(group)]
-        return bool(found) and all(found)
+    def read_by_row(self, group: Group) -> list[str]:
+        """Returns the names of the stacks of which each of the group's tasks reads only its row."""
+        return [name for name, by_row in self.params_read(group).items() if by_row]
 
-    def rows(self, group: Group, places: jax.Array) -> jax.Array:
-        """The rows of the tasks at these places."""
+    def is_private(self, name: str) -> bool:
+        """Returns whether `name` is a stack of which no task, in any group, reads another's row."""
+        by_row = [read[name] for read in map(self.params_read, self.groups) if name in read]
+        return bool(by_row) and all(by_row)
+
+    def rows(self, group: Group, indices: jax.Array) -> jax.Array:
+        """Returns the rows, in the group's stacks, of the tasks with these indices."""
         table = np.zeros(max(group.places) + 1, np.int32)
         table[list(group.places)] = np.arange(group.size)
-        return jnp.asarray(table)[places]
+        return jnp.asarray(table)[indices]
 
     def init(self, key: jax.Array, given: StackedParams) -> StackedParams:
-        """`given` holds the embedding table, and any pretrained encoder."""
-        units: StackedParams = {}
+        """Returns random parameters, except for those that are `given`, such as the embedding."""
+        params: StackedParams = {}
         for number, group in enumerate(self.groups):
-            init, own_key = _initialiser(self, group), jax.random.fold_in(key, number)
-            once = init(own_key)
-            each = jax.vmap(init)(jax.random.split(own_key, group.size)).get(TASKS, {})
-            for unit, own in self.params_read(group).items():
-                entry, owners = entry_of(unit), self.group_of(unit)
-                if own:
-                    value = each[_widest(group)][entry]
-                    if self._is_padded(group, entry):
+            init, group_key = _initialiser(self, group), jax.random.fold_in(key, number)
+            of_group = init(group_key)
+            of_tasks = jax.vmap(init)(jax.random.split(group_key, group.size)).get(TASKS, {})
+            for name, by_row in self.params_read(group).items():
+                entry, owner = entry_of(name), self.group_of(name)
+                if by_row:
+                    value = of_tasks[_widest(group)][entry]
+                    if _is_padded(group, entry):
                         value = jax.tree.map(functools.partial(_zero_padding, group), value)
-                elif owners:
-                    rows = (once[TASKS][str(place)][entry] for place in owners.places)
+                elif owner:
+                    rows = (of_group[TASKS][str(index)][entry] for index in owner.places)
                     value = jax.tree.map(lambda *rows: jnp.stack(rows), *rows)
                 else:
-                    value = once[unit]
-                units.setdefault(unit, value)
-        return units | given
+                    value = of_group[name]
+                params.setdefault(name, value)
+        return params | given
 
     # Running the model.
 
-    def tables(self, units: StackedParams) -> dict[str, jax.Array]:
+    def tables(self, params: StackedParams) -> dict[str, jax.Array]:
+        """Returns the model's `tables`, which depend on no private stack."""
         if type(self.model).tables is MultiTaskModel.tables:
             return {}
-        whole = {name: value for name, value in units.items() if not self.is_private(name)}
-        return self.model.apply({"params": self.unstack(whole, list(self.model.tasks))}, method="tables")  # type: ignore[return-value]
+        shared = {name: value for name, value in params.items() if not self.is_private(name)}
+        return self.model.apply({"params": self.unstack(shared, list(self.model.tasks))}, method="tables")  # type: ignore[return-value]
 
-    def select_tasks(self, units: StackedParams, group: Group, places: jax.Array) -> StackedParams:
-        """`units` with the group's own ones cut down to the tasks at these places."""
-        rows, own = self.rows(group, places), [name for name, own in self.params_read(group).items() if own]
-        cut = jax.tree.map(lambda stack: jnp.asarray(stack)[rows], {n: units[n] for n in own if n in units})
-        return units | cut
+    def select_tasks(self, params: StackedParams, group: Group, indices: jax.Array) -> StackedParams:
+        """Returns `params` with the stacks that are `read_by_row` cut down to the K tasks in `indices`."""
+        rows = self.rows(group, indices)
+        stacks = {name: params[name] for name in self.read_by_row(group) if name in params}
+        return params | jax.tree.map(lambda stack: jnp.asarray(stack)[rows], stacks)
 
     def map_tasks(
         self,
         function: Callable[[Apply, Batch], Any],
-        units: StackedParams,
+        params: StackedParams,
         tables: Mapping[str, jax.Array],
         group: Group,
         batch: Batch,
     ) -> Any:
-        """`function(apply, batch)` for each task of a batch [K, ...]. The group's own units have K rows."""
-        reach = {name: own for name, own in self.params_read(group).items() if name in units}
-        common = self.unstack({n: units[n] for n, own in reach.items() if not own}, list(self.model.tasks))
-        task = _widest(group)
-        model = self.model.clone(vocabulary_size=len(common[EMBEDDING]))  # A step may bring only some rows.
+        """Runs `function(apply, batch)` for K tasks of a group at once. Training and prediction both use it.
 
-        def of_one(own: Params, batch: Batch) -> Any:
-            if HEAD in own and self._is_padded(group, HEAD):
-                own = own | {HEAD: self._exclude_padding(own[HEAD], group, batch.task)}
-            tasks = common.get(TASKS, {})
-            params = common | {TASKS: tasks | {task: tasks.get(task, {}) | own}}
+        Args:
+            function: Gets one task's batch, and an `apply` that runs the model with that task's parameters.
+            params: The parameters, with K rows in the stacks that are `read_by_row`. See `select_tasks`.
+            tables: The result of `tables`.
+            group: The tasks' group.
+            batch: The tasks' batches, stacked to [K, B, ...].
+
+        Returns:
+            The function's results, stacked to [K, ...].
+
+        Example:
+            stack.map_tasks(lambda apply, batch: apply("forward", batch).loss, params, tables, group, batch)
+        """
+        read = {name: params[name] for name in self.params_read(group) if name in params}
+        stacks = {entry_of(name): read.pop(name) for name in self.read_by_row(group) if name in read}
+        shared, task = self.unstack(read, list(self.model.tasks)), _widest(group)
+        model = self.model.clone(vocabulary_size=len(shared[EMBEDDING]))  # A step may bring only some rows.
+
+        def of_task(task_params: Params, batch: Batch) -> Any:
+            if HEAD in task_params and _is_padded(group, HEAD):
+                task_params = task_params | {
+                    HEAD: self._exclude_padding(task_params[HEAD], group, batch.task)
+                }
+            tasks = shared.get(TASKS, {})
+            all_params = shared | {TASKS: tasks | {task: tasks.get(task, {}) | task_params}}
 
             def apply(method: str, batch: Batch, *arguments: Any, key: jax.Array | None = None) -> Any:
-                variables = {"params": params, TABLES: tables}
+                variables = {"params": all_params, TABLES: tables}
                 rngs = {} if key is None else {"dropout": key}
                 return model.apply(variables, batch, task, *arguments, method=method, rngs=rngs)
 
             return function(apply, batch)
 
-        stacked = ({entry_of(name): units[name] for name, own in reach.items() if own}, batch)
         if len(batch.task) > 1:
-            return jax.vmap(of_one)(*stacked)
-        # Tracing a batched scan takes several times as long.
-        return jax.tree.map(lambda array: array[None], of_one(*jax.tree.map(lambda rows: rows[0], stacked)))
-
-    def scan_tasks(
-        self,
-        function: Callable[[Any, StackedParams, dict[Group, Batch]], tuple[Any, Any]],
-        carry: Any,
-        params: StackedParams,
-        group: Group,
-        batch: Batch,
-        task_axis: int = 0,
-    ) -> tuple[Any, Any]:
-        """Runs a group's tasks one after another, as `jax.lax.scan` of `function(carry, params, batches)`.
-
-        Each call gets the shared parameters, and one task's parameters and batch, with a task axis of size 1.
-        """
-        shared, private = self.split_private(params)
-        private = {name: private[name] for name in self.params_read(group) if name in private}
-
-        def of_task(carry: Any, inputs: tuple[StackedParams, Batch]) -> tuple[Any, Any]:
-            rows = jax.tree.map(lambda row: row[None], inputs[0])
-            batch = jax.tree.map(lambda array: jnp.expand_dims(array, task_axis), inputs[1])
-            return function(carry, shared | rows, {group: batch})
-
-        by_task = jax.tree.map(lambda array: jnp.moveaxis(array, task_axis, 0), batch)
-        return jax.lax.scan(of_task, carry, (private, by_task))
+            return jax.vmap(of_task)(stacks, batch)
+        # One task goes without `vmap`, since tracing a batched scan takes several times as long.
+        outputs = of_task(*jax.tree.map(lambda rows: rows[0], (stacks, batch)))
+        return jax.tree.map(lambda array: array[None], outputs)
 
     def split_private(self, params: StackedParams) -> tuple[StackedParams, StackedParams]:
         """Returns the parameters that several tasks read, and those of which each task reads its own row."""
         private = {name: value for name, value in params.items() if self.is_private(name)}
         return {name: value for name, value in params.items() if name not in private}, private
 
-    def _is_padded(self, group: Group, entry: str) -> bool:
-        return entry == HEAD and min(group.classes) < max(group.classes)
-
-    def _exclude_padding(self, head: Params, group: Group, place: jax.Array) -> Params:
-        real = jnp.arange(max(group.classes)) < jnp.array(group.classes)[self.rows(group, place)]
+    def _exclude_padding(self, head: Params, group: Group, index: jax.Array) -> Params:
+        """Returns a task's head, in which the classes that only pad it get no probability."""
+        real = jnp.arange(max(group.classes)) < jnp.array(group.classes)[self.rows(group, index)]
         return head | {"bias": jnp.where(real, head["bias"], EXCLUDED)}
 
 
-def entry_of(unit: str) -> str:
-    """Its name in the model's parameters, or in each task's."""
-    return unit.rpartition("/")[2]
+def entry_of(name: str) -> str:
+    """Returns the last part of a stacked parameter's name, such as `head` for `tasks/0/head`."""
+    return name.rpartition("/")[2]
 
 
-def _unit(group: Group, entry: str) -> str:
+def _stack_name(group: Group, entry: str) -> str:
     return f"{TASKS}/{group.places[0]}/{entry}"
 
 
+def _is_padded(group: Group, entry: str) -> bool:
+    return entry == HEAD and min(group.classes) < max(group.classes)
+
+
 def _widest(group: Group) -> str:
+    """Returns the name of the group's task with the most labels, which stands in for all of them."""
     return str(group.places[int(np.argmax(group.classes))])
 
 
 def _anonymous(task: Task, name: str, alone: bool) -> Task:
-    """Only what a model reads. A task's range matters only beside other tasks, to mechanism C."""
+    """Returns a task with only the fields that a model reads.
+
+    Its range matters only beside other tasks, to mechanism C.
+    """
     labels = tuple(map(str, range(len(task.labels)))) if kind_of(task).pads else task.labels
     ranges = {} if alone else {key: getattr(task, key) for key in ("mean", "std", "low", "high")}
     kept = {key: getattr(task, key) for key in ("level", "options", "as_words")}
@@ -223,7 +236,7 @@ def _anonymous(task: Task, name: str, alone: bool) -> Task:
 
 @functools.lru_cache(maxsize=64)
 def _initialiser(stack: TaskStack, group: Group) -> Any:
-    """From a key to the parameters that the group's widest task reads. It runs no layer."""
+    """Returns a function from a key to the parameters that the group's widest task reads."""
     model, task = stack.model, _widest(group)
     batch = jax.eval_shape(lambda: model.example(model.tasks[task]))
     return jax.jit(lambda key: model.lazy_init(key, batch, task, method=type(model).forward)["params"])
@@ -233,11 +246,11 @@ def _initialiser(stack: TaskStack, group: Group) -> Any:
 def _params_read(stack: TaskStack, group: Group) -> dict[str, bool]:
     params = dict(jax.eval_shape(_initialiser(stack, group), jax.eval_shape(lambda: hashed_key(0))))
     tasks = params.pop(TASKS, {})
-    of_others = {entry for name, own in tasks.items() if name != _widest(group) for entry in own}
+    of_others = {entry for name, entries in tasks.items() if name != _widest(group) for entry in entries}
     return dict.fromkeys(params, False) | {
-        _unit(owners, entry): entry not in of_others
-        for owners in stack.groups
-        for entry in tasks.get(_widest(owners), ())
+        _stack_name(owner, entry): entry not in of_others
+        for owner in stack.groups
+        for entry in tasks.get(_widest(owner), ())
     }
 
 
@@ -248,14 +261,14 @@ def _stack_rows(width: int | None, *rows: Any) -> Any:
     return numpy.stack(rows)
 
 
-def _split_rows(unit: Any, count: int) -> list[Any]:
-    """The gradient of `unstack` is one stack, where that of indexing is a sum of padded copies."""
-    leaves, form = jax.tree.flatten(unit)
+def _split_rows(stack: Any, count: int) -> list[Any]:
+    """Returns a stack's rows. It uses `unstack`, since the gradient of indexing sums padded copies."""
+    leaves, structure = jax.tree.flatten(stack)
     columns = [
         jnp.unstack(leaf) if isinstance(leaf, jax.Array) else [leaf[row, ...] for row in range(len(leaf))]
         for leaf in leaves
     ]
-    return [jax.tree.unflatten(form, [column[row] for column in columns]) for row in range(count)]
+    return [jax.tree.unflatten(structure, [column[row] for column in columns]) for row in range(count)]
 
 
 def _unpad(width: int, row: Any) -> Any:

@@ -30,6 +30,8 @@ device_description_str: "{gpu.name}"
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:
+    """An NVIDIA GPU, as XLA's compiler needs to know it."""
+
     name: str
     memory_bytes: int
     bandwidth: int  # Bytes a second.
@@ -42,10 +44,11 @@ class Gpu:
 
     @property
     def usable_bytes(self) -> int:
-        """JAX takes three quarters of a GPU's memory, unless it is told otherwise."""
+        """The memory that JAX takes: three quarters, unless it is told otherwise."""
         return int(self.memory_bytes * float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75)))
 
     def devices(self, count: int) -> list[Any]:
+        """Returns `count` devices of this kind, which can be compiled for and run nothing."""
         import jax
         from jax.experimental import topologies
 
@@ -53,16 +56,20 @@ class Gpu:
         shared = self.shared_kib * 1024
         target = _TARGET.format(gpu=self, core_bytes=shared, block_bytes=shared - 1024)
         try:
-            found = topologies.get_topology_desc("gpu", "cuda", target_config=target, topology=f"1x1x{count}")
+            topology = topologies.get_topology_desc(
+                "gpu", "cuda", target_config=target, topology=f"1x1x{count}"
+            )
         except NotImplementedError:
             raise UserError(
                 'The GPU compiler is not installed. In a clone of mtl_jax, run: pip install ".[plan]"'
             ) from None
-        return found.devices
+        return topology.devices
 
 
 @dataclasses.dataclass(frozen=True)
 class Tpu:
+    """One chip of a TPU generation."""
+
     name: str
     memory_bytes: int
     generation: str
@@ -72,7 +79,7 @@ class Tpu:
         return self.memory_bytes
 
     def devices(self, count: int) -> list[Any]:
-        """The first `count` chips of the smallest slice that holds them."""
+        """Returns the first `count` chips of the smallest slice that holds them."""
         import importlib.util
 
         from jax.experimental import topologies
@@ -85,6 +92,7 @@ class Tpu:
         return topologies.get_topology_desc(self.topology(count), "tpu").devices[:count]
 
     def topology(self, count: int) -> str:
+        """Returns the name of the smallest slice with `count` chips, such as `v4:2x2x2`."""
         sides = [2, 2, 1] if re.fullmatch("v4|v5p", self.generation) else [2, 2]
         while math.prod(sides) < count:
             sides[len(sides) - 1 - sides[::-1].index(min(sides))] *= 2
@@ -106,6 +114,7 @@ ACCELERATORS: dict[str, Gpu | Tpu] = {
 
 
 def accelerator(name: str) -> Gpu | Tpu:
+    """Returns the accelerator that `--accelerator` names."""
     if name.lower() not in ACCELERATORS:
         raise UserError(f"--accelerator: there is no {name!r}. {suggest(name.lower(), ACCELERATORS)}")
     return ACCELERATORS[name.lower()]

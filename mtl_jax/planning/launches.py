@@ -1,4 +1,4 @@
-"""Counting a compiled step's kernel launches, from its optimised HLO."""
+"""Counts a compiled step's kernel launches, from its optimised HLO."""
 
 import functools
 import re
@@ -12,12 +12,13 @@ _FREE = (None, "parameter", "tuple", "get-tuple-element", "bitcast", "constant")
 
 
 def count_launches(hlo: str, branch: str = "longest") -> int:
-    """Every instruction but parameters, tuples, bitcasts and constants, with a loop's body once per trip.
+    """Returns the number of kernels that one run of the program launches.
 
+    Every instruction counts but parameters, tuples, bitcasts and constants, and a loop's body once per trip.
     A conditional counts as its `longest` or its `shortest` branch, and a loop of unknown length as one trip.
     """
-    found = _COMPUTATION.findall(hlo)
-    bodies, choose = {name: body for _, name, body in found}, {"longest": max, "shortest": min}[branch]
+    computations = _COMPUTATION.findall(hlo)
+    bodies, choose = {name: body for _, name, body in computations}, {"longest": max, "shortest": min}[branch]
 
     def of_instruction(line: str) -> int:
         operation = _operation(line)
@@ -32,11 +33,11 @@ def count_launches(hlo: str, branch: str = "longest") -> int:
     def count(name: str) -> int:
         return sum(map(of_instruction, bodies[name.strip().lstrip("%")].splitlines()))
 
-    return count(next(name for entry, name, _ in found if entry))
+    return count(next(name for entry, name, _ in computations if entry))
 
 
 def has_open_loop(hlo: str) -> bool:
-    """Whether some loop's number of trips depends on the data."""
+    """Returns whether some loop's number of trips depends on the data."""
     return any(_operation(line) == "while" and not _TRIPS.search(line) for line in hlo.splitlines())
 
 

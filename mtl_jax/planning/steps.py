@@ -1,4 +1,4 @@
-"""A config's longest steps, compiled for an accelerator: what they need, and what would fit instead."""
+"""Compiles a config's longest steps for an accelerator, to say what they need and what would fit."""
 
 import dataclasses
 import logging
@@ -26,7 +26,10 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
-    """One device's part of a step. A TPU's compiler refuses a step that does not fit, which leaves None."""
+    """What a compiled step needs on one device.
+
+    A TPU's compiler refuses a step that does not fit, and `memory_bytes` is then None.
+    """
 
     length: int  # Padded.
     state_bytes: int  # The parameters, and what the optimiser and the rest keep.
@@ -39,21 +42,23 @@ class Compiled:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
+    """One step of a stage's training, by its number."""
+
     trainer: Trainer
     loader: DataLoader
     number: int
     table: jax.ShapeDtypeStruct  # The embedding's.
 
     def compile(self, devices: Devices, split: int = 1) -> Compiled:
-        """With the batch split into so many, whose gradients are accumulated."""
+        """Compiles the step with its batch in `split` parts, whose gradients are accumulated."""
         config = override(self.loader.config, _split(self.loader.config, split))
         inputs = dataclasses.replace(self.loader, config=config)[self.number]
         length = max(batch.mask.shape[-1] for batch in inputs.batches.values())
         logger.info(f"Compiling a step of {config.train.batch_size} rows and {length} tokens.")
         steps = CompiledSteps(self.trainer, devices)
         state = steps.abstract(jax.eval_shape(self.trainer.init, self.loader.seed, {EMBEDDING: self.table}))
-        found = Compiled(length, sum(map(_bytes_on_one, jax.tree.leaves(state))))
-        arguments = (state, devices.abstract(inputs.common), devices.abstract(inputs.batches, split=True))
+        needs = Compiled(length, sum(map(_bytes_on_one, jax.tree.leaves(state))))
+        arguments = (state, devices.abstract(inputs.replicated), devices.abstract(inputs.batches, split=True))
         with use_kernels(Kernels(few_launches=True)):
             lowered = devices.spread_by_mesh(steps.step, donate=True, split=steps.split).lower(*arguments)
         try:
@@ -61,22 +66,22 @@ class Step:
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            return found
+            return needs
         sizes = compiled.memory_analysis()
         held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
         return dataclasses.replace(
-            found, memory_bytes=held + sizes.temp_size_in_bytes, hlo=compiled.as_text()
+            needs, memory_bytes=held + sizes.temp_size_in_bytes, hlo=compiled.as_text()
         )
 
 
 def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[str, Any], str]:
-    """What `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
+    """Returns what `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
     resolved, on_gpu = resolve(config, on_cpu=False), isinstance(accelerator, Gpu)
     if not (config := resolved.config).train.learning_rate:
         raise UserError(f"method {config.method} is fitted by a solver, so it has no training step to plan.")
     devices = Devices(tuple(accelerator.devices(count)), deterministic=on_gpu and config.train.deterministic)
     compiled = {step: step.compile(devices) for step in _longest_steps(resolved, count)}
-    longest = max(compiled.values(), key=lambda each: count_launches(each.hlo) if each.hlo else 0)
+    longest = max(compiled.values(), key=lambda needs: count_launches(needs.hlo) if needs.hlo else 0)
     largest = max(compiled, key=lambda step: compiled[step].memory_bytes or np.inf)
     fits, counted = compiled[largest].fits(accelerator), on_gpu and longest.hlo
     return {
@@ -101,7 +106,7 @@ def _bytes_on_one(leaf: jax.ShapeDtypeStruct) -> int:
 
 
 def _longest_steps(resolved: Resolved, devices: int) -> list[Step]:
-    """One for each model and mix of task groups. Steps that differ only in length need less."""
+    """Returns the longest step of each model and mix of task groups. Shorter ones need less."""
     setup = Setup.fresh(resolved.config, resolved.corpus)
     spec, longest = setup.spec, dict[Any, tuple[int, Step]]()
     table = jax.ShapeDtypeStruct((spec.vocabulary_size, spec.embedding_size), np.float32)
@@ -116,17 +121,20 @@ def _longest_steps(resolved: Resolved, devices: int) -> list[Step]:
 
 
 def _what_fits(
-    step: Step, found: Compiled, accelerator: Gpu | Tpu, devices: Devices
+    step: Step, needs: Compiled, accelerator: Gpu | Tpu, devices: Devices
 ) -> dict[str, Any] | None:
-    """The largest batch that fits and divides the config's, so that a step keeps its examples."""
+    """Returns the settings of the largest batch that fits, or None.
+
+    It divides the config's batch, so that with accumulation a step keeps its examples.
+    """
     size, tried = step.loader.config.train.batch_size, 1
-    room = accelerator.usable_bytes - found.state_bytes
+    room = accelerator.usable_bytes - needs.state_bytes
     for split in (n for n in range(2, size // len(devices) + 1) if size % n == 0):
         # At best, all but the state shrinks with the batch. Only what may then fit is worth compiling.
-        if room > 0 and ((found.memory_bytes or 0) - found.state_bytes) * tried / split <= room:
-            found, tried = step.compile(devices, split), split
-            if found.fits(accelerator):
-                return {"set": _split(step.loader.config, split), "memory_bytes": found.memory_bytes}
+        if room > 0 and ((needs.memory_bytes or 0) - needs.state_bytes) * tried / split <= room:
+            needs, tried = step.compile(devices, split), split
+            if needs.fits(accelerator):
+                return {"set": _split(step.loader.config, split), "memory_bytes": needs.memory_bytes}
     return None
 
 

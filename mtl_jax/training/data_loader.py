@@ -1,4 +1,4 @@
-"""Each step's inputs, as arrays on the host."""
+"""Builds each step's inputs, as arrays on the host."""
 
 import dataclasses
 import functools
@@ -22,21 +22,25 @@ _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly between whole numbers.
 
 
 class StepData(NamedTuple):
-    common: StepInputs
+    """All inputs of one step, with what the loop logs about it."""
+
+    replicated: StepInputs  # Every device gets these whole.
     batches: Batches  # [devices, accumulated batches, K, rows, ...]
-    tasks: list[str]  # Those in the step, in the model's order.
-    tokens: int  # Real ones.
-    new_stage: bool
+    tasks: list[str]  # The names of the step's tasks, in the model's order.
+    tokens: int  # The number of tokens, without padding.
+    new_stage: bool  # Whether the schedule begins one of JMT's stages here.
 
     @property
     def shape(self) -> tuple:
-        """Steps of one shape share their compiled code."""
-        arrays, form = jax.tree.flatten((self.common, self.batches))
-        return (form, *(array.shape for array in arrays))
+        """A key that is equal for steps that can share an executable."""
+        arrays, structure = jax.tree.flatten((self.replicated, self.batches))
+        return (structure, *(array.shape for array in arrays))
 
 
 @dataclasses.dataclass(frozen=True)
 class DataLoader:
+    """Pads the rows that the schedule chooses into batches. `loader[n]` gives the inputs of step n."""
+
     config: Config
     layout: Layout
     rows: dict[str, Rows]
@@ -45,9 +49,8 @@ class DataLoader:
     stage_index: int
     vocabulary_size: int
     devices: int
-    schedules: tuple[
-        Schedule, ...
-    ] = ()  # Of all like stages. With the same bounds, they share compiled steps.
+    # Those of all stages with this config, which are padded alike so that they share compiled steps.
+    schedules: tuple[Schedule, ...] = ()
     on_cpu: bool = False
 
     @functools.cached_property
@@ -56,21 +59,23 @@ class DataLoader:
 
     @functools.cached_property
     def rates(self) -> np.ndarray:
+        """The learning rate of each step."""
         return learning_rates(self.config.train, self.steps)
 
     def __getitem__(self, step: int) -> StepData:
         return self.assemble(self.schedule[step], step)
 
     def assemble(self, planned: PlannedStep, step: int) -> StepData:
+        """Returns the inputs of step number `step`, which holds the `planned` rows."""
         train, layout = self.config.train, self.layout
         bounds = self._bounds(planned)
-        lengths = planned.lengths | {name: own.lengths[-1] for name, own in bounds.items()}
+        lengths = planned.lengths | {name: bound.lengths[-1] for name, bound in bounds.items()}
         batches = self._batches(planned._replace(lengths=lengths, phase=step * _GOLDEN % 1))
         tokens = sum(int(mask.sum()) for mask in _masks(batches, planned.joint))
         embedding_rows = None
         if self.config.model.train_vectors:
             embedding_rows, batches = self._renumber(batches, planned.joint)
-        common = StepInputs(
+        replicated = StepInputs(
             self.seed,
             Clock(np.int32(step), np.float32(step / self.steps), np.int32(tokens)),
             self.rates[step],
@@ -87,10 +92,13 @@ class DataLoader:
             batches |= {
                 group: batch._replace(shared={}) for group, batch in batches.items() if not group.level
             }
-        return StepData(common, batches, self._tasks(planned), tokens, planned.new_stage)
+        return StepData(replicated, batches, self._tasks(planned), tokens, planned.new_stage)
 
     def _bounds(self, planned: PlannedStep) -> dict[str, Bounds]:
-        """By group name. Tasks that are computed as one, on joint rows or on an accelerator, have none."""
+        """Returns, by group name, the padded lengths of a step's batches and the most real tokens at each.
+
+        Tasks that are computed as one, on joint rows or on an accelerator, have no bounds.
+        """
         most = most_tokens(self.schedules, self.devices * self.config.train.accumulate)
         several = len(planned.rows) > 1
         if planned.joint or not most or (several and not self.on_cpu):
@@ -105,7 +113,7 @@ class DataLoader:
         return [name for name in self.layout.names if name in planned.rows]
 
     def _batches(self, planned: PlannedStep) -> Batches:
-        """Each [K, rows, ...]."""
+        """Returns each group's batch, [K tasks, rows, ...]."""
         return {
             group: join_tasks(
                 [
@@ -120,19 +128,19 @@ class DataLoader:
     def _padded(self, name: str, chosen: np.ndarray, length: int, phase: float = 0.5) -> Batch:
         train, layout = self.config.train, self.layout
         size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
-        task, place = layout.tasks[name], layout.places[name]
-        return task_batch(task, place, self.rows[name], chosen, size, length, phase=phase)
+        task, index = layout.tasks[name], layout.places[name]
+        return task_batch(task, index, self.rows[name], chosen, size, length, phase=phase)
 
     def _renumber(self, batches: Batches, joint: bool = False) -> tuple[np.ndarray, Batches]:
-        """The distinct token ids, padded to a size that follows from the shapes, and batches that index them.
+        """Returns the step's distinct token ids, and batches whose tokens index that list.
 
-        Only these rows of the table are read, averaged over devices and updated.
+        Only these rows of the embedding are read and updated. The list's padded size follows from the shapes.
         """
         used = np.unique(np.concatenate([batch.tokens[batch.mask] for batch in batches.values()]))
-        places = sum(mask.size for mask in _masks(batches, joint))
-        most = min(places, self.vocabulary_size)
+        positions = sum(mask.size for mask in _masks(batches, joint))
+        most = min(positions, self.vocabulary_size)
         # Heaps' law, with room to spare. Text that beats it costs one more compilation per shape.
-        likely = min(most, round(5 * places**0.72))
+        likely = min(most, round(5 * positions**0.72))
         padding = self.vocabulary_size + np.arange((likely if len(used) <= likely else most) - len(used))
         renumbered = {
             group: batch._replace(tokens=cast(Any, np.searchsorted(used, batch.tokens).astype(np.int32)))
@@ -142,7 +150,7 @@ class DataLoader:
 
 
 def _masks(batches: Batches, joint: bool) -> list[np.ndarray]:
-    """Those of all texts in the step. Joint rows count once."""
+    """Returns the masks of all texts in the step. Joint rows count once."""
     masks: list[Any] = [batch.mask for group, batch in batches.items() if group.level or not joint]
     if joint:
         masks.append(

@@ -1,7 +1,7 @@
 """`model.freeze`: the parameters that training must leave as they are."""
 
 import dataclasses
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -19,49 +19,49 @@ from mtl_jax.runs.spec import Stage
 
 @dataclasses.dataclass(frozen=True)
 class FreezeMask:
-    """Parts of units that are otherwise trained."""
+    """The frozen parts of parameters that are otherwise trained: encoder layers, and rows of stacks."""
 
     layers: tuple[str, ...] = ()  # Entries of the encoder.
-    rows: tuple[tuple[str, tuple[bool, ...]], ...] = ()  # Stacked units, with the tasks that are held.
+    rows: tuple[tuple[str, tuple[bool, ...]], ...] = ()  # By stack: whether each row is frozen.
 
     def restore(self, new: StackedParams, old: StackedParams) -> StackedParams:
-        """`new`, with the held parts of `old`. Weight decay would move them even without a gradient."""
-        units = dict(new)
+        """Returns `new` with the frozen parts of `old`, which weight decay would move without a gradient."""
+        params = dict(new)
         if self.layers and ENCODER in new:
-            units[ENCODER] = new[ENCODER] | {name: old[ENCODER][name] for name in self.layers}
-        for name, held in self.rows:
-
-            def choose(new: Any, old: Any, held: tuple[bool, ...] = held) -> jax.Array:
-                return jnp.where(np.reshape(held, (-1,) + (1,) * (new.ndim - 1)), old, new)
-
+            params[ENCODER] = new[ENCODER] | {name: old[ENCODER][name] for name in self.layers}
+        for name, frozen in self.rows:
             if name in new:
-                units[name] = jax.tree.map(choose, new[name], old[name])
-        return units
+                params[name] = jax.tree.map(functools.partial(_keep_rows, frozen), new[name], old[name])
+        return params
 
     def stop_gradient(self, params: StackedParams, stack: TaskStack) -> StackedParams:
-        """So that the backward pass ends above the held layers. A step has no held task's own rows."""
-        whole = tuple(entry for entry in self.rows if not stack.is_private(entry[0]))
-        if not (self.layers or whole):
+        """Returns `params` with no gradient for the frozen parts, so that the backward pass ends above them.
+
+        Private stacks need none of this, since a frozen task is never in a step.
+        """
+        rows = tuple(entry for entry in self.rows if not stack.is_private(entry[0]))
+        if not (self.layers or rows):
             return params
-        return FreezeMask(self.layers, whole).restore(params, jax.lax.stop_gradient(params))
+        return FreezeMask(self.layers, rows).restore(params, jax.lax.stop_gradient(params))
 
 
-NOTHING_FROZEN = FreezeMask()
+def _keep_rows(frozen: tuple[bool, ...], new: jax.Array, old: jax.Array) -> jax.Array:
+    return jnp.where(np.reshape(frozen, (-1,) + (1,) * (new.ndim - 1)), old, new)
 
 
 def what_is_frozen(stage: Stage, config: Config) -> tuple[tuple[str, ...], FreezeMask]:
-    """The units that are not trained at all, and the parts of others."""
+    """Returns the names of the parameters that are wholly frozen, and a mask for those that are in part."""
     freeze, stack, model = config.model.freeze, stage.stack, stage.model
-    given = stage.inherited or (EMBEDDING, ENCODER)
-    units = [] if config.model.train_vectors else [EMBEDDING]
+    loaded = stage.inherited or (EMBEDDING, ENCODER)
+    frozen = [] if config.model.train_vectors else [EMBEDDING]
     if method_of(config).freezes_encoder(config) and config.model.pretrained:
-        units.append(ENCODER)
+        frozen.append(ENCODER)
     layers: tuple[str, ...] = ()
     if freeze == "shared":
-        units += given
+        frozen += loaded
     elif isinstance(freeze, int) and freeze:
         entries = jax.eval_shape(lambda: stack.init(hashed_key(0), {})).get(ENCODER, {})
-        paths = [(name,) for name in given] + [(ENCODER, entry) for entry in entries]
+        paths = [(name,) for name in loaded] + [(ENCODER, entry) for entry in entries]
         levels = {path: level for path in paths if (level := model.layer_of(path)) is not None}
         if freeze > max(levels.values()):
             raise UserError(
@@ -69,12 +69,13 @@ def what_is_frozen(stage: Stage, config: Config) -> tuple[tuple[str, ...], Freez
                 f"or set it to shared."
             )
         low = [path for path, level in levels.items() if level <= freeze]
-        units += [path[0] for path in low if len(path) == 1]
+        frozen += [path[0] for path in low if len(path) == 1]
         layers = tuple(path[1] for path in low if len(path) == 2)
     rows = {
-        unit: tuple(name in stage.kept for name in stage.layout.members[owners])
+        key: tuple(task in stage.kept for task in stage.layout.members[owner])
         for group in (stack.groups if stage.kept else ())
-        for unit in stack.params_read(group)
-        if (owners := stack.group_of(unit))
+        for key in stack.params_read(group)
+        if (owner := stack.group_of(key))
     }
-    return tuple(dict.fromkeys(units)), FreezeMask(layers, tuple(own for own in rows.items() if any(own[1])))
+    in_part = tuple((key, flags) for key, flags in rows.items() if any(flags))
+    return tuple(dict.fromkeys(frozen)), FreezeMask(layers, in_part)

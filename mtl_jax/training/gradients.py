@@ -20,10 +20,10 @@ from mtl_jax.losses import Clock
 from mtl_jax.models.stacking import StackedParams, TaskStack
 from mtl_jax.system.collectives import all_sum, device_index
 from mtl_jax.training.balancers import Balancer
-from mtl_jax.training.freezing import NOTHING_FROZEN, FreezeMask
+from mtl_jax.training.freezing import FreezeMask
 from mtl_jax.training.objective import LABELLED, OBJECTIVE, Objective, Values
 from mtl_jax.training.rows import Selection
-from mtl_jax.training.sequential import runs_sequentially, sequential_gradient
+from mtl_jax.training.sequential import LossAux, runs_sequentially, sequential_gradient, task_gradients
 
 Batches = dict[Group, Batch]  # Each [accumulated batches, K, ...].
 
@@ -32,9 +32,9 @@ class LossInfo(NamedTuple):
     """What is computed along with a gradient."""
 
     values: Values  # Of each loss term.
-    tables: dict[str, jax.Array]  # The model's.
-    weights: jax.Array  # [T]: the balancer's.
-    balancer: Any  # Its next state.
+    tables: dict[str, jax.Array]  # The result of `MultiTaskModel.tables`.
+    weights: jax.Array  # [T]: the weight that the balancer gave each main task.
+    balancer: Any  # The balancer's next state.
     metrics: dict[str, jax.Array]  # Of the step as a whole, to be logged.
 
 
@@ -45,11 +45,11 @@ class LossFunction:
     objective: Objective
     batches: Batches
     selection: Selection  # Which parameters, and which of their rows, the gradient is taken for.
-    frozen: StackedParams  # What else the model reads.
+    frozen: StackedParams  # The parameters that the model reads and training leaves alone.
     balancer: Balancer
     balancer_state: Any
     key: jax.Array  # The same on every device.
-    freeze_mask: FreezeMask = NOTHING_FROZEN
+    freeze_mask: FreezeMask
     sum_gradients: Callable[[StackedParams], StackedParams] = all_sum  # Over the devices.
 
     @property
@@ -61,18 +61,28 @@ class LossFunction:
         return self.objective.clock
 
     def gradient(self, params: StackedParams) -> tuple[StackedParams, LossInfo]:
-        """Returns the gradient of the tasks' balanced losses, summed over all devices."""
+        """Returns the gradient of the tasks' balanced losses, summed over all devices.
+
+        Args:
+            params: The parameters that the step reads, at any values.
+
+        Returns:
+            A gradient with the structure of `params`, and the loss terms and all else that came with it.
+
+        Example:
+            gradients, info = problem.gradient(params)
+        """
         if self.balancer.needs_gradients:
             return self._combine_task_gradients(params)
         assert self.balancer.weights is not None
         weights = self.balancer.weights(self.balancer_state)
-        gradients, values, tables = self._weighted_gradient(params, self.batches, weights)
+        gradients, (values, tables) = self._weighted_gradient(params, self.batches, weights)
         _, state = self.balancer.update(self.balancer_state, *self._task_losses(values), None, self.key)
         return gradients, LossInfo(values, tables, weights, state, {})
 
     def _weighted_gradient(
         self, params: StackedParams, batches: Batches, weights: jax.Array
-    ) -> tuple[StackedParams, Values, dict[str, jax.Array]]:
+    ) -> tuple[StackedParams, LossAux]:
         """Returns the gradient of the summed objectives, in which main task t counts `weights[t]` times."""
 
         def loss(params: StackedParams, batches: Batches, key: jax.Array) -> tuple[jax.Array, Any]:
@@ -94,7 +104,7 @@ class LossFunction:
         gradients, (values, tables) = _accumulate(gradient_of, batches, device_key)
         gradients, values = self.sum_gradients(gradients), all_sum(values)
         count = len(next(iter(batches.values())).task)
-        return gradients, values, jax.tree.map(lambda total: total / count, tables)
+        return gradients, (values, jax.tree.map(lambda total: total / count, tables))
 
     def _combine_task_gradients(self, params: StackedParams) -> tuple[StackedParams, LossInfo]:
         """Lets the balancer weigh each main task's gradient. The auxiliary tasks' is added as it is."""
@@ -108,7 +118,7 @@ class LossFunction:
         for group, rows in private.items():
             gradients |= jax.vmap(optax.tree.scale)(weights.own[np.array(group.places)], rows)
         if auxiliary := {group: batch for group, batch in self.batches.items() if group.level}:
-            extra, more_values, _ = self._weighted_gradient(params, auxiliary, weights.own)
+            extra, (more_values, _) = self._weighted_gradient(params, auxiliary, weights.own)
             gradients = extra | optax.tree.add(gradients, {name: extra[name] for name in gradients})
             values |= more_values
         return gradients, LossInfo(values, self.stack.tables(self.frozen | params), weights.shared, state, {})
@@ -116,17 +126,12 @@ class LossFunction:
     def _task_gradients(
         self, params: StackedParams
     ) -> tuple[StackedParams, dict[Group, StackedParams], Values]:
-        """Returns each main task's gradient: of the shared parameters [T, ...], and by group of its own."""
+        """Returns the main tasks' shared gradients [T, ...], their private ones by group, and their terms."""
         stack, ones = self.stack, jnp.ones(self.stack.main_tasks)
+        gradient = functools.partial(self._weighted_gradient, weights=ones)
         of_shared, of_private, values = [], {}, {}
         for group in stack.main_groups:
-
-            def of_task(_: None, params: StackedParams, batches: Batches) -> Any:
-                gradients, terms, _ = self._weighted_gradient(params, batches, ones)
-                shared, private = stack.split_private(gradients)
-                return None, (shared, *jax.tree.map(operator.itemgetter(0), (private, *terms.values())))
-
-            _, outputs = stack.scan_tasks(of_task, None, params, group, self.batches[group], task_axis=1)
+            outputs = task_gradients(gradient, stack, params, group, self.batches[group], task_axis=1)
             shared, of_private[group], values[group] = outputs
             of_shared.append(shared)
         indices = np.concatenate([group.places for group in stack.main_groups])

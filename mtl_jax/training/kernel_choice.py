@@ -1,4 +1,4 @@
-"""Whether a run on NVIDIA GPUs takes cuDNN's kernels. Each must first be right, and then be faster."""
+"""Decides whether a run on NVIDIA GPUs uses cuDNN's kernels, which must prove both right and faster."""
 
 import dataclasses
 import functools
@@ -29,12 +29,13 @@ _TIMED_STEPS = 5
 
 
 def kernels_named(names: dict[str, str], on_cpu: bool) -> Kernels:
+    """Returns the `Kernels` for a kernel's name by layer, such as `{"lstm": "cudnn"}`."""
     return Kernels(not on_cpu, **{f"cudnn_{layer}": name == "cudnn" for layer, name in names.items()})
 
 
 @dataclasses.dataclass
 class KernelTrial:
-    """Takes training steps from a state of its own, so the run itself is as if there had been none."""
+    """Checks and times cuDNN's kernels. Its steps use a separate state, so they do not change the run."""
 
     trainer: Trainer
     loader: DataLoader
@@ -46,7 +47,10 @@ class KernelTrial:
         return self.loader.config
 
     def choose(self, kept: dict[str, str]) -> dict[str, str]:
-        """Each layer's kernel. `kept` is what an earlier start chose, on devices like these."""
+        """Returns the name of each layer's kernel.
+
+        `kept` is the choice of an earlier start on like devices.
+        """
         chosen = dict(OWN)
         for layer in OWN:
             asked = getattr(self.config.model, f"{layer}_kernel")
@@ -62,7 +66,7 @@ class KernelTrial:
         return chosen
 
     def _obstacle(self, layer: str) -> str | None:
-        """What rules cuDNN out before anything is tried."""
+        """Returns the reason, if any, why the config or the devices rule cuDNN out."""
         model = self.config.model
         if not self.devices.on_gpu:
             return f"it needs an NVIDIA GPU, and this run has {self.devices.description}"
@@ -82,7 +86,10 @@ class KernelTrial:
 
     @functools.cached_property
     def _probes(self) -> dict[str, list[Probe]]:
-        """The parameters show which layers there are, in a user's encoder too."""
+        """A small test case for each LSTM size and for attention.
+
+        The parameters' names show which there are, in a user's encoder too.
+        """
         state = jax.eval_shape(self.trainer.init, self.loader.seed, self._initial_params)
         leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state.params)}
         lstms = {
@@ -97,12 +104,15 @@ class KernelTrial:
         }
 
     def _fault(self, layer: str) -> str | None:
-        """Every host checks its own GPU, and all get the same verdict."""
+        """Returns what is wrong with cuDNN's results, if anything.
+
+        Every host checks its own GPU, and all get the same verdict.
+        """
         if not self._probes[layer]:
             return f"the model has no {layer} layer"
-        own, cudnn = kernels_named({}, False), kernels_named({layer: "cudnn"}, False)
+        ours, cudnn = kernels_named({}, False), kernels_named({layer: "cudnn"}, False)
         try:
-            error = max(relative_error(probe.run(cudnn), probe.run(own)) for probe in self._probes[layer])
+            error = max(relative_error(probe.run(cudnn), probe.run(ours)) for probe in self._probes[layer])
             fault = None if error < _TOLERANCE else f"its values or gradients are off by {error:.0%}"
         except Exception as failure:  # The CUDA libraries raise no narrower type.
             fault = _first_line(failure)
@@ -127,18 +137,18 @@ class KernelTrial:
         return False
 
     def _time(self, names: dict[str, str]) -> tuple[float, float]:
-        """The seconds that a step of median length takes, and the norm of its first gradient."""
+        """Returns the seconds that a step of median length takes, and the norm of its first gradient."""
         devices = dataclasses.replace(self.devices, kernels=kernels_named(names, False))
         steps = compiled_steps(self.trainer, devices)  # The run then finds the winner's step compiled.
-        some = sorted(
-            (self.loader[n] for n in range(min(self.loader.steps, 15))), key=lambda each: each.tokens
+        first_steps = sorted(
+            (self.loader[n] for n in range(min(self.loader.steps, 15))), key=lambda step: step.tokens
         )
-        inputs = some[len(some) // 2]
+        inputs = first_steps[len(first_steps) // 2]
         state = steps.place(steps.init(self.loader.seed, self._initial_params))
         if not steps.ready_for(inputs):
             steps.compile(state, [inputs])
-        state, report = steps(state, inputs)
-        norm, times = float(to_host(report).metrics["gradient_norm"]), []
+        state, logged = steps(state, inputs)
+        norm, times = float(to_host(logged).metrics["gradient_norm"]), []
         for _ in range(_TIMED_STEPS):
             began = time.perf_counter()
             state, _ = jax.block_until_ready(steps(state, inputs))

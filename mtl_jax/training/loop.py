@@ -122,13 +122,13 @@ class Loop:
             self._take_step()
             self._notify("on_step")
             evaluating = self.step % eval_every == 0 or self.step == self.total_steps
-            logging_ = evaluating or self.step % train.log_every == 0
+            logs = evaluating or self.step % train.log_every == 0
             saving = evaluating or self.step % train.checkpoint_every == 0
             # Hosts can agree to stop only where they meet anyway.
-            if not (logging_ or saving or (self.stop.signal_number and not self.devices.several_hosts)):
+            if not (logs or saving or (self.stop.signal_number and not self.devices.several_hosts)):
                 continue
             self._collect_metrics()
-            if logging_:
+            if logs:
                 self._log(evaluating)
             signal_number = hosts.any_host(self.stop.signal_number)
             if saving or signal_number:
@@ -141,6 +141,7 @@ class Loop:
             self._clock = time.perf_counter()
 
     def _take_step(self) -> None:
+        """Sends the next step to the devices, after compiling it if its shape is new."""
         inputs = self.loader[self.step]
         if inputs.new_stage:
             self.state = self.trainer.begin_stage(self.state)
@@ -156,12 +157,14 @@ class Loop:
             jax.block_until_ready(self._pending[-1 - _STEPS_AHEAD][2])
 
     def _read_clock(self) -> None:
+        """Waits for the devices, and adds the time since the last reading to the steps' total."""
         jax.block_until_ready(self.state)
         now = time.perf_counter()
         self.progress.step_seconds += now - self._clock
         self.progress.seconds, self._clock = now - self._began, now
 
     def _collect_metrics(self) -> None:
+        """Fetches the metrics of the steps since the last call, and adds them to `progress`."""
         self._read_clock()
         balanced = self.trainer.balancer_name != "fixed"
         on_host = to_host([metrics for _, _, metrics in self._pending])
@@ -170,9 +173,7 @@ class Loop:
         self._last_tasks, self._pending = self._pending[-1][1], []
 
     def _log(self, evaluating: bool) -> None:
-        line = self.progress.close_window(
-            {"epoch": round(self.step / self.loader.schedule.steps_per_epoch, 4)}
-        )
+        line = self.progress.close_window(epoch=self.step / self.loader.schedule.steps_per_epoch)
         if evaluating:
             line |= self._evaluate()
             self.progress.record_score(line["dev"])
@@ -183,8 +184,8 @@ class Loop:
         """Returns each task's dev scores, and under `dev` the mean of the main tasks' deciding ones."""
         layout, scores = self.loader.layout, self.score_dev(self.state.params, self.step)
         deciding = [scores[name][layout.tasks[name].metric] for name in layout.main if name in scores]
-        each = {f"dev/{name}/{metric}": score for name in scores for metric, score in scores[name].items()}
-        return {"dev": sum(deciding) / len(deciding), **each}
+        by_task = {f"dev/{name}/{metric}": score for name in scores for metric, score in scores[name].items()}
+        return {"dev": sum(deciding) / len(deciding), **by_task}
 
     def _save(self) -> None:
         state = self._steps.whole(self.state)

@@ -30,10 +30,12 @@ _EMPTY = -1  # The task of an empty slot.
 
 @dataclasses.dataclass(frozen=True)
 class MetaDataLoader(DataLoader):
+    """Builds meta steps, whose batches are those of each group's episodes, followed by empty ones."""
+
     schedule: EpisodeSchedule
 
     def _tasks(self, planned: PlannedStep) -> list[str]:
-        """One for each episode."""
+        """Returns the name of each episode's task."""
         return [name for name in self.layout.names for _ in planned.rows.get(name, ())]
 
     def _batches(self, planned: PlannedStep) -> Batches:
@@ -43,19 +45,19 @@ class MetaDataLoader(DataLoader):
                 padded = functools.partial(
                     self._padded, length=planned.lengths[group.name], phase=planned.phase
                 )
-                own = [
+                filled = [
                     padded(name, chosen)
                     for name in names
                     for episode in planned.rows.get(name, ())
                     for chosen in episode
                 ]
-                like = padded(names[0], np.array([self.rows[names[0]].longest.argmin()]))
-                empty = jax.tree.map(np.zeros_like, like)._replace(task=np.array(_EMPTY, np.int32))
-                batches[group] = join_tasks(own + [empty] * (room - len(own)))
+                template = padded(names[0], np.array([self.rows[names[0]].longest.argmin()]))
+                empty = jax.tree.map(np.zeros_like, template)._replace(task=np.array(_EMPTY, np.int32))
+                batches[group] = join_tasks(filled + [empty] * (room - len(filled)))
         return batches
 
 
-class _Sofar(NamedTuple):
+class _Carry(NamedTuple):
     """What a step's episodes hand on, each to the next."""
 
     episodes: jax.Array  # How many are done.
@@ -66,81 +68,80 @@ class _Sofar(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MetaTrainer(Trainer):
+    """A trainer whose step runs several episodes, each on one task, and descends their summed gradient."""
+
     algorithm: MetaAlgorithm
 
-    def step(self, state: State, common: StepInputs, batches: Batches) -> tuple[State, StepMetrics]:
-        selection = self._drawn(state, common, batches)
+    def step(self, state: State, inputs: StepInputs, batches: Batches) -> tuple[State, StepMetrics]:
+        selection = self._drawn_selection(state, inputs, batches)
         used, values = select(state.params, selection), {}
-        sofar = _Sofar(jnp.int32(0), optax.tree.zeros_like(used), state.regularisers, state.algorithm)
+        carry = _Carry(jnp.int32(0), optax.tree.zeros_like(used), state.regularisers, state.algorithm)
         for group, batch in batches.items():
-            episode = functools.partial(self._episode, state, common, selection, used, group, batch)
+            episode = functools.partial(self._episode, state, inputs, selection, used, group, batch)
             slots = batch.task[0, :: self.algorithm.batches]
-            sofar, values[group] = _over_filled(episode, sofar, slots != _EMPTY)
-        gradients = self.optimizer.shard(sofar.gradients)
-        params, moments = self._descend(state, selection, gradients, common.learning_rate)
-        metrics = {"gradient_norm": optax.tree.norm(sofar.gradients)}
-        state = State(params, moments, state.balancer, sofar.regularisers, sofar.algorithm)
+            carry, values[group] = _over_filled(episode, carry, slots != _EMPTY)
+        gradients = self.optimizer.shard(carry.gradients)
+        params, moments = self._descend(state, selection, gradients, inputs.learning_rate)
+        metrics = {"gradient_norm": optax.tree.norm(carry.gradients)}
+        state = State(params, moments, state.balancer, carry.regularisers, carry.algorithm)
         return state, StepMetrics(values, metrics, jnp.ones(self.stack.main_tasks))
 
-    def _drawn(self, state: State, common: StepInputs, batches: Batches) -> Selection:
-        """What the step reaches, with the rows of the tasks that it drew."""
-        selection = dict(self._selection(state, common, batches))
+    def _drawn_selection(self, state: State, inputs: StepInputs, batches: Batches) -> Selection:
+        """Returns the parameters that the step reads, with the rows of the tasks that it drew."""
+        selection = dict(self._selection(state, inputs, batches))
         for group, batch in batches.items():
-            places, most = batch.task[0], min(group.size, self.algorithm.tasks_per_step)
-            rows = jnp.where(places == _EMPTY, group.size, self.stack.rows(group, places))
+            indices, most = batch.task[0], min(group.size, self.algorithm.tasks_per_step)
+            rows = jnp.where(indices == _EMPTY, group.size, self.stack.rows(group, indices))
             rows = jnp.unique(rows, size=most, fill_value=group.size)
-            selection |= {name: rows for name in self._own(group) if name in selection}
+            selection |= {name: rows for name in self.stack.read_by_row(group) if name in selection}
         return selection
 
     def _episode(
         self,
         state: State,
-        common: StepInputs,
+        inputs: StepInputs,
         selection: Selection,
         used: StackedParams,
         group: Group,
         batch: Batch,
-        sofar: _Sofar,
+        carry: _Carry,
         slot: jax.Array,
-    ) -> tuple[_Sofar, dict[str, jax.Array]]:
+    ) -> tuple[_Carry, dict[str, jax.Array]]:
         """Adds the gradient of the episode in a slot, and gives its values to log."""
 
         def of_slot(array: jax.Array) -> jax.Array:
-            """[accumulated, K, ...] to [the episode's batches, accumulated, 1, ...]."""
+            """Cuts [accumulated, K, ...] down to [the episode's batches, accumulated, 1, ...]."""
             size = self.algorithm.batches
             return jax.lax.dynamic_slice_in_dim(array, slot * size, size, 1).swapaxes(0, 1)[:, :, None]
 
         batches = {group: jax.tree.map(of_slot, batch)}
         last = jax.tree.map(lambda array: array[-1], batches)
         row = self.stack.rows(group, last[group].task[0])
-        # The task's own part of what the step reaches.
-        part: Selection = {
-            name: jnp.searchsorted(selection[name], row) if name in self._own(group) else None  # type: ignore[arg-type]
-            for name in self._selection(state, common, last)
+        # The subset of the step's selection that this episode reads.
+        subset: Selection = {
+            name: jnp.searchsorted(selection[name], row) if name in self.stack.read_by_row(group) else None  # type: ignore[arg-type]
+            for name in self._selection(state, inputs, last)
         }
         # To dropout and to the regularisers, each episode is a step.
-        clock = common.clock._replace(step=common.clock.step * self.algorithm.tasks_per_step + sofar.episodes)
-        problem = self._loss_function(
-            state._replace(regularisers=sofar.regularisers), common._replace(clock=clock), batches, part
+        clock = inputs.clock._replace(step=inputs.clock.step * self.algorithm.tasks_per_step + carry.episodes)
+        loss = self._loss_function(
+            state._replace(regularisers=carry.regularisers), inputs._replace(clock=clock), batches, subset
         )
-        gradients, found, algorithm = self.algorithm.gradient(problem, select(used, part), sofar.algorithm)
-        total = put_back(sofar.gradients, part, optax.tree.add(select(sofar.gradients, part), gradients))
-        states, values, metrics = self._update_regularisers(sofar.regularisers, last, found, clock)
+        gradients, info, algorithm = self.algorithm.gradient(loss, select(used, subset), carry.algorithm)
+        total = put_back(carry.gradients, subset, optax.tree.add(select(carry.gradients, subset), gradients))
+        states, values, metrics = self._update_regularisers(carry.regularisers, last, info, clock)
         logged = {name: value[0] for name, value in values[group].items()} | metrics
-        return _Sofar(sofar.episodes + 1, total, states, algorithm), logged
-
-    def _own(self, group: Group) -> list[str]:
-        return [name for name, own in self.stack.params_read(group).items() if own]
+        return _Carry(carry.episodes + 1, total, states, algorithm), logged
 
 
-def _over_filled(episode: Any, sofar: _Sofar, filled: jax.Array) -> tuple[_Sofar, Any]:
-    """A scan of `episode` over the slots that are filled, which come first. The others' values are 0."""
+def _over_filled(episode: Any, first: _Carry, filled: jax.Array) -> tuple[_Carry, Any]:
+    """Scans `episode` over the slots that are filled, which come first. The other slots' values are 0."""
     episode = jax.jit(episode)  # So that finding its shapes does not trace it a second time.
-    shapes = jax.eval_shape(episode, sofar, jnp.int32(0))[1]
+    shapes = jax.eval_shape(episode, first, jnp.int32(0))[1]
 
-    def one(slot: jax.Array, carry: tuple[_Sofar, Any]) -> tuple[_Sofar, Any]:
-        sofar, values = episode(carry[0], slot)
-        return sofar, jax.tree.map(lambda table, value: table.at[slot].set(value), carry[1], values)
+    def of_slot(slot: jax.Array, before: tuple[_Carry, Any]) -> tuple[_Carry, Any]:
+        carry, values = episode(before[0], slot)
+        return carry, jax.tree.map(lambda table, value: table.at[slot].set(value), before[1], values)
 
     zeros = jax.tree.map(lambda like: jnp.zeros((len(filled), *like.shape), like.dtype), shapes)
-    return jax.lax.fori_loop(jnp.int32(0), filled.sum(dtype=jnp.int32), one, (sofar, zeros))
+    return jax.lax.fori_loop(jnp.int32(0), filled.sum(dtype=jnp.int32), of_slot, (first, zeros))

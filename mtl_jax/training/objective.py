@@ -1,6 +1,10 @@
-"""A batch's losses: each task's own, and the regularisers' terms. A batch holds K tasks of one group."""
+"""Computes a step's loss terms: the tasks' losses and the regularisers'.
+
+A batch holds K tasks of one group.
+"""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,12 +16,12 @@ from mtl_jax.data.batches.groups import Group
 from mtl_jax.layers.dropout import fold
 from mtl_jax.losses import Clock, Regulariser, Term
 from mtl_jax.models import Output
-from mtl_jax.models.one_pass import map_jointly, texts_of
+from mtl_jax.models.one_pass import map_groups, texts_of
 from mtl_jax.models.stacking import Apply, StackedParams, TaskStack
 
-TASK_LOSS, OBJECTIVE = "task", "objective"  # Among the values. The second is the weighted sum of the terms.
-LABELLED = "labelled"  # Among those of joint rows: 1, or 0 for a task that labels no row of the step.
-REGULARISERS = "regularisers"  # Their parameters are the units `regularisers/NAME`.
+TASK_LOSS, OBJECTIVE = "task", "objective"  # A task's loss, and the weighted sum of all its terms.
+LABELLED = "labelled"  # A term on joint rows: 1, or 0 for a task that labels no row of the step.
+REGULARISERS = "regularisers"  # A regulariser's parameters have the key `regularisers/NAME`.
 
 
 Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
@@ -25,9 +29,11 @@ Values = dict[Group, dict[str, jax.Array]]  # Each term's values, [K] or [K, T].
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
+    """Applies the model and the regularisers to a step's batches. Training descends the term `OBJECTIVE`."""
+
     stack: TaskStack
     regularisers: Mapping[str, Regulariser]
-    states: Mapping[str, Any]  # Theirs.
+    states: Mapping[str, Any]  # Each regulariser's.
     task_weights: jax.Array  # Of every task, auxiliary ones too.
     clock: Clock
 
@@ -37,10 +43,13 @@ class Objective:
         tables: Mapping[str, jax.Array],
         batches: Mapping[Group, Batch],
         key: jax.Array,
-    ) -> dict[Group, dict[str, jax.Array]]:
-        """Each group's `values`. Joint rows take one pass, unless a regulariser prepares each task's own."""
+    ) -> Values:
+        """Returns each group's `values`.
+
+        Joint rows take one pass, unless a regulariser prepares each task's batch apart.
+        """
         joint = {group: batch for group, batch in batches.items() if batch.shared is not None}
-        one_pass = joint and all(each.prepares_texts for each in self._preparing)
+        one_pass = joint and all(regulariser.prepares_texts for regulariser in self._preparing)
         values = self._joint_values(params, tables, joint, key) if one_pass else {}
         for group, batch in batches.items():
             if group not in values:
@@ -57,13 +66,16 @@ class Objective:
         batch: Batch,
         key: jax.Array | None,
     ) -> dict[str, jax.Array]:
-        """Each term by name, [K, ...]. The group's own units have K rows, and no key means no dropout."""
+        """Returns the loss terms [K, ...] of one group's tasks, by name.
+
+        `key` is for dropout, which None turns off. The other arguments are those of `TaskStack.map_tasks`.
+        """
 
         def forward(apply: Apply, batch: Batch) -> Output:
             return apply("forward", batch, key is not None, key=fold(key, batch.task))
 
         def prepare(apply: Apply, batch: Batch) -> Batch:
-            return self._prepare(lambda own: forward(apply, own), batch)
+            return self._prepare(functools.partial(forward, apply), batch)
 
         def of_task(apply: Apply, batch: Batch) -> dict[str, jax.Array]:
             return self._terms(params, {} if group.level else self.regularisers, batch, forward(apply, batch))
@@ -78,30 +90,37 @@ class Objective:
         tables: Mapping[str, jax.Array],
         batches: Mapping[Group, Batch],
         key: jax.Array,
-    ) -> dict[Group, dict[str, jax.Array]]:
+    ) -> Values:
+        """Returns the loss terms of tasks that label the same rows, from one pass through shared layers."""
+
         def weighted_loss(apply: Apply, batch: Batch) -> tuple[jax.Array, jax.Array]:
             output = apply("forward", batch, True)
             return self.task_weights[batch.task] * output.loss, output.activations["vectors"]
 
         def forward(texts: Batch) -> Output:
             fixed = jax.lax.stop_gradient((params, tables))
-            found = map_jointly(self.stack, weighted_loss, *fixed, batches, texts, key)
-            losses, vectors = zip(*found.values(), strict=True)
+            outputs = map_groups(self.stack, weighted_loss, *fixed, batches, texts, key)
+            losses, vectors = zip(*outputs.values(), strict=True)
             return Output(None, jnp.concatenate(losses).sum(), {"vectors": vectors[0][0]})
 
         def of_task(apply: Apply, batch: Batch) -> dict[str, jax.Array]:
             return self._terms(params, self.regularisers, batch, apply("forward", batch, True))
 
         texts = self._prepare(forward, texts_of(batches))
-        return map_jointly(self.stack, of_task, params, tables, batches, texts, key)
+        return map_groups(self.stack, of_task, params, tables, batches, texts, key)
 
     @property
     def _preparing(self) -> list[Regulariser]:
-        return [each for each in self.regularisers.values() if type(each).prepare is not Regulariser.prepare]
+        """The regularisers that change a batch before the model sees it."""
+        return [
+            regulariser
+            for regulariser in self.regularisers.values()
+            if type(regulariser).prepare is not Regulariser.prepare
+        ]
 
     def _prepare(self, forward: Callable[[Batch], Output], batch: Batch) -> Batch:
-        for each in self._preparing:
-            prepared = each.prepare(self.stack.model, forward, batch, self.clock)
+        for regulariser in self._preparing:
+            prepared = regulariser.prepare(self.stack.model, forward, batch, self.clock)
             # Another mask may have more tokens than the step was compiled for.
             batch = prepared if prepared.mask is batch.mask else prepared._replace(buckets=None)
         return batch
@@ -109,11 +128,12 @@ class Objective:
     def _terms(
         self, params: StackedParams, regularisers: Mapping[str, Regulariser], batch: Batch, output: Output
     ) -> dict[str, jax.Array]:
-        """Of one task."""
+        """Returns one task's loss, its regularisers' terms and metrics, and their weighted sum."""
         assert output.loss is not None
         terms = {name: Term(value) for name, value in output.activations.get("metrics", {}).items()}
-        for name, each in regularisers.items():
-            terms |= each.terms(params.get(f"{REGULARISERS}/{name}", {}), self.states[name], batch, output)
+        for name, regulariser in regularisers.items():
+            trained = params.get(f"{REGULARISERS}/{name}", {})
+            terms |= regulariser.terms(trained, self.states[name], batch, output)
         extra = sum(term.weight * term.value for term in terms.values() if term.weight)
         values = {TASK_LOSS: output.loss, OBJECTIVE: self.task_weights[batch.task] * output.loss + extra}
         return values | {name: term.value for name, term in terms.items()}

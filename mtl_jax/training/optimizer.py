@@ -1,4 +1,4 @@
-"""The config's optimiser as a chain of Optax transformations, and a user's own."""
+"""Updates the parameters, with the config's optimiser or with a user's Optax transformation."""
 
 import dataclasses
 import re
@@ -21,7 +21,10 @@ _WEIGHT_MATRIX = re.compile(r"kernel|.+_(input|recurrent|readout|form)")
 
 
 def learning_rates(train: TrainConfig, steps: int) -> np.ndarray:
-    """The rate of each step. A step takes its own as an argument, so that none depends on `steps`."""
+    """Returns each step's learning rate.
+
+    A step takes its rate as an input, so that its program does not depend on `steps`.
+    """
     assert train.learning_rate is not None
     peak, warmup = train.learning_rate, round(train.warmup * steps)
     falling = max(1, steps - warmup)
@@ -37,19 +40,24 @@ def learning_rates(train: TrainConfig, steps: int) -> np.ndarray:
 
 
 def is_weight_matrix(path: jax.tree_util.KeyPath) -> bool:
+    """Returns whether weight decay shrinks the parameter at `path`."""
     return bool(_WEIGHT_MATRIX.fullmatch(_names(path)[-1]))
 
 
 class _OnWholeArrays:
-    """How gradients reach an optimiser that every device runs in full. `shards.py` has the other way."""
+    """The hooks of an optimiser that every device runs in full. `ShardedOptimizer` overrides them."""
 
     def sum_gradients(self, gradients: StackedParams) -> StackedParams:
         """Returns the sum of the devices' gradients, in the form that `update` takes."""
         return all_sum(gradients)
 
-    def shard(self, units: StackedParams) -> StackedParams:
+    def shard(self, arrays: StackedParams) -> StackedParams:
         """Returns arrays that every device has whole, in the form that `update` takes."""
-        return units
+        return arrays
+
+    def gather(self, shards: StackedParams, like: StackedParams) -> StackedParams:
+        """Undoes `shard`, and returns arrays with the shapes of `like`."""
+        return shards
 
     def norm(self, gradients: StackedParams) -> jax.Array:
         return optax.tree.norm(gradients)
@@ -57,7 +65,7 @@ class _OnWholeArrays:
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer(_OnWholeArrays):
-    """Moves only the units and rows that a step used. Its state is Adam's, by unit."""
+    """Adam or plain descent, which moves only the parameters and rows that a step reads."""
 
     stack: TaskStack
     adam: bool
@@ -66,16 +74,19 @@ class Optimizer(_OnWholeArrays):
     layer_decay: float = 1.0
     rate_scales: tuple[tuple[str, float], ...] = ()
 
-    def has_rows(self, unit: str) -> bool:
-        return unit == EMBEDDING or self.stack.group_of(unit) is not None
+    def has_rows(self, name: str) -> bool:
+        """Returns whether a step may read only some rows of a parameter: the embedding, or a stack."""
+        return name == EMBEDDING or self.stack.group_of(name) is not None
 
     def chain(self, rate: Any) -> optax.GradientTransformation:
+        """Returns the Optax transformation at this learning rate. Only its `moments` have a state."""
+
         def clip(updates: Any, params: Any) -> Any:
             if not self.clip_norm:
                 return updates
             return optax.tree.scale(self.clip_norm / jnp.maximum(self.norm(updates), self.clip_norm), updates)
 
-        def own_rates(updates: Any, params: Any) -> Any:
+        def scale_rates(updates: Any, params: Any) -> Any:
             return jax.tree.map_with_path(lambda path, update: self._rate_scale(path) * update, updates)
 
         def matrices(params: Any) -> Any:
@@ -87,7 +98,7 @@ class Optimizer(_OnWholeArrays):
             ("clip", optax.stateless(clip)),
             ("moments", by_rows(optax.scale_by_adam() if self.adam else optax.identity(), self.has_rows)),
             ("decay", optax.add_decayed_weights(self.weight_decay, matrices)),
-            ("own rates", optax.stateless(own_rates)),
+            ("scales", optax.stateless(scale_rates)),
             ("rate", optax.scale_by_learning_rate(rate)),
         )
 
@@ -102,23 +113,22 @@ class Optimizer(_OnWholeArrays):
         gradients: StackedParams,
         rate: jax.Array,
     ) -> tuple[StackedParams, Any]:
-        """`gradients` are those of the selection."""
-        moved, moments = self.descend(select(params, selection), select(state, selection), gradients, rate)
-        return put_back(params, selection, moved), put_back(state, selection, moments)
-
-    def descend(
-        self, params: StackedParams, moments: Any, gradients: StackedParams, rate: jax.Array
-    ) -> tuple[Any, Any]:
+        """Returns all parameters and moments after one step down `gradients`, which are the selection's."""
+        selected = select(params, selection)
+        shards, moments = self.shard(selected), select(state, selection)
         chain = self.chain(rate)
-        before: Any = chain.init(params)  # All but the moments hold nothing.
-        updates, after = chain.update(gradients, before | {"moments": moments}, params)
-        return optax.apply_updates(params, updates), after["moments"]
+        before: Any = chain.init(shards)
+        updates, after = chain.update(gradients, before | {"moments": moments}, shards)
+        moved: Any = optax.apply_updates(shards, updates)
+        params = put_back(params, selection, self.gather(moved, selected))
+        return params, put_back(state, selection, after["moments"])
 
     def by_name(self, state: Any, names: list[str]) -> Any:
-        """The state as a checkpoint holds it."""
+        """Returns the state as a checkpoint holds it, with each task's moments under its name."""
         return self.stack.unstack(state, names)
 
     def from_names(self, saved: Any, names: list[str]) -> Any:
+        """Undoes `by_name`."""
         return self.stack.stack(saved, names)
 
     def _rate_scale(self, path: jax.tree_util.KeyPath) -> float:
@@ -129,7 +139,10 @@ class Optimizer(_OnWholeArrays):
 
 @dataclasses.dataclass(frozen=True)
 class CustomOptimizer(_OnWholeArrays):
-    """A user's transformation. As in a loop of their own, it sees all parameters by name at every step."""
+    """Runs a user's Optax transformation.
+
+    As in a loop of their own, it sees all trained parameters, unstacked, at every step.
+    """
 
     stack: TaskStack
     transformation: optax.GradientTransformation
@@ -147,7 +160,7 @@ class CustomOptimizer(_OnWholeArrays):
         gradients: StackedParams,
         rate: jax.Array,
     ) -> tuple[StackedParams, Any]:
-        trained = {name: unit for name, unit in params.items() if name not in self.frozen}
+        trained = {name: value for name, value in params.items() if name not in self.frozen}
         whole = put_back(optax.tree.zeros_like(trained), selection, gradients)
         named = self.stack.unstack(trained, self.names)
         updates, state = self.transformation.update(self.stack.unstack(whole, self.names), state, named)

@@ -1,4 +1,4 @@
-"""What training keeps track of on the host. All of it is in each checkpoint."""
+"""Keeps the record of training on the host: steps, scores and logged lines. Each checkpoint holds it."""
 
 import dataclasses
 import itertools
@@ -15,6 +15,8 @@ from mtl_jax.training.step import StepMetrics
 
 @dataclasses.dataclass
 class Progress:
+    """The record of one stage's training so far."""
+
     step: int = 0  # Steps done.
     best_step: int | None = None
     best_score: float | None = None
@@ -30,9 +32,9 @@ class Progress:
     def from_json(cls, saved: dict[str, Any]) -> "Progress":
         return cls(**{field.name: saved[field.name] for field in dataclasses.fields(cls)})
 
-    def add(self, layout: Layout, step: int, tasks: list[str], report: StepMetrics, balanced: bool) -> None:
-        """Takes in one step's report, which must be on the host. Raises if it is not finite."""
-        metrics = list(_metrics(layout, tasks, report, balanced))
+    def add(self, layout: Layout, step: int, tasks: list[str], logged: StepMetrics, balanced: bool) -> None:
+        """Adds one step's metrics, which must be on the host. Raises `ModelError` if one is not finite."""
+        metrics = list(_metrics(layout, tasks, logged, balanced))
         for name, value in metrics:
             if not math.isfinite(value):
                 raise _blame(step, tasks, metrics)
@@ -40,14 +42,15 @@ class Progress:
             total[0] += value
             total[1] += 1
 
-    def close_window(self, heading: Line) -> Line:
-        """Adds a line with the mean of each metric since the line before."""
+    def close_window(self, epoch: float) -> Line:
+        """Adds and returns a line with the mean of each metric since the line before."""
         means = {name: float(f"{total / count:.6g}") for name, (total, count) in sorted(self.window.items())}
-        self.lines.append({"step": self.step, **heading, **means})
+        self.lines.append({"step": self.step, "epoch": round(epoch, 4), **means})
         self.window = {}
         return self.lines[-1]
 
     def record_score(self, score: float) -> None:
+        """Notes the current step's dev score, for early stopping and the choice of the best checkpoint."""
         if self.best_score is None or score > self.best_score:
             self.best_step, self.best_score, self.stale = self.step, score, 0
         else:
@@ -61,10 +64,11 @@ class Progress:
 
 
 def _metrics(
-    layout: Layout, tasks: list[str], report: StepMetrics, balanced: bool
+    layout: Layout, tasks: list[str], logged: StepMetrics, balanced: bool
 ) -> Iterator[tuple[str, float]]:
-    yield "loss", sum(float(values[OBJECTIVE].sum()) for values in report.values.values())
-    for group, values in report.values.items():
+    """Yields a step's metrics, each with the name under which it is logged."""
+    yield "loss", sum(float(values[OBJECTIVE].sum()) for values in logged.values.values())
+    for group, values in logged.values.items():
         # A meta step may hold a task several times, and its values end in empty slots.
         names = [name for name in tasks if layout.group_of[name] == group]
         labelled = values.get(LABELLED, [1] * len(names))
@@ -73,23 +77,29 @@ def _metrics(
                 if term == TASK_LOSS:
                     yield f"loss/{name}", value
                 elif isinstance(value, list):
-                    others = zip(layout.main, value, strict=True)
-                    yield from ((f"{term}/{name}/{other}", each) for other, each in others if other != name)
+                    for task, number in zip(layout.main, value, strict=True):
+                        if task != name:
+                            yield f"{term}/{name}/{task}", number
                 elif term not in (OBJECTIVE, LABELLED):
                     yield term, value
-    yield from ((name, float(value)) for name, value in report.metrics.items())
+    yield from ((name, float(value)) for name, value in logged.metrics.items())
     if balanced:
-        yield from ((f"weight/{name}", float(w)) for name, w in zip(layout.main, report.weights, strict=True))
+        for name, weight in zip(layout.main, logged.weights, strict=True):
+            yield f"weight/{name}", float(weight)
 
 
 def _blame(step: int, tasks: list[str], metrics: list[tuple[str, float]]) -> ModelError:
-    """The first metric is the sum of the losses, so any other says more."""
+    """Returns the error for a step with a metric that is not finite.
+
+    The first metric is the sum of the losses, so any other says more.
+    """
     names = [name for name, value in [*metrics[1:], metrics[0]] if not math.isfinite(value)]
     blamed = [task for task in tasks if f"loss/{task}" in names]
     return not_finite("loss" if blamed else names[0], blamed or tasks, step)
 
 
 def not_finite(what: str, tasks: list[str], step: int) -> ModelError:
+    """Returns the error that says that the tasks' `what`, such as their loss, is NaN or infinite."""
     return ModelError(
         f"The {what} of task {', '.join(dict.fromkeys(tasks))} is not finite at step {step}. The checkpoints "
         f"from before that step are kept. Train in a new --workdir with a lower train.learning_rate or task "

@@ -1,4 +1,4 @@
-"""Lets a step move only what it used: some units, some tasks' rows, and some rows of the embedding."""
+"""Cuts the state down to the parameters and rows that a step reads, and writes the results back."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,20 +8,23 @@ import optax
 
 from mtl_jax.models.stacking import StackedParams
 
-# The units that a step uses, each with its rows in use, or None for all of it. Rows are ascending and
-# distinct; those past the end are padding.
+# The names of the parameters that a step reads, each with the rows that it reads, or None for all. A row is a
+# task's in a stack, or a token's in the embedding. Rows ascend, and those past the end are padding.
 Selection = Mapping[str, jax.Array | None]
 
 
 def select(tree: StackedParams, selection: Selection) -> StackedParams:
+    """Returns the selected entries and rows of `tree`, which holds parameters, gradients or moments."""
     return {name: tree[name] if rows is None else _take(tree[name], rows) for name, rows in selection.items()}
 
 
 def put_back(tree: StackedParams, selection: Selection, selected: StackedParams) -> StackedParams:
-    def put(unit: Any, rows: jax.Array | None, new: Any) -> Any:
+    """Returns `tree` with the selected entries and rows replaced by `selected`. Padding rows are dropped."""
+
+    def put(subtree: Any, rows: jax.Array | None, new: Any) -> Any:
         if rows is None:
             return new
-        return jax.tree.map(lambda stack, values: stack.at[rows].set(values, mode="drop"), unit, new)
+        return jax.tree.map(lambda stack, values: stack.at[rows].set(values, mode="drop"), subtree, new)
 
     return tree | {name: put(tree[name], rows, selected[name]) for name, rows in selection.items()}
 
@@ -29,27 +32,27 @@ def put_back(tree: StackedParams, selection: Selection, selected: StackedParams)
 def by_rows(
     inner: optax.GradientTransformation, has_rows: Callable[[str], bool]
 ) -> optax.GradientTransformation:
-    """Gives each unit, and each row of those that have rows, a state of its own.
+    """Returns `inner` with a separate state for each named parameter, and for each row if it `has_rows`.
 
     So `select` and `put_back` serve for the state too, and a row that sits a step out does not count it.
     """
 
-    def each(function: Any, name: str) -> Any:
+    def per_row(function: Any, name: str) -> Any:
         return jax.vmap(function) if has_rows(name) else function
 
     def init(params: Any) -> StackedParams:
-        return {name: each(inner.init, name)(unit) for name, unit in params.items()}
+        return {name: per_row(inner.init, name)(subtree) for name, subtree in params.items()}
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[StackedParams, StackedParams]:
-        found = {name: each(inner.update, name)(updates[name], state[name]) for name in updates}
-        return {name: own[0] for name, own in found.items()}, {name: own[1] for name, own in found.items()}
+        results = {name: per_row(inner.update, name)(updates[name], state[name]) for name in updates}
+        return {name: results[name][0] for name in results}, {name: results[name][1] for name in results}
 
     return optax.GradientTransformation(init, update)
 
 
-def _take(unit: Any, rows: jax.Array) -> Any:
+def _take(subtree: Any, rows: jax.Array) -> Any:
     def take() -> Any:
-        return jax.tree.map(lambda stack: stack.at[rows].get(mode="clip"), unit)
+        return jax.tree.map(lambda stack: stack.at[rows].get(mode="clip"), subtree)
 
     def take_now() -> Any:
         return jax.lax.cond(rows[0] >= 0, take, lambda: optax.tree.zeros_like(jax.eval_shape(take)))

@@ -1,4 +1,4 @@
-"""The training state as a checkpoint holds it: each task's arrays under its name, at their own size."""
+"""Converts the training state to and from a checkpoint, which has each task's arrays under its name."""
 
 from typing import Any
 
@@ -13,14 +13,16 @@ from mtl_jax.training.step import State, Trainer
 
 
 def to_checkpoint(trainer: Trainer, state: State, names: list[str]) -> tuple[Params, dict[str, Any]]:
-    """The model's own `params`, and all the rest. `names` are the tasks', in the model's order."""
-    theirs = {name: unit for name, unit in state.params.items() if name.startswith(f"{REGULARISERS}/")}
-    ours = {name: unit for name, unit in state.params.items() if name not in theirs}
-    rest = state._replace(params=theirs, optimizer=trainer.optimizer.by_name(state.optimizer, names))
-    return trainer.stack.unstack(ours, names), rest._asdict() | {"tasks": np.array(len(names))}
+    """Returns the model's unstacked parameters, and the rest of the state. `names` lists the tasks."""
+    of_model = dict(state.params)
+    extra = {name: of_model.pop(name) for name in state.params if name.startswith(f"{REGULARISERS}/")}
+    rest = state._replace(params=extra, optimizer=trainer.optimizer.by_name(state.optimizer, names))
+    return trainer.stack.unstack(of_model, names), rest._asdict() | {"tasks": np.array(len(names))}
 
 
 def from_checkpoint(trainer: Trainer, params: Params, flat: dict[str, Any], names: list[str]) -> State:
+    """Undoes `to_checkpoint`. `flat` is the rest of the state by path, and must fit the trainer."""
+
     def fresh(table: jax.Array) -> Any:
         return to_checkpoint(trainer, trainer.init(np.zeros(2, np.uint32), {EMBEDDING: table}), names)[1]  # type: ignore[arg-type]
 

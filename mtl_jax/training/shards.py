@@ -1,7 +1,7 @@
-"""The optimiser split over D devices: each keeps the moments of a share of every array, and moves that share.
+"""Splits the optimiser over D devices, each of which keeps and updates one shard of every array.
 
-A share is a piece of the flattened array, padded with zeros. Where a unit has R rows, such as one for each
-task, it is a piece of each row, so that `select` and `put_back` serve for shares too.
+A shard is a piece of the flattened array, padded with zeros. Where a parameter has R rows, such as one for
+each task, it is a piece of each row, so that `select` and `put_back` serve for shards too.
 """
 
 import dataclasses
@@ -18,85 +18,75 @@ import optax
 from mtl_jax.models.stacking import StackedParams
 from mtl_jax.system.collectives import all_gather, all_sum, device_index, sum_scatter
 from mtl_jax.training.optimizer import Optimizer
-from mtl_jax.training.rows import Selection, put_back, select
 
 
 @dataclasses.dataclass(frozen=True)
 class ShardedOptimizer(Optimizer):
-    """Gradients reach `update` as shares, by `sum_gradients` or `shard`."""
+    """An optimiser whose `update` takes this device's shard of the gradients and of the moments.
+
+    `sum_gradients` makes that shard from each device's gradients, and `shard` from their whole sum.
+    """
 
     devices: int = 1
 
     def sum_gradients(self, gradients: StackedParams) -> StackedParams:
-        def scatter(rows: int, leaf: jax.Array) -> jax.Array:
-            return sum_scatter(_cut(self.devices, rows, leaf))
+        def scatter(row_axes: int, leaf: jax.Array) -> jax.Array:
+            return sum_scatter(_cut(self.devices, row_axes, leaf))
 
-        return self._each(scatter, gradients)
+        return self._map(scatter, gradients)
 
-    def shard(self, units: StackedParams) -> StackedParams:
-        def own(rows: int, leaf: jax.Array) -> jax.Array:
-            pieces = _cut(self.devices, rows, leaf)
+    def shard(self, arrays: StackedParams) -> StackedParams:
+        def on_this_device(row_axes: int, leaf: jax.Array) -> jax.Array:
+            pieces = _cut(self.devices, row_axes, leaf)
             return jax.lax.dynamic_index_in_dim(pieces, device_index(), keepdims=False)
 
-        return self._each(own, units)
+        return self._map(on_this_device, arrays)
 
     def norm(self, gradients: StackedParams) -> jax.Array:
         return jnp.sqrt(all_sum(optax.tree.norm(gradients, squared=True)))
 
-    def update(
-        self,
-        params: StackedParams,
-        state: Any,
-        selection: Selection,
-        gradients: StackedParams,
-        rate: jax.Array,
-    ) -> tuple[StackedParams, Any]:
-        used = select(params, selection)
-        moved, moments = self.descend(self.shard(used), select(state, selection), gradients, rate)
-        whole = self._each(_joined, all_gather(moved), used)
-        return put_back(params, selection, whole), put_back(state, selection, moments)
+    def gather(self, shards: StackedParams, like: StackedParams) -> StackedParams:
+        return self._map(_joined, all_gather(shards), like)
 
     def split(self, state: Any) -> Any:
-        """A whole state as every device's part of it, [D, ...]."""
+        """Returns a whole state as the devices' shards, [D, ...]."""
 
-        def of_unit(name: str, own: Any) -> Any:
+        def split_moments(name: str, adam: Any) -> Any:
             cut = functools.partial(_cut, self.devices, int(self.has_rows(name)))
-            count = own.count[None].repeat(self.devices, 0)
-            return optax.ScaleByAdamState(count, *jax.tree.map(cut, (own.mu, own.nu)))
+            count = adam.count[None].repeat(self.devices, 0)
+            return optax.ScaleByAdamState(count, *jax.tree.map(cut, (adam.mu, adam.nu)))
 
-        return {name: of_unit(name, own) for name, own in state.items()} if self.adam else state
+        return {name: split_moments(name, adam) for name, adam in state.items()} if self.adam else state
 
     def join(self, state: Any, params: StackedParams) -> Any:
-        def of_unit(name: str, own: Any) -> Any:
+        """Undoes `split`. `params` give the shapes."""
+
+        def join_moments(name: str, adam: Any) -> Any:
             joined = functools.partial(_joined, int(self.has_rows(name)))
-            moments = (jax.tree.map(joined, each, params[name]) for each in (own.mu, own.nu))
-            return optax.ScaleByAdamState(own.count[0, ...], *moments)
+            moments = (jax.tree.map(joined, moment, params[name]) for moment in (adam.mu, adam.nu))
+            return optax.ScaleByAdamState(adam.count[0, ...], *moments)
 
-        return {name: of_unit(name, own) for name, own in state.items()} if self.adam else state
+        return {name: join_moments(name, adam) for name, adam in state.items()} if self.adam else state
 
-    def _each(
-        self, function: Callable[..., Any], units: StackedParams, *others: StackedParams
-    ) -> StackedParams:
-        """`function(number of row axes, *leaves)`"""
+    def _map(self, function: Callable[..., Any], *trees: StackedParams) -> StackedParams:
+        """Maps `function(row_axes, *leaves)` over the trees. `row_axes` is 1 for a parameter with rows."""
         return {
             name: jax.tree.map(
-                functools.partial(function, int(self.has_rows(name))),
-                unit,
-                *(other[name] for other in others),
+                functools.partial(function, int(self.has_rows(name))), *(tree[name] for tree in trees)
             )
-            for name, unit in units.items()
+            for name in trees[0]
         }
 
 
-def _cut(devices: int, rows: int, leaf: Any) -> Any:
-    """[...] gives [D, share], and with rows [R, ...] gives [D, R, share]."""
+def _cut(devices: int, row_axes: int, leaf: Any) -> Any:
+    """Cuts an array into shards [D, size], or one with rows [R, ...] into [D, R, size]."""
     numpy: Any = jnp if isinstance(leaf, jax.Array) else np
-    flat = leaf.reshape(*leaf.shape[:rows], -1)
+    flat = leaf.reshape(*leaf.shape[:row_axes], -1)
     if missing := -flat.shape[-1] % devices:
-        flat = numpy.pad(flat, [(0, 0)] * rows + [(0, missing)])
-    return flat.reshape(*leaf.shape[:rows], devices, -1).swapaxes(0, rows)
+        flat = numpy.pad(flat, [(0, 0)] * row_axes + [(0, missing)])
+    return flat.reshape(*leaf.shape[:row_axes], devices, -1).swapaxes(0, row_axes)
 
 
-def _joined(rows: int, pieces: Any, like: Any) -> Any:
-    flat = pieces.swapaxes(0, rows).reshape(*like.shape[:rows], -1)
-    return flat[..., : math.prod(like.shape[rows:])].reshape(like.shape)
+def _joined(row_axes: int, pieces: Any, like: Any) -> Any:
+    flat = pieces.swapaxes(0, row_axes).reshape(*like.shape[:row_axes], -1)
+    return flat[..., : math.prod(like.shape[row_axes:])].reshape(like.shape)

@@ -17,7 +17,7 @@ from mtl_jax.runs.spec import Stage, build_regularisers
 from mtl_jax.training.algorithms import ALGORITHMS
 from mtl_jax.training.algorithms.jmt import JMT
 from mtl_jax.training.balancers import Balancer, get_balancer
-from mtl_jax.training.freezing import NOTHING_FROZEN, FreezeMask, what_is_frozen
+from mtl_jax.training.freezing import FreezeMask, what_is_frozen
 from mtl_jax.training.gradients import Algorithm, Batches, LossFunction, LossInfo
 from mtl_jax.training.objective import REGULARISERS, Objective, Values
 from mtl_jax.training.optimizer import CustomOptimizer, Optimizer
@@ -49,12 +49,12 @@ class StepMetrics(NamedTuple):
 
     values: Values  # Of each loss term.
     metrics: dict[str, jax.Array]  # Of the step as a whole.
-    weights: jax.Array  # [T]: the balancer's.
+    weights: jax.Array  # [T]: the weight that the balancer gave each main task.
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """All that a step is besides its arrays. Equal trainers share their compiled steps."""
+    """Holds the model, algorithm and optimiser of a step. Equal trainers share their compiled steps."""
 
     stack: TaskStack
     regularisers: tuple[tuple[str, Regulariser], ...]
@@ -62,11 +62,14 @@ class Trainer:
     optimizer: Optimizer | CustomOptimizer
     balancer_name: str
     balancer_options: tuple[tuple[str, float], ...]
-    frozen: tuple[str, ...]  # Parameters that are not trained at all.
-    freeze_mask: FreezeMask = NOTHING_FROZEN  # The frozen parts of others.
+    frozen: tuple[str, ...]  # The names of the parameters that are not trained at all.
+    freeze_mask: FreezeMask  # The frozen parts of others.
 
     def step(self, state: State, inputs: StepInputs, batches: Batches) -> tuple[State, StepMetrics]:
-        """Takes one step: finds the gradient of what the batches read, descends it, and updates the rest."""
+        """Takes one step on one device, and returns the next state and the metrics to log.
+
+        `batches` has this device's rows by group, as arrays [accumulated batches, K tasks, rows, ...].
+        """
         selection = self._selection(state, inputs, batches)
         loss = self._loss_function(state, inputs, batches, selection)
         gradients, info, algorithm = self._gradient(loss, select(state.params, selection), state.algorithm)
@@ -125,9 +128,9 @@ class Trainer:
         selection: dict[str, jax.Array | None] = {}
         for group, batch in batches.items():
             tasks = batch.task[0]
-            for name, private in self.stack.params_read(group).items():
+            for name, by_row in self.stack.params_read(group).items():
                 selection[name] = (
-                    self.stack.rows(group, tasks) if private and len(tasks) < group.size else None
+                    self.stack.rows(group, tasks) if by_row and len(tasks) < group.size else None
                 )
             if not group.level:
                 selection |= {name: None for name in state.params if name.startswith(f"{REGULARISERS}/")}
@@ -162,6 +165,7 @@ class Trainer:
     def _descend(
         self, state: State, selection: Selection, gradients: StackedParams, rate: Any
     ) -> tuple[StackedParams, Any]:
+        """Returns the updated parameters, with their frozen parts unchanged, and the optimiser's state."""
         params, moments = self.optimizer.update(state.params, state.optimizer, selection, gradients, rate)
         return self.freeze_mask.restore(params, state.params), moments
 

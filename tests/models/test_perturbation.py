@@ -45,7 +45,7 @@ def test_the_shift_rises_over_half_of_the_steps_and_reaches_the_step():
     shifted, plain = (Harness(tiny_config(train__perturbation=size)) for size in (0.3, 0))
     (loader,) = shifted.setup.data_loaders(1)
     size_at = dict(shifted.trainer.regularisers)["perturbation"].size_at
-    assert [size_at(loader[step].common.clock.progress) for step in (0, 2, 6, 11)] == pytest.approx(
+    assert [size_at(loader[step].replicated.clock.progress) for step in (0, 2, 6, 11)] == pytest.approx(
         [0, 0.1, 0.3, 0.3]
     )
     ours, usual = ([state.params["embedding"] for state, _ in each.states(2)] for each in (shifted, plain))

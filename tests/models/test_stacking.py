@@ -64,7 +64,7 @@ def test_a_balancer_sees_the_same_gradients_however_the_tasks_are_grouped(tmp_pa
         params = harness.stack.stack(apart.random_params, harness.layout.names)
         devices, inputs = Devices.local(1), harness.setup.data_loaders(1)[0][0]
         state = devices.replicate(harness.random_state._replace(params=params))
-        state, _ = devices.spread(harness.trainer.step)(state, inputs.common, inputs.batches)
+        state, _ = devices.spread(harness.trainer.step)(state, inputs.replicated, inputs.batches)
         moved.append(harness.by_name(jax.device_get(state.params)))
     jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=1e-5), *moved)
 

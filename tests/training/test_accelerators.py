@@ -24,7 +24,7 @@ def test_the_step_lowers_for_tpu_and_cuda(method):
     setup, devices = Setup.fresh(config, corpus_of(config)), Devices.local()
     trainer, loader = Trainer.from_config(setup.spec.stages[0], config), setup.data_loaders(4)[0]
     state = jax.eval_shape(trainer.init, loader.seed, setup.initial_params())
-    traced = jax.jit(devices.spread(trainer.step)).trace(state, loader[0].common, loader[0].batches)
+    traced = jax.jit(devices.spread(trainer.step)).trace(state, loader[0].replicated, loader[0].batches)
     after, report = traced.out_info
     floats = [
         leaf for leaf in jax.tree.leaves((after, report)) if jax.numpy.issubdtype(leaf.dtype, np.floating)

@@ -163,7 +163,9 @@ def test_a_whole_step_traces_down_to_cudnns_own_primitives(monkeypatch):
         trial.loader[0],
     )
     with use_kernels(Kernels(True, cudnn_lstm=True)):
-        traced = trial.devices.spread_by_mesh(trial.trainer.step).trace(state, inputs.common, inputs.batches)
+        traced = trial.devices.spread_by_mesh(trial.trainer.step).trace(
+            state, inputs.replicated, inputs.batches
+        )
     assert "rnn_bwd" in str(traced.jaxpr)
 
 

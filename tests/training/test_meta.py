@@ -57,7 +57,7 @@ def test_mamls_gradient_equals_finite_differences_of_the_meta_objective(method, 
     def take(params):
         """The losses on the fresh batches after adaptation, and the parameters after the step."""
         with jax.enable_x64():
-            after, report = to_host(step(state._replace(params=params), inputs.common, inputs.batches))
+            after, report = to_host(step(state._replace(params=params), inputs.replicated, inputs.batches))
         return sum(values["objective"].sum() for values in report.values.values()), after.params
 
     gradient = jax.tree.map(lambda old, new: (old - new) / RATE, state.params, take(state.params)[1])

@@ -31,19 +31,22 @@ class JMT(Algorithm):
         return {"anchor": anchor, "inner": self.inner.begin_stage(stack, params, state["inner"])}
 
     def held(self, stack: TaskStack, level: int = 0) -> list[str]:
-        """What a stage of that level holds. The main tasks' stage, 0, holds every level."""
-        below = [name for name, own in stack.model.levels.items() if own < (level or math.inf)]
+        """Returns the names of the parameters that a stage of this level anchors: those below it.
+
+        The main tasks' stage, 0, anchors every level.
+        """
+        below = [name for name, height in stack.model.levels.items() if height < (level or math.inf)]
         return [name for name in below if self.train_vectors or name != EMBEDDING]
 
     def gradient(
         self, problem: LossFunction, params: StackedParams, state: Any
     ) -> tuple[StackedParams, LossInfo, Any]:
-        gradients, evaluation, inner = self.inner.gradient(problem, params, state["inner"])
+        gradients, info, inner = self.inner.gradient(problem, params, state["inner"])
         group, *_ = problem.batches  # A step's tasks have one level.
         held = {
             name: problem.selection[name] for name in self.held(problem.stack, group.level) if name in params
         }
-        strength = self.delta / jnp.maximum(problem.clock.tokens, 1)  # Their losses are sums, and ours means.
-        penalty, pull = jax.value_and_grad(anchor_penalty)(params, select(state["anchor"], held), strength)
-        evaluation = evaluation._replace(metrics=evaluation.metrics | {"anchor": penalty})
-        return optax.tree.add(gradients, pull), evaluation, state | {"inner": inner}
+        delta = self.delta / jnp.maximum(problem.clock.tokens, 1)  # Their losses are sums, and ours means.
+        penalty, pull = jax.value_and_grad(anchor_penalty)(params, select(state["anchor"], held), delta)
+        info = info._replace(metrics=info.metrics | {"anchor": penalty})
+        return optax.tree.add(gradients, pull), info, state | {"inner": inner}

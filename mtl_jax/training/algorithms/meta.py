@@ -19,7 +19,7 @@ from mtl_jax.training.gradients import Algorithm, LossFunction, LossInfo
 
 @dataclasses.dataclass(frozen=True)
 class MetaAlgorithm(Algorithm):
-    """Its `gradient` gets one episode: a problem whose batches have a further leading axis."""
+    """An algorithm whose `gradient` gets one episode: a loss whose batches have a further leading axis."""
 
     tasks_per_step: PositiveInt = 8
     inner_steps: PositiveInt = 5  # k
@@ -27,25 +27,25 @@ class MetaAlgorithm(Algorithm):
 
     @property
     def batches(self) -> int:
-        """In an episode."""
+        """The number of batches in an episode."""
         return self.inner_steps + 1
 
 
 def on_batch(episode: LossFunction, number: int | jax.Array) -> LossFunction:
-    """The problem of one of the episode's batches. Asked for again, it has the same dropout."""
+    """Returns the loss on one of the episode's batches. The same `number` gives the same dropout."""
     batches = jax.tree.map(operator.itemgetter(number), episode.batches)
     return dataclasses.replace(episode, batches=batches, key=jax.random.fold_in(episode.key, number))
 
 
-def own_loss_alone(problem: LossFunction) -> LossFunction:
-    """Without the task's weight, the regularisers and the perturbation."""
+def task_loss_alone(problem: LossFunction) -> LossFunction:
+    """Returns the loss without the task's weight, the regularisers and the perturbation."""
     ones = jnp.ones_like(problem.objective.task_weights)
     objective = dataclasses.replace(problem.objective, regularisers={}, task_weights=ones)
     return dataclasses.replace(problem, objective=objective)
 
 
 class FOMAML(MetaAlgorithm):
-    """∇L[k](θ[k]): the gradient on a fresh batch, at the adapted parameters."""
+    """Descends ∇L[k](θ[k]): the gradient on a fresh batch, at the adapted parameters."""
 
     def gradient(
         self, problem: LossFunction, params: StackedParams, state: Any
@@ -54,18 +54,18 @@ class FOMAML(MetaAlgorithm):
             return optax.tree.add_scale(params, -self.inner_rate, _slope(problem, number, params)), params
 
         adapted, path = jax.lax.scan(descend, params, jnp.arange(self.inner_steps))
-        gradients, evaluation = on_batch(problem, self.inner_steps).gradient(adapted)
-        return self.carry_back(problem, path, gradients), evaluation, state
+        gradients, info = on_batch(problem, self.inner_steps).gradient(adapted)
+        return self.carry_back(problem, path, gradients), info, state
 
     def carry_back(
         self, episode: LossFunction, path: StackedParams, gradients: StackedParams
     ) -> StackedParams:
-        """From the gradient at θ[k] to that at θ[0]. `path` holds θ[0] to θ[k-1] on a leading axis."""
+        """Turns the gradient at θ[k] into that at θ[0]. `path` holds θ[0] to θ[k-1] on a leading axis."""
         return gradients
 
 
 class MAML(FOMAML):
-    """The gradient of L[k](θ[k]) by θ[0], which is (I - α·H[0]) ... (I - α·H[k-1]) ∇L[k](θ[k]).
+    """Descends the gradient of L[k](θ[k]) by θ[0]: (I - α·H[0]) ... (I - α·H[k-1]) ∇L[k](θ[k]).
 
     H[j] is the Hessian of L[j] at θ[j]. Its products are taken forward over reverse, one batch at a time, so
     memory holds k copies of the parameters, and never the activations of more than one batch.
@@ -87,7 +87,7 @@ class MAML(FOMAML):
 
 
 class Reptile(MetaAlgorithm):
-    """(θ[0] - θ[k]) / α, as a mean over the step's episodes. Plain descent at the rate α lands on their mean.
+    """Descends the episodes' mean of (θ[0] - θ[k]) / α. Plain descent at the rate α lands on their mean θ[k].
 
     It has no fresh batch, so its inner steps descend the method's whole loss.
     """
@@ -102,14 +102,14 @@ class Reptile(MetaAlgorithm):
         # The sum of the gradients so far. As a difference of parameters, float32 would round it away.
         def descend(total: StackedParams, number: jax.Array) -> tuple[StackedParams, LossInfo]:
             adapted = optax.tree.add_scale(params, -self.inner_rate, total)
-            gradients, evaluation = on_batch(problem, number).gradient(adapted)
-            return optax.tree.add(total, gradients), evaluation
+            gradients, info = on_batch(problem, number).gradient(adapted)
+            return optax.tree.add(total, gradients), info
 
-        total, found = jax.lax.scan(descend, optax.tree.zeros_like(params), jnp.arange(self.inner_steps))
-        last = jax.tree.map(operator.itemgetter(-1), found)
+        total, infos = jax.lax.scan(descend, optax.tree.zeros_like(params), jnp.arange(self.inner_steps))
+        last = jax.tree.map(operator.itemgetter(-1), infos)
         return optax.tree.scale(1 / self.tasks_per_step, total), last, state
 
 
 def _slope(episode: LossFunction, number: jax.Array, params: StackedParams) -> StackedParams:
-    """∇L[number]. Like fine-tuning, an inner step knows only its own task."""
-    return own_loss_alone(on_batch(episode, number)).gradient(params)[0]
+    """Returns ∇L[number] at `params`. Like fine-tuning, an inner step knows only its own task."""
+    return task_loss_alone(on_batch(episode, number)).gradient(params)[0]

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.registry import origin
 from mtl_jax.training.balancers import cagrad, dwa, famo, fixed, gradnorm, mgda, pcgrad, uncertainty
 from mtl_jax.training.balancers.base import Balancer, Weights
 
@@ -16,12 +17,18 @@ def register_balancer(name: str, factory: Callable[..., Balancer]) -> None:
     """Makes `train.balancer=name` call `factory(**train.balancer_options)`. Give each option a default."""
     taken = _FACTORIES.get(name)
     # A module that is run twice, as in a notebook, may register its own factory again.
-    if taken is not None and _origin(taken) != _origin(factory):
+    if taken is not None and origin(taken) != origin(factory):
         raise UserError(f"There is already a balancer named {name!r}. Give yours another name.")
     _FACTORIES[name] = factory
 
 
 def get_balancer(name: str, options: Mapping[str, float]) -> Balancer:
+    """Returns the balancer that is registered under `name`, built with these options.
+
+    Example:
+        balancer = get_balancer("dwa", {"temperature": 1.0})
+        state = balancer.init(3)  # For three tasks.
+    """
     if name not in _FACTORIES:
         raise UserError(f"train.balancer: there is no balancer {name!r}. {suggest(name, _FACTORIES)}")
     known = inspect.signature(_FACTORIES[name]).parameters
@@ -34,10 +41,6 @@ def get_balancer(name: str, options: Mapping[str, float]) -> Balancer:
     if not balancer.needs_gradients and balancer.weights is None:
         raise UserError(f"The balancer {name!r} must set either `needs_gradients` or a `weights` function.")
     return balancer
-
-
-def _origin(factory: Callable[..., Balancer]) -> tuple[object, object]:
-    return getattr(factory, "__module__", None), getattr(factory, "__qualname__", factory)
 
 
 register_balancer("fixed", fixed.fixed)

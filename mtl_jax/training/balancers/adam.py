@@ -11,7 +11,7 @@ def adam_init(num_tasks: int) -> State:
 
 
 def adam_direction(state: State, gradient: jax.Array, moving: jax.Array) -> tuple[jax.Array, State]:
-    """gradient f32[T] and moving bool[T] -> what to subtract at a learning rate of 1, and the next state."""
+    """Returns Adam's step [T] at a learning rate of 1, and the next state. Only `moving` tasks take it."""
     count = state["count"] + 1
     mean = 0.9 * state["mean"] + 0.1 * gradient
     square = 0.999 * state["square"] + 0.001 * gradient**2

@@ -1,4 +1,4 @@
-"""What a balancer is. T is the number of tasks, and g_t the gradient of task t's loss."""
+"""The interface of a balancer. T is the number of tasks, and g_t the gradient of task t's loss."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ TINY = 1e-8  # A loss below this counts as none.
 
 
 class Weights(NamedTuple):
+    """The factors on the tasks' gradients in one step."""
+
     shared: jax.Array  # f32[T]: the shared parameters move along Σ_t shared[t] g_t.
     own: jax.Array  # f32[T]: task t's own parameters move along own[t] g_t.
 
 
 class Balancer(NamedTuple):
-    """Pure functions, jitted by the caller. Every device must pass the same arguments, the key included.
+    """Weighs the tasks' gradients, by pure functions to which every device must pass the same arguments.
 
     init(T) -> state
     update(state, losses, present, gram, key) -> (this step's weights, the next state)
@@ -43,7 +45,7 @@ def from_losses(
     advance: Callable[[State, jax.Array, jax.Array], State],
     needs_all_tasks: bool = False,
 ) -> Balancer:
-    """A balancer whose weights follow from past losses, by `advance(state, losses, present)`."""
+    """Returns a balancer whose weights follow from past losses, by `advance(state, losses, present)`."""
 
     def update(
         state: State, losses: jax.Array, present: jax.Array, gram: jax.Array | None, key: jax.Array
@@ -55,7 +57,7 @@ def from_losses(
 
 
 def from_gradients(combine: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]) -> Balancer:
-    """A balancer without state that weighs the shared gradients by `combine(gram, active, key)`.
+    """Returns a stateless balancer that weighs the shared gradients by `combine(gram, active, key)`.
 
     A task with no shared gradient, such as one of weight 0, is not active: it would be the worst-off task
     for ever, and so stop all the others. `gram` comes scaled so that its largest entry is 1.
@@ -74,5 +76,6 @@ def from_gradients(combine: Callable[[jax.Array, jax.Array, jax.Array], jax.Arra
 
 
 def require(holds: bool, option: str, rule: str) -> None:
+    """Raises `UserError` unless the condition on a balancer's option `holds`."""
     if not holds:
         raise UserError(f"train.balancer_options.{option} must be {rule}.")

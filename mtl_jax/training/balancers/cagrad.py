@@ -21,8 +21,8 @@ def cagrad(radius: float = 0.4) -> Balancer:
     def combine(gram: jax.Array, active: jax.Array, key: jax.Array) -> jax.Array:
         even = active / jnp.maximum(active.sum(), 1)
         along_mean = dots(gram, even)
-        reach = radius * jnp.sqrt(jnp.maximum((even * along_mean).sum(), 1e-12))
-        worst, norm = minimise_on_simplex(gram, along_mean / reach, active)
-        return active.sum() * (even + reach * worst / norm) / (1 + radius)
+        length = radius * jnp.sqrt(jnp.maximum((even * along_mean).sum(), 1e-12))
+        worst, norm = minimise_on_simplex(gram, along_mean / length, active)
+        return active.sum() * (even + length * worst / norm) / (1 + radius)
 
     return from_gradients(combine)

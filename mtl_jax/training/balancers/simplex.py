@@ -8,12 +8,12 @@ _TOLERANCE = 1e-10
 
 
 def dots(gram: jax.Array, weights: jax.Array) -> jax.Array:
-    """g_t · Σ_i weights[i] g_i for each t. Not a matmul, which accelerators would round to fewer bits."""
+    """Returns g_t · Σ_i weights[i] g_i for each t. It avoids a matmul, which accelerators would round."""
     return (gram * weights[None, :]).sum(1)
 
 
 def minimise_on_simplex(gram: jax.Array, linear: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The w ≥ 0 over `active`, with Σ w = 1, that minimises linear · w + ‖Σ_t w_t g_t‖; and that norm.
+    """Returns the w ≥ 0 over `active`, Σ w = 1, that minimises linear · w + ‖Σ_t w_t g_t‖, and that norm.
 
     gram: f32[T, T]; linear: f32[T]; active: bool[T]. Each move shifts weight between the two tasks where that
     gains most (pairwise Frank-Wolfe with exact line search). The norm is rounded off at its kink at 0.
