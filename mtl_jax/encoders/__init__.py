@@ -37,11 +37,12 @@ def untrained_encoder(config: Config) -> Encoder:
 
 
 def pretrained_family(model_type: str) -> type[PretrainedEncoder]:
+    """Returns the encoder class for the `model_type` in a pretrained model's config.json."""
     return PRETRAINED[model_type]  # type: ignore[return-value]
 
 
 def describe_pretrained(source: str) -> dict:
-    """What a run keeps of the encoder in a folder or on the hub, from its config.json alone."""
+    """Returns the family and sizes of the encoder in a folder or on the hub, from its config.json alone."""
     model_type = hub.load_model_config(source).get("model_type", "")
     if model_type not in PRETRAINED:
         raise UserError(f"{source} has the model_type {model_type!r}, which is not supported. {SUPPORTED}")

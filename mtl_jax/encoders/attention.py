@@ -11,6 +11,8 @@ from mtl_jax.layers.transformer import TransformerLayer
 
 
 class AttentionEncoder(Encoder):
+    """Projects the vectors, adds sinusoidal positions, and runs `blocks` transformer layers."""
+
     hidden_size: int = 64  # Half its width, which is then a BiLSTM's.
     blocks: int = 2
     attention_heads: int = 4
@@ -53,6 +55,6 @@ class AttentionEncoder(Encoder):
 
 
 def sinusoids(length: int, width: int) -> jax.Array:
-    """Position vectors [length, width] that exist for any length."""
+    """Returns position vectors [length, width], which exist for any length."""
     angles = jnp.arange(length)[:, None] * 1e-4 ** (jnp.arange(0, width, 2) / width)[None]
     return 0.3 * jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)

@@ -1,4 +1,4 @@
-"""What an encoder is. B rows of L tokens have vectors of D units and states of W."""
+"""The interface of an encoder. B rows of L tokens have vectors of width D and states of width W."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -13,7 +13,11 @@ AfterLayer = Callable[[jax.Array, int], jax.Array]
 
 
 class Encoder(nn.Module):
-    """A stack of layers, with one hook by which HTAN and others act between them."""
+    """Turns the tokens' vectors into states, with a hook by which HTAN and others act between its layers.
+
+    A subclass implements `width`, `depth` and `__call__`. `register_encoder` gives it a name for
+    `model.block`.
+    """
 
     # The defaults of `train.learning_rate` and `train.perturbation`.
     learning_rate: ClassVar[float] = 5e-3
@@ -21,6 +25,7 @@ class Encoder(nn.Module):
 
     @property
     def width(self) -> int:
+        """W, the width of a token's state."""
         raise NotImplementedError
 
     @property
@@ -41,26 +46,31 @@ class Encoder(nn.Module):
         dropout: float,
         after_layer: AfterLayer,
     ) -> jax.Array:
-        """Vectors [B, L, D], with mask and segments [B, L], give states [B, L, W].
+        """Returns the tokens' states [B, L, W].
 
-        Padding is on the right, and must change no real token's state. `segments` is 1 in the second text
-        of a pair. `dropout` is 0 outside training. Layer n ends in `hidden = after_layer(hidden, n)`.
+        Args:
+            vectors: [B, L, D], padded on the right. Padding must change no real token's state.
+            mask: [B, L], true at real tokens.
+            segments: [B, L], 1 in the second text of a pair.
+            dropout: The dropout rate, which is 0 outside training.
+            after_layer: The hook. Layer n must end in `hidden = after_layer(hidden, n)`.
         """
         raise NotImplementedError
 
     def dropout_key(self, dropout: float) -> jax.Array | None:
+        """Returns a new key for dropout, or None at a rate of 0."""
         return self.make_rng("dropout") if dropout else None
 
 
 class PretrainedEncoder(Encoder):
-    """It comes with its own tokenizer and token table, and reads that table's vectors as they are."""
+    """An encoder that comes with weights, a tokenizer and a token table, whose vectors it reads unchanged."""
 
     learning_rate = 5e-5
     perturbation = 0.0
 
     @classmethod
     def describe(cls, source: str) -> dict[str, Any]:
-        """Its sizes, as JSON for the run folder.
+        """Returns the sizes of the model in a folder or on the hub, as JSON for the run folder.
 
         `vocab_size`, `max_positions`, `width`, `layers` and `inner_size` are among them.
         """
@@ -68,12 +78,13 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def build(cls, sizes: dict[str, Any], model: ModelConfig) -> Self:
+        """Returns the encoder with the sizes that `describe` gave."""
         raise NotImplementedError
 
     def load(self, source: str) -> tuple[dict[str, Any], np.ndarray]:
-        """Its parameters, and the token table [vocabulary, D]."""
+        """Returns the encoder's pretrained parameters, and the token table [vocabulary, D]."""
         raise NotImplementedError
 
     def layers_above(self, name: str) -> int:
-        """How many layers lie above an entry of its parameters, for `train.layer_decay`."""
+        """Returns how many layers lie above an entry of its parameters, for `train.layer_decay`."""
         raise NotImplementedError

@@ -15,6 +15,8 @@ from mtl_jax.layers import transformer
 
 
 class Bert(PretrainedEncoder):
+    """Runs `layers.transformer.Encoder` as a pretrained encoder."""
+
     shape: transformer.EncoderShape
     remat: bool = False
     dtype: Any = "float32"

@@ -27,7 +27,7 @@ _ROOTS = r"embeddings|embeddings_project|(?:encoder|transformer)\.(?:layer|relat
 
 
 def encoder_shape(source: str) -> EncoderShape:
-    """The shape of the encoder in a folder or on the hub, from its config.json alone."""
+    """Returns the shape of the encoder in a folder or on the hub, from its config.json alone."""
     settings = Settings(source)
     family, size = settings.values.get("model_type"), settings.size
     if family not in _FAMILIES:
@@ -61,9 +61,17 @@ def encoder_shape(source: str) -> EncoderShape:
 
 
 def load_encoder(source: str) -> tuple[EncoderShape, dict[str, Any], np.ndarray]:
-    """The shape, the NumPy parameters for `Encoder(shape)`, and the token table [vocabulary, embedding size].
+    """Reads a pretrained BERT or one of its relatives, without its pooler and heads.
 
-    The checkpoint's pooler and heads are left out.
+    Args:
+        source: A folder, or a model's id on the hub.
+
+    Returns:
+        The shape, the NumPy parameters for `Encoder(shape)`, and the token table [vocabulary, size].
+
+    Example:
+        shape, params, table = load_encoder("sentence-transformers/all-MiniLM-L6-v2")
+        states = Encoder(shape).apply({"params": params}, table[tokens], segments, mask)
     """
     shape = encoder_shape(source)
     checkpoint = Checkpoint(source, _ROOTS)

@@ -26,12 +26,13 @@ class Settings:
             if self.values.get(name, value) != value:
                 raise self.unsupported(name, self.values[name], value)
 
-    def unsupported(self, name: str, found: Any, wanted: Any) -> UserError:
+    def unsupported(self, name: str, stated: Any, wanted: Any) -> UserError:
         return UserError(
-            f"{self.source} sets {name} to {found!r}, and only {wanted!r} is supported. {SUPPORTED}"
+            f"{self.source} sets {name} to {stated!r}, and only {wanted!r} is supported. {SUPPORTED}"
         )
 
     def size(self, name: str, default: int | None = None, least: int = 1) -> int:
+        """Returns a setting that must be a whole number from `least` up."""
         value = self.values.get(name, default)
         if not isinstance(value, int) or value < least:
             raise UserError(
@@ -40,6 +41,7 @@ class Settings:
         return value
 
     def heads(self, name: str, width: int) -> int:
+        """Returns the number of attention heads, which must divide `width`."""
         if width % (heads := self.size(name)):
             raise UserError(
                 f"The config.json of {self.source} has {heads} heads, which do not divide its width."
@@ -63,21 +65,22 @@ class Checkpoint:
     def tensor(self, name: str, *shape: int) -> np.ndarray:
         tensor = self.tensors.pop(name, None)
         if tensor is None or tensor.shape != shape:
-            found = "is missing" if tensor is None else f"has the shape {tensor.shape}, not {shape}"
+            fault = "is missing" if tensor is None else f"has the shape {tensor.shape}, not {shape}"
             raise UserError(
-                f"The weights of {self.source} do not fit its config.json: {name} {found}. "
+                f"The weights of {self.source} do not fit its config.json: {name} {fault}. "
                 "Take both files from the same model."
             )
         return tensor
 
     def norm(self, name: str, width: int, bias: bool = True) -> dict[str, np.ndarray]:
+        """Returns a LayerNorm's parameters, under Flax's names."""
         params = {"scale": self.tensor(f"{name}.weight", width)}
         if bias:
             params["bias"] = self.tensor(f"{name}.bias", width)
         return params
 
     def dense(self, names: list[str], inputs: int, outputs: int, bias: bool = True) -> dict[str, np.ndarray]:
-        """Linear layers that read the same input, side by side: a kernel [inputs, len(names) · outputs]."""
+        """Joins linear layers that read the same input into one, with a kernel [inputs, layers · outputs]."""
         weights = np.concatenate([self.tensor(f"{name}.weight", outputs, inputs) for name in names])
         params = {"kernel": np.ascontiguousarray(weights.T)}
         if bias:

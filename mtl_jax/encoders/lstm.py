@@ -12,6 +12,8 @@ from mtl_jax.layers.lstm import BiLSTM
 
 
 class LSTMEncoder(Encoder):
+    """Runs `blocks` BiLSTMs, with dropout between them."""
+
     hidden_size: int = 64
     blocks: int = 2
     causal: bool = False  # Only the forward direction, as Yang's Eq. 1 has it.

@@ -17,6 +17,8 @@ from mtl_jax.layers.rotary_transformer import RotaryLayer, RotaryShape, layer_no
 
 
 class ModernBert(PretrainedEncoder):
+    """Runs ModernBERT's rotary layers, between a first and a last LayerNorm."""
+
     shape: RotaryShape
     remat: bool = False
     dtype: Any = "float32"

@@ -12,7 +12,7 @@ _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
 def encoder_shape(source: str) -> RotaryShape:
-    """From config.json alone, as Transformers 4 or 5 writes it."""
+    """Returns a ModernBERT's shape from its config.json alone, as Transformers 4 or 5 writes it."""
     settings = Settings(source)
     settings.require(hidden_activation="gelu", rope_scaling=None, is_causal=False)
     config, size = settings.values, settings.size
@@ -56,7 +56,7 @@ def _rotary_base(settings: Settings, kind: str, default: float | None) -> float:
 
 
 def load_weights(source: str) -> tuple[dict[str, Any], np.ndarray]:
-    """The NumPy parameters, and the token table [vocabulary, width]. Any head is left out."""
+    """Returns the NumPy parameters, and the token table [vocabulary, width]. Any head is left out."""
     shape = encoder_shape(source)
     checkpoint = Checkpoint(source, "embeddings|layers|final_norm")
     params = {

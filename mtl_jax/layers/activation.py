@@ -8,13 +8,13 @@ import optax
 
 
 def identity_coefficients(basis: int) -> tuple[jax.Array, jax.Array]:
-    """α and β, each [basis], for which the activation is exactly the identity: relu(h) - relu(-h)."""
+    """Returns the α and β, each [basis], that make the activation the identity: relu(h) - relu(-h)."""
     steps = jnp.arange(basis) - basis // 2
     return jnp.where(steps == 0, -1.0, 0.0), steps * (2 / basis)
 
 
 def at_positions(table: jax.Array, length: int) -> jax.Array:
-    """[positions, ...] -> [length, ...]. Positions past the table's end reuse its last row."""
+    """Returns a table [positions, ...] as [length, ...]. Positions past its end reuse its last row."""
     if jax.export.is_symbolic_dim(length):
         return table[jnp.minimum(jnp.arange(length), table.shape[0] - 1)]
     missing = length - table.shape[0]
@@ -25,7 +25,7 @@ def at_positions(table: jax.Array, length: int) -> jax.Array:
 
 @jax.custom_vjp
 def adaptive_activation(hidden: jax.Array, alpha: jax.Array, beta: jax.Array) -> jax.Array:
-    """F(h) = relu(h) + Σm α[m] · relu(β[m] - h), with α by task and position, and β by position.
+    """Returns F(h) = relu(h) + Σm α[m] · relu(β[m] - h), with α by task and position, and β by position.
 
     hidden [tasks, batch, length, width], alpha [tasks, length, basis], beta [length, basis] -> as hidden.
     At a kink the gradient is the slope to its right, so the identity has slope 1 at 0 too.

@@ -1,4 +1,4 @@
-"""How far two forms of a layer differ, in values and gradients. Rows are full, partly padded or empty."""
+"""Measures how far two kernels of a layer differ, in values and gradients, on small test cases."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,29 +19,32 @@ from mtl_jax.system.kernels import Kernels, use_kernels
 
 @dataclasses.dataclass(frozen=True)
 class Probe:
+    """A test case: a function that runs a layer, with fixed random arguments."""
+
     function: Callable[..., Any]
     arguments: tuple[Any, ...]  # NumPy's arrays.
 
     def run(self, kernels: Kernels, device: Any = None) -> list[np.ndarray]:
-        """The outputs, and the gradients of a fixed random mix of them."""
+        """Returns the outputs under these kernels, and the gradients of a fixed random mix of them."""
 
         def with_gradients(*arguments: Any) -> Any:
             outputs, pull_back = jax.vjp(self.function, *arguments)
             return outputs, pull_back(drawn(outputs, lambda shape: 1.0))
 
         with use_kernels(kernels):
-            found = jax.jit(with_gradients)(*jax.device_put(self.arguments, device))
-        return [np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(found)]
+            results = jax.jit(with_gradients)(*jax.device_put(self.arguments, device))
+        return [np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(results)]
 
 
-def relative_error(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """The largest over the arrays, each by its norm. It is infinite if any value is not finite."""
-    pairs = zip(found, expected, strict=True)
-    errors = [np.linalg.norm(own - other) / (np.linalg.norm(other) + 1e-12) for own, other in pairs]
+def relative_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """Returns the largest error of any array, over its expected norm, or infinity if one is not finite."""
+    pairs = zip(actual, expected, strict=True)
+    errors = [np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) + 1e-12) for got, wanted in pairs]
     return float(np.max(np.nan_to_num(errors, nan=np.inf, posinf=np.inf)))
 
 
 def drawn(shapes: Any, spread: Callable[[tuple[int, ...]], float]) -> Any:
+    """Returns fixed random arrays of these shapes, each with the standard deviation `spread(shape)`."""
     random = np.random.default_rng(0)
     return jax.tree.map(lambda s: random.normal(0, spread(s.shape), s.shape).astype(s.dtype), shapes)
 
@@ -65,11 +68,9 @@ def activation_probe() -> Probe:
 
 
 def spd_probe(positions: int, basis: int = 8, layers: int = 1) -> Probe:
-    """Its thresholds are high enough for ReEig to raise some eigenvalues."""
-    net, beta = (
-        SPDNet(2, layers),
-        drawn(jax.ShapeDtypeStruct((2, positions, basis), np.float32), lambda _: 1.0),
-    )
+    """Returns a probe of the SPDNet, with thresholds high enough for ReEig to raise some eigenvalues."""
+    net = SPDNet(2, layers)
+    beta = drawn(jax.ShapeDtypeStruct((2, positions, basis), np.float32), lambda _: 1.0)
     params = drawn(jax.eval_shape(net.init, jax.random.key(0), beta)["params"], lambda shape: 0.1)
     params["rotation"] = np.linalg.qr(params["rotation"])[0]
     params["threshold_bias"] += 0.5
@@ -77,12 +78,12 @@ def spd_probe(positions: int, basis: int = 8, layers: int = 1) -> Probe:
 
 
 def as_tasks(probe: Probe) -> Probe:
-    """A layer on two batches, as when a step holds several tasks."""
+    """Returns the probe on two batches, as when a step holds several tasks."""
     return Probe(jax.vmap(probe.function, (None, 0)), (probe.arguments[0], _twice(probe.arguments[1])))
 
 
 def as_towers(probe: Probe) -> Probe:
-    """Two sets of its parameters on each of two batches, as under mechanism B."""
+    """Returns the probe with two sets of parameters on each of two batches, as under mechanism B."""
     return as_tasks(
         Probe(jax.vmap(probe.function, (0, None)), (_twice(probe.arguments[0]), probe.arguments[1]))
     )
@@ -93,6 +94,7 @@ def _twice(tree: Any) -> Any:
 
 
 def _on_rows(layer: nn.Module, width: int, length: int) -> Probe:
+    """Returns a probe of a layer on rows that are full, partly padded or empty."""
     mask = np.arange(length)[None] < np.array([length, length - 1, length // 2, 2, 1, 0])[:, None]
     inputs = drawn(jax.ShapeDtypeStruct((*mask.shape, width), np.float32), lambda shape: 1.0)
     with use_kernels(Kernels()):

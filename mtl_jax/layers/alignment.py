@@ -7,7 +7,7 @@ from mtl_jax.layers.pooling import EXCLUDED
 
 
 def align(states: jax.Array, mask: jax.Array) -> jax.Array:
-    """Soft alignment, as in ESIM (Chen et al. 2017): `[a; ã; a - ã; a * ã]` for each word a.
+    """Returns `[a; ã; a - ã; a * ã]` for each word a, with ã its soft alignment (ESIM, Chen et al. 2017).
 
     A pair's states [B, 2, L, W] and mask [B, 2, L] give [B, 2, L, 4W]. A single text aligns with itself.
     """
@@ -19,6 +19,6 @@ def align(states: jax.Array, mask: jax.Array) -> jax.Array:
 
 
 def compare(vectors: jax.Array) -> jax.Array:
-    """`[a; b; |a - b|; a * b]`: [..., 2, W] gives [..., 4W]."""
+    """Returns `[a; b; |a - b|; a * b]`, [..., 4W], from a pair's vectors [..., 2, W]."""
     first, second = vectors[..., 0, :], vectors[..., 1, :]
     return jnp.concatenate([first, second, jnp.abs(first - second), first * second], axis=-1)

@@ -26,7 +26,7 @@ def attend(
     key: jax.Array | None,
     bias: jax.Array | None = None,
 ) -> jax.Array:
-    """softmax(q kᵀ / √S + bias) v: three of [B, H, L, S] give [B, L, H, S].
+    """Returns softmax(q kᵀ / √S + bias) v as [B, L, H, S], from queries, keys and values [B, H, L, S].
 
     `visible` is [B, 1, L or 1, L], and `bias` [H, L, L]. A CPU takes a few heads of one row at a time, and
     computes their scores again in the backward pass, so that it keeps no array of L × L.
@@ -39,10 +39,10 @@ def attend(
     some = max(n for n in range(1, heads + 1) if heads % n == 0 and (n == 1 or n * length**2 <= _BLOCK))
 
     def of_block(inputs: Any) -> jax.Array:
-        first, *own = inputs  # Counted over the heads of all rows.
+        first, *block = inputs  # Counted over the heads of all rows.
         seen = jax.lax.dynamic_index_in_dim(visible, first // heads)
         added = None if bias is None else jax.lax.dynamic_slice_in_dim(bias, first % heads, some)
-        return mix(*own, seen, added, first * length**2)
+        return mix(*block, seen, added, first * length**2)
 
     policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
     blocks = [array.reshape(-1, 1, some, *array.shape[2:]) for array in (queries, keys, values)]
@@ -62,7 +62,10 @@ def _mix(
     rate: float,
     key: jax.Array | None,
 ) -> jax.Array:
-    """[B, H, L, S]. `skipped` scores come before these, so that blocks draw the dropout of the whole."""
+    """Returns the attended values [B, H, L, S].
+
+    `skipped` scores come before these, so that blocks draw the dropout of the whole.
+    """
     scores = product("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys, dtype)
     if bias is not None:
         scores += bias[None]

@@ -48,7 +48,7 @@ class Biaffine(nn.Module):
 
 
 def possible_arcs(arcs: jax.Array, starts: jax.Array) -> jax.Array:
-    """Arc logits [B, L, L + 1] without those to a word itself, or to a token where no word starts."""
+    """Returns arc logits [B, L, L + 1] without arcs to a word itself, or to a token that starts no word."""
     length = arcs.shape[1]
     candidates = jnp.pad(starts, ((0, 0), (1, 0)), constant_values=True)  # [B, L + 1]
     itself = jnp.arange(length)[:, None] + 1 == jnp.arange(length + 1)[None]

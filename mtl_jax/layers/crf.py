@@ -18,14 +18,16 @@ _PENALTY = 30.0
 
 
 class Chain(NamedTuple):
+    """The scores that define a distribution over the tag paths of B rows."""
+
     scores: jax.Array  # [B, L, K]
     transitions: jax.Array  # [K, K]
-    allowed: (
-        jax.Array
-    )  # bool [K + 1, K + 1]. The last row is for a text's first tag, the column for its last.
+    allowed: jax.Array  # bool [K + 1, K + 1]. The last row and column are for a text's start and end.
 
 
 class CRF(nn.Module):
+    """Turns states [B, L, W] into a `Chain`, in which moves that are not `allowed` are penalised."""
+
     allowed: tuple[tuple[bool, ...], ...]
 
     @nn.compact
@@ -37,13 +39,13 @@ class CRF(nn.Module):
 
 
 def log_partition(scores: jax.Array, transitions: jax.Array, starts: jax.Array) -> jax.Array:
-    """[B]: the log of the sum over all paths of exp(score)."""
+    """Returns the log of the sum over all paths of exp(score), [B]."""
     first = starts & (starts.cumsum(1) == 1)
     return (first * jax.nn.logsumexp(scores + _futures(scores, transitions, starts), -1)).sum(1)
 
 
 def word_losses(scores: jax.Array, transitions: jax.Array, starts: jax.Array, tags: jax.Array) -> jax.Array:
-    """[B, L]: -log p(a word's tag | the tags before it), and 0 at other tokens.
+    """Returns -log p(a word's tag | the tags before it), [B, L], which is 0 at other tokens.
 
     By the chain rule a row's sum is -log p(path), which is `log_partition` less the path's score. So each
     word has a loss of a softmax's size, and can be weighted like one.
@@ -56,15 +58,15 @@ def word_losses(scores: jax.Array, transitions: jax.Array, starts: jax.Array, ta
 
 
 def _futures(scores: jax.Array, transitions: jax.Array, starts: jax.Array) -> jax.Array:
-    """[B, L, K]: for each tag here, the log of the sum of exp(score) over all ways to tag the later words."""
+    """Returns, for each tag here, the log-sum-exp of the scores of all ways to tag later words, [B, L, K]."""
     largest = jax.lax.stop_gradient(transitions.max(1))[None]
     moves = jnp.exp(transitions.T - largest)
 
     def step(future: jax.Array, token: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        own, is_word = token
+        emitted, is_word = token
         # A log-sum-exp as a matrix product, which takes K exponentials a row and not K².
-        top = jax.lax.stop_gradient((own + future).max(1, keepdims=True))
-        total = jnp.matmul(jnp.exp(own + future - top), moves, precision="highest")
+        top = jax.lax.stop_gradient((emitted + future).max(1, keepdims=True))
+        total = jnp.matmul(jnp.exp(emitted + future - top), moves, precision="highest")
         return jnp.where(is_word[:, None], jnp.log(total) + top + largest, future), future
 
     tokens = (scores.swapaxes(0, 1), starts.T)
@@ -73,13 +75,13 @@ def _futures(scores: jax.Array, transitions: jax.Array, starts: jax.Array) -> ja
 
 @jax.jit
 def best_path(chain: Chain, starts: jax.Array) -> jax.Array:
-    """int [B, L]: Viterbi's best path among the allowed ones. Only the words' entries mean anything."""
+    """Returns Viterbi's best allowed path, as tags [B, L]. Only the words' entries mean anything."""
     scores, transitions, allowed = chain
     moves = jnp.where(allowed, jnp.pad(transitions, (0, 1)), EXCLUDED)  # Tag K is the text's edge.
 
     def look_back(future: jax.Array, token: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        own, is_word = token
-        paths = moves[None, :, :-1] + (own + future[:, :-1])[:, None]  # [B, tag before, tag here]
+        emitted, is_word = token
+        paths = moves[None, :, :-1] + (emitted + future[:, :-1])[:, None]  # [B, tag before, tag here]
         best = paths.max(-1)
         return jnp.where(is_word[:, None], best - best.max(1, keepdims=True), future), paths.argmax(-1)
 
@@ -96,7 +98,7 @@ def best_path(chain: Chain, starts: jax.Array) -> jax.Array:
 
 @jax.jit
 def best_path_and_sureness(chain: Chain, starts: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Both [B, L]. The product of a row's second array is the probability of its path."""
+    """Returns `best_path`, and confidences [B, L] whose product over a row is its path's probability."""
     tags = best_path(chain, starts)
     # Where a token starts no word, its entry may be the text's edge, which is no tag.
     return tags, jnp.exp(-word_losses(chain.scores, chain.transitions, starts, tags * starts))

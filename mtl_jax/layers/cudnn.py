@@ -12,8 +12,8 @@ Direction = tuple[jax.Array, jax.Array, jax.Array]  # Input kernel [D, 4H], recu
 
 
 def pack_weights(directions: Sequence[Direction]) -> jax.Array:
-    """cuDNN's one vector: each direction's matrices, transposed, and then each one's two biases."""
-    matrices = [matrix.T.ravel() for *own, _ in directions for matrix in own]
+    """Returns cuDNN's one vector: each direction's matrices, transposed, and then each one's two biases."""
+    matrices = [matrix.T.ravel() for *kernels, _ in directions for matrix in kernels]
     biases = [half for *_, bias in directions for half in (bias, jnp.zeros_like(bias))]
     return jnp.concatenate(matrices + biases)
 
@@ -25,7 +25,7 @@ def lstm(inputs: jax.Array, mask: jax.Array, directions: Sequence[Direction]) ->
     size, real = len(directions[0][1]), mask[..., None]
     settings = (inputs.shape[-1], size, 1, 0.0, len(directions) == 2, None)
 
-    # cuDNN has no batched form, so under `vmap` the tasks or towers take turns.
+    # cuDNN has no batched form, so under `vmap` the tasks or towers run one after another.
     @sequential_vmap
     def forward(inputs: jax.Array, weights: jax.Array, lengths: jax.Array) -> Any:
         zeros = jnp.zeros((len(directions), len(inputs), size), jnp.float32)
@@ -46,7 +46,7 @@ def lstm(inputs: jax.Array, mask: jax.Array, directions: Sequence[Direction]) ->
 
 
 def serves_attention(dtype: DTypeLike, head_size: int, length: int) -> bool:
-    """Nor does it serve where attention has dropout."""
+    """Returns whether cuDNN has an attention kernel for these sizes. It is never used with dropout."""
     return dtype == jnp.bfloat16 and head_size % 8 == 0 and head_size <= 128 and length % 2 == 0
 
 

@@ -15,6 +15,7 @@ _FIRST_VARIANCE = 0.01
 
 
 def init(classes: int, width: int) -> State:
+    """Returns the state of a classifier that has seen nothing."""
     return {
         "seen": jnp.zeros(classes),  # 1 once a class has been in a step.
         "means": jnp.zeros((classes, width)),
@@ -25,7 +26,7 @@ def init(classes: int, width: int) -> State:
 
 
 def logits(state: State, vectors: jax.Array) -> jax.Array:
-    """[..., D] gives [..., T], with all classes taken as equally likely."""
+    """Returns the logits [..., T] of vectors [..., D], with all classes taken as equally likely."""
     scores = jnp.matmul(vectors, state["kernel"], precision="highest")
     return scores + jnp.broadcast_to(state["bias"], scores.shape)
 
@@ -33,7 +34,10 @@ def logits(state: State, vectors: jax.Array) -> jax.Array:
 def moments(
     state: State, classes: jax.Array, vectors: jax.Array, shares: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Sums under shares [K, B, S] of the offsets from each class's mean, [K, D], and their squares."""
+    """Returns the sums of the offsets from each class's mean, [K, D], and of their outer products.
+
+    `shares` [K, B, S] weigh the vectors.
+    """
     offsets = vectors - jnp.asarray(state["means"])[classes][:, None, None]
     weighted = offsets * shares[..., None]
     return weighted.sum((1, 2)), jnp.einsum("kbsi,kbsj->kij", weighted, offsets, precision="highest")

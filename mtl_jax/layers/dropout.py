@@ -7,7 +7,10 @@ from mtl_jax.layers.hashed_keys import random_bits
 
 
 def keep_mask(key: jax.Array, rate: float, shape: tuple[int, ...], skipped: int | jax.Array = 0) -> jax.Array:
-    """True with probability 1 - rate. Any kind of key draws two seeds only, which a hash then spreads."""
+    """Returns a mask that is true with probability 1 - rate.
+
+    Any kind of key draws two seeds only, which a hash then spreads.
+    """
     bits = random_bits(jax.random.bits(key, (2,), jnp.uint32), 32, shape, skipped)
     return bits >= jnp.uint32(rate * 2**32)
 
@@ -19,9 +22,10 @@ def dropout(
     shared_axes: tuple[int, ...] = (),
     skipped: int | jax.Array = 0,
 ) -> jax.Array:
-    """The identity if `key` is None. Along `shared_axes` one draw serves all elements.
+    """Returns `values` with dropout, or unchanged if `key` is None.
 
-    If `values` are a piece of a larger array, `skipped` of its elements come before them.
+    Along `shared_axes` one draw serves all elements. If `values` are a piece of a larger array, `skipped` of
+    its elements come before them.
     """
     if key is None or rate == 0:
         return values
@@ -31,5 +35,5 @@ def dropout(
 
 
 def fold(key: jax.Array | None, index: int | jax.Array) -> jax.Array | None:
-    """A key for one more use, or None where there is no randomness."""
+    """Returns `jax.random.fold_in(key, index)`, or None if `key` is None."""
     return None if key is None else jax.random.fold_in(key, index)

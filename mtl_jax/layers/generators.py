@@ -22,7 +22,7 @@ class ConstantActivations(nn.Module):
 
     @nn.compact
     def __call__(self, alpha: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
-        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
+        """Returns α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
 
         A caller that keeps the tasks' parameters itself gives `alpha` [blocks, tasks, basis].
         """
@@ -50,7 +50,7 @@ class ActivationGenerator(nn.Module):
 
     @nn.compact
     def __call__(self, embedding: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
-        """α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
+        """Returns α [blocks, positions, tasks, basis] and β [blocks, positions, basis].
 
         A caller that keeps the tasks' parameters itself gives e as `embedding` [blocks, tasks, size].
         """

@@ -23,7 +23,7 @@ from mtl_jax.system.kernels import current_kernels
 
 
 class BiLSTM(nn.Module):
-    """[..., L, D] to [..., L, 2H]. Rows are padded on the right, and padded outputs are zero.
+    """Turns inputs [..., L, D] into states [..., L, 2H]. Padding is on the right, and its states are 0.
 
     >>> layer = BiLSTM(hidden_size=8)
     >>> inputs, mask = jnp.ones((2, 5, 3)), jnp.ones((2, 5), bool)
@@ -67,18 +67,18 @@ def _by_scan(
     flat = inputs.swapaxes(0, 1).reshape(-1, width)
     real = mask.astype(biases[0].dtype).T[..., None]
     projections = [
-        project(flat, own, dtype).astype(real.dtype).reshape(length, -1, own.shape[1])
-        for own in input_kernels
+        project(flat, kernel, dtype).astype(real.dtype).reshape(length, -1, kernel.shape[1])
+        for kernel in input_kernels
     ]
     scan = stacked_lstm.recur if current_kernels().few_launches else recur
-    states = scan(projections, [own.astype(dtype) for own in kernels], list(biases), real)
+    states = scan(projections, [kernel.astype(dtype) for kernel in kernels], list(biases), real)
     return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
 
 
 def _packed(
     inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction], dtype: Any, tokens: int
 ) -> jax.Array:
-    """The same, with no product for the padding but the scan's own.
+    """Returns what `_by_scan` does, but projects only the real tokens.
 
     The rows are taken from the longest down. So a position's real tokens come first, and the next position's
     can follow them at once in one table [C, 4H]. N spare rows let the last position read N like any other.
@@ -89,13 +89,13 @@ def _packed(
     ranks, starts = jnp.argsort(order), jnp.cumsum(counts) - counts
     packing = Packing.of(mask, tokens + rows, starts[None] + ranks[:, None])
     flat, real = packing.pack(inputs), jnp.asarray(mask)[order].astype(biases[0].dtype).T[..., None]
-    projections = [project(flat, own, dtype).astype(real.dtype) for own in input_kernels]
-    row, position = packing.places // length, packing.places % length
+    projections = [project(flat, kernel, dtype).astype(real.dtype) for kernel in input_kernels]
+    row, position = packing.sources // length, packing.sources % length
     layout = _Layout(starts.astype(jnp.uint32), position, ranks.at[row].get(mode="clip"))
-    states = recur(projections, [own.astype(dtype) for own in kernels], list(biases), real, layout)
+    states = recur(projections, [kernel.astype(dtype) for kernel in kernels], list(biases), real, layout)
     to_rows = (jnp.arange(length)[None] * rows + ranks[:, None]).ravel()
     to_positions = (order[None] * length + jnp.arange(length)[:, None]).ravel()
-    moved = [move_rows(own.reshape(-1, own.shape[-1]), to_rows, to_positions) for own in states]
+    moved = [move_rows(state.reshape(-1, state.shape[-1]), to_rows, to_positions) for state in states]
     return jnp.concatenate(moved, axis=-1).reshape(rows, length, -1)
 
 
@@ -115,7 +115,7 @@ def _activate(logits: jax.Array) -> jax.Array:
 
 
 class _Layout(NamedTuple):
-    """Of a packed table."""
+    """Says where the tokens of a packed table [C, 4H] belong among the padded states."""
 
     starts: jax.Array  # [L]: each position's first row in it.
     positions: jax.Array  # [C]: where its rows' tokens are among the states.
@@ -160,7 +160,7 @@ def _table_access(real: jax.Array, layout: _Layout | None) -> tuple[Callable[...
         return lax.dynamic_slice_in_dim(table, _read(layout.starts, at), real.shape[1])
 
     def write(table: jax.Array, at: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
-        """Where a row has ended, its place is a later position's."""
+        """Writes only the rows that have not ended, since the rest belong to later positions."""
         merged = jnp.where(_read(real, at) > 0, new, old)
         return lax.dynamic_update_slice_in_dim(table, merged, _read(layout.starts, at), 0)
 
@@ -229,7 +229,7 @@ def _recur_backward(residuals: Any, d_states: Arrays) -> Any:
 
 
 def _previous(states: jax.Array, reverse: bool, layout: _Layout | None) -> jax.Array:
-    """For each of the table's rows, the state that its logits read."""
+    """Returns, for each of the table's rows, the previous state, from which its logits were computed."""
     shift = (-1, 1, 0) if reverse else (1, -1, 0)
     previous = lax.pad(states, states.dtype.type(0), [shift, (0, 0, 0), (0, 0, 0)])
     return previous if layout is None else previous[layout.positions, layout.rows]

@@ -18,7 +18,7 @@ def gaussian_metric(beta: jax.Array, ridge: float = 1e-4) -> jax.Array:
 
 
 def task_distances(alpha: jax.Array, metric: jax.Array) -> jax.Array:
-    """D[i, j] = (αi - αj)ᵀ M (αi - αj). alpha [..., T, M], metric [..., M, M] -> [..., T, T]."""
+    """Returns D[i, j] = (αi - αj)ᵀ M (αi - αj), [..., T, T], of alpha [..., T, M] and metric [..., M, M]."""
     centred = _centre(alpha)
     products = jnp.einsum("...im,...mn,...jn->...ij", centred, metric, centred, precision="highest")
     squares = jnp.diagonal(products, axis1=-2, axis2=-1)
@@ -27,7 +27,7 @@ def task_distances(alpha: jax.Array, metric: jax.Array) -> jax.Array:
 
 
 def mean_distance(alpha: jax.Array, metric: jax.Array, reach: jax.Array | None = None) -> jax.Array:
-    """Eq. 7's regulariser: the mean of D over the pairs i < j and all leading axes; 0 for one task.
+    """Returns Eq. 7's regulariser: the mean of D over the pairs i < j and all leading axes; 0 for one task.
 
     The sum over pairs is T times the sum of the tasks' distances from their mean, so the cost is linear in T.
     `reach` [positions] weighs the last leading axis in place of an even mean.
@@ -38,7 +38,7 @@ def mean_distance(alpha: jax.Array, metric: jax.Array, reach: jax.Array | None =
 
 
 def separation(distances: jax.Array, reach: jax.Array | None = None) -> jax.Array:
-    """Eq. 8, which the SPDNet maximises: how far each task's farthest task stands out from the rest.
+    """Returns Eq. 8, which the SPDNet maximises: how far each task's farthest task stands out from the rest.
 
     distances [..., T, T] -> the mean of D[i, k] - logsumexp over j ≠ k of D[i, j], k being the farthest
     from i. j = i counts, so two tasks are enough. One task gives 0. `reach` is as in `mean_distance`.
@@ -52,7 +52,7 @@ def separation(distances: jax.Array, reach: jax.Array | None = None) -> jax.Arra
 
 
 def relative(distances: jax.Array) -> jax.Array:
-    """Distances [..., T, T] over their mean between different tasks. Eq. 8 is flat where they are small.
+    """Divides distances [..., T, T] by their mean between different tasks. Eq. 8 is flat at small ones.
 
     Two tasks are then always at distance 1, so Eq. 8 is a constant for them.
     """

@@ -26,12 +26,14 @@ def at_most(tokens: int | None, mask: Any) -> Iterator[None]:
 
 
 def capacity(mask: Any) -> int | None:
+    """Returns the bound that `at_most` set on this mask's real tokens, or None if packing would not pay."""
     known, tokens = _BOUND.get()
     return tokens if mask is known and tokens and tokens < _WORTH_MOVING * mask.size else None
 
 
 class Packing(NamedTuple):
-    """
+    """Moves the real tokens of padded rows into a matrix, and back.
+
     >>> packing = Packing.of(jnp.array([[True, False], [True, True]]), 4)
     >>> packed = packing.pack(jnp.array([[[1.0], [2.0]], [[3.0], [4.0]]]))
     >>> packed.ravel().tolist(), packing.unpack(packed).ravel().tolist()
@@ -39,26 +41,30 @@ class Packing(NamedTuple):
     """
 
     rows: jax.Array  # [N, L]: each token's packed row, or C at padding.
-    places: jax.Array  # [C]: each packed row's place among the N · L, or N · L if it is spare.
+    sources: jax.Array  # [C]: each packed row's position among the N · L, or N · L if it is spare.
 
     @classmethod
     def of(cls, mask: jax.Array, size: int, rows: jax.Array | None = None) -> "Packing":
-        """By default the tokens keep their order."""
+        """Returns the packing of `mask` [N, L] into `size` rows. Without `rows`, tokens keep their order."""
         rows = jnp.cumsum(mask).reshape(mask.shape) - 1 if rows is None else rows
-        rows, places = jnp.where(mask, rows, size).astype(jnp.int32), jnp.arange(mask.size, dtype=jnp.int32)
-        return cls(rows, jnp.full(size, mask.size, jnp.int32).at[rows.ravel()].set(places, mode="drop"))
+        rows = jnp.where(mask, rows, size).astype(jnp.int32)
+        positions = jnp.arange(mask.size, dtype=jnp.int32)
+        return cls(rows, jnp.full(size, mask.size, jnp.int32).at[rows.ravel()].set(positions, mode="drop"))
 
     def pack(self, padded: jax.Array) -> jax.Array:
         """[N, L, D] to [C, D]. Spare rows are 0."""
-        return move_rows(padded.reshape(-1, padded.shape[-1]), self.places, self.rows.ravel())
+        return move_rows(padded.reshape(-1, padded.shape[-1]), self.sources, self.rows.ravel())
 
     def unpack(self, packed: jax.Array) -> jax.Array:
         """[C, D] to [N, L, D]. Padding is 0."""
-        return move_rows(packed, self.rows.ravel(), self.places).reshape(*self.rows.shape, -1)
+        return move_rows(packed, self.rows.ravel(), self.sources).reshape(*self.rows.shape, -1)
 
 
 def as_rows(mask: jax.Array) -> tuple[Callable[[jax.Array], jax.Array], Callable[[jax.Array], jax.Array]]:
-    """From [N, L, D] to a matrix with a row for each real token, and back. Without a bound, padding stays."""
+    """Returns functions from [N, L, D] to a matrix with a row for each real token, and back.
+
+    Without a bound from `at_most`, the padding stays in the matrix.
+    """
     if size := capacity(mask):
         packing = Packing.of(mask, size)
         return packing.pack, packing.unpack
@@ -67,7 +73,10 @@ def as_rows(mask: jax.Array) -> tuple[Callable[[jax.Array], jax.Array], Callable
 
 @jax.custom_vjp
 def move_rows(values: jax.Array, sources: jax.Array, targets: jax.Array) -> jax.Array:
-    """`values[sources]`, and 0 past the end. With the inverse in `targets`, its gradient needs no scatter."""
+    """Returns `values[sources]`, with 0 for an index past the end.
+
+    `targets` is the inverse of `sources`, with which the gradient needs no scatter.
+    """
     return _take(values, sources)
 
 

@@ -13,7 +13,7 @@ def mean_max_pool(states: jax.Array, mask: jax.Array) -> jax.Array:
     mean = jnp.where(real, states, 0).sum(-2) / jnp.maximum(count, 1)
     # The gradient of `max` looks for its result among the states. XLA may compute those twice with different
     # rounding, and then it is not there; a position is always found.
-    place = jnp.where(real, states, EXCLUDED).argmax(-2, keepdims=True)
-    chosen = jax.lax.broadcasted_iota(place.dtype, states.shape, states.ndim - 2) == place
+    position = jnp.where(real, states, EXCLUDED).argmax(-2, keepdims=True)
+    chosen = jax.lax.broadcasted_iota(position.dtype, states.shape, states.ndim - 2) == position
     largest = jnp.where(chosen, states, 0).sum(-2)
     return jnp.concatenate([mean, jnp.where(count > 0, largest, 0)], axis=-1)

@@ -8,12 +8,12 @@ RELATIVE_BUCKETS = 32
 
 
 def offsets(length: int) -> jax.Array:
-    """[query, key]: how far the key lies after the query."""
+    """Returns how far each key lies after each query, [query, key]."""
     return jnp.arange(length)[None] - jnp.arange(length)[:, None]
 
 
 def relative_bias(table: jax.Array, length: int) -> jax.Array:
-    """MPNet's term in the attention scores: table [32, heads] -> [heads, query, key].
+    """Returns MPNet's term in the attention scores, [heads, query, key], from its table [32, heads].
 
     Each direction has 16 buckets: distances up to 7 have their own, and from 8 on each spans a factor of √2.
     """
@@ -26,7 +26,7 @@ def relative_bias(table: jax.Array, length: int) -> jax.Array:
 
 
 def rotate(values: jax.Array, base: float) -> jax.Array:
-    """Rotary positions, on [batch, heads, length, size].
+    """Applies rotary positions to queries or keys [batch, heads, length, size].
 
     At position p, units i and i + size/2 turn as a pair through the angle p · base^(-2i/size).
     """

@@ -16,14 +16,14 @@ def product(equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) 
 
 
 def project(rows: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """[N, I] by [I, O]. The two products of its gradient multiply in `dtype` too."""
+    """Multiplies rows [N, I] by a kernel [I, O] in `dtype`, as do the two products of its gradient."""
     if jnp.dtype(dtype) != jnp.bfloat16:
         return product("ni,io->no", rows, kernel, dtype)
     return _narrow(rows.astype(jnp.float32), kernel.astype(jnp.float32), dtype)
 
 
 def kernel_gradient(rows: jax.Array, d_outputs: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """[N, I] and [N, O] give [I, O]."""
+    """Returns the gradient [I, O] of `project`'s kernel, from its rows [N, I] and that of its outputs."""
     columns = rows.astype(dtype).T
     if columns.dtype == jnp.bfloat16 and not current_kernels().few_launches:
         # XLA would fold the transpose into the product, and has no bfloat16 form of that for a CPU.

@@ -18,10 +18,11 @@ LEAST_SPREAD = 1e-2  # Standardising must not blow up a feature that is all but 
 
 
 def init(classes: int, batches: int, batch_shape: tuple[int, int], width: int) -> State:
+    """Returns an empty memory of `batches` batches for each class, with an untrained classifier."""
     layer = {"kernel": jnp.zeros((width, classes)), "bias": jnp.zeros(classes)}
     return {
         "vectors": jnp.zeros((classes, batches, *batch_shape, width)),
-        "shares": jnp.zeros((classes, batches, *batch_shape)),  # 0 for padding, and until a place is filled.
+        "shares": jnp.zeros((classes, batches, *batch_shape)),  # 0 for padding, and until a slot is filled.
         "seen": jnp.zeros(classes, jnp.int32),
         "standardised": layer,
         "moments": optax.adam(LEARNING_RATE).init(layer),

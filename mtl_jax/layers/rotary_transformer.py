@@ -40,7 +40,7 @@ def layer_norm(shape: RotaryShape, name: str) -> nn.LayerNorm:
 
 
 class RotaryLayer(nn.Module):
-    """`dtype` is float32 or bfloat16, and applies to the inputs of matrix products alone."""
+    """One layer of ModernBERT. `dtype`, float32 or bfloat16, applies to the inputs of matrix products."""
 
     shape: RotaryShape
     index: int

@@ -11,15 +11,16 @@ Step = Callable[[Any, jax.Array, Any], jax.Array]  # (constants, state [..., S],
 
 
 def small_product(left: jax.Array, right: jax.Array) -> jax.Array:
-    """`left @ right` in full precision, as a sum that fuses with its neighbours. A matmul never does."""
+    """Returns `left @ right` in full precision, as a sum that fuses with its neighbours, unlike a matmul."""
     return (left[..., :, :, None] * right[..., None, :, :]).sum(-2)
 
 
 def with_parallel_derivative(step: Step, states: jax.Array, constants: Any, first: Any, inputs: Any) -> Any:
-    """`states` [L, ..., S], which must be those of `state = step(constants, state, inputs[n])` from `first`.
+    """Returns `states` [L, ..., S] unchanged, with a derivative that takes about log L launches.
 
-    Their derivative takes about log L launches. It obeys a linear recurrence, whose S × S Jacobians are
-    known at all positions at once, and so an associative scan solves it. The axes `...` must not interact.
+    They must be those of `state = step(constants, state, inputs[n])` from `first`. The derivative obeys a
+    linear recurrence, whose S × S Jacobians are known at all positions at once, and so an associative scan
+    solves it. The axes `...` must not interact.
     """
     return _known(step, jax.lax.stop_gradient(states), constants, first, inputs)
 

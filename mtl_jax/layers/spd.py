@@ -96,7 +96,12 @@ def _step(rotation: jax.Array, metric: jax.Array, inputs: _Inputs) -> jax.Array:
 
 def _scan(rotation: jax.Array, first: jax.Array, inputs: _Inputs, unroll: int = 1) -> jax.Array:
     """From `first` [blocks, M, M] to the metrics [positions, blocks, M, M]."""
-    return jax.lax.scan(lambda *own: (_step(rotation, *own),) * 2, first, inputs, unroll=unroll)[1]
+
+    def step(metric: jax.Array, inputs: _Inputs) -> tuple[jax.Array, jax.Array]:
+        metric = _step(rotation, metric, inputs)
+        return metric, metric
+
+    return jax.lax.scan(step, first, inputs, unroll=unroll)[1]
 
 
 def _scan_in_few_launches(rotation: jax.Array, first: jax.Array, inputs: _Inputs) -> jax.Array:

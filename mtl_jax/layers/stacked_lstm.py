@@ -22,7 +22,7 @@ def recur(projections: Arrays, kernels: Arrays, biases: Arrays, real: jax.Array)
     def stack(arrays: Arrays) -> jax.Array:
         return jnp.stack([array[::-1] if way else array for way, array in enumerate(arrays)], axis=1)
 
-    drive = stack([own + bias[None, None] for own, bias in zip(projections, biases, strict=True)])
+    drive = stack([projected + bias[None, None] for projected, bias in zip(projections, biases, strict=True)])
     states = _scan(drive, jnp.stack(list(kernels)), stack([real] * len(kernels)))
     return [states[::-1, way] if way else states[:, way] for way in range(len(kernels))]
 
@@ -42,9 +42,9 @@ def _gates(logits: jax.Array) -> tuple[jax.Array, ...]:
     return jax.nn.sigmoid(i), jax.nn.sigmoid(f), jnp.tanh(g), jax.nn.sigmoid(o)
 
 
-def _product(equation: str, values: jax.Array, other: jax.Array) -> jax.Array:
-    """In the type of `other`, summed in that of `values`."""
-    return jnp.einsum(equation, values.astype(other.dtype), other, preferred_element_type=values.dtype)
+def _product(equation: str, values: jax.Array, operand: jax.Array) -> jax.Array:
+    """Multiplies in the type of `operand`, and sums in that of `values`."""
+    return jnp.einsum(equation, values.astype(operand.dtype), operand, preferred_element_type=values.dtype)
 
 
 def _before(array: jax.Array) -> jax.Array:

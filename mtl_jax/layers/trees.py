@@ -4,7 +4,7 @@ import numpy as np
 
 
 def best_tree(scores: np.ndarray) -> np.ndarray:
-    """The highest-scoring tree in which exactly one word hangs from the root. Arcs may cross.
+    """Returns the highest-scoring tree in which exactly one word hangs from the root. Arcs may cross.
 
     scores: [n, n + 1], by dependent and head; column 0 is the root and column i is word i, from 1.
         An arc that scores -inf or NaN is used only if no tree can do without it.

@@ -1,4 +1,4 @@
-"""One linear model for a pool of tasks, with its penalty chosen on dev or by cross-validation.
+"""Fits one linear model to a pool of tasks, with its penalty chosen on dev or by cross-validation.
 
 N is the number of examples, or of words for a word-level task. F features give K scores.
 """
@@ -33,34 +33,40 @@ class Part:
 
     @property
     def owners(self) -> np.ndarray:
-        """[N]: the example that each row of `inputs` belongs to."""
+        """The number of the example that each row of `inputs` belongs to, [N]."""
         counts = [len(words) for words in self.examples.texts] if self.task.word_level else 1
         return np.arange(len(self.examples)).repeat(counts)
 
     def where(self, chosen: np.ndarray) -> "Part":
-        """`chosen` is bool [examples]."""
+        """Returns the examples, with their features, at which `chosen` [examples] is true."""
         if chosen.all():
             return self
         return Part(self.task, self.examples.take(np.flatnonzero(chosen)), self.inputs[chosen[self.owners]])
 
-    def followed_by(self, other: "Part") -> "Part":
-        examples = concatenate([self.examples, other.examples])
-        return Part(self.task, examples, _stacked([self.inputs, other.inputs]))
+    def followed_by(self, following: "Part") -> "Part":
+        examples = concatenate([self.examples, following.examples])
+        return Part(self.task, examples, _stacked([self.inputs, following.inputs]))
 
     def with_known_labels(self) -> "Part":
-        """A dev row may have a label that the task has no output for. It is scored, but not fitted."""
+        """Returns the examples whose labels the task has outputs for.
+
+        Dev's others are scored, but not fitted.
+        """
         known, kind = set(self.task.labels), kind_of(self.task)
         return self.where(
-            np.array([known.issuperset(kind.classes([own])) for own in self.examples.labels or ()])
+            np.array([known.issuperset(kind.classes([label])) for label in self.examples.labels or ()])
         )
 
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
+    """The parameters of a linear model."""
+
     kernel: Any  # [F, K], dense or sparse.
     bias: np.ndarray  # [K]
 
     def scores(self, inputs: Any) -> np.ndarray:
+        """Returns the scores [N, K] of features [N, F], a block at a time."""
         scores = np.empty((inputs.shape[0], len(self.bias)), np.float32)
         size = max(1, _BLOCK // len(self.bias))
         for start in range(0, len(scores), size):
@@ -74,6 +80,8 @@ class Weights:
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
+    """A fitted model, with the inverse penalty C that was chosen for it."""
+
     weights: Weights
     strength: float
     # After cross-validation, by task: train's and then dev's outcomes, and dev's scores [N, K]. Each row's
@@ -90,45 +98,53 @@ def pools_of(corpus: Corpus) -> list[list[str]]:
     pools: dict[Any, list[str]] = {}
     for name, task in corpus.tasks.items():
         key, texts = (task.kind, task.labels, task.pair), np.unique(corpus.data[name].keys["train"])
-        others = (np.unique(corpus.data[other].keys["train"]) for other in pools.get(key, ()))
-        twin = any(np.isin(texts, other).sum() > min(len(texts), len(other)) / 2 for other in others)
+        pooled = (np.unique(corpus.data[task_name].keys["train"]) for task_name in pools.get(key, ()))
+        twin = any(np.isin(texts, keys).sum() > min(len(texts), len(keys)) / 2 for keys in pooled)
         pools.setdefault(name if twin or not task.labels else key, []).append(name)
     return list(pools.values())
 
 
-def fit(train: list[Part], dev: list[Part], strengths: Sequence[float], folds: int, seed: int) -> Fit:
-    """`strengths` are the inverse penalties to try, ascending. The search ends once the score falls."""
-    both = [own.followed_by(other) for own, other in zip(train, dev, strict=True)] if folds else []
+def fit(train: list[Part], dev: list[Part], c_values: Sequence[float], folds: int, seed: int) -> Fit:
+    """Fits one model to all tasks, at the inverse penalty C that scores best.
+
+    Args:
+        train: Each task's training examples.
+        dev: Each task's dev examples, in the same order.
+        c_values: The values to try, ascending. The search ends once the score falls.
+        folds: If not 0, C is chosen by cross-validation on train and dev, and the model is fitted to both.
+        seed: Of the folds.
+    """
+    both = [first.followed_by(second) for first, second in zip(train, dev, strict=True)] if folds else []
     best: Any = None
-    for strength in strengths:
+    for c in c_values:
         if folds:
-            found: Any = _out_of_fold(both, strength, folds, seed)
-            pairs = zip(both, (scores.copy() for scores in found), strict=True)
+            result: Any = _out_of_fold(both, c, folds, seed)
+            pairs = zip(both, (scores.copy() for scores in result), strict=True)
         else:
-            found = _solve(train, strength)
-            pairs = zip(dev, (found.scores(part.inputs) for part in dev), strict=True)
+            result = _solve(train, c)
+            pairs = zip(dev, (result.scores(part.inputs) for part in dev), strict=True)
         outcomes = {part.task.name: _outcome(part, scores) for part, scores in pairs}
         score = sum(outcomes[part.task.name].scores(part.task)[part.task.metric] for part in dev)
         if best is None or score > best[0]:
-            best = (score, strength, found, outcomes)
+            best = (score, c, result, outcomes)
         elif score < best[0]:
             break
-    _, strength, found, outcomes = best
+    _, c, result, outcomes = best
     if not folds:
-        return Fit(found, strength)
-    on_dev = {part.task.name: own[-part.inputs.shape[0] :] for part, own in zip(dev, found, strict=True)}
-    return Fit(_solve([part.with_known_labels() for part in both], strength), strength, outcomes, on_dev)
+        return Fit(result, c)
+    on_dev = {part.task.name: rows[-part.inputs.shape[0] :] for part, rows in zip(dev, result, strict=True)}
+    return Fit(_solve([part.with_known_labels() for part in both], c), c, outcomes, on_dev)
 
 
-def _solve(parts: list[Part], strength: float) -> Weights:
+def _solve(parts: list[Part], c: float) -> Weights:
     from sklearn.exceptions import ConvergenceWarning
 
     from mtl_jax.kinds.linear_models import NEVER
 
     kind = kind_of(parts[0].task)
-    each = (kind.linear_targets(part.task, part.examples) for part in parts)
-    targets, weights = map(np.concatenate, zip(*each, strict=True))
-    inputs, model = _stacked([part.inputs for part in parts]), kind.linear_model(strength)
+    by_part = (kind.linear_targets(part.task, part.examples) for part in parts)
+    targets, weights = map(np.concatenate, zip(*by_part, strict=True))
+    inputs, model = _stacked([part.inputs for part in parts]), kind.linear_model(c)
     # NumPy and SciPy each have threads of their own, which mostly wait for each other.
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"), _threads().limit(limits=1):
         model = model.fit(inputs, targets, weights)
@@ -149,15 +165,18 @@ def _threads() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _out_of_fold(parts: list[Part], strength: float, folds: int, seed: int) -> list[np.ndarray]:
-    """Each part's scores [N, K]."""
+def _out_of_fold(parts: list[Part], c: float, folds: int, seed: int) -> list[np.ndarray]:
+    """Returns each part's scores [N, K], each row's from a model that was fitted without its fold."""
     dealt = deal_folds(parts, folds, seed)
     scores = [np.zeros((part.inputs.shape[0], max(len(part.task.labels), 1)), np.float32) for part in parts]
     for fold in np.unique(np.concatenate(dealt)):
-        rest = [part.where(own != fold).with_known_labels() for part, own in zip(parts, dealt, strict=True)]
-        weights = _solve(rest, strength)
-        for part, own, filled in zip(parts, dealt, scores, strict=True):
-            rows = (own == fold)[part.owners]
+        rest = [
+            part.where(fold_of != fold).with_known_labels()
+            for part, fold_of in zip(parts, dealt, strict=True)
+        ]
+        weights = _solve(rest, c)
+        for part, fold_of, filled in zip(parts, dealt, scores, strict=True):
+            rows = (fold_of == fold)[part.owners]
             filled[rows] = weights.scores(part.inputs[rows])
     return scores
 
@@ -175,8 +194,8 @@ def deal_folds(parts: list[Part], folds: int, seed: int) -> list[np.ndarray]:
 
 def _outcome(part: Part, scores: np.ndarray) -> Outcome:
     kind = kind_of(part.task)
-    found = kind.linear_predictions(part.task, scores)
-    return Outcome.of(kind.tuned(part.task, part.examples, found), part.examples, found)
+    predictions = kind.linear_predictions(part.task, scores)
+    return Outcome.of(kind.tuned(part.task, part.examples, predictions), part.examples, predictions)
 
 
 def _stacked(blocks: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""TF-IDF's features on the host, and the parameters with which `TfidfModel` computes the same."""
+"""Computes TF-IDF's features on the host, and the parameters with which `TfidfModel` computes the same."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -21,13 +21,15 @@ _MOST_TERMS, _MOST_WEIGHTS, _FEWEST_TERMS = 200_000, 4_000_000, 2_000
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
+    """The vocabulary of F terms of a TF-IDF model, with their inverse document frequencies."""
+
     task: Task  # One of the pool.
     keys: np.ndarray  # uint32 [F], ascending.
     idf: np.ndarray  # [F]
 
     @classmethod
     def of(cls, task: Task, training: Sequence[Rows]) -> "Terms":
-        """The commonest terms of these rows, as many as the solver has room for."""
+        """Returns the commonest terms of these rows, as many as the solver has room for."""
         most = max(_MOST_WEIGHTS // max(len(task.labels), 1), _FEWEST_TERMS)
         if takes_centroids(task):
             most = _MOST_TERMS
@@ -42,7 +44,10 @@ class Terms:
         return dataclasses.replace(terms, idf=terms._weighting().fit(counted).idf_.astype(np.float32))
 
     def features(self, rows: Rows) -> Any:
-        """[N, F]. A pair has [a; b; |a - b|; a * b], and the sum of the last, which is the texts' cosine."""
+        """Returns the sparse features [N, F] of tokenised rows.
+
+        A pair has [a; b; |a - b|; a * b], and the sum of the last, which is the texts' cosine.
+        """
         weighting = self._weighting()
         weighting.idf_ = self.idf
         values = sparse.csr_array(weighting.transform(self._counts(rows), copy=False))
@@ -54,16 +59,16 @@ class Terms:
         return sparse.hstack([first, second, abs(first - second), common, *cosine], "csr")
 
     def params(self, weights: Weights) -> Params:
+        """Returns fitted weights as the parameters of `TfidfModel`."""
         terms, table = {"keys": self.keys, "idf": self.idf, "bias": weights.bias}, weights.kernel
         if self.task.pair and not sparse.issparse(table):  # The cosine's weight goes to each of its terms.
             table = np.concatenate([table[: 3 * len(self.keys)], table[3 * len(self.keys) : -1] + table[-1]])
         if sparse.issparse(table):
             entries = table.tocoo()
-            places = np.arange(entries.nnz) - table.indptr[entries.row]
-            table, terms["classes"] = (
-                np.zeros((entries.shape[0], places.max(initial=0) + 1), own) for own in (np.float32, np.int32)
-            )
-            table[entries.row, places], terms["classes"][entries.row, places] = entries.data, entries.col
+            columns = np.arange(entries.nnz) - table.indptr[entries.row]
+            shape = (entries.shape[0], columns.max(initial=0) + 1)
+            table, terms["classes"] = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
+            table[entries.row, columns], terms["classes"][entries.row, columns] = entries.data, entries.col
         return {EMBEDDING: table, TERMS: terms}
 
     def _weighting(self) -> Any:
@@ -72,24 +77,24 @@ class Terms:
         return TfidfTransformer(sublinear_tf=True, norm=None if self.task.word_level else "l2")
 
     def _counts(self, rows: Rows) -> Any:
-        """[sentences, F], or [words, F]."""
+        """Returns the count of each term, [sentences, F] or [words, F]."""
         owners, keys = _occurrences(rows)
-        places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        known = self.keys[places] == keys
+        columns = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        known = self.keys[columns] == keys
         count = rows.lengths.size if rows.starts is None else int(rows.starts.sum())
-        entries = (owners[known].astype(np.int32), places[known].astype(np.int32))
+        entries = (owners[known].astype(np.int32), columns[known].astype(np.int32))
         return sparse.csr_array((np.ones(known.sum()), entries), (count, len(self.keys)))
 
 
 def takes_centroids(task: Task) -> bool:
-    """Then the weights are sparse, and need no solver."""
+    """Returns whether the task has so many classes that their sparse centroids replace the solver."""
     from mtl_jax.kinds.linear_models import MOST_CLASSES, Softmax
 
     return len(task.labels) > MOST_CLASSES and isinstance(kind_of(task).linear_model(1), Softmax)
 
 
 def _occurrences(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Each occurrence of a term: the number of its sentence or word, and its key."""
+    """Returns, for each occurrence of a term, the number of its sentence or word, and its key."""
     sentences = np.arange(rows.lengths.size).repeat(rows.lengths.ravel())
     ids, size = rows.tokens.astype(np.uint32) + 1, len(rows.tokens)
 
@@ -100,9 +105,7 @@ def _occurrences(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     if rows.starts is None:
         owners, columns = sentences, text_terms(at)
     else:
-        owners, columns = (
-            np.arange(rows.starts.sum()),
-            [own[rows.starts] for own in word_terms(at, rows.marks)],
-        )
+        owners = np.arange(rows.starts.sum())
+        columns = [column[rows.starts] for column in word_terms(at, rows.marks)]
     keys = np.concatenate(columns)
     return np.tile(owners, len(columns))[keys > 0], keys[keys > 0]

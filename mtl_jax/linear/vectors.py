@@ -1,10 +1,10 @@
-"""A frozen encoder's vectors for all tasks and splits. Each distinct text is encoded once."""
+"""Computes a frozen encoder's vectors for all tasks and splits. Each distinct text is encoded once."""
 
 import functools
 import logging
 import zlib
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -35,25 +35,25 @@ def encode(
     """
     numbers: dict[bytes, int] = {}
     texts_of = {
-        key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in _sentences(own)])
-        for key, own in rows.items()
+        key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in _sentences(split)])
+        for key, split in rows.items()
     }
     texts = [np.frombuffer(text, np.int32) for text in numbers]
     tagged = np.zeros(len(texts), bool)
-    for key, own in rows.items():
-        tagged[texts_of[key]] |= own.starts is not None
+    for key, split in rows.items():
+        tagged[texts_of[key]] |= split.starts is not None
     encoder = _Encoder(model, params, limit, devices)
     vectors, states = np.zeros((len(texts), model.width), np.float32), dict[int, np.ndarray]()
     order = np.argsort([-len(text) for text in texts], kind="stable")
     logger.info(f"Encoding {len(texts):,} texts.")
     with tqdm(total=sum(map(len, texts)), unit=" tokens", leave=False, disable=None) as bar:
         for chunk in np.split(order, range(_CHUNK, len(order), _CHUNK)):
-            own_texts = [texts[number] for number in chunk]
+            chunk_texts = [texts[number] for number in chunk]
             if tagged[chunk].any():  # States are too large to cache.
-                vectors[chunk], each = encoder(own_texts, bar, True)
-                states |= {number: own for number, own in zip(chunk, each, strict=True) if tagged[number]}
+                vectors[chunk], by_text = encoder(chunk_texts, bar, True)
+                states |= {number: by_text[at] for at, number in enumerate(chunk) if tagged[number]}
             else:
-                vectors[chunk] = encoder.cached(own_texts, bar)
+                vectors[chunk] = encoder.cached(chunk_texts, bar)
 
     def features(task_rows: Rows, chosen: np.ndarray) -> np.ndarray:
         if task_rows.starts is not None:
@@ -63,17 +63,19 @@ def encode(
         pooled[long] = model.normalised(pooled[long] / counts[long, None, None])
         return pair_features(pooled[:, 0], pooled[:, 1]) if pooled.shape[1] == 2 else pooled[:, 0]
 
-    return {key: features(own, texts_of[key]) for key, own in rows.items()}
+    return {key: features(split, texts_of[key]) for key, split in rows.items()}
 
 
 class _Encoder:
+    """Runs the frozen encoder on texts of token ids, in batches of a few fixed shapes."""
+
     def __init__(self, model: FrozenEncoder, params: Params, limit: int, devices: Devices) -> None:
         self._model, self._params, self._limit, self._devices = model, params, limit, devices
 
     def __call__(
         self, texts: list[np.ndarray], bar: tqdm, states: bool
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The longest text comes first. Gives their vectors [N, W] and, if asked, each one's states."""
+        """Returns the vectors [N, W] of texts sorted longest first, and with `states` each one's [L, W]."""
         devices, vectors, words, start = self._devices, [], [], 0
         while start < len(texts):
             length = min(int(_LENGTHS[np.searchsorted(_LENGTHS, len(texts[start]))]), self._limit)
@@ -82,10 +84,10 @@ class _Encoder:
             mask = np.arange(length) < np.pad([len(text) for text in batch], (0, size - len(batch)))[:, None]
             tokens[mask] = np.concatenate(batch)
             HEAP.between_steps()
-            inputs = devices.split(tuple(own.reshape(len(devices), -1, length) for own in (tokens, mask)))
+            inputs = devices.split(tuple(array.reshape(len(devices), -1, length) for array in (tokens, mask)))
             pooled, *rest = to_host(_compiled(self._model, devices, states)(self._placed, (), inputs))
             vectors.append(pooled[: len(batch)])
-            words += [row[: len(text)] for own in rest for row, text in zip(own, batch, strict=False)]
+            words += [row[: len(text)] for array in rest for row, text in zip(array, batch, strict=False)]
             start += size
             bar.update(int(mask.sum()))
         return np.concatenate(vectors), words
@@ -107,8 +109,8 @@ class _Encoder:
 @functools.lru_cache(maxsize=4)
 def _compiled(model: FrozenEncoder, devices: Devices, states: bool) -> Any:
     def read(params: Params, _: tuple, inputs: tuple[jax.Array, jax.Array]) -> Any:
-        found: Any = model.apply({"params": params}, *inputs, method="vectors")
-        return all_gather(found[::-1][: 1 + states], tiled=True)
+        words, pooled = cast(Any, model.apply({"params": params}, *inputs, method="vectors"))
+        return all_gather((pooled, words) if states else (pooled,), tiled=True)
 
     return devices.spread(read)
 

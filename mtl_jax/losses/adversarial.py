@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,9 +14,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.layers import discriminant, replay
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term, Terms, over_rows
-
-if TYPE_CHECKING:
-    from mtl_jax.models import MultiTaskModel, Output
+from mtl_jax.models import MultiTaskModel, Output
 
 
 def reverse_gradient(values: jax.Array) -> jax.Array:
@@ -32,14 +30,14 @@ class Adversarial(Regulariser):
 
     needs = ("shared",)
 
-    def check(self, model: "MultiTaskModel") -> None:
+    def check(self, model: MultiTaskModel) -> None:
         if len(model.main_tasks) < 2:
             raise UserError("Mechanism E learns to tell tasks apart. Add a second task, or leave E out.")
 
-    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+    def init_params(self, key: jax.Array, model: MultiTaskModel) -> Any:
         return nn.Dense(len(model.main_tasks)).init(key, jnp.zeros((1, 2 * model.width)))["params"]
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         logits = discriminant.logits(params, reverse_gradient(_pooled(batch, output)))
         return self._terms(-jax.nn.log_softmax(logits)[..., batch.task], logits, batch)
 
@@ -61,14 +59,14 @@ class RememberingAdversarial(Adversarial):
     batches: int  # The batches of each task that the buffer holds.
     rows: int  # The rows of a step's batch.
 
-    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+    def init_params(self, key: jax.Array, model: MultiTaskModel) -> Any:
         return {}
 
-    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+    def init_state(self, key: jax.Array, model: MultiTaskModel, tables: dict[str, jax.Array]) -> Any:
         texts = 1 + (any(task.pair for task in model.main_tasks) and not model.joins_pairs)
         return replay.init(len(model.main_tasks), self.batches, (self.rows, texts), 2 * model.width)
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         pooled = _pooled(batch, output)
 
         def among_all_rows(name: str, values: jax.Array) -> Term:
@@ -95,13 +93,13 @@ class RememberingAdversarial(Adversarial):
 class FittedAdversarial(Adversarial):
     """A discriminator that is refitted after each step, by discriminant analysis on running moments."""
 
-    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+    def init_params(self, key: jax.Array, model: MultiTaskModel) -> Any:
         return {}
 
-    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+    def init_state(self, key: jax.Array, model: MultiTaskModel, tables: dict[str, jax.Array]) -> Any:
         return discriminant.init(len(model.main_tasks), 2 * model.width)
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         pooled = _pooled(batch, output)
         logits = discriminant.logits(state, pooled)
         # The divergence from an even guess. Unlike a reversed loss, it does not pay for a wrong guess.
@@ -119,7 +117,7 @@ class FittedAdversarial(Adversarial):
         return discriminant.update(state, tasks, sums["shift"], sums["scatter"]), {}
 
 
-def _pooled(batch: Batch, output: "Output") -> jax.Array:
+def _pooled(batch: Batch, output: Output) -> jax.Array:
     """Returns the pooled states of the top shared layer, [B, texts, 2W]."""
     pooled = mean_max_pool(output.activations["shared"][-1], batch.mask)
     return pooled.reshape(len(pooled), -1, pooled.shape[-1])

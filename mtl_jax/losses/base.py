@@ -2,14 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
 from mtl_jax.data.batches import Batch
-
-if TYPE_CHECKING:
-    from mtl_jax.models import MultiTaskModel, Output
+from mtl_jax.models import MultiTaskModel, Output
 
 # A term whose name begins so may have any shape. It is not logged, and goes to `Regulariser.update`.
 STATISTIC = "statistic/"
@@ -57,24 +55,24 @@ class Regulariser:
     # `forward` then gives only `vectors` and the tasks' summed loss. Otherwise each task takes its own pass.
     prepares_texts: ClassVar[bool] = False
 
-    def check(self, model: "MultiTaskModel") -> None:
+    def check(self, model: MultiTaskModel) -> None:
         """Raises `UserError` if the regulariser cannot work on the model's tasks."""
 
-    def init_params(self, key: jax.Array, model: "MultiTaskModel") -> Any:
+    def init_params(self, key: jax.Array, model: MultiTaskModel) -> Any:
         """Returns parameters that the optimiser trains beside the model's, such as a discriminator's."""
         return {}
 
-    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+    def init_state(self, key: jax.Array, model: MultiTaskModel, tables: dict[str, jax.Array]) -> Any:
         """Returns the first state: arrays that `update` changes, and the optimiser does not."""
         return {}
 
     def prepare(
-        self, model: "MultiTaskModel", forward: Callable[[Batch], "Output"], batch: Batch, clock: Clock
+        self, model: MultiTaskModel, forward: Callable[[Batch], Output], batch: Batch, clock: Clock
     ) -> Batch:
         """Returns the batch to train on. `forward` runs the model with the step's dropout."""
         return batch
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         """Returns the loss terms and metrics of one task's batch, by the names under which they are logged.
 
         Args:

@@ -1,7 +1,7 @@
 """HTAN's regulariser (Yang, Eq. 7): the distance between the tasks' activations, under one of two metrics."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,10 @@ from mtl_jax.data.batches import Batch
 from mtl_jax.layers.metric import gaussian_metric, mean_distance
 from mtl_jax.losses.base import STATISTIC, Clock, Regulariser, Statistics, Term, Terms
 from mtl_jax.losses.learned_metric import LearnedMetric
-
-if TYPE_CHECKING:
-    from mtl_jax.models import MultiTaskModel, Output
+from mtl_jax.models import MultiTaskModel, Output
 
 
-def text_reach(batch: Batch, positions: int) -> jax.Array:
+def position_weights(batch: Batch, positions: int) -> jax.Array:
     """Returns each position's weight [positions] in a mean over a row's real tokens, and then over rows."""
     real = batch.mask / jnp.maximum(batch.mask.sum(1, keepdims=True), 1)
     in_window = jnp.arange(real.shape[1]) % (batch.window.length if batch.window else real.shape[1])
@@ -36,12 +34,12 @@ class GaussianDistance(Regulariser):
         """Returns the metric, [blocks, positions, M, M]."""
         return gaussian_metric(beta)
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         alpha, beta = output.activations["alpha"], output.activations["beta"]
-        reach = text_reach(batch, alpha.shape[1])
-        distance = mean_distance(alpha, self.metric(state, beta), reach)
+        weights = position_weights(batch, alpha.shape[1])
+        distance = mean_distance(alpha, self.metric(state, beta), weights)
         # Eq. 7 adds λ·D once to the T tasks' losses, so each task carries its part, under any schedule.
-        return {"distance": Term(distance, self.weight / alpha.shape[-2]), STATISTIC + "reach": Term(reach)}
+        return {"distance": Term(distance, self.weight / alpha.shape[-2]), STATISTIC + "reach": Term(weights)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +51,7 @@ class LearnedDistance(GaussianDistance):
     def metric(self, state: Any, beta: jax.Array) -> jax.Array:
         return state["metric"]
 
-    def init_state(self, key: jax.Array, model: "MultiTaskModel", tables: dict[str, jax.Array]) -> Any:
+    def init_state(self, key: jax.Array, model: MultiTaskModel, tables: dict[str, jax.Array]) -> Any:
         state = self.adversary.init(key, tables["alpha"], tables["beta"])
         return state | {"reach": jnp.zeros(tables["beta"].shape[1])}
 
@@ -63,10 +61,12 @@ class LearnedDistance(GaussianDistance):
         alpha, beta = tables["alpha"], tables["beta"]
         # A batch holds texts of one length, so the SPDNet goes by all batches so far.
         state = dict(state)
-        reach = state.pop("reach") + statistics.sums["reach"].mean(0)
-        state = self.adversary.update(state, alpha, beta, clock.step, reach / jnp.maximum(reach.sum(), 1e-6))
+        weights = state.pop("reach") + statistics.sums["reach"].mean(0)
+        state = self.adversary.update(
+            state, alpha, beta, clock.step, weights / jnp.maximum(weights.sum(), 1e-6)
+        )
         metrics = {"spd_objective": state["objective"], "spd_objective_at_first": state["first_objective"]}
-        return state | {"reach": reach}, metrics
+        return state | {"reach": weights}, metrics
 
 
 def gaussian_from_config(config: Config) -> GaussianDistance:

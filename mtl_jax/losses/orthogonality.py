@@ -1,7 +1,7 @@
 """Mechanism D, orthogonality: shared and private states are pushed to hold different things."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from mtl_jax.config import Config
 from mtl_jax.data.batches import Batch
 from mtl_jax.losses.base import Regulariser, Term, Terms, over_rows
-
-if TYPE_CHECKING:
-    from mtl_jax.models import Output
+from mtl_jax.models import Output
 
 
 def raw_overlap(shared: jax.Array, private: jax.Array) -> jax.Array:
@@ -22,10 +20,10 @@ def raw_overlap(shared: jax.Array, private: jax.Array) -> jax.Array:
 def overlap(shared: jax.Array, private: jax.Array, mask: jax.Array) -> jax.Array:
     """Returns `raw_overlap` of unit-length states over the token count squared, which lies in [0, 1]."""
 
-    def unit(states: jax.Array) -> jax.Array:
+    def normalised(states: jax.Array) -> jax.Array:
         return states * jax.lax.rsqrt((states**2).sum(-1, keepdims=True) + 1e-12)
 
-    return raw_overlap(unit(shared), unit(private)) / jnp.maximum(mask.sum(-1), 1) ** 2
+    return raw_overlap(normalised(shared), normalised(private)) / jnp.maximum(mask.sum(-1), 1) ** 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,11 +35,10 @@ class Orthogonality(Regulariser):
 
     needs = ("shared", "private")
 
-    def terms(self, params: Any, state: Any, batch: Batch, output: "Output") -> Terms:
+    def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
         layers, private = output.activations["shared"], output.activations["private"]
-        loss = normalised = over_rows(
-            jnp.stack([overlap(s, private, batch.mask) for s in layers]).sum(0), batch
-        )
+        overlaps = jnp.stack([overlap(shared, private, batch.mask) for shared in layers])
+        loss = normalised = over_rows(overlaps.sum(0), batch)
         if self.raw:
             loss = over_rows(jnp.stack([raw_overlap(shared, private) for shared in layers]).sum(0), batch)
         return {"orthogonality": Term(loss, self.weight), "overlap": Term(normalised / len(layers))}

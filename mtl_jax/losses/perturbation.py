@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,7 @@ from jax.typing import ArrayLike
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.losses.base import Clock, Regulariser
-
-if TYPE_CHECKING:
-    from mtl_jax.models import MultiTaskModel, Output
+from mtl_jax.models import MultiTaskModel, Output
 
 _RISE = 0.5  # A share of the steps.
 
@@ -33,7 +30,7 @@ class Perturbation(Regulariser):
         return self.size * jnp.minimum(progress / _RISE, 1)
 
     def prepare(
-        self, model: "MultiTaskModel", forward: Callable[[Batch], "Output"], batch: Batch, clock: Clock
+        self, model: MultiTaskModel, forward: Callable[[Batch], Output], batch: Batch, clock: Clock
     ) -> Batch:
         def loss(shift: jax.Array) -> tuple[jax.Array | None, jax.Array]:
             output = forward(batch._replace(shift=shift))

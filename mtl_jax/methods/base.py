@@ -22,13 +22,13 @@ class Method:
     """Builds a model from a config, and decides all else that differs between methods.
 
     A subclass implements `model`, and its dataclass fields are its config keys. `register_method` gives it a
-    name for the config's `method`. The other members suit one network that all tasks train together.
+    name for the config's `method`. The other defaults suit one network that all tasks train together.
     """
 
     fitter: ClassVar[str] = "gradient"  # A name in `experiment.fitter.FITTERS`.
     baseline: ClassVar[str] = "single-stack"  # The method that a study compares it with.
     is_baseline: ClassVar[bool] = False  # Whether a study compares others with it.
-    learns_shared_layers: ClassVar[bool] = True  # Which a later run can then start from.
+    learns_shared_layers: ClassVar[bool] = True  # Whether a later run can start from its shared layers.
     learns_relations: ClassVar[bool] = False  # Whether it has `relations`.
     uses_encoder: ClassVar[bool] = True  # Whether its model has the field `encoder`.
     takes_pretrained: ClassVar[bool] = True

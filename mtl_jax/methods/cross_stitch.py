@@ -51,9 +51,7 @@ class CrossStitchNetwork(HardSharing):
     ) -> Activations:
         tasks = self.main_tasks
         first = jnp.where(jnp.eye(len(tasks)), self.own_share, (1 - self.own_share) / max(len(tasks) - 1, 1))
-        stitches = self.param(
-            "stitches", lambda key: jnp.tile(first, (self.encoder.depth, 1, 1))
-        )  # [n, T, T]
+        stitches = self.param("stitches", lambda key: jnp.tile(first, (self.encoder.depth, 1, 1)))
         column = Column(self.encoder.clone(parent=None), self.dropout if train else 0.0, parent=None)
         inputs = (vectors, batch.mask, segments, stitches)
         states = self.once(batch, _COLUMN, lambda: self.for_each(tasks, _COLUMN, column, *inputs))
@@ -66,6 +64,8 @@ class CrossStitchNetwork(HardSharing):
 
 @dataclasses.dataclass(frozen=True)
 class CrossStitch(Method):
+    """Builds a `CrossStitchNetwork`, whose mixes [layers, T, T] start with `own_share` on the diagonal."""
+
     own_share: Annotated[float, Field(ge=0, le=1)] = 0.9
 
     takes_pretrained = False

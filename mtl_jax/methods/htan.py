@@ -45,12 +45,18 @@ class Htan(Method):
 
 
 class HtanGauss(Htan):
+    """`htan-gauss`: HTAN with the distances under the Gaussian metric."""
+
     regularisers = ("gaussian-distance",)
 
 
 class HtanSpd(Htan):
+    """`htan-spd`: HTAN with the distances under the metric that an SPDNet learns."""
+
     regularisers = ("spd-distance",)
 
 
 class Taan(HtanGauss):
+    """`taan`: as `htan-gauss`, but with one activation for all positions."""
+
     time_variant = False

@@ -40,6 +40,8 @@ class MixtureOfExperts(HardSharing):
 
 @dataclasses.dataclass(frozen=True)
 class Mmoe(Method):
+    """Builds a `MixtureOfExperts` model."""
+
     experts: PositiveInt = 4
 
     def model(self, config: Config, **fields: Any) -> MixtureOfExperts:

@@ -16,7 +16,10 @@ from mtl_jax.tasks import Task
 
 
 class FrozenEncoder(HardSharing):
-    """The activation `pooled` is the sentence's vector [B, W], or `pair_features` [B, 4W]."""
+    """A frozen sentence encoder under linear heads.
+
+    Its activation `pooled` is the sentence's vector [B, W], or `pair_features` [B, 4W].
+    """
 
     pooling: str = "mean"
     normalise: bool = True
@@ -48,7 +51,7 @@ class FrozenEncoder(HardSharing):
         return vectors / numpy.maximum(numpy.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
     def vectors(self, tokens: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Tokens and mask [B, L] give the tokens' states [B, L, W] and the sentences' vectors [B, W]."""
+        """Returns the tokens' states [B, L, W] and the texts' vectors [B, W], from tokens and mask [B, L]."""
         return self._read(jnp.asarray(self.get_variable("params", EMBEDDING))[tokens], mask)
 
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
@@ -64,5 +67,5 @@ class FrozenEncoder(HardSharing):
 
 
 def pair_features(first: Any, second: Any) -> Any:
-    """[a; b; |a - b|; a * b], for JAX's arrays or NumPy's."""
+    """Returns [a; b; |a - b|; a * b] of two vectors [..., W], as JAX's or NumPy's arrays."""
     return first.__array_namespace__().concat([first, second, abs(first - second), first * second], axis=-1)

@@ -141,7 +141,7 @@ class SharedPrivate(MultiTaskModel):
         def run_towers() -> list[tuple[jax.Array, jax.Array]]:
             return [
                 self.for_each(list(alike), "tower", self.tower(pair, train), embedded, shared, batch.mask)
-                for (_, pair), alike in itertools.groupby(tasks, lambda other: (other.kind, other.pair))
+                for (_, pair), alike in itertools.groupby(tasks, lambda task: (task.kind, task.pair))
             ]
 
         towers = self.once(batch, "towers", run_towers)
