@@ -10,7 +10,7 @@ from mtl_jax.experiment.resolve import on_the_same_data, resolve
 from mtl_jax.experiment.run import run
 from mtl_jax.kinds import kind_of
 from mtl_jax.linear.fitting import pools_of
-from mtl_jax.methods import FROZEN, POOLED
+from mtl_jax.methods import METHODS, POOLED
 from mtl_jax.methods import LINEAR_BASELINES as BASELINES
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store
@@ -25,20 +25,19 @@ def fit_baselines(store: Store, corpus: Corpus, config: Config, devices: Devices
     tasks = corpus.tasks.values()
     corpus = corpus.only(t.name for t in tasks if not t.auxiliary and kind_of(t).linear_model(1) is not None)
     pooled = [name for pool in pools_of(corpus) if len(pool) > 1 for name in pool]
+    subsets = {POOLED: corpus.only(pooled)}  # The other baselines take all tasks.
     for method in BASELINES:
-        data = corpus.only(pooled) if method == POOLED else corpus
+        data = subsets.get(method, corpus)
         if not data.tasks or method in config.variants or Scores(store / method).finished:
             continue
         logger.info(f"Fitting the baseline {method}. --no-baselines skips it.")
         store.delete(method)
-        changes = {
-            "method": method,
-            "model.pretrained": config.model.pretrained if method == FROZEN else None,
-        }
+        uses_encoder = METHODS.create(method, {}).uses_encoder
+        changes = {"method": method, "model.pretrained": config.model.pretrained if uses_encoder else None}
         try:
             resolved = resolve(on_the_same_data(config, changes), on_cpu=devices.on_cpu, corpus=data)
             run(resolved, Folder(store / method), Options(devices))
         except UserError as error:
-            if method != FROZEN or isinstance(error, RunError):
+            if not uses_encoder or isinstance(error, RunError):  # Only an encoder may be out of reach.
                 raise
-            logger.warning(f"The study goes on without the baseline frozen. {error}")
+            logger.warning(f"The study goes on without the baseline {method}. {error}")

@@ -54,6 +54,10 @@ def test_a_gain_over_a_baseline_that_did_not_learn_shows_nothing(fabricator, tmp
     assert "did not learn books and kitchen, so the comparison with it shows nothing" in words
     assert not any(phrase in words for phrase in ("hard beats", "hard helps", "No task is shown"))
     books, kitchen = summary["warnings"]
+    assert [(entry["task"], entry["code"]) for entry in summary["diagnostics"]] == [
+        ("books", "constant_answer"),
+        ("kitchen", "no_better_than_majority"),
+    ]
     assert books.startswith("books: single-stack gave a constant answer.")
     assert kitchen.startswith("kitchen: single-stack did not beat the majority")
     assert f'<p class="notice">{books[:30]}' in (tmp_path / "report.html").read_text()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mtl_jax.evaluation.statistics import RISK
+from mtl_jax.methods import METHODS
 
 Entry = Mapping[str, Any]
 _FEW_EXAMPLES = 30
@@ -20,10 +21,9 @@ def conclude(summary: Entry) -> list[str]:
 def alarms(summary: Entry) -> list[str]:
     """The paragraphs on what shows nothing. Tasks that have a warning word for word share it."""
     tasks: dict[str, list[str]] = {}
-    for warning in summary.get("warnings", ()):
-        task = max((name for name in summary["tasks"] if warning.startswith(f"{name}: ")), key=len)
-        tasks.setdefault(warning.removeprefix(task), []).append(task)
-    return [*_void(summary), *(listed(names) + words for words, names in tasks.items())]
+    for warning in summary.get("diagnostics", ()):
+        tasks.setdefault(warning["message"], []).append(warning["task"])
+    return [*_void(summary), *(f"{listed(names)}: {message}" for message, names in tasks.items())]
 
 
 def compared(summary: Entry) -> dict[str, Entry]:
@@ -52,7 +52,8 @@ def _advice(summary: Entry) -> Iterator[str]:
     if unlearnt:
         yield f"On {listed(unlearnt)} it is no better than always giving the commonest answer."
     if best != network:
-        yield f"It is a linear model on {'a frozen sentence encoder' if best == 'frozen' else 'TF-IDF'}."
+        features = "a frozen sentence encoder" if METHODS.create(best, {}).uses_encoder else "TF-IDF"
+        yield f"It is a linear model on {features}."
         if entry["servable"]:
             yield f"`mtl-jax predict` takes the study's folder {best}."
         else:

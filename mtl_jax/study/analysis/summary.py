@@ -1,5 +1,6 @@
 """`summary.json`, from the predictions that a study's runs saved."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -73,6 +74,7 @@ def summary_of(study: Study) -> Summary:
     rivals = [name for name in everyone if name != best]
     complete = [name for name in everyone if name not in runs and len(samples[name]) == len(tasks)]
     first = next(iter(standings.values()))
+    warnings = list(study_warnings(tasks, everyone, standings))
     summary = {
         "format_version": FORMAT_VERSION,
         "tasks": {
@@ -94,7 +96,8 @@ def summary_of(study: Study) -> Summary:
             for name in rivals
         },
         "majority": {task: seeds[0].majority for task, seeds in first.items() if seeds[0].majority},
-        "warnings": study_warnings(tasks, everyone, standings),
+        "diagnostics": [dataclasses.asdict(warning) for warning in warnings],
+        "warnings": list(map(str, warnings)),
         "unfinished": [
             {
                 "method": name,

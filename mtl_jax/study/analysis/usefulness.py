@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from mtl_jax.evaluation import diagnostics
 from mtl_jax.evaluation.diagnostics import Standing
+from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.evaluation.results import Diagnostic, TaskScores
 from mtl_jax.study.analysis.conclusion import listed
 from mtl_jax.study.folder import Run, Scores
@@ -45,20 +46,14 @@ def learnt(seeds: Sequence[Standing]) -> bool:
 
 def study_warnings(
     tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores]], standings: Standings
-) -> list[str]:
-    """Each cause once for a task, however many methods and seeds have it."""
+) -> Iterator[Diagnostic]:
+    """Yields each cause once for a task, however many methods and seeds have it."""
     outcomes = next(iter(models.values()))[0].outcomes
-    warnings = []
     for name, task in tasks.items():
-        by_model = {model: own[name] for model, own in standings.items() if name in own}
-        found = [
-            *(few.message for few in diagnostics.too_few_rows(task, outcomes)),
-            *_useless(task, by_model),
-        ]
-        if any(own.fault for seeds in by_model.values() for own in seeds):
-            found[-1] += f" {diagnostics.cure(task, outcomes['test'][name])}"
-        warnings += [f"{name}: {warning}" for warning in (*found, *_recorded(name, models))]
-    return warnings
+        by_model = {model: by_task[name] for model, by_task in standings.items() if name in by_task}
+        yield from diagnostics.too_few_rows(task, outcomes)
+        yield from _useless(task, by_model, outcomes["test"][name])
+        yield from _recorded(name, models)
 
 
 def _standing(task: Task, run: Scores, majority: dict[str, float] | None) -> Standing:
@@ -69,13 +64,14 @@ def _standing(task: Task, run: Scores, majority: dict[str, float] | None) -> Sta
     return diagnostics.standing(task, run.outcomes, gold, majority)
 
 
-def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]]) -> Iterator[str]:
+def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]], test: Outcome) -> Iterator[Diagnostic]:
+    """Yields one warning that names the models which did not learn the task, if there are any."""
     constant: list[str] = []
     behind: list[str] = []
     for model, seeds in by_model.items():
         if faults := [own.fault for own in seeds if own.fault]:
-            some = f" ({len(faults)} of {len(seeds)} seeds)" * (len(faults) < len(seeds))
-            (constant if set(faults) == {"constant"} else behind).append(model + some)
+            name = model if len(faults) == len(seeds) else f"{model} ({len(faults)} of {len(seeds)} seeds)"
+            (constant if set(faults) == {"constant"} else behind).append(name)
     clauses = []
     if constant:
         clauses.append(f"{listed(constant)} gave a constant answer")
@@ -84,15 +80,16 @@ def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]]) -> Iterator
     if clauses:
         majority = next(iter(by_model.values()))[0].majority
         figure = f" The majority's test {task.metric} is {majority[task.metric]:.4f}." if majority else ""
-        yield f"{', and '.join(clauses)}.{figure}"
+        code = "no_better_than_majority" if behind else "constant_answer"
+        yield Diagnostic(task.name, code, f"{', and '.join(clauses)}.{figure} {diagnostics.cure(task, test)}")
 
 
-def _recorded(task: str, models: Mapping[str, Sequence[Scores]]) -> Iterator[str]:
+def _recorded(task: str, models: Mapping[str, Sequence[Scores]]) -> Iterator[Diagnostic]:
     """Yields the runs' warnings that predictions cannot show, one for each code."""
     causes: dict[str, tuple[str, dict[str, None]]] = {}
     for model, seeds in models.items():
         for warning in (warning for run in seeds for warning in run.results.diagnostics or ()):
             if warning.task == task and warning.code not in diagnostics.OF_OUTCOMES:
                 causes.setdefault(warning.code, (warning.message, {}))[1][model] = None
-    for message, affected in causes.values():
-        yield f"under {listed(affected)}, {message}"
+    for code, (message, affected) in causes.items():
+        yield Diagnostic(task, code, f"under {listed(affected)}, {message}")
