@@ -16,6 +16,8 @@ _CHIP_COUNTS = (1, 4, 8, 16, 32, 64, 128, 256)
 
 @dataclasses.dataclass(frozen=True)
 class Accelerator:
+    """A TPU type, with its default runtime version and its size."""
+
     name: str
     runtime: str
     chips: int
@@ -23,6 +25,7 @@ class Accelerator:
 
 
 def parse_accelerator(text: str) -> Accelerator:
+    """Returns the TPU type that `--accelerator` names, or refuses one that does not exist."""
     match = re.fullmatch(r"(\w+)-([1-9][0-9]{0,5})", text)
     family = match[1].replace("v5e", "v5litepod") if match else None
     if not match or family not in _RUNTIMES:

@@ -30,6 +30,8 @@ def get_config():
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """A training run as the workers get it: its files, folder, variables and libraries."""
+
     inputs: Inputs
     workdir: str
     distributed: bool
@@ -50,16 +52,18 @@ class Job:
 
     @property
     def id(self) -> str:
-        """Tells this run from another on the same VM."""
+        """A hash of the config and the folder, which tells this run from another on the same VM."""
         text = self.inputs.config.model_dump_json() + self.workdir.rstrip("/")
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @property
     def arguments(self) -> list[str]:
-        return ["train", "config.py", f"--workdir={self.workdir}", *["--distributed"] * self.distributed]
+        """The arguments of `mtl-jax` on each worker."""
+        words = ["train", "config.py", f"--workdir={self.workdir}"]
+        return [*words, "--distributed"] if self.distributed else words
 
     def contents(self) -> list[str]:
-        """For people. The variables' values are left out, as they may be secrets."""
+        """Describes what the archive holds. The variables' values are left out, as they may be secrets."""
         python, _ = worker_requirements()
         return [
             f"mtl_jax {mtl_jax.__version__} from {Path(mtl_jax.__file__).parent}",
@@ -70,6 +74,7 @@ class Job:
         ]
 
     def pack(self, archive: Path) -> None:
+        """Writes the archive, with the config, the code, the requirements and the user's files."""
         python, requirements = worker_requirements()
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment.items()]
         texts = {
@@ -88,7 +93,7 @@ class Job:
                     data, member = text.encode(errors="surrogateescape"), tarfile.TarInfo(name)
                     member.size, member.mtime, member.mode = len(data), int(time.time()), 0o600
                     tar.addfile(member, io.BytesIO(data))
-                for name, path in (_own_code() | self.inputs.files).items():
+                for name, path in (_package_files() | self.inputs.files).items():
                     tar.add(path, name)
         except OSError as error:
             raise UserError(
@@ -96,11 +101,10 @@ class Job:
             ) from None
 
 
-def _own_code() -> dict[str, Path]:
-    """The package as a wheel lays it out, so that workers need no build and no index has to hold it."""
-    folders = {"": Path(mtl_jax.__file__).parent} | {
-        f"{name}/": shipped_folder(name) for name in ("configs", "launch")
-    }
+def _package_files() -> dict[str, Path]:
+    """Returns the package's files as a wheel lays them out, so that workers need no build and no index."""
+    folders = {"": Path(mtl_jax.__file__).parent}
+    folders |= {f"{name}/": shipped_folder(name) for name in ("configs", "launch")}
     return {
         f"{CODE}/mtl_jax/{prefix}{path.relative_to(folder).as_posix()}": path
         for prefix, folder in folders.items()

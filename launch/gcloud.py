@@ -20,6 +20,8 @@ class GcloudError(RunError):
 
 @dataclasses.dataclass(frozen=True)
 class Zone:
+    """Where a VM is, and whether to reach it from inside its network."""
+
     name: str
     project: str | None = None
     internal_ip: bool = False
@@ -35,11 +37,12 @@ class Zone:
         return [f"--zone={self.name}", *([f"--project={self.project}"] if self.project else [])]
 
     def command(self, *words: str) -> Command:
+        """Returns a `gcloud compute tpus` command in this zone."""
         return ["gcloud", "compute", "tpus", *words, *self.flags, "--quiet"]
 
 
 def run(command: Command, timeout: float = 300, folder: Path | None = None) -> str:
-    """Run a command and return its standard output."""
+    """Runs a command, and returns its standard output. Raises `GcloudError` if it fails or times out."""
     program = shutil.which(command[0])
     if program is None:
         raise UserError(
@@ -70,7 +73,7 @@ def run(command: Command, timeout: float = 300, folder: Path | None = None) -> s
 
 
 def fetch(command: Command) -> Any:
-    """What a command prints as JSON, or None if the thing is not there. Other failures are raised."""
+    """Returns what a command prints as JSON, or None if the thing is not there. Other failures are raised."""
     try:
         output = run(command)
     except GcloudError as error:

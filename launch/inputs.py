@@ -48,7 +48,7 @@ def modules_under(package: Path) -> list[Path]:
 
 
 def read_local_tasks(config: Config) -> None:
-    """Read the user's task files, so that a mistake in one costs no VM."""
+    """Reads the user's task files, so that a mistake in one costs no VM."""
     for name, settings in config.tasks.items():
         if not settings.dataset:
             read_source(name, f"tasks.{name}", settings)
@@ -82,7 +82,10 @@ class Inputs:
         self.config = validate_given(tree, given_keys(config))
 
     def _add(self, path: Path, members: Iterable[Path] = ()) -> str:
-        """Add a file, or some of a folder's. The last name is kept, as it tells readers the format."""
+        """Adds a file, or some of a folder's, and returns its path on the workers.
+
+        A file keeps its name, which tells readers the format.
+        """
         place = self._places.setdefault(path.resolve(), f"files/{len(self._places)}")
         if path.is_file():
             self.files[f"{place}/{path.name}"] = path
@@ -95,17 +98,16 @@ class Inputs:
             raise UserError(f"{key}: there is no file or folder {path}. Check the path.")
         if path.is_file():
             sent = self._add(path)
-            self.files |= {
-                f"{sent.rpartition('/')[0]}/{own.name}": own for own in files_of(path, task.format)
-            }
+            folder = sent.rpartition("/")[0]
+            self.files |= {f"{folder}/{file.name}": file for file in files_of(path, task.format)}
             return sent
         if not task.dataset:
             try:
                 splits = map(Path, split_files(task).values())
             except UserError as error:  # The readers know no task's name.
                 raise UserError(f"{key}: {error}") from None
-            own = [file for split in splits for file in files_of(split, task.format)]
-            return self._add(path, [file for file in own if path in file.parents])
+            members = [file for split in splits for file in files_of(split, task.format)]
+            return self._add(path, [file for file in members if path in file.parents])
         if task.synthetic:
             return self._add(path)
         if task.dataset.startswith("tfds:"):
@@ -127,9 +129,9 @@ class Inputs:
             self._add_public(texts)
 
     def _add_public(self, file: PublicFile) -> None:
-        """The user's copy, or what it is made from. Workers download the rest."""
-        if own := own_copy(file):
-            self.files[f"{PUBLIC}/{Path(file.path).with_name(own.name).as_posix()}"] = own
+        """Adds the user's copy of a public file, or of what it is made from. Workers download the rest."""
+        if copy := own_copy(file):
+            self.files[f"{PUBLIC}/{Path(file.path).with_name(copy.name).as_posix()}"] = copy
         elif isinstance(file.origin, Recipe):
             for source in file.origin.inputs:
                 self._add_public(source)

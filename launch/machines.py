@@ -24,10 +24,21 @@ _SLOW = 3600  # Seconds allowed for creating or deleting a slice.
 _SECONDS_BETWEEN_LOOKS = 15
 _UNDELETABLE = ("CREATING", "PROVISIONING", "SUSPENDING")  # A queued resource leaves these by itself.
 _RESOURCE_EXHAUSTED = 8
-_OWN_FLAGS = ("labels", "async", "zone", "project", "spot", "accelerator-type", "version", "runtime-version")
+_RESERVED_FLAGS = (
+    "labels",
+    "async",
+    "zone",
+    "project",
+    "spot",
+    "accelerator-type",
+    "version",
+    "runtime-version",
+)
 
 
 class Phase(enum.Enum):
+    """The states of a VM and its queued resource, as far as the launcher tells them apart."""
+
     ABSENT = enum.auto()
     PENDING = enum.auto()  # Queued, being created or being repaired.
     READY = enum.auto()
@@ -51,7 +62,7 @@ _VM_PHASES = {
 
 @dataclasses.dataclass(frozen=True)
 class Order:
-    """What to create."""
+    """The kind of VM to create, with any further flags for gcloud."""
 
     accelerator: Accelerator
     spot: bool = False
@@ -62,7 +73,7 @@ class Order:
         for flag in self.flags:
             if not flag.startswith("--"):
                 raise UserError(f"--create-flag takes a flag, as in --create-flag=--network=x, not {flag!r}.")
-            if flag[2:].partition("=")[0] in _OWN_FLAGS:
+            if flag[2:].partition("=")[0] in _RESERVED_FLAGS:
                 raise UserError(f"--create-flag={flag}: the launcher decides that flag itself. Leave it out.")
 
 
@@ -86,6 +97,8 @@ class Sighting:
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
+    """A TPU VM's name and zone, whether or not it exists."""
+
     name: str
     zone: Zone
 
@@ -97,7 +110,7 @@ class Machine:
             )
 
     def hint(self, action: str) -> str:
-        """The launcher's own command for this machine."""
+        """Returns the `mtl-jax launch` command that does `action` to this machine."""
         private = ["--internal-ip"] if self.zone.internal_ip else []
         return shlex.join(["mtl-jax", "launch", action, f"--name={self.name}", *self.zone.flags, *private])
 
@@ -122,6 +135,7 @@ class Machine:
         return self.zone.command(_group(queued), "delete", self.name, *(["--force"] if queued else []))
 
     def look(self) -> Sighting:
+        """Asks Google Cloud for the machine's present state."""
         node = gcloud.fetch(self.describe_command(queued=False))
         request = None
         if node is None or node.get("queuedResource"):
@@ -136,7 +150,7 @@ class Machine:
         gcloud.run(self.create_command(order), _SLOW)
 
     def delete(self) -> bool:
-        """Delete the VM and its queued resource, if the launcher made them. False if there are none."""
+        """Deletes the VM and its queued resource, if the launcher made them. Returns False if absent."""
         seen = self.look()
         if seen.phase is Phase.ABSENT:
             return False
@@ -155,7 +169,7 @@ class Machine:
         return True
 
     def _delete_when_allowed(self, seen: Sighting) -> None:
-        """A request cannot be deleted while it is provisioned, and left alone it becomes a VM that bills."""
+        """Waits out a request's provisioning, and deletes it. Left alone, it would become a VM that bills."""
         for _ in range(_SLOW // _SECONDS_BETWEEN_LOOKS):
             if seen.phase is Phase.ABSENT or not seen.ours:  # Someone else has deleted ours meanwhile.
                 return
@@ -176,7 +190,7 @@ class Machine:
         return f"{self.name} may remain, and may go on to cost money. Run again:\n  {self.hint('delete')}"
 
     def bill(self, seen: Sighting) -> str:
-        """Whether this machine costs money, and how to end that."""
+        """Returns a sentence on whether this machine costs money, and how to end that."""
         if seen.phase is Phase.ABSENT:
             return f"There is no {self.name} in {self.zone.name}, so it costs nothing."
         title = f"{self.name} ({seen.accelerator}, {self.zone.name}) is {seen.state}"
@@ -192,7 +206,7 @@ class Machine:
 
 
 def survey(zone: Zone) -> dict[str, Sighting]:
-    """Every TPU VM and queued resource in a zone, by the VM's name."""
+    """Returns every TPU VM and queued resource in a zone, by the VM's name."""
     nodes, requests = (
         gcloud.fetch(zone.command(_group(queued), "list", "--format=json")) for queued in (False, True)
     )
@@ -204,7 +218,7 @@ def survey(zone: Zone) -> dict[str, Sighting]:
 
 
 def lacks_capacity(message: str, code: int | None = None) -> bool:
-    """A lack of quota has the same code, and no wait mends it."""
+    """Returns whether an error says that the zone is full. A lack of quota has the same code."""
     exhausted = code == _RESOURCE_EXHAUSTED or re.search(r'"code": 8\b|RESOURCE_EXHAUSTED', message)
     return bool(exhausted) and "quota" not in message.lower()
 
@@ -218,6 +232,7 @@ def _node_spec(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sighting(node: dict[str, Any] | None, request: dict[str, Any] | None) -> Sighting:
+    """Returns a machine's state, from gcloud's descriptions of its VM and of its queued resource."""
     parts = ([node] if node else []) + ([_node_spec(request).get("node", {})] if request else [])
     if not parts:
         return Sighting(Phase.ABSENT)

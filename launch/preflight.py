@@ -20,6 +20,7 @@ def bucket_command(bucket: str) -> Command:
 
 
 def check_bucket(bucket: str) -> None:
+    """Refuses a bucket that is known not to exist."""
     try:
         missing = gcloud.fetch(bucket_command(bucket)) is None
     except GcloudError:
@@ -32,7 +33,7 @@ def check_bucket(bucket: str) -> None:
 
 
 def check_credentials(workdir: str) -> None:
-    """Only a warning, since the VM trains under its own account."""
+    """Warns if this machine cannot read the bucket. The VM trains under its own account."""
     try:
         gcloud.run(CREDENTIALS_COMMAND)
     except GcloudError:
@@ -43,7 +44,10 @@ def check_credentials(workdir: str) -> None:
 
 
 def check_ssh_key() -> None:
-    """For several workers, gcloud refuses an agent that holds only other keys, and stalls at a passphrase."""
+    """Refuses an ssh set-up with which gcloud cannot reach several workers.
+
+    gcloud refuses an agent that holds only other keys, and stalls at a passphrase.
+    """
     key = Path(_KEY).expanduser()
     in_agent = _output("ssh-add", "-l")
     if not key.exists():
@@ -67,7 +71,7 @@ def check_ssh_key() -> None:
 
 
 def _output(*command: str) -> str:
-    """Nothing, if the program fails or is not installed."""
+    """Returns what a program prints, or "" if it fails or is not installed."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=30)
     except (OSError, subprocess.SubprocessError):

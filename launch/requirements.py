@@ -11,7 +11,7 @@ _PINNED_PYTHON = "3.11"  # The version that a checkout's requirements.txt is res
 
 
 def worker_requirements() -> tuple[str, list[str]]:
-    """The Python version, and the lines of a requirements file."""
+    """Returns the workers' Python version, and the lines of their requirements file."""
     top = shipped_folder("launch").parent  # Of the checkout, or the package itself in a wheel.
     if (top / "requirements.txt").is_file():
         python, lines = _PINNED_PYTHON, (top / "requirements.txt").read_text().splitlines()

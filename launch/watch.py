@@ -13,7 +13,7 @@ from . import preflight
 from .bundle import Job
 from .gcloud import Command, GcloudError
 from .machines import Machine, Order, Phase, Sighting, lacks_capacity
-from .workers import ARCHIVE, Report, Workers, spokesman
+from .workers import ARCHIVE, WorkerReport, Workers, report_to_show
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ _NO_ROOM = "The request failed for lack of capacity. Queueing again."
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """All that `launch tpu` was asked to do."""
+
     machine: Machine
     order: Order
     job: Job
@@ -44,7 +46,7 @@ class _RunOver(RunError):
 
 
 def rehearse(plan: Plan) -> str:
-    """The commands of a launch in a zone that has no such VM yet."""
+    """Returns the commands of a launch in a zone that has no such VM yet, for `--dry-run`."""
     machine, job, workers = plan.machine, plan.job, Workers(plan.machine)
     look, look_in_queue = (machine.describe_command(queued) for queued in (False, True))
     poll = [look, *([look_in_queue] if plan.order.queued else []), workers.report_command()]
@@ -65,14 +67,13 @@ def rehearse(plan: Plan) -> str:
     lines = []
     for comment, commands in steps:
         if commands:
-            lines += [f"# {line}" for line in comment.splitlines()] + [
-                shlex.join(words) for words in commands
-            ]
+            lines += [f"# {line}" for line in comment.splitlines()]
+            lines += map(shlex.join, commands)
     return "\n".join(lines)
 
 
 def launch(plan: Plan) -> int:
-    """Run the plan and return the exit status. However it ends, say what still costs money."""
+    """Carries out the plan, and returns the exit status. However it ends, it logs what still costs money."""
     if plan.order.accelerator.hosts > 1:
         preflight.check_ssh_key()
     if plan.job.bucket:
@@ -99,6 +100,7 @@ def launch(plan: Plan) -> int:
 
 
 def _check_existing(plan: Plan, seen: Sighting) -> None:
+    """Refuses a machine of this name that the plan cannot use."""
     name, usable = plan.machine.name, seen.phase in (Phase.READY, Phase.PENDING)
     if seen.phase is Phase.STOPPED:
         raise UserError(f"{name} is {seen.state}. Start it with gcloud, or choose another --name.")
@@ -116,6 +118,7 @@ def _check_existing(plan: Plan, seen: Sighting) -> None:
 
 
 def _settle(machine: Machine, delete: bool) -> None:
+    """Deletes the machine if asked to, and logs whether it still costs money."""
     try:
         if delete:
             machine.delete()
@@ -128,6 +131,8 @@ def _settle(machine: Machine, delete: bool) -> None:
 
 
 class _Watch:
+    """The polling loop of one launch, with what it remembers between polls."""
+
     def __init__(self, plan: Plan, folder: Path, seen: Sighting) -> None:
         self.plan, self.folder = plan, folder
         self.machine, self.workers = plan.machine, Workers(plan.machine)
@@ -155,7 +160,7 @@ class _Watch:
             time.sleep(self.plan.poll_seconds)
 
     def _poll(self) -> int | None:
-        """Do what is due. Returns the exit status once there is nothing left to watch."""
+        """Does what is due. Returns the exit status once there is nothing left to watch."""
         name, seen = self.machine.name, self.machine.look()
         if seen.phase is Phase.PREEMPTED and not self.needs_machine:
             if not seen.ours:
@@ -185,10 +190,11 @@ class _Watch:
         )
 
     def _crowded_out(self, seen: Sighting) -> bool:
-        """Waiting for room is what --queued is for, so asking again uses up no restart."""
+        """Returns whether our queued request failed for lack of room. Asking again uses up no restart."""
         return self.plan.order.queued and seen.ours and seen.no_room
 
     def _replace_machine(self, seen: Sighting) -> bool:
+        """Deletes what is left of the VM and creates a new one. Returns False if that must be tried again."""
         if seen.phase is not Phase.ABSENT:
             self.machine.delete()
         try:
@@ -205,7 +211,8 @@ class _Watch:
             return False
         return True
 
-    def _tend(self, reports: list[Report]) -> int | None:
+    def _tend(self, reports: list[WorkerReport]) -> int | None:
+        """Starts training on a ready VM, or follows it. Returns the exit status once it is over."""
         running = any(report.state == "running" for report in reports)
         if (running or self.started) and any(report.job not in ("-", self.plan.job.id) for report in reports):
             raise UserError(
@@ -236,8 +243,9 @@ class _Watch:
             raise
         logger.info(f"Training has started. The run's folder is {self.plan.job.workdir}.")
 
-    def _judge(self, reports: list[Report], running: bool) -> int | None:
-        self._say(spokesman(reports).last_line)
+    def _judge(self, reports: list[WorkerReport], running: bool) -> int | None:
+        """Returns the exit status if training has ended, and restarts it if it was interrupted."""
+        self._say(report_to_show(reports).last_line)
         if all(report.state == "0" for report in reports):
             logger.info(f"Training finished. The results are in {self.plan.job.workdir}.")
             return 0
@@ -252,7 +260,7 @@ class _Watch:
         if not (was_troubled and self.troubled):
             return None
         # When one worker is interrupted the others fail, so their failure is not a crash.
-        culprit = spokesman(reports)
+        culprit = report_to_show(reports)
         log = "" if interrupted else self.workers.log(culprit.worker, _CRASH_LINES)
         if running:
             self.workers.stop()
@@ -276,6 +284,7 @@ class _Watch:
         logger.warning(f"{cause}. Restart {self.restarts} of {limit}.")
 
     def _say(self, news: str, level: int = logging.INFO) -> None:
+        """Logs the news, unless it repeats the last."""
         if news and news != self.last_said:
             logger.log(level, news)
             self.last_said = news

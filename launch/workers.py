@@ -18,7 +18,9 @@ _SIGTERM_STATUS = "143"
 
 
 @dataclasses.dataclass(frozen=True)
-class Report:
+class WorkerReport:
+    """What one worker's `worker.sh` says about its training process."""
+
     state: str  # idle, running, stopped, lost (in a reboot, say), or training's exit status.
     worker: int
     job: str
@@ -42,8 +44,8 @@ class Report:
         return "interrupted" if self.state == _SIGTERM_STATUS else words.get(self.state, self.state)
 
 
-def spokesman(reports: Sequence[Report]) -> Report:
-    """The worker whose log matters: the first to crash, else the one that writes the progress."""
+def report_to_show(reports: Sequence[WorkerReport]) -> WorkerReport:
+    """Returns the report of the worker that crashed first, or else of the one that logs the progress."""
     crashed = [report for report in reports if report.crashed]
     if crashed:
         return min(crashed, key=lambda report: report.ended)
@@ -52,6 +54,8 @@ def spokesman(reports: Sequence[Report]) -> Report:
 
 @dataclasses.dataclass(frozen=True)
 class Workers:
+    """Runs `worker.sh` on the hosts of one TPU VM."""
+
     machine: Machine
 
     def upload_command(self) -> Command:
@@ -78,20 +82,21 @@ class Workers:
         return self._ask("report", otherwise="echo mtl-jax-report idle 0 - 0 0")
 
     def install(self, folder: Path) -> None:
-        """Send the archive in `folder` to every worker, and install what it needs."""
+        """Sends the archive in `folder` to every worker, and installs what it needs."""
         gcloud.run(self.upload_command(), timeout=3600, folder=folder)
         gcloud.run(self.install_command(), timeout=1800)
 
     def start(self, job: str, arguments: Sequence[str]) -> None:
         gcloud.run(self.start_command(job, arguments))
 
-    def reports(self, count: int) -> list[Report]:
-        found = _REPORT.findall(gcloud.run(self.report_command()))
-        if len(found) < max(count, 1):
-            raise GcloudError(f"Only {len(found)} of the {count} workers of {self.machine.name} answered.")
+    def reports(self, count: int) -> list[WorkerReport]:
+        """Returns each worker's report. Raises `GcloudError` if fewer than `count` answer."""
+        matches = _REPORT.findall(gcloud.run(self.report_command()))
+        if len(matches) < max(count, 1):
+            raise GcloudError(f"Only {len(matches)} of the {count} workers of {self.machine.name} answered.")
         reports = [
-            Report(state, int(worker), job, float(ended), int(size), line.strip())
-            for state, worker, job, ended, size, line in found
+            WorkerReport(state, int(worker), job, float(ended), int(size), line.strip())
+            for state, worker, job, ended, size, line in matches
         ]
         return sorted(reports, key=lambda report: report.worker)
 
@@ -99,7 +104,7 @@ class Workers:
         return gcloud.run(self._ask(f"logs {lines}", worker=str(worker)))
 
     def stop(self) -> None:
-        """Returns when training has saved and ended."""
+        """Stops training, and returns when it has saved and ended."""
         gcloud.run(self._ask("stop"))
 
     def _ask(self, action: str, worker: str = "all", otherwise: str = "true") -> Command:

@@ -32,14 +32,26 @@ from mtl_jax.tasks import Task
 
 
 class NotFittedError(UserError, sklearn.exceptions.NotFittedError):
-    pass
+    """The estimator was used before `fit`."""
 
 
 class MultiTaskEstimator(sklearn.base.BaseEstimator):
-    """X is a column of texts, or two for pairs. Each column of y is a task, and a missing value is no label.
+    """Trains one model for several columns of labels, by scikit-learn's conventions.
 
-    `config` is a `Config`, a file or a shipped name, whose settings are used without its tasks. `method` and
-    `overrides` change it. `set_params` also takes config keys, as `train__epochs`.
+    X is a column of texts, or two for pairs. Each column of y is a task, and a missing value is no label.
+
+    Args:
+        method: The method, in the place of the config's.
+        overrides: Values by dotted config key.
+        config: A `Config`, a file or a shipped name, whose settings are used without its tasks.
+
+    Attributes:
+        model_: What `load` returns for the fitted run.
+        results_: What `train` returned.
+
+    Example:
+        estimator = MultiTaskEstimator(method="tfidf").fit(table["text"], table[["topic", "mood"]])
+        answers = estimator.predict(["my pan was lovely"])
     """
 
     def __init__(
@@ -51,9 +63,11 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         self.method, self.overrides, self.config = method, overrides, config
 
     def set_params(self, **params: Any) -> Self:
-        own = self.get_params(deep=False)
-        super().set_params(**{name: value for name, value in params.items() if name in own})
-        if keys := {name.replace("__", "."): value for name, value in params.items() if name not in own}:
+        """Sets the constructor's arguments, and config keys written as `train__epochs`."""
+        arguments = self.get_params(deep=False)
+        super().set_params(**{name: value for name, value in params.items() if name in arguments})
+        keys = {name.replace("__", "."): value for name, value in params.items() if name not in arguments}
+        if keys:
             self.overrides = {**(self.overrides or {}), **keys}
         return self
 
@@ -80,10 +94,11 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
     def classes_(self) -> Any:
         """The sorted classes, as `predict_proba`'s columns have them. A list of them if y had columns."""
         self._fitted()
-        return self._each([np.array(list(own.values())) if own else None for own in self._classes.values()])
+        by_task = self._classes.values()
+        return self._like_y([np.array(list(classes.values())) if classes else None for classes in by_task])
 
     def predict(self, X: Any) -> Any:
-        """In the form of the y that was fitted on, and for pandas on the index of X."""
+        """Returns the answers in the form of the y that was fitted on, and for pandas on the index of X."""
         model = self._fitted()
         columns: dict[str, list[Any]] = {name: [] for name in self._classes}
         for answers in model.stream_all(X, columns, top_k=1):
@@ -97,9 +112,9 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
             frame = pandas.DataFrame(arrays, index=index)
             return frame if self._form == "frame" else frame.iloc[:, 0]
         if self._form == "matrix":
-            alike = len({own.dtype.kind for own in arrays.values()}) == 1
+            alike = len({array.dtype.kind for array in arrays.values()}) == 1
             return np.stack(list(arrays.values()), 1, dtype=None if alike else object)
-        return self._each(list(arrays.values())) if self._form == "column" else arrays
+        return arrays[self._names[0]] if self._form == "column" else arrays
 
     def predict_proba(self, X: Any) -> Any:
         """Returns probabilities [rows, classes]. If y had columns, a list, with None for scores and tags."""
@@ -113,15 +128,16 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
                     chunks.append(probabilities[:, order] if order else probabilities)
         if not any(parts.values()):
             raise UserError("There are no probabilities: X is empty, or no task has classes. Use predict.")
-        return self._each([np.concatenate(own) if own else None for own in parts.values()])
+        return self._like_y([np.concatenate(chunks) if chunks else None for chunks in parts.values()])
 
     def score(self, X: Any, y: Any) -> float:
-        """The mean of the tasks' deciding metrics, each over the rows that have its label."""
+        """Returns the mean of the tasks' deciding metrics, each over the rows that have its label."""
         model, columns = self._fitted(), _label_columns(y)
         labels = {str(name): cells for name, cells in columns.items()}
         if len(labels) == len(self._classes) and _form(y) not in ("frame", "table"):
             labels = dict(zip(self._classes, columns.values(), strict=True))
-        tasks = [model.task(name) for name, cells in labels.items() if any(own is not None for own in cells)]
+        labelled = [name for name, cells in labels.items() if any(cell is not None for cell in cells)]
+        tasks = [model.task(name) for name in labelled]
         if not tasks:
             raise UserError("y has no labels to score.")
         texts = _text_columns(X)
@@ -133,7 +149,7 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return statistics.mean(scores)
 
     def save(self, workdir: str | os.PathLike[str]) -> None:
-        """As a run folder, which `mtl_jax.load` and every command take."""
+        """Copies the run to a new or empty folder, which `mtl_jax.load` and every command then take."""
         self._fitted()
         try:
             target = Path(workdir).expanduser()
@@ -182,7 +198,7 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
         return override(config, {} if self.method is None else {"method": self.method})
 
     def _open(self, folder: tempfile.TemporaryDirectory[str], modules: tuple[str, ...]) -> None:
-        """The folder lives as long as the model, which reads it when it first predicts."""
+        """Loads the run, and keeps its folder for as long as the model lives, which reads it lazily."""
         self._folder, self.model_ = Path(folder.name), load(folder.name, modules)
         weakref.finalize(self.model_, folder.cleanup)
 
@@ -191,11 +207,13 @@ class MultiTaskEstimator(sklearn.base.BaseEstimator):
             raise NotFittedError("This MultiTaskEstimator has not been fitted. Call fit first.")
         return self.model_
 
-    def _each(self, by_task: list[Any]) -> Any:
+    def _like_y(self, by_task: list[Any]) -> Any:
+        """Returns the one task's value if y was a single column, and otherwise the whole list."""
         return by_task[0] if self._form in ("series", "column") else by_task
 
 
 def _form(y: Any) -> str:
+    """Returns the form of y: pandas' `frame` or `series`, another `table`, a `matrix` or a `column`."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(y, pandas.DataFrame | pandas.Series):
         return "frame" if y.ndim == 2 else "series"
@@ -217,7 +235,7 @@ def _text_columns(X: Any) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]]
     if (names := memory.column_names(X)) is not None:
         # A column that goes by a number would be taken for a position.
-        columns = {own if isinstance(own, str) else f"text_{own}": memory.column(X, own) for own in names}
+        columns = {key if isinstance(key, str) else f"text_{key}": memory.column(X, key) for key in names}
     else:
         rows = memory.values(X, "X")
         if rows and (getattr(X, "ndim", 1) == 2 or all(isinstance(row, tuple) for row in rows)):
@@ -253,8 +271,8 @@ def _as_given(task: Task, cells: list[Any]) -> dict[str, Any]:
     """Returns each of the task's classes with its value in y, such as 1 or True, sorted by that value."""
     if task.word_level or not task.labels:
         return {}
-    each = (own for cell in cells for own in (cell if isinstance(cell, list | tuple) else [cell]))
-    given = {cell_text(value): value for value in each if value is not None}
+    y_values = (item for cell in cells for item in (cell if isinstance(cell, list | tuple) else [cell]))
+    given = {cell_text(value): value for value in y_values if value is not None}
     values = {label: given[text] for text, label in spell_as(given, task.labels).items()}
     classes = {label: given.get(label, values.get(label, label)) for label in task.labels}
     # scikit-learn's metrics take the columns to be in the order of `np.unique(y)`, where 2 precedes 10.
@@ -266,13 +284,14 @@ def _sort_key(value: Any) -> tuple[int, Any]:
 
 
 def _restored(value: Any, classes: dict[str, Any]) -> Any:
+    """Returns an answer's classes as the values that y had for them."""
     if not classes:
         return value
-    return [classes[own] for own in value] if isinstance(value, list) else classes.get(value, value)
+    return [classes[label] for label in value] if isinstance(value, list) else classes.get(value, value)
 
 
 def _array(cells: list[Any]) -> np.ndarray:
-    """[rows], also where each cell is a list."""
+    """Returns the cells as an array [rows], even if each cell is a list."""
     if len({*map(type, cells)}) == 1 and not isinstance(cells[0], list | dict):
         return np.array(cells)
     return np.fromiter(cells, object, len(cells))

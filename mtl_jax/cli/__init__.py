@@ -36,6 +36,7 @@ _COMPUTING = ("auto", "train", "evaluate", "predict", "compare", "report", "expo
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command in `argv`, and returns its exit status. A user's mistake gets no traceback."""
     try:
         with _quiet_interrupts():
             try:
@@ -85,13 +86,13 @@ def _run(words: list[str]) -> int:
 
 
 def _drop_output() -> None:
-    """Or Python would try again to write what is left in the buffer."""
+    """Discards standard output, so that Python does not try again at exit to write its buffer."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextlib.contextmanager
 def _quiet_interrupts() -> Iterator[None]:
-    """A library that is being imported may turn KeyboardInterrupt into another error, or swallow it."""
+    """Makes Ctrl-C exit at once during an import, where a library may swallow or wrap KeyboardInterrupt."""
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         while frame is not None:

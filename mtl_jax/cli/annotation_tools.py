@@ -74,10 +74,10 @@ def doccano_lines(names: list[str], tasks: list[Task], rows: Answered) -> Iterat
     for cells, answers in rows:
         item = _fields(names, cells)
         # doccano's editor counts as JavaScript does, an emoji as two.
-        units = [0, *itertools.accumulate(2 if character > "\uffff" else 1 for character in cells[0])]
+        offsets = [0, *itertools.accumulate(2 if character > "\uffff" else 1 for character in cells[0])]
         for key, task in zip(keys if keys[1:] else ["label"], tasks, strict=True):
             answer = answers[task.name]
-            spans = [[units[s["start"]], units[s["end"]], s["label"]] for s in answer.get("spans", ())]
+            spans = [[offsets[s["start"]], offsets[s["end"]], s["label"]] for s in answer.get("spans", ())]
             item[key] = spans if task.kind == "tagging" else _classes(answer)
         yield json.dumps(item)
 

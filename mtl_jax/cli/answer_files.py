@@ -20,7 +20,7 @@ from mtl_jax.tasks import Task
 Answered = Iterator[tuple[Sequence[str], dict[str, dict[str, Any]]]]  # Kept cells, and answers by task.
 
 JSON_LINES = (".jsonl", ".ndjson")
-_OWN_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "spans", "heads", "relations")
+_ANSWER_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "spans", "heads", "relations")
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
 
 
@@ -46,19 +46,27 @@ def _exists(path: Path) -> UserError:
 
 
 def is_table(path: Path | None) -> bool:
+    """Returns whether the path's suffix is that of a table, such as `.csv`, and not of JSON Lines."""
     return path is not None and path.suffix.lower() in WRITERS
 
 
-def json_lines(kept: list[str], tasks: list[Task], rows: Answered, nested: bool, sure: bool) -> Iterator[str]:
-    """A line is `nested` under the tasks' names, or is the one task's answer. `sure` adds confidences."""
-    taken = [task.name for task in tasks] if nested else [*_OWN_KEYS, *["confidence", "confidences"] * sure]
-    names = input_names(kept, taken)
+def json_lines(
+    kept: list[str], tasks: list[Task], rows: Answered, nested: bool, confidence: bool
+) -> Iterator[str]:
+    """Yields a JSON line for each row, with its `kept` columns and its answers.
+
+    The answers are `nested` under the tasks' names, or are the one task's. `confidence` says whether they
+    hold confidences.
+    """
+    answer_keys = [*_ANSWER_KEYS, "confidence", "confidences"] if confidence else _ANSWER_KEYS
+    names = input_names(kept, [task.name for task in tasks] if nested else answer_keys)
     for cells, answers in rows:
-        own = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
-        yield _json_line(dict(zip(names, map(json_value, cells), strict=True)) | own)
+        answer = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
+        yield _json_line(dict(zip(names, map(json_value, cells), strict=True)) | answer)
 
 
 def write_lines(path: Path, lines: Iterator[str], overwrite: bool = False) -> None:
+    """Writes the lines to a file, which appears only when it is whole."""
     with (
         _writing(path, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
@@ -69,14 +77,17 @@ def write_lines(path: Path, lines: Iterator[str], overwrite: bool = False) -> No
 def write_table(
     path: Path, kept: list[str], tasks: list[Task], rows: Answered, ranked: bool, overwrite: bool = False
 ) -> None:
-    """With `ranked`, the classes of `--top-k` get columns too."""
+    """Writes each row's `kept` columns, and each task's answer and confidence.
+
+    With `ranked`, the classes of `--top-k` get columns too.
+    """
     with _writing(path, overwrite) as draft:
         first = list(itertools.islice(rows, 1))
         ranks = {task.name: _ranks(first[0][1][task.name]) if first and ranked else () for task in tasks}
         added = [
             f"{name}{rank}{part}"
-            for name, own in ranks.items()
-            for rank in ("", *(f"_{rank}" for rank in own))
+            for name, task_ranks in ranks.items()
+            for rank in ("", *(f"_{rank}" for rank in task_ranks))
             for part in ("", "_confidence")
         ]
         if len(set(added)) < len(added):
@@ -117,7 +128,7 @@ def _json_line(record: dict[str, Any]) -> str:
 
 
 def _ranks(answer: dict[str, Any]) -> Sequence[int]:
-    """Those of `--top-k` that get columns. A single class is the first already."""
+    """Returns the ranks of `--top-k` that get columns. A task with one class a text has the first already."""
     return range(1 + ("label" in answer), 1 + len(answer.get("confidences", ())))
 
 
@@ -126,7 +137,7 @@ def _cell(value: Any) -> str | float:
 
 
 def input_names(columns: list[str], taken: Collection[str]) -> list[str]:
-    """A kept column must not pass for an answer, or be lost under one or under another column."""
+    """Returns the input's column names, with `input_` before each that is `taken` or repeated."""
     names: list[str] = []
     for column in columns:
         name = column
@@ -138,6 +149,7 @@ def input_names(columns: list[str], taken: Collection[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _writing(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yields a draft that replaces `path` when the block ends, and explains a failure to write it."""
     try:
         with replacing(path) as draft:
             yield draft

@@ -1,4 +1,4 @@
-"""`mtl-jax auto`"""
+"""`mtl-jax auto`: finds the best model that fits in a given time."""
 
 import argparse
 import logging

@@ -1,4 +1,4 @@
-"""`mtl-jax compare`"""
+"""`mtl-jax compare`: trains several methods, and says which helps."""
 
 import argparse
 import json
@@ -76,16 +76,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _describe_data_once() -> None:
-    """Every run reads the same files, and would say the same of them."""
+    """Drops repeated log lines about the data, since every run reads the same files."""
     from mtl_jax.study.workers import ABOUT_DATA
 
-    said = set()
+    logged = set()
 
     def is_new(record: logging.LogRecord) -> bool:
         if not record.name.startswith(ABOUT_DATA):
             return True
-        known = record.getMessage() in said
-        said.add(record.getMessage())
+        known = record.getMessage() in logged
+        logged.add(record.getMessage())
         return not known
 
     for handler in logging.getLogger("mtl_jax").handlers:
@@ -97,7 +97,7 @@ def _split(text: str) -> list[str]:
 
 
 def _grid(texts: list[str]) -> dict[str, list[Any]]:
-    """Values that hold commas themselves are given as a JSON list."""
+    """Returns the values of `--grid` by key. Values that hold commas are given as a JSON list."""
     grid = {}
     for text in texts:
         key, values = split_pair(text, "--grid", "KEY=V1,V2")

@@ -1,4 +1,4 @@
-"""`mtl-jax export`"""
+"""`mtl-jax export`: writes a small folder for inference."""
 
 import argparse
 import logging
@@ -9,10 +9,9 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
-    parser.add_argument(
-        "--out", required=True, metavar="DIR", help="a new or empty folder, or an export to replace"
-    )
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder")
+    add("--out", required=True, metavar="DIR", help="a new or empty folder, or an export to replace")
     add_module_argument(parser)
 
 

@@ -12,7 +12,10 @@ from mtl_jax.errors import UserError
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = False) -> None:
-    """`short_names` adds `--text`, `--label` and `--split`, for commands that have no other use for them."""
+    """Adds the flags that say how to read a file.
+
+    `short_names` adds `--text`, `--label` and `--split`, for commands that have no other use for them.
+    """
     add = parser.add_argument_group("reading a file", "Each is worked out if not given.").add_argument
     for key, summary in (("text", "give two for a pair"), ("label", "give several for several tasks")):
         add(
@@ -50,6 +53,7 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
 
 
 def settings_from(arguments: argparse.Namespace) -> TaskConfig:
+    """Returns the file flags as a task's settings."""
     given = {key: getattr(arguments, key) for key in ("kind", *READING_KEYS) if key != "split"}
     given["split"] = arguments.split_column
     for key, columns in (("text", arguments.text_column), ("label", arguments.label_column)):

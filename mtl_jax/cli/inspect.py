@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -46,85 +47,78 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(
             f"{target} is neither a file nor a shipped config. {suggest(target, shipped_configs())}"
         )
-    if is_config or _is_folder(target):
+    if is_config or os.path.isdir(os.path.expanduser(target)):
         folder = {"data": settings.model_copy(update={"path": target})}
         config = config_from(arguments) if is_config else Config(tasks=folder)
-        found = inspect_config(
-            override(config, {"model.vectors": arguments.vectors} if arguments.vectors else {})
-        )
-        lines = _config_lines(found)
+        vectors = {"model.vectors": arguments.vectors} if arguments.vectors else {}
+        inspection = inspect_config(override(config, vectors))
+        lines = _config_lines(inspection)
     else:
-        found = inspect_file(target, settings, ModelConfig(vectors=arguments.vectors or "none"))
-        lines = _file_lines(found)
-        for warning in found["warnings"]:
+        inspection = inspect_file(target, settings, ModelConfig(vectors=arguments.vectors or "none"))
+        lines = _file_lines(inspection)
+        for warning in inspection["warnings"]:
             logger.warning("%s", warning)
-    text = json.dumps(found, indent=2) if arguments.json else "\n".join(map(printable, lines))
+    text = json.dumps(inspection, indent=2) if arguments.json else "\n".join(map(printable, lines))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _is_folder(target: str) -> bool:
-    try:
-        return Path(target).expanduser().is_dir()
-    except OSError:
-        return False
 
 
 def _field(name: str, value: str) -> str:
     return f"  {name:<11} {value}"
 
 
-def _file_lines(found: dict[str, Any]) -> Iterator[str]:
-    yield found["path"]
-    decided = {key: found[key] for key in READING_KEYS if key in found and key != "rows"}
-    if found.get("rows_path", "@") != "@":
-        decided["rows"] = found["rows_path"]
+def _file_lines(inspection: dict[str, Any]) -> Iterator[str]:
+    yield inspection["path"]
+    decided = {key: inspection[key] for key in READING_KEYS if key in inspection and key != "rows"}
+    if inspection.get("rows_path", "@") != "@":
+        decided["rows"] = inspection["rows_path"]
     yield _field("read as", ", ".join(f"{key} {json.dumps(value)}" for key, value in decided.items()))
-    skipped = f", and {found['skipped_rows']:,} skipped (see the warnings)" if found["skipped_rows"] else ""
-    yield _field("rows", f"{found['rows']:,}{skipped}")
-    if found["split_rows"]:
-        yield _field(
-            "splits", ", ".join(f"{count:,} {split}" for split, count in found["split_rows"].items())
-        )
-    yield _field("text", " and ".join(map(repr, found["text_columns"])))
-    for column, task in found["tasks"].items():
+    skipped = (
+        f", and {inspection['skipped_rows']:,} skipped (see the warnings)"
+        if inspection["skipped_rows"]
+        else ""
+    )
+    yield _field("rows", f"{inspection['rows']:,}{skipped}")
+    if inspection["split_rows"]:
+        counts = (f"{count:,} {split}" for split, count in inspection["split_rows"].items())
+        yield _field("splits", ", ".join(counts))
+    yield _field("text", " and ".join(map(repr, inspection["text_columns"])))
+    for column, task in inspection["tasks"].items():
         yield _field("label", f"{column!r}: {task['kind']}, {task['rows']:,} rows")
         yield _field("", _balance(task))
-    if not found["tasks"]:
+    if not inspection["tasks"]:
         yield _field("label", "none found; if there is one, name it with --label")
-    if "unused_columns" in found:
-        yield _field("not used", f"{', '.join(map(repr, found['unused_columns']))}; choose with --label")
-    if "splits" in found:
-        yield _field(
-            "also holds", ", ".join(f"{split} under {key!r}" for split, key in found["splits"].items())
-        )
-    yield _field("words", _lengths(found["lengths"]))
-    yield from _last_lines(found)
+    if "unused_columns" in inspection:
+        yield _field("not used", f"{', '.join(map(repr, inspection['unused_columns']))}; choose with --label")
+    if "splits" in inspection:
+        keys = (f"{split} under {key!r}" for split, key in inspection["splits"].items())
+        yield _field("also holds", ", ".join(keys))
+    yield _field("words", _lengths(inspection["lengths"]))
+    yield from _last_lines(inspection)
 
 
-def _config_lines(found: dict[str, Any]) -> Iterator[str]:
-    for name, task in found["tasks"].items():
-        yield f"{name}: {task['kind']}{' of pairs' * task['pair']}"
+def _config_lines(inspection: dict[str, Any]) -> Iterator[str]:
+    for name, task in inspection["tasks"].items():
+        yield f"{name}: {task['kind']}{' of pairs' if task['pair'] else ''}"
         for split, about in task["splits"].items():
-            yield _field(split, f"{about['rows']:,} rows{', carved' * about.get('carved', False)}")
+            yield _field(split, f"{about['rows']:,} rows{', carved' if about.get('carved') else ''}")
             yield _field("", _balance(about))
             yield _field("", f"words: {_lengths(about['lengths'])}")
             if about.get("unseen_labels"):
                 yield _field("", f"not among the training labels: {', '.join(about['unseen_labels'][:20])}")
-            if about["left_out_rows"]:
-                yield _field(
-                    "", f"left out, since dev or test has their texts: {about['left_out_rows']:,} rows"
-                )
+            if left_out := about["left_out_rows"]:
+                yield _field("", f"left out, since dev or test has their texts: {left_out:,} rows")
             overlaps = {name: about.get("rows_in_train"), **about.get("rows_in_train_of", {})}
-            if shown := [f"{count:,} in {other}" for other, count in overlaps.items() if count]:
+            if shown := [f"{count:,} in {source}" for source, count in overlaps.items() if count]:
                 yield _field("", f"rows that also occur in training data: {', '.join(shown)}")
         yield from _last_lines(task)
 
 
-def _last_lines(found: dict[str, Any]) -> Iterator[str]:
-    if found["vector_coverage"] is not None:
-        yield _field("vectors", f"{found['vector_coverage']:.1%} of tokens have one")
-    for index, example in enumerate(found["examples"]):
+def _last_lines(inspection: dict[str, Any]) -> Iterator[str]:
+    """Yields the lines on vectors and examples, which end both a file's description and a task's."""
+    if inspection["vector_coverage"] is not None:
+        yield _field("vectors", f"{inspection['vector_coverage']:.1%} of tokens have one")
+    for index, example in enumerate(inspection["examples"]):
         texts = [example[key] for key in ("text", "second") if key in example] or [example["words"]]
         label = example.get("labels", example.get("label"))
         shown = " + ".join(map(_short, texts)) + ("" if label is None else f" -> {_short(label)}")
@@ -141,6 +135,7 @@ def _short(value: Any) -> str:
 
 
 def _balance(about: dict[str, Any]) -> str:
+    """Returns the counts of the commonest labels, or the range of the scores."""
     if about["labels"] is None:
         return "scores from {min:g} to {max:g}, mean {mean:.3g}".format(**about["scores"])
     counts = sorted(about["labels"].items(), key=lambda item: -item[1])

@@ -11,7 +11,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.launch.accelerators import parse_accelerator
 from mtl_jax.launch.gcloud import Zone
 from mtl_jax.launch.machines import Machine, Order, Phase, Sighting, survey
-from mtl_jax.launch.workers import Workers, spokesman
+from mtl_jax.launch.workers import Workers, report_to_show
 from mtl_jax.system.places import shipped_folder
 
 logger = logging.getLogger(__name__)
@@ -28,9 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("delete", _delete, "delete a VM that mtl-jax created"),
         ("slurm", _slurm, "print a batch script for a Slurm GPU cluster"),
     ]:
-        action = parsers[name] = actions.add_parser(
-            name, help=summary, description=summary, allow_abbrev=False
-        )
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        parsers[name] = action
         action.set_defaults(handler=handler)
         if name != "slurm":
             action.add_argument("--name", required=name != "status", metavar="VM", help="the VM's name")
@@ -62,8 +61,7 @@ def _add_tpu_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int | None:
-    status: int | None = arguments.handler(arguments)
-    return status
+    return arguments.handler(arguments)
 
 
 def _tpu(arguments: argparse.Namespace) -> int:
@@ -123,7 +121,7 @@ def _logs(arguments: argparse.Namespace) -> None:
     machine = _machine(arguments)
     seen, workers, worker = _ready(machine), Workers(machine), arguments.worker
     if worker is None:
-        worker = spokesman(workers.reports(seen.workers)).worker if seen.workers > 1 else 0
+        worker = report_to_show(workers.reports(seen.workers)).worker if seen.workers > 1 else 0
     elif worker >= seen.workers:
         raise UserError(f"{machine.name} has no worker {worker}. The last is {seen.workers - 1}.")
     print(workers.log(worker, arguments.lines), end="")
@@ -170,6 +168,7 @@ def _not_there(machine: Machine) -> str:
 
 
 def _variable(text: str) -> tuple[str, str]:
+    """Returns the name and value of an `--env`. A name alone takes its value from this environment."""
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise UserError(f"--env takes NAME=VALUE or NAME, and {name!r} cannot name a variable.")

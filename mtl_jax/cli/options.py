@@ -7,16 +7,15 @@ from mtl_jax.errors import UserError
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "config", nargs="?", metavar="CONFIG", help="a Python file, or a shipped config's name"
-    )
-    parser.add_argument(
-        "--task", action="append", default=[], metavar="NAME=PATH", help="add a task from a file or a folder"
-    )
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
+    """Adds CONFIG, `--task` and `--set`, which `config_from` reads."""
+    add = parser.add_argument
+    add("config", nargs="?", metavar="CONFIG", help="a Python file, or a shipped config's name")
+    add("--task", action="append", default=[], metavar="NAME=PATH", help="add a task from a file or a folder")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
 
 
 def split_pair(text: str, flag: str, form: str) -> tuple[str, str]:
+    """Splits a flag's `NAME=VALUE`. `form` shows in the error what the flag takes."""
     name, equals, value = text.partition("=")
     if not name or not equals:
         raise UserError(f"{flag} takes {form}, not {text!r}.")
@@ -24,11 +23,9 @@ def split_pair(text: str, flag: str, form: str) -> tuple[str, str]:
 
 
 def config_from(arguments: argparse.Namespace) -> Config:
-    if (
-        arguments.config is None
-        and not arguments.task
-        and not any(s.startswith("tasks") for s in arguments.set)
-    ):
+    """Returns the named config with the tasks of `--task`, and then the changes of `--set`."""
+    sets_tasks = any(text.startswith("tasks") for text in arguments.set)
+    if arguments.config is None and not arguments.task and not sets_tasks:
         raise UserError("Name a config, such as quickstart, or give your own data with --task NAME=PATH.")
     config = load_config(arguments.config)
     tasks = dict(config.tasks)

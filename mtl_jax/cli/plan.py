@@ -1,4 +1,4 @@
-"""`mtl-jax plan`"""
+"""`mtl-jax plan`: says whether a config fits an accelerator."""
 
 import argparse
 import json
@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
     jax.config.update("jax_enable_compilation_cache", False)  # What is compiled here cannot be loaded.
     from mtl_jax.planning.steps import plan
 
-    found, hlo = plan(config, target, arguments.devices)
+    estimate, hlo = plan(config, target, arguments.devices)
     if arguments.dump:
         _write(arguments.dump, hlo)
-    print(json.dumps(found) if arguments.json else describe(found))
+    print(json.dumps(estimate) if arguments.json else describe(estimate))
 
 
 def _write(folder: Path, hlo: str) -> None:
@@ -50,24 +50,26 @@ def _write(folder: Path, hlo: str) -> None:
         raise UserError(f"Cannot write to --dump {folder}: {error.strerror}. Name another folder.") from None
 
 
-def describe(found: dict[str, Any]) -> str:
-    needed = f"{_gb(found['memory_bytes'])} of" if found["memory_bytes"] else "more than"
+def describe(estimate: dict[str, Any]) -> str:
+    """Returns in sentences what `planning.steps.plan` estimated."""
+    needed = f"{_gb(estimate['memory_bytes'])} of" if estimate["memory_bytes"] else "more than"
     lines = [
-        f"The longest step {'fits' if found['fits'] else 'does not fit'} on {found['devices']} × "
-        f"{found['accelerator']}. A batch has {found['batch_size']} rows of {found['length']} tokens.",
-        f"Memory on each device: {needed} the {_gb(found['usable_bytes'])} that JAX may use. "
-        f"Parameters and optimiser state take {_gb(found['state_bytes'])}.",
+        f"The longest step {'fits' if estimate['fits'] else 'does not fit'} on {estimate['devices']} × "
+        f"{estimate['accelerator']}. A batch has {estimate['batch_size']} rows of {estimate['length']} "
+        "tokens.",
+        f"Memory on each device: {needed} the {_gb(estimate['usable_bytes'])} that JAX may use. "
+        f"Parameters and optimiser state take {_gb(estimate['state_bytes'])}.",
     ]
-    if most := found["kernel_launches"]:
-        usual = found["usual_kernel_launches"]
+    if most := estimate["kernel_launches"]:
+        usual = estimate["usual_kernel_launches"]
         occasional = f", or {most:,} in a step that also does occasional work, such as the SPDNet's update"
-        lines.append(f"Kernel launches: {usual:,}{occasional * (most > usual)}.")
-        if found["open_loop"]:
+        lines.append(f"Kernel launches: {usual:,}{occasional if most > usual else ''}.")
+        if estimate["open_loop"]:
             lines.append("A loop of varying length, such as that over episodes, is counted as one trip.")
-    if instead := found["instead"]:
+    if instead := estimate["instead"]:
         flags = " ".join(f"--set {key}={value}" for key, value in instead["set"].items())
         lines.append(f"The same step fits, in {_gb(instead['memory_bytes'])}, with: {flags}")
-    elif not found["fits"]:
+    elif not estimate["fits"]:
         lines.append(
             "No smaller batch fits. Lower data.max_length or the model's size, set model.dtype=bfloat16 or "
             "model.remat=true, or choose a larger accelerator."

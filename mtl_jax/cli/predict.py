@@ -1,4 +1,4 @@
-"""`mtl-jax predict`"""
+"""`mtl-jax predict`: labels new text with a run or an export."""
 
 import argparse
 import functools
@@ -88,6 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _inputs(arguments: argparse.Namespace, tasks: list["Task"], table: bool) -> "Inputs":
+    """Returns the rows of FILE or of `--text`. For a `table`, all columns are kept by default."""
     from mtl_jax.data.files.inputs import fitting, from_texts, open_inputs
 
     named, texts = arguments.task is not None, arguments.text
@@ -106,6 +107,7 @@ def _inputs(arguments: argparse.Namespace, tasks: list["Task"], table: bool) -> 
 def _answered(
     model: "Model", inputs: "Inputs", arguments: argparse.Namespace, top_k: int | None, table: bool
 ) -> "Answered":
+    """Yields each row's kept cells, and its answers by task."""
     stream = functools.partial(model.stream_all, top_k=top_k, confidence=table or arguments.confidence)
     views = [[task.name for task in view] for view in inputs.views]
     if arguments.file == "-" and sys.stdin.isatty():  # Someone who types wants each answer at once.
@@ -117,4 +119,4 @@ def _answered(
         for at, rows in enumerate(for_views)
     ]
     for *answers, (_, cells) in zip(*streams, for_output, strict=True):
-        yield cells, {name: answer for own in answers for name, answer in own.items()}
+        yield cells, {name: answer for by_task in answers for name, answer in by_task.items()}

@@ -16,7 +16,10 @@ _FEW_ROWS = 500  # Their wait is mostly the compiler's.
 
 
 def with_progress(rows: Iterator[Row], count: Callable[[], int] | None) -> Iterator[Row]:
-    """`count` gives the total. It takes time, so it is asked only once the file has proved long."""
+    """Yields the rows, and shows how many are done.
+
+    `count` gives the total. It takes time, so it is called only once the file has proved long.
+    """
     last_line = time.monotonic()
     bar = None
     try:

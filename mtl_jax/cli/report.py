@@ -1,4 +1,4 @@
-"""`mtl-jax report`"""
+"""`mtl-jax report`: writes the report of a run or a study."""
 
 import argparse
 

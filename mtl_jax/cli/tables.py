@@ -45,32 +45,28 @@ def comparison_table(tasks: Mapping[str, Mapping[str, Any]]) -> str:
 def score_table(scores: SplitScores, majority: TaskScores | None = None) -> str:
     """Returns the scores as a table. A last column has those of always giving the commonest answer."""
     columns = {**scores, **({"majority": majority} if majority else {})}
-    pairs = dict.fromkeys((task, metric) for own in scores.values() for task in own for metric in own[task])
+    pairs = dict.fromkeys(
+        (task, metric) for split in scores.values() for task in split for metric in split[task]
+    )
     rows = [["task", "metric", *columns]]
     shown = set()
     for task, metric in pairs:
-        cells = (_score(own.get(task, {}).get(metric)) for own in columns.values())
+        cells = (_score(split.get(task, {}).get(metric)) for split in columns.values())
         rows.append(["" if task in shown else task, metric, *cells])
         shown.add(task)
     return text_table(rows)
 
 
 def _moved_table(moved: Mapping[str, Mapping[str, Any]]) -> str:
-    rows = [
-        [
-            task,
-            own["metric"],
-            _score(own["before"]),
-            _score(own["after"]),
-            f"{own['after'] - own['before']:+.4f}",
-        ]
-        for task, own in moved.items()
-    ]
-    return text_table([["earlier task", "metric", "test before", "test after", "change"], *rows])
+    rows = [["earlier task", "metric", "test before", "test after", "change"]]
+    for task, scores in moved.items():
+        before, after = scores["before"], scores["after"]
+        rows.append([task, scores["metric"], _score(before), _score(after), f"{after - before:+.4f}"])
+    return text_table(rows)
 
 
 def _trials_table(trials: Sequence[Mapping[str, Any]]) -> str:
-    """Scores are means over a trial's tasks. The report has each task's."""
+    """Returns the table of `auto`'s trials, with mean scores over tasks and without empty columns."""
 
     def mean(scores: Mapping[str, float] | None) -> str:
         return _score(sum(scores.values()) / len(scores) if scores else None)
@@ -80,13 +76,11 @@ def _trials_table(trials: Sequence[Mapping[str, Any]]) -> str:
     for trial in trials:
         seconds = "" if trial["seconds"] is None else f"{trial['seconds']:,.0f}"
         serves = "all tasks" if len(trial["serves"]) == len(tasks) > 1 else ", ".join(trial["serves"])
-        about = trial["description"] + f" ({trial['note']})" * bool(trial["note"])
-        rows.append(
-            [trial["name"], seconds, mean(trial["dev"]), mean(trial["cross_validated"]), serves, about]
-        )
-    return text_table(
-        list(zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True))
-    )
+        about = f"{trial['description']} ({trial['note']})" if trial["note"] else trial["description"]
+        scores = [mean(trial["dev"]), mean(trial["cross_validated"])]
+        rows.append([trial["name"], seconds, *scores, serves, about])
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return text_table(list(zip(*filled, strict=True)))
 
 
 def _score(score: float | None) -> str:

@@ -1,4 +1,4 @@
-"""`mtl-jax train`"""
+"""`mtl-jax train`: trains a model or resumes one, in one process or several."""
 
 import argparse
 import logging
@@ -19,12 +19,11 @@ _LOST_CONTACT = ("gloo", "connection reset", "connection closed", "heartbeat")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument(
-        "--workdir", required=True, metavar="RUN", help="the run folder; one that exists is resumed"
-    )
-    parser.add_argument("--from", dest="init_from", metavar="RUN", help="start from an earlier run or export")
-    parser.add_argument("--devices", type=int, metavar="N", help="use only so many of the local devices")
-    parser.add_argument("--profile", action="store_true", help="record steps 11 to 20 in RUN/profile")
+    add = parser.add_argument
+    add("--workdir", required=True, metavar="RUN", help="the run folder; one that exists is resumed")
+    add("--from", dest="init_from", metavar="RUN", help="start from an earlier run or export")
+    add("--devices", type=int, metavar="N", help="use only so many of the local devices")
+    add("--profile", action="store_true", help="record steps 11 to 20 in RUN/profile")
     add = parser.add_argument_group("several processes").add_argument
     add("--distributed", action="store_true", help="find the other processes, on TPU VMs or under Slurm")
     add("--coordinator", metavar="HOST:PORT", help="where process 0 listens; nothing is detected")
@@ -56,12 +55,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise
     except BaseException as error:
         # A normal exit would wait for the other hosts, which may be dead or waiting for this one.
-        status, message = _verdict(error)
+        status, message = _status_and_message(error)
         print(message, file=sys.stderr, flush=True)
         os._exit(status)
 
 
-def _verdict(error: BaseException) -> tuple[int, str]:
+def _status_and_message(error: BaseException) -> tuple[int, str]:
     if isinstance(error, UserError):
         return error.status, f"error: {error}"
     if isinstance(error, KeyboardInterrupt):

@@ -76,13 +76,16 @@ def assess(
 
 
 def standing(
-    task: Task, outcomes: Outcomes, taught: np.ndarray, majority: dict[str, float] | None = None
+    task: Task, outcomes: Outcomes, train_gold: np.ndarray, majority: dict[str, float] | None = None
 ) -> Standing:
-    """Compares a model with the commonest answer in `taught`, a `Kind.gold`, whose scores may be known."""
+    """Compares a model's test score with that of the commonest answer in `train_gold`, a `Kind.gold`.
+
+    `majority` are that answer's scores, if they are known already.
+    """
     held_out = _held_out(task, outcomes)
     test = held_out[final_split(held_out)]
     score, labels = test.scores(task)[task.metric], test.labels.tolist()
-    answers = _always(task, taught, test)
+    answers = _always(task, train_gold, test)
     if majority is None:
         majority = {} if answers is None else metrics.score(task, test.gold, answers, test.offsets, labels)
     if _is_constant(list(held_out.values())):
@@ -123,6 +126,7 @@ def of_outcomes(task: Task, outcomes: Outcomes, result: Standing) -> Iterator[Di
 
 
 def too_few_rows(task: Task, outcomes: Outcomes) -> Iterator[Diagnostic]:
+    """Yields a warning if dev or test is too small to measure anything."""
     rows = {split: len(outcome.text_keys) for split, outcome in _held_out(task, outcomes).items()}
     if few := [f"{split} has {_counted(n, 'row')}" for split, n in rows.items() if n < _FEWEST_ROWS]:
         yield Diagnostic(
@@ -156,30 +160,29 @@ def _held_out(task: Task, outcomes: Outcomes) -> dict[str, Outcome]:
 def _fitted(answer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Pads or cuts an answer with a column for each label, since splits differ in their unseen labels."""
     kept = np.asarray(answer)[tuple(map(slice, shape))]
-    return (
-        np.pad(kept, [(0, want - has) for want, has in zip(shape, kept.shape, strict=True)])
-        if shape
-        else kept
-    )
+    if not shape:
+        return kept
+    return np.pad(kept, [(0, want - has) for want, has in zip(shape, kept.shape, strict=True)])
 
 
-def _always(task: Task, taught: np.ndarray, test: Outcome) -> np.ndarray | None:
-    answer = kind_of(task).majority(task, taught) if len(taught) else None
+def _always(task: Task, train_gold: np.ndarray, test: Outcome) -> np.ndarray | None:
+    """Returns the commonest training answer for every test row, or None if the kind has none."""
+    answer = kind_of(task).majority(task, train_gold) if len(train_gold) else None
     if answer is None:
         return None
     return np.broadcast_to(_fitted(answer, test.gold.shape[1:]), test.gold.shape)
 
 
 def _is_constant(splits: list[Outcome]) -> bool:
-    said = [outcome.predicted for outcome in splits if len(outcome.predicted)]
-    if sum(map(len, said)) < _FEWEST_FOR_CONSTANT:
+    predicted = [outcome.predicted for outcome in splits if len(outcome.predicted)]
+    if sum(map(len, predicted)) < _FEWEST_FOR_CONSTANT:
         return False
-    return all((answers == _fitted(said[0][0], answers.shape[1:])).all() for answers in said)
+    return all((answers == _fitted(predicted[0][0], answers.shape[1:])).all() for answers in predicted)
 
 
-def _standard_error(task: Task, test: Outcome, other: np.ndarray) -> float:
-    """Returns the error of the model's lead over `other` answers, by a bootstrap of the test examples."""
-    model, rival = test.scorer(task), dataclasses.replace(test, predicted=other).scorer(task)
+def _standard_error(task: Task, test: Outcome, answers: np.ndarray) -> float:
+    """Returns the error of the model's lead over these `answers`, by a bootstrap of the test examples."""
+    model, rival = test.scorer(task), dataclasses.replace(test, predicted=answers).scorer(task)
     rows, random = len(test.text_keys), np.random.default_rng(0)
     at_once = min(max(_WEIGHTS_AT_ONCE // rows, 1), _RESAMPLES)
     batches = (random.standard_exponential((at_once, rows)) for _ in range(0, _RESAMPLES, at_once))
@@ -197,7 +200,10 @@ def _few_steps(task: Task, steps: int, result: Standing) -> Iterator[Diagnostic]
 
 
 def _unknown_words(task: Task, tokenizer: Tokenizer, dev: Examples) -> Iterator[Diagnostic]:
-    """Looks at words alone, since known punctuation would hide a sentence that is one unknown token."""
+    """Yields a warning if the vocabulary cannot read dev's texts.
+
+    It looks at words alone, since known punctuation would hide a sentence that is one unknown token.
+    """
     sample = dev.take(range(0, len(dev), -(-len(dev) // _TEXTS_READ) or 1))
     texts = all_texts([sample])
     words = [word for text in texts for word in _WORD.findall(text[:_CHARACTERS_READ])]
@@ -215,21 +221,18 @@ def _unknown_words(task: Task, tokenizer: Tokenizer, dev: Examples) -> Iterator[
         )
     elif not of_words:
         # A character that stands for a syllable is rightly a token of its own, so it counts as two letters.
-        letters = np.array(
-            [len(w) + len(_SYLLABLE.findall(w)) if _LETTERS.fullmatch(w) else 0 for w in words]
-        )
+        counts = [len(w) + len(_SYLLABLE.findall(w)) if _LETTERS.fullmatch(w) else 0 for w in words]
+        letters = np.array(counts)
         long = letters >= _LONG_WORD
-        if (
-            long.any()
-            and (each := letters[long].sum() / max(lengths[long].sum(), 1)) < _FEWEST_LETTERS_A_TOKEN
-        ):
+        per_token = letters[long].sum() / max(lengths[long].sum(), 1)
+        if long.any() and per_token < _FEWEST_LETTERS_A_TOKEN:
             yield Diagnostic(
                 task.name,
                 "unknown_script",
                 f"dev's words are unknown to the vocabulary, which cuts them into single characters "
-                f"({each:.1f} letters a token). It was made for another script. {_OTHER_ENCODER}",
+                f"({per_token:.1f} letters a token). It was made for another script. {_OTHER_ENCODER}",
             )
 
 
 def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"

@@ -21,6 +21,8 @@ _CHUNK = 20_000  # Rows predicted at a time. QQP has 390,965.
 
 
 class Answerer(Protocol):
+    """The part of `Model` that a submission needs."""
+
     @property
     def config(self) -> Config: ...
 
@@ -69,15 +71,11 @@ def _answers(model: Answerer, task: str | None, test: HiddenTest, name: str) -> 
     path = locate(test.file, model.config.tasks[task].path)
     examples = read_unlabelled(path, test.reading)
     if len(examples) != test.rows:
-        logger.warning(
-            "%s has %d rows, and the server expects %d in %s.", path, len(examples), test.rows, name
-        )
-    logger.info("Predicting %s: %d rows.", name, len(examples))
-    inputs = (
-        examples.texts
-        if examples.seconds is None
-        else list(zip(examples.texts, examples.seconds, strict=True))
-    )
+        logger.warning(f"{path} has {len(examples)} rows, and the server expects {test.rows} in {name}.")
+    logger.info(f"Predicting {name}: {len(examples)} rows.")
+    inputs: Sequence[Any] = examples.texts
+    if examples.seconds is not None:
+        inputs = list(zip(examples.texts, examples.seconds, strict=True))
     return [
         _answer(prediction, test)
         for start in range(0, len(inputs), _CHUNK)

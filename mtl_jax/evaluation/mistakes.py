@@ -61,11 +61,10 @@ def _spans(task: Task, words: list[str], answers: np.ndarray) -> dict[tuple[int,
     kind = kind_of(task)
     spans = kind.spans(task, next(kind.answers(task, Examples([words]), Predictions(answers))))
     if spans is None:
-        each = (
-            kind.answers(task, Examples([[word]]), Predictions(answers[[at]]))
-            for at, word in enumerate(words)
-        )
-        spans = [(at, at + 1, str(kind.value(next(answer)))) for at, answer in enumerate(each)]
+        spans = []
+        for at, word in enumerate(words):
+            answer = next(kind.answers(task, Examples([[word]]), Predictions(answers[[at]])))
+            spans.append((at, at + 1, str(kind.value(answer))))
     return {(start, end, label): f"{' '.join(words[start:end])} ({label})" for start, end, label in spans}
 
 

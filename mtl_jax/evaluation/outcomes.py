@@ -29,14 +29,14 @@ class Outcome:
 
     @classmethod
     def of(cls, task: Task, examples: Examples, predictions: Predictions) -> "Outcome":
+        """Returns the predictions for the examples, beside their right answers."""
         labels = [*task.labels, *unseen_labels(task, examples)]
         kind = kind_of(task)
         gold, predictions = kind.gold(labels, examples), kind.scored(task, labels, predictions)
         offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
         confidence = None if predictions.probabilities is None else predictions.probabilities.max(1)
-        return cls(
-            gold, predictions.predicted, np.array(labels, str), text_keys(examples), offsets, confidence
-        )
+        keys = text_keys(examples)
+        return cls(gold, predictions.predicted, np.array(labels, str), keys, offsets, confidence)
 
     def scores(self, task: Task) -> dict[str, float]:
         """Returns each of the task's metrics."""
@@ -52,6 +52,7 @@ Outcomes = dict[str, dict[str, Outcome]]  # By split and task.
 
 
 def write_outcomes(store: Store, outcomes: Outcomes, file: str = PREDICTIONS) -> None:
+    """Writes the outcomes as one `.npz`, whose arrays are numbered by split and task."""
     pairs = [(split, task) for split, tasks in outcomes.items() for task in tasks]
     arrays = {"index": np.array(pairs, str)}
     for number, (split, task) in enumerate(pairs):

@@ -31,9 +31,8 @@ def paired_comparison(task: Task, first: Outcome, second: Outcome, comparisons: 
     The intervals of so many `comparisons` hold together 95% of the time.
     """
     scorers = {"first": {task.name: [first.scorer(task)]}, "second": {task.name: [second.scorer(task)]}}
-    before, after = (
-        samples[task.name] for samples in resample(scorers, {task.name: first.text_keys}).values()
-    )
+    samples = resample(scorers, {task.name: first.text_keys})
+    before, after = samples["first"][task.name], samples["second"][task.name]
     rows, gain = len(first.text_keys), difference(after, before)
     # A bootstrap sees no doubt where a few rows all agree, so the error is at least about one row's worth.
     gain = dataclasses.replace(gain, error=max(gain.error, math.sqrt(2) / rows), freedom=max(rows - 1, 1))

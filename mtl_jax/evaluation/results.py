@@ -37,11 +37,11 @@ class Results:
 
     @classmethod
     def from_json(cls, tree: Mapping[str, Any]) -> "Results":
+        """Returns the results in the contents of any release's `results.json`."""
         scores = stored_results(tree)
         scores.pop("warnings", None)
-        fields = {
-            field.name: scores.pop(field.name) for field in dataclasses.fields(cls) if field.name in scores
-        }
+        names = [field.name for field in dataclasses.fields(cls)]
+        fields = {name: scores.pop(name) for name in names if name in scores}
         if "diagnostics" in fields:
             fields["diagnostics"] = [Diagnostic(**entry) for entry in fields["diagnostics"]]
         return cls(scores, **fields)
@@ -61,15 +61,15 @@ class Results:
         """Writes the file, which marks the run as finished."""
         store.write_json(RESULTS, self.to_json())
 
-    def copy_task(self, name: str, other: "Results") -> None:
-        """Takes over the scores and warnings that `other` has for one task."""
-        for split, scores in other.scores.items():
+    def copy_task(self, name: str, source: "Results") -> None:
+        """Takes over the scores and warnings that `source` has for one task."""
+        for split, scores in source.scores.items():
             if name in scores:
                 self.scores.setdefault(split, {})[name] = scores[name]
-        for mine, theirs in ((self.calibration, other.calibration), (self.majority, other.majority)):
+        for mine, theirs in ((self.calibration, source.calibration), (self.majority, source.majority)):
             if name in theirs:
                 mine[name] = theirs[name]
-        copied = [diagnostic for diagnostic in other.diagnostics or () if diagnostic.task == name]
+        copied = [diagnostic for diagnostic in source.diagnostics or () if diagnostic.task == name]
         self.diagnostics = [*(self.diagnostics or ()), *copied]
 
 

@@ -56,15 +56,15 @@ class Scored:
         mistakes = store.read_json(MISTAKES) if store.exists(MISTAKES) else {}
         return cls(tasks, Results.read(store), read_outcomes(store), mistakes)
 
-    def copy_task(self, name: str, other: "Scored") -> None:
-        """Takes over all that `other` has on one task."""
-        self.tasks[name] = other.tasks[name]
-        self.results.copy_task(name, other.results)
-        for split, outcomes in other.outcomes.items():
+    def copy_task(self, name: str, source: "Scored") -> None:
+        """Takes over all that `source` has on one task."""
+        self.tasks[name] = source.tasks[name]
+        self.results.copy_task(name, source.results)
+        for split, outcomes in source.outcomes.items():
             if name in outcomes:
                 self.outcomes.setdefault(split, {})[name] = outcomes[name]
-        if name in other.mistakes:
-            self.mistakes[name] = other.mistakes[name]
+        if name in source.mistakes:
+            self.mistakes[name] = source.mistakes[name]
 
     def write(self, store: Store) -> None:
         write_outcomes(store, self.outcomes)

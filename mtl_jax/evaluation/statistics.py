@@ -40,6 +40,7 @@ class Sample:
 
     @classmethod
     def mean_of(cls, tasks: Sequence["Sample"]) -> "Sample":
+        """Returns the mean over one method's tasks."""
         return cls(
             np.mean([task.scores for task in tasks], axis=0),
             np.mean([task.shifts for task in tasks], axis=0),
@@ -49,22 +50,25 @@ class Sample:
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
+    """An estimated difference between mean scores, with a Student's t distribution."""
+
     value: float
     error: float  # The standard error.
     freedom: float  # Degrees of freedom of its estimate.
 
     def interval(self, comparisons: int = 1) -> tuple[float, float]:
-        """All of so many such intervals hold together 95% of the time (Bonferroni)."""
-        reach = self.error * float(special.stdtrit(self.freedom, 1 - RISK / 2 / comparisons))
-        return self.value - reach, self.value + reach
+        """Returns an interval such that so many of them hold together 95% of the time (Bonferroni)."""
+        half_width = self.error * float(special.stdtrit(self.freedom, 1 - RISK / 2 / comparisons))
+        return self.value - half_width, self.value + half_width
 
     def verdict(self, comparisons: int = 1) -> str:
+        """Returns `better` or `worse` if the interval leaves out 0, and otherwise `noise`."""
         low, high = self.interval(comparisons)
         return "better" if low > 0 else "worse" if high < 0 else "noise"
 
     @property
     def p_value(self) -> float:
-        """Two-sided, and not corrected."""
+        """The two-sided p-value, not corrected for other comparisons."""
         if not self.error:
             return float(not self.value)
         return float(2 * special.stdtr(self.freedom, -abs(self.value) / self.error))
@@ -81,7 +85,7 @@ def difference(first: Sample, second: Sample) -> Difference:
 
 
 def contrast(terms: Sequence[tuple[float, Sample]]) -> Difference:
-    """A weighted sum of different methods' means.
+    """Returns a weighted sum of different methods' mean scores, with its standard error.
 
     Examples are paired. Seeds are not, since one number starts two networks in unrelated places.
     """
@@ -109,24 +113,26 @@ def resample(
     text_keys: Mapping[str, np.ndarray],
     resamples: int = _RESAMPLES,
 ) -> dict[str, dict[str, Sample]]:
-    """Takes each seed's scorer by method and task, and each task's checksums of its texts.
+    """Returns a `Sample` by method and task, all under the same resamples of the examples.
+
+    `scorers` has each seed's scorer by method and task, and `text_keys` the keys [N] of each task's texts.
 
     Examples get exponential weights (Rubin's Bayesian bootstrap), so no resample loses a rare class. A text
     that several tasks label has one weight in all of them, as their errors on it go together.
     """
-    units, count = _units(text_keys)
+    indices, count = _example_indices(text_keys)
     random, at_once = np.random.default_rng(0), max(_WEIGHTS_AT_ONCE // count, 1)
     pieces = collections.defaultdict(list)
     for start in range(0, resamples, at_once):
         weights = random.standard_exponential((min(at_once, resamples - start), count))
-        for task, places in units.items():
-            own = weights.take(places, axis=1)
+        for task, columns in indices.items():
+            task_weights = weights.take(columns, axis=1)
             for method, tasks in scorers.items():
                 if task in tasks:
-                    pieces[method, task].append([scorer(own) for scorer in tasks[task]])
+                    pieces[method, task].append([scorer(task_weights) for scorer in tasks[task]])
 
     def sample(method: str, task: str) -> Sample:
-        size = len(units[task])
+        size = len(indices[task])
         resampled: np.ndarray = np.concatenate(pieces[method, task], axis=1)
         scores = np.array([scorer(np.ones((1, size)))[0] for scorer in scorers[method][task]])
         unbiased = math.sqrt((size + 1) / max(size - 1, 1))
@@ -135,15 +141,15 @@ def resample(
     return {method: {task: sample(method, task) for task in tasks} for method, tasks in scorers.items()}
 
 
-def _units(text_keys: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
+def _example_indices(text_keys: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], int]:
     """Numbers the examples of all tasks. A text that recurs within a task is a new example each time."""
     numbers: dict[tuple[int, int], int] = {}
-    units = {}
+    indices = {}
     for task, keys in text_keys.items():
         seen: collections.Counter[int] = collections.Counter()
-        places = []
+        numbered = []
         for key in keys.tolist():
             seen[key] += 1
-            places.append(numbers.setdefault((key, seen[key]), len(numbers)))
-        units[task] = np.array(places)
-    return units, len(numbers)
+            numbered.append(numbers.setdefault((key, seen[key]), len(numbers)))
+        indices[task] = np.array(numbered)
+    return indices, len(numbers)

@@ -8,17 +8,12 @@ _SCORES = {"dev": "dev", "cross_validated": "cross-validated"}
 
 
 def trials_section(auto: dict[str, Any]) -> Section:
+    """Returns the section on the trials, from the entry `auto` of `results.json`."""
     trials = auto["trials"]
-    rows: list[list[Cell]] = [
-        [
-            own["name"],
-            own["description"],
-            Number(own["seconds"], ",.0f"),
-            ", ".join(own["serves"]),
-            own["note"],
-        ]
-        for own in trials
-    ]
+    rows: list[list[Cell]] = []
+    for trial in trials:
+        seconds = Number(trial["seconds"], ",.0f")
+        rows.append([trial["name"], trial["description"], seconds, ", ".join(trial["serves"]), trial["note"]])
     blocks: list[Block] = [
         *auto["reasons"],
         Table("What was tried", ["trial", "what it is", "seconds", "serves", "note"], rows, "trials"),
@@ -31,11 +26,14 @@ def trials_section(auto: dict[str, Any]) -> Section:
 
 
 def _scores(trials: list[dict[str, Any]], key: str) -> Table:
-    scored = [own for own in trials if own[key]]
-    tasks = list(dict.fromkeys(task for own in scored for task in own[key]))
+    scored = [trial for trial in trials if trial[key]]
+    tasks = list(dict.fromkeys(task for trial in scored for task in trial[key]))
     rows: list[list[Cell]] = [
-        [own["name"], *(Number(own[key].get(task), shade=0.3 * (task in own["serves"])) for task in tasks)]
-        for own in scored
+        [
+            trial["name"],
+            *(Number(trial[key].get(task), shade=0.3 * (task in trial["serves"])) for task in tasks),
+        ]
+        for trial in scored
     ]
     title = f"Each task's {_SCORES[key]} score, shaded for the trial that serves it"
     return Table(title, ["trial", *tasks], rows, f"trials_{key}")

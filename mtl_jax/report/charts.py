@@ -31,28 +31,32 @@ _STYLE: Any = {
 
 
 class Curve(NamedTuple):
+    """The points of one line: x [n] and y [n]."""
+
     x: np.ndarray
     y: np.ndarray
     colour: str
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
+    """Returns a colour for each name."""
     return dict(zip(names, itertools.cycle(COLOURS)))
 
 
 def logged(lines: Sequence[Line], key: str, colour: str = "#1d2430") -> list[Curve]:
-    """A logged figure by epoch. Independent models each start at epoch 0, and each get a curve."""
+    """Returns the curves of a logged value by epoch: one for each stage, since each starts at epoch 0."""
     points = np.array([(line["epoch"], line[key]) for line in lines if key in line], float).reshape(-1, 2)
     curves = []
-    for own in np.split(points, np.flatnonzero(np.diff(points[:, 0]) < 0) + 1):
-        if len(own) > _MOST_POINTS:
-            own = np.array([part.mean(0) for part in np.array_split(own, _MOST_POINTS)])
-        if len(own):
-            curves.append(Curve(own[:, 0], own[:, 1], colour))
+    for segment in np.split(points, np.flatnonzero(np.diff(points[:, 0]) < 0) + 1):
+        if len(segment) > _MOST_POINTS:
+            segment = np.array([part.mean(0) for part in np.array_split(segment, _MOST_POINTS)])
+        if len(segment):
+            curves.append(Curve(segment[:, 0], segment[:, 1], colour))
     return curves
 
 
 def chart(title: str, curves: Sequence[Curve], across: str = "epoch", dots: bool = False) -> Chart:
+    """Draws the curves as lines or `dots`. `across` labels the x axis."""
     return Chart(title, "data:image/svg+xml;base64," + base64.b64encode(_draw(curves, across, dots)).decode())
 
 

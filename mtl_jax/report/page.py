@@ -15,6 +15,8 @@ _UPRIGHT_CHARACTERS, _LINE = 16, 18  # An upright heading's line holds so many, 
 
 
 class Number(NamedTuple):
+    """A table's cell that holds a number, with its format. None leaves it empty."""
+
     value: float | None
     form: str = ".4f"
     shade: float = 0.0  # From -1, the deepest orange, to 1, the deepest blue.
@@ -40,6 +42,8 @@ Cell = str | Number
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """A table of a report, with what the page needs to lay it out."""
+
     kind: ClassVar[str] = "table"
     title: str
     header: Sequence[str]
@@ -51,7 +55,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """By column."""
+        """Whether each column holds numbers."""
         return [any(isinstance(row[at], Number) for row in self.rows) for at in range(len(self.header))]
 
     @property
@@ -60,7 +64,7 @@ class Table:
         return self.matrix and len(self.header) > 9 and max(map(len, self.header[1:])) > 4
 
     def parts(self) -> list["Table"]:
-        """Tables that each fit the page, and each repeat the columns that come before the first number."""
+        """Splits the table into ones that fit the page. Each repeats the columns before the first number."""
         numeric = self.numeric
         keys = numeric.index(True) if True in numeric else len(numeric)
         if not all(numeric[keys:]):  # Its text wraps instead.
@@ -138,17 +142,17 @@ class Section:
 
 
 def tables_in(sections: Sequence[Section]) -> Iterator[Table]:
+    """Yields every table in the sections, the folded and filed ones too."""
     for block in (block for section in sections for block in section.blocks):
-        items = (
-            block.items
-            if isinstance(block, Gallery)
-            else [block.table if isinstance(block, Folded | Filed) else block]
-        )
-        yield from (item for item in items if isinstance(item, Table))
+        for item in block.items if isinstance(block, Gallery) else [block]:
+            if isinstance(item, Folded | Filed):
+                yield item.table
+            elif isinstance(item, Table):
+                yield item
 
 
 def _pieces(text: str) -> list[str]:
-    """A long name may wrap after its punctuation, and failing that anywhere. Short words stay whole."""
+    """Splits a text where it may wrap: in a long word after its punctuation, and failing that anywhere."""
     parts = re.split(r"(\S{14,})", text)  # The long ones are at the odd places.
     return [
         piece
@@ -159,6 +163,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
+    """Returns the report as one self-contained HTML page."""
     files = importlib.resources.files("mtl_jax.report")
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined

@@ -1,4 +1,4 @@
-"""What a report measures on a run's best checkpoint. Kept in the run folder, so that it outlives that."""
+"""Measures a run's best checkpoint for its report. The figures are saved, so they outlive the checkpoint."""
 
 import functools
 import logging
@@ -35,7 +35,7 @@ Matrix = dict[str, Any]  # `names` [n], and `cosine` [n][n] with None where a ve
 
 
 def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix | str]:
-    """Each matrix that applies to the run, or the reason why it is missing."""
+    """Returns by name each matrix of cosines that applies to the run, or the reason why it is missing."""
     method, steps = method_of(run.config), run.results.train["steps"]
     # The others' heads are untrained at that checkpoint, or were kept from an earlier run without their data.
     sources = [name for name in source_tasks(run.config, run.tasks) if name in run.outcomes["dev"]]
@@ -82,6 +82,7 @@ def probe(run: Run, gradients: bool, modules: Sequence[str]) -> dict[str, Matrix
 
 
 def _training_rows(run: Run, spec: ModelSpec) -> dict[str, Rows]:
+    """Returns a sample of each main task's training rows. Raises if they are gone or have changed."""
     try:
         data = corpus_of(Folder(run.store), spec.config).data
     except UserError as error:
@@ -99,31 +100,30 @@ def _training_rows(run: Run, spec: ModelSpec) -> dict[str, Rows]:
 
 
 def task_gradients(spec: ModelSpec, params: Params, rows: dict[str, Rows]) -> dict[str, np.ndarray]:
-    """Of each task's own loss on its `rows`, without dropout, as a flat vector over the shared parameters.
+    """Returns the gradient of each task's loss on its `rows`, as a `sketch` over the shared parameters.
 
-    Regularisers are left out: all tasks have them in common, so they would make any two look alike.
-    Each group has one padded length, and so one compilation.
+    Dropout is off. Regularisers are left out: all tasks have them in common, so they would make any two
+    look alike. Each group has one padded length, and so one compilation.
     """
     stage, size = spec.stages[0], spec.config.train.batch_size
     layout, stack = stage.layout, stage.stack
-    units = jax.device_put(stack.stack(params, layout.names))
-    left_out = (*stage.model.training_only, *[EMBEDDING] * (not spec.config.model.train_vectors))
-    shared = {
-        name: own
-        for name, own in units.items()
-        if not stack.is_private(name) and entry_of(name) not in left_out
-    }
-    rest, vectors = {name: own for name, own in units.items() if name not in shared}, {}
+    stacked = jax.device_put(stack.stack(params, layout.names))
+    left_out = set(stage.model.training_only)
+    if not spec.config.model.train_vectors:
+        left_out.add(EMBEDDING)
+    names = [name for name in stacked if not stack.is_private(name) and entry_of(name) not in left_out]
+    shared = {name: stacked[name] for name in names}
+    rest, vectors = {name: value for name, value in stacked.items() if name not in shared}, {}
     for group in stack.main_groups:
-        places = {n: place for place, n in zip(group.places, layout.members[group], strict=True) if n in rows}
-        length = max((int(rows[name].longest.max()) for name in places), default=0)
-        for name, place in places.items():
+        members = zip(layout.members[group], group.places, strict=True)
+        indices = {name: index for name, index in members if name in rows}
+        length = max((int(rows[name].longest.max()) for name in indices), default=0)
+        for name, index in indices.items():
             count, total = len(rows[name]), np.zeros((), np.float32)
             for chosen in np.array_split(np.arange(count), -(-count // size)):
-                batch = join_tasks([task_batch(layout.tasks[name], place, rows[name], chosen, size, length)])
-                total = total + np.asarray(_gradient(stack, group, shared, rest, batch)) * (
-                    len(chosen) / count
-                )
+                batch = join_tasks([task_batch(layout.tasks[name], index, rows[name], chosen, size, length)])
+                gradient = np.asarray(_gradient(stack, group, shared, rest, batch))
+                total = total + gradient * (len(chosen) / count)
             vectors[name] = sketch(total)
     return vectors
 
@@ -133,9 +133,9 @@ def _gradient(
     stack: TaskStack, group: Group, shared: StackedParams, rest: StackedParams, batch: Batch
 ) -> jax.Array:
     def loss(shared: StackedParams) -> jax.Array:
-        units = stack.select_tasks(shared | rest, group, batch.task)
+        params = stack.select_tasks(shared | rest, group, batch.task)
         losses = stack.map_tasks(
-            lambda apply, own: apply("forward", own).loss, units, stack.tables(units), group, batch
+            lambda apply, inputs: apply("forward", inputs).loss, params, stack.tables(params), group, batch
         )
         return losses.sum()
 
@@ -143,7 +143,7 @@ def _gradient(
 
 
 def sketch(vector: np.ndarray, width: int = _SKETCH) -> np.ndarray:
-    """Folds a long vector under random signs. Cosines change by about 1 / sqrt(width), and T vectors fit."""
+    """Folds a vector [n] to at most [width] under random signs. Cosines change by about 1 / sqrt(width)."""
     if len(vector) <= width:
         return vector
     signs = 2 * np.random.default_rng(0).integers(2, size=len(vector), dtype=np.int8) - 1
@@ -151,6 +151,7 @@ def sketch(vector: np.ndarray, width: int = _SKETCH) -> np.ndarray:
 
 
 def _cosines(names: list[str], vectors: np.ndarray) -> Matrix:
+    """Returns the cosines between the rows of `vectors` [n, width]."""
     vectors = vectors.astype(np.float64)
     products = vectors @ vectors.T
     with np.errstate(invalid="ignore"):

@@ -24,10 +24,18 @@ REPORT, TABLES = "report.html", "tables"
 def report(
     location: str | os.PathLike[str] | Store, *, gradients: bool = True, modules: Sequence[str] = ()
 ) -> str:
-    """Writes `report.html` and `tables/` into a run or a study, and returns the page's path.
+    """Writes `report.html` and `tables/` into the folder of a run or a study.
 
-    `gradients=False` does not measure the cosines of the tasks' gradients. `modules` are the user's own, if
-    the config named any.
+    Args:
+        location: The folder.
+        gradients: Whether to measure the cosines of the tasks' gradients, which compiles the model again.
+        modules: Your own modules, if the config named any.
+
+    Returns:
+        The path of the page.
+
+    Example:
+        print(report("study", gradients=False))
     """
     import_modules(modules)
     store = open_store(location)
@@ -48,6 +56,7 @@ def report(
 
 
 def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summary:
+    """Writes a study's summary and report, which looks inside its best sharing run. Returns the summary."""
     summary = summary_of(study)
     study.store.write_json(SUMMARY, summary)
     methods = summary["methods"]
@@ -61,13 +70,13 @@ def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summa
         f"`mtl-jax report`."
     )
     training = Section(f"Inside {name}", [which, *training_blocks(run)])
-    _write(
-        study.store, "Study", [*study_sections(study, summary), training, *_inside(run, gradients, modules)]
-    )
+    sections = [*study_sections(study, summary), training, *_inside(run, gradients, modules)]
+    _write(study.store, "Study", sections)
     return summary
 
 
 def _inside(run: Run, gradients: bool, modules: Sequence[str]) -> list[Section]:
+    """Returns the sections on what a run's tasks share, and on its errors."""
     return [*sharing_sections(run, probe(run, gradients, modules)), errors_section(run)]
 
 

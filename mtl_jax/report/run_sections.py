@@ -28,7 +28,7 @@ _TERMS = {
 
 
 def opening_sections(run: Run) -> list[Section]:
-    """The warnings come first, so that no score is read without them."""
+    """Returns a run's warnings and then its scores, so that no score is read without the warnings."""
     warnings, majority = judged(run)
     notices = [Notice(str(warning)) for warning in warnings]
     return [
@@ -41,9 +41,9 @@ def opening_sections(run: Run) -> list[Section]:
 def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
     splits = run.results.scores
     columns = splits | ({"majority": majority} if majority else {})
-    scored = [name for name in run.tasks if any(name in own for own in splits.values())]
+    scored = [name for name in run.tasks if any(name in by_task for by_task in splits.values())]
     rows: list[list[Cell]] = [
-        [name, metric, *(Number(own.get(name, {}).get(metric)) for own in columns.values())]
+        [name, metric, *(Number(by_task.get(name, {}).get(metric)) for by_task in columns.values())]
         for name in scored
         for metric in run.tasks[name].metrics
     ]
@@ -83,34 +83,31 @@ def _how_trained(run: Run) -> str:
 
 
 def _moved_section(moved: dict[str, dict[str, Any]]) -> Section:
-    rows: list[list[Cell]] = [
-        [
-            name,
-            own["metric"],
-            Number(own["before"]),
-            Number(own["after"]),
-            Number(own["after"] - own["before"], "+.4f"),
-        ]
-        for name, own in moved.items()
-    ]
+    rows: list[list[Cell]] = []
+    for name, scores in moved.items():
+        before, after = scores["before"], scores["after"]
+        rows.append([name, scores["metric"], Number(before), Number(after), Number(after - before, "+.4f")])
     title = "Test scores of the earlier run's tasks, before and after this training"
-    return Section(
-        "Earlier tasks", [Table(title, ["task", "metric", "before", "after", "change"], rows, "moved")]
-    )
+    table = Table(title, ["task", "metric", "before", "after", "change"], rows, "moved")
+    return Section("Earlier tasks", [table])
 
 
 def _calibration(by_task: dict[str, Any]) -> list[Block]:
     rows: list[list[Cell]] = [
-        [name, Number(own["temperature"], ".2f"), *(Number(error, ".3f") for error in own["test"].values())]
-        for name, own in by_task.items()
-        if "test" in own
+        [
+            name,
+            Number(entry["temperature"], ".2f"),
+            *(Number(error, ".3f") for error in entry["test"].values()),
+        ]
+        for name, entry in by_task.items()
+        if "test" in entry
     ]
     title = "Calibration error on test: the mean gap between confidence and accuracy"
     return [Table(title, ["task", "temperature", "before", "after"], rows, "calibration")] if rows else []
 
 
 def training_blocks(run: Run) -> list[Block]:
-    """Nothing for a run without a log, such as a linear model's."""
+    """Returns the charts of a run's log, or nothing if it has no log."""
     if not run.lines:
         return []
     palette = colours(run.tasks)
@@ -133,6 +130,7 @@ def training_blocks(run: Run) -> list[Block]:
 
 
 def errors_section(run: Run) -> Section:
+    """Returns the section with each task's confusion matrix, scores by label and worst mistakes."""
     split = final_split(run.outcomes)
     tested = [name for name in run.main if name in run.outcomes[split]]
     pictures = [_picture(run.tasks[name], run.outcomes[split][name]) for name in tested]
@@ -143,8 +141,8 @@ def errors_section(run: Run) -> Section:
             Gallery([picture for picture in pictures if picture]),
         ]
     for number, name in enumerate(tested, 1):
-        own = run.outcomes[split][name]
-        if tally := kind_of(run.tasks[name]).tally(own.labels.tolist(), own.gold, own.predicted, own.offsets):
+        outcome, kind = run.outcomes[split][name], kind_of(run.tasks[name])
+        if tally := kind.tally(outcome.labels.tolist(), outcome.gold, outcome.predicted, outcome.offsets):
             blocks.append(_by_label(run.tasks[name], tally, f"by_label{number}"))
     if not run.store.exists(MISTAKES):
         return Section("Errors", [*blocks, f"The mistakes cannot be shown, as the run's {MISTAKES} is gone."])
@@ -158,32 +156,22 @@ def errors_section(run: Run) -> Section:
 
 
 def _by_label(task: Task, tally: Tally, file: str) -> Table:
-    """The commonest first. A share of nothing is left empty."""
+    """Returns each label's precision, recall and F1, the commonest first. A share of nothing is empty."""
 
     def share(top: int, bottom: int) -> Number:
         return Number(top / bottom if bottom else None, ".3f")
 
     thresholds = dict(zip(task.labels, task.thresholds, strict=False))
+    header = [tally.heading, "precision", "recall", "F1", "support", "predicted"]
+    if thresholds:
+        header.append("threshold")
     rows: list[list[Cell]] = []
     for at in np.argsort(-tally.gold, kind="stable"):
-        name, true, said, hits = (
-            tally.names[at],
-            int(tally.gold[at]),
-            int(tally.predicted[at]),
-            int(tally.hits[at]),
-        )
-        scores = [share(hits, said), share(hits, true), share(2 * hits, true + said)]
-        threshold = [Number(thresholds.get(name), ".3f")] * bool(thresholds)
-        rows.append([name, *scores, Number(true, ",d"), Number(said, ",d"), *threshold])
-    header = [
-        tally.heading,
-        "precision",
-        "recall",
-        "F1",
-        "support",
-        "predicted",
-        *["threshold"] * bool(thresholds),
-    ]
+        gold, predicted, hits = int(tally.gold[at]), int(tally.predicted[at]), int(tally.hits[at])
+        scores = [share(hits, predicted), share(hits, gold), share(2 * hits, gold + predicted)]
+        rows.append([tally.names[at], *scores, Number(gold, ",d"), Number(predicted, ",d")])
+        if thresholds:
+            rows[-1].append(Number(thresholds.get(tally.names[at]), ".3f"))
     return Table(f"{task.name}, by {tally.heading}", header, rows, file)
 
 
@@ -199,21 +187,20 @@ def _picture(task: Task, outcome: Outcome) -> Table | Chart | None:
 
 
 def confusion(title: str, gold: np.ndarray, predicted: np.ndarray, labels: list[str]) -> Table:
-    """Of many labels, the rarest are taken together."""
+    """Returns the confusion matrix of class indices [N]. Of many labels, the rarest are merged."""
     if len(labels) > _MOST_LABELS:
-        kept = np.sort(
-            np.argsort(-np.bincount(gold, minlength=len(labels)), kind="stable")[: _MOST_LABELS - 1]
-        )
-        places = np.full(len(labels), len(kept))
-        places[kept] = np.arange(len(kept))
+        commonest = np.argsort(-np.bincount(gold, minlength=len(labels)), kind="stable")
+        kept = np.sort(commonest[: _MOST_LABELS - 1])
+        merged = np.full(len(labels), len(kept))
+        merged[kept] = np.arange(len(kept))
         labels = [*(labels[at] for at in kept), f"({len(labels) - len(kept)} others)"]
-        gold, predicted = places[gold], places[predicted]
+        gold, predicted = merged[gold], merged[predicted]
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (gold, predicted), 1)
     shades = counts / np.maximum(counts.sum(1, keepdims=True), 1) * (2 * np.eye(len(labels)) - 1)
     rows: list[list[Cell]] = [
-        [label, *(Number(count, "d", shade) for count, shade in zip(own, shades[at].tolist(), strict=True))]
-        for at, (label, own) in enumerate(zip(labels, counts.tolist(), strict=True))
+        [label, *(Number(count, "d", shade) for count, shade in zip(row, shades[at].tolist(), strict=True))]
+        for at, (label, row) in enumerate(zip(labels, counts.tolist(), strict=True))
     ]
     return Table(title, ["", *labels], rows, matrix=True)
 
@@ -223,10 +210,10 @@ def _mistakes(task: str, mistakes: list[dict[str, Any]]) -> Table:
         return value if isinstance(value, str) else Number(value, ".3g")
 
     rows: list[list[Cell]] = [
-        [*own["texts"], answer(own["gold"]), answer(own["predicted"]), Number(own["confidence"], ".3f")]
-        for own in mistakes
+        [*row["texts"], answer(row["gold"]), answer(row["predicted"]), Number(row["confidence"], ".3f")]
+        for row in mistakes
     ]
     header = [*["text", "second text"][: len(mistakes[0]["texts"])], "right", "predicted", "confidence"]
     if mistakes[0]["confidence"] is None:
-        return Table(task, header[:-1], [row[:-1] for row in rows])
+        return Table(task, header[:-1], [cells[:-1] for cells in rows])
     return Table(task, header, rows)

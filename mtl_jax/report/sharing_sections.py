@@ -23,6 +23,7 @@ _POSITIONS, _LABEL_PAIRS, _FEWEST_SENTENCES = 20, 12, 10
 
 
 def sharing_sections(run: Run, probes: Mapping[str, Matrix | str]) -> list[Section]:
+    """Returns the sections on sharing that apply to the run. `probes` are what `probe` returns."""
     parts = {
         "Which tasks help each other": _gradients(probes.get(GRADIENTS)),
         "Gates": _gates(run),
@@ -36,7 +37,7 @@ def sharing_sections(run: Run, probes: Mapping[str, Matrix | str]) -> list[Secti
 def _matrix(
     title: str, names: Sequence[str], values: np.ndarray, file: str, form: str = ".2f", centre: float = 0
 ) -> Table:
-    """values [n, n], without their diagonal. The farthest from `centre` has the deepest shade."""
+    """Returns `values` [n, n] as a table without its diagonal. The farthest from `centre` is shaded most."""
     values = np.where(np.eye(len(names), dtype=bool), np.nan, values)
     farthest = float(np.nan_to_num(np.abs(values - centre)).max()) or 1.0
 
@@ -49,18 +50,18 @@ def _matrix(
     return Table(title, ["", *names], rows, file, matrix=True)
 
 
-def _gradients(found: Matrix | str | None) -> Iterator[Block]:
-    if isinstance(found, str):
-        yield f"The cosines of the tasks' gradients are not shown. {found}"
-    elif found:
+def _gradients(matrix: Matrix | str | None) -> Iterator[Block]:
+    if isinstance(matrix, str):
+        yield f"The cosines of the tasks' gradients are not shown. {matrix}"
+    elif matrix:
         yield (
             f"At the best checkpoint, on up to {EXAMPLES} training examples a task. Above 0, a step for one "
             "task also lowers the other's loss; below 0, it raises it. This is one point of one run: it "
             "suggests which tasks to train together, and a study decides."
         )
         title = "The cosine of the tasks' gradients on the shared parameters"
-        yield _matrix(title, found["names"], np.array(found["cosine"], float), GRADIENTS)
-        if any(None in row for row in found["cosine"]):
+        yield _matrix(title, matrix["names"], np.array(matrix["cosine"], float), GRADIENTS)
+        if any(None in row for row in matrix["cosine"]):
             yield "An empty row is a task with no gradient there: its loss is 0, or a layer has saturated."
 
 
@@ -68,25 +69,23 @@ def _gates(run: Run) -> Iterator[Block]:
     if not any(key.startswith("gate/") for line in run.lines for key in line):
         return
     training = run.results.train
-    best = (
-        training["first_stage"]["best_step"]
-        if "first_stage" in training
-        else next(iter(training["best_step"].values()))
-    )
+    if "first_stage" in training:
+        best = training["first_stage"]["best_step"]
+    else:
+        best = next(iter(training["best_step"].values()))
     lines = [line for line in run.lines if line["step"] <= best]
     latest = {key: value for line in lines for key, value in line.items()}
-    values = np.array(
-        [[latest.get(f"gate/{task}/{other}") for other in run.main] for task in run.main], float
-    )
+    gates = [[latest.get(f"gate/{task}/{source}") for source in run.main] for task in run.main]
+    values = np.array(gates, float)
     yield "How much of each column's tower a row's task lets in, from 0 to 1. Gates start near 0.5."
     yield _matrix("The mean gate, just before the best checkpoint", run.main, values, "gates", centre=0.5)
 
 
-def _labels(found: Matrix | str | None) -> Iterator[Block]:
-    if isinstance(found, str):
-        yield f"The label embedding is not shown. {found}"
-    elif found:
-        names, cosines = found["names"], np.array(found["cosine"], float)
+def _labels(matrix: Matrix | str | None) -> Iterator[Block]:
+    if isinstance(matrix, str):
+        yield f"The label embedding is not shown. {matrix}"
+    elif matrix:
+        names, cosines = matrix["names"], np.array(matrix["cosine"], float)
         if len(names) <= _LARGEST_MATRIX:
             yield _matrix("The cosine of the labels' embeddings", names, cosines, LABELS)
             return
@@ -99,7 +98,7 @@ def _labels(found: Matrix | str | None) -> Iterator[Block]:
 
 
 def activation(alpha: np.ndarray, beta: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """Yang's Eq. 2 at one position: alpha [T, M], beta [M] and inputs [H] give [T, H]."""
+    """Returns Yang's Eq. 2 at one position: alpha [T, M], beta [M] and inputs [H] give [T, H]."""
     return np.maximum(inputs, 0) + alpha @ np.maximum(beta[:, None] - inputs, 0)
 
 
@@ -111,8 +110,8 @@ def _activations(run: Run) -> Iterator[Block]:
         return
     relations = run.store.read_json(RELATIONS)
     alpha, beta = np.array(relations["alpha"]), np.array(relations["beta"])
-    reach = np.trim_zeros(np.array(relations.get("reach", np.ones(alpha.shape[1]))), "b")
-    names, positions = relations["tasks"], len(reach)
+    weights = np.trim_zeros(np.array(relations.get("reach", np.ones(alpha.shape[1]))), "b")
+    names, positions = relations["tasks"], len(weights)
     palette, inputs = colours(names), np.linspace(-1.5, 1.5, 61)
 
     def by_task(x: np.ndarray, rows: np.ndarray) -> list[Curve]:
@@ -128,7 +127,7 @@ def _activations(run: Run) -> Iterator[Block]:
             charts.append(chart(f"{title}: F(h) − h at position {position}", by_task(inputs, change), "h"))
         if len(names) > 1:
             mean, others = np.zeros((len(names), len(names))), np.zeros((len(names), positions))
-            for position, weight in enumerate(reach / reach.sum()):
+            for position, weight in enumerate(weights / weights.sum()):
                 distances = distances_at(relations, block, position)
                 mean += weight * distances
                 others[:, position] = distances.sum(1) / (len(names) - 1)
@@ -146,47 +145,41 @@ def _activations(run: Run) -> Iterator[Block]:
 
 
 def label_covariances(first: Outcome, second: Outcome) -> np.ndarray | None:
-    """[positions, first's labels, second's labels], over the sentences that both tasks label.
+    """Returns the covariance of two tasks' labels at each word position, as in Yang's Figure 1.
 
-    Yang's Figure 1: the covariance of "word n has this label" and "word n has that one".
+    The result is [positions, first's labels, second's labels], over the sentences that both tasks label. It
+    is None if those are too few.
     """
     assert first.offsets is not None
     assert second.offsets is not None
-    _, own, other = np.intersect1d(first.text_keys, second.text_keys, return_indices=True)
-    lengths = np.diff(first.offsets)[own]
-    lengths[lengths != np.diff(second.offsets)[other]] = 0  # Two texts with one checksum.
+    _, first_rows, second_rows = np.intersect1d(first.text_keys, second.text_keys, return_indices=True)
+    lengths = np.diff(first.offsets)[first_rows]
+    lengths[lengths != np.diff(second.offsets)[second_rows]] = 0  # Two texts with one checksum.
     covariances = []
     for position in range(_POSITIONS):
-        if (count := (reach := lengths > position).sum()) < _FEWEST_SENTENCES:
+        long_enough = lengths > position
+        if (count := long_enough.sum()) < _FEWEST_SENTENCES:
             break
-        labels = (
-            first.gold[first.offsets[own[reach]] + position],
-            second.gold[second.offsets[other[reach]] + position],
-        )
+        first_labels = first.gold[first.offsets[first_rows[long_enough]] + position]
+        second_labels = second.gold[second.offsets[second_rows[long_enough]] + position]
         joint = np.zeros((len(first.labels), len(second.labels)))
-        np.add.at(joint, labels, 1 / count)
+        np.add.at(joint, (first_labels, second_labels), 1 / count)
         covariances.append(joint - np.outer(joint.sum(1), joint.sum(0)))
     return np.array(covariances) if covariances else None
 
 
 def _covariances(run: Run) -> Iterator[Block]:
-    tagging = [
-        name
-        for name, own in run.outcomes[final_split(run.outcomes)].items()
-        if own.offsets is not None and own.gold.ndim == 1
-    ]
+    outcomes = run.outcomes[final_split(run.outcomes)]
+    tagging = [name for name, task in outcomes.items() if task.offsets is not None and task.gold.ndim == 1]
     tables: list[Table] = []
     for one, two in itertools.combinations(tagging, 2):
-        first, second = (
-            run.outcomes[final_split(run.outcomes)][one],
-            run.outcomes[final_split(run.outcomes)][two],
-        )
+        first, second = outcomes[one], outcomes[two]
         if (covariances := label_covariances(first, second)) is None:
             continue
-        largest, strengths = float(np.abs(covariances).max()) or 1.0, np.abs(covariances).mean(0)
+        largest, magnitudes = float(np.abs(covariances).max()) or 1.0, np.abs(covariances).mean(0)
         rows: list[list[Cell]] = []
-        for place in np.argsort(-strengths, axis=None)[:_LABEL_PAIRS]:
-            row, column = divmod(int(place), len(second.labels))
+        for pair in np.argsort(-magnitudes, axis=None)[:_LABEL_PAIRS]:
+            row, column = divmod(int(pair), len(second.labels))
             cells = [Number(value, "z.2f", value / largest) for value in covariances[:, row, column].tolist()]
             rows.append([str(first.labels[row]), str(second.labels[column]), *cells])
         header = [one, two, *(str(position + 1) for position in range(len(covariances)))]

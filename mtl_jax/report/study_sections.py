@@ -13,6 +13,7 @@ _GAIN = ("gain", "low", "high", "verdict")
 
 
 def study_sections(study: Study, summary: Summary) -> list[Section]:
+    """Returns the sections on a study's gains, conclusion, scores and learning curves."""
     scores: list[Block] = [
         "Scores are on the test split, at the best checkpoint on dev, averaged over seeds; std is their "
         "spread over seeds. A gain is over the method's own unshared baseline, and low and high bound its "
@@ -21,9 +22,10 @@ def study_sections(study: Study, summary: Summary) -> list[Section]:
         _scores_table(summary),
     ]
     alarming = alarms(summary)
+    conclusion: list[Block] = [Notice(text) if text in alarming else text for text in summary["conclusion"]]
     return [
         *([Section("Gains", [_picture(summary)])] if compared(summary) else []),
-        Section("Conclusion", [Notice(own) if own in alarming else own for own in summary["conclusion"]]),
+        Section("Conclusion", conclusion),
         *([Section("Gains by task", _by_task(summary))] if compared(summary) else []),
         Section("Scores", scores),
         *([Section("Learning curves", curves)] if (curves := _curves(study, summary)) else []),
@@ -31,7 +33,7 @@ def study_sections(study: Study, summary: Summary) -> list[Section]:
 
 
 def _picture(summary: Summary) -> Table:
-    """The largest gain first. All are on one scale, which includes 0."""
+    """Returns the gains as bars, the largest first. All are on one scale, which includes 0."""
     entries = dict(sorted(compared(summary).items(), key=lambda pair: -pair[1]["gain"]))
     ends = [0, *(end for entry in entries.values() for end in entry["gain_interval"])]
 
@@ -58,7 +60,7 @@ def _picture(summary: Summary) -> Table:
 
 def _by_task(summary: Summary) -> list[Block]:
     methods = compared(summary)
-    entries = [entry for own in methods.values() for entry in own["tasks"].values()]
+    entries = [entry for method in methods.values() for entry in method["tasks"].values()]
     largest = max((abs(entry["gain"]) for entry in entries if entry["verdict"] != "void"), default=0) or 1.0
 
     def cell(entry: Entry) -> Number:
@@ -67,26 +69,23 @@ def _by_task(summary: Summary) -> list[Block]:
         return Number(entry["gain"], "+.3f", shade, entry["verdict"] in ("better", "worse"), note)
 
     rows: list[list[Cell]] = [
-        [name, *(cell(own["tasks"][task]) for task in summary["tasks"])] for name, own in methods.items()
+        [name, *(cell(method["tasks"][task]) for task in summary["tasks"])]
+        for name, method in methods.items()
     ]
-    return [
+    legend = (
         "Blue is a gain over the baseline, and orange a loss. A bold one has a 95% interval that leaves out "
         f"0, after correcting for all {summary['comparisons'] * len(summary['tasks'])} such comparisons. "
         "Point at a cell for its interval; tables/gains.csv has them all."
-        + " A gain over a baseline that did not learn is void, and has no colour."
-        * any(entry["verdict"] == "void" for entry in entries),
-        Table(
-            "The gain in each task's deciding metric",
-            ["method", *summary["tasks"]],
-            rows,
-            "grid",
-            matrix=True,
-        ),
-        Filed(gains_table(summary)),
-    ]
+    )
+    if any(entry["verdict"] == "void" for entry in entries):
+        legend += " A gain over a baseline that did not learn is void, and has no colour."
+    title, header = "The gain in each task's deciding metric", ["method", *summary["tasks"]]
+    return [legend, Table(title, header, rows, "grid", matrix=True), Filed(gains_table(summary))]
 
 
 def methods_table(summary: Summary) -> Table:
+    """Returns each method's costs, mean score over tasks, and gain."""
+
     def row(name: str, entry: Entry) -> list[Cell]:
         if (covered := len(entry["tasks"])) < len(summary["tasks"]):
             name += f" ({covered} of {len(summary['tasks'])} tasks)"
@@ -101,6 +100,7 @@ def methods_table(summary: Summary) -> Table:
 
 
 def gains_table(summary: Summary) -> Table:
+    """Returns each method's score and gain on each task."""
     rows: list[list[Cell]] = []
     for name, method in compared(summary).items():
         for task, entry in method["tasks"].items():
@@ -124,27 +124,23 @@ def _scores_table(summary: Summary) -> Table:
     return Table("Test scores, with each task's best shaded", header, rows, "scores")
 
 
-def _has_gain(entry: Entry) -> bool:
-    return entry.get("verdict") not in ("baseline", None)
-
-
 def _gain_cells(entry: Entry) -> list[Cell]:
-    figures = [entry["gain"], *entry["gain_interval"]] if _has_gain(entry) else [None] * 3
+    has_gain = entry.get("verdict") not in ("baseline", None)
+    figures = [entry["gain"], *entry["gain_interval"]] if has_gain else [None] * 3
     return [*(Number(figure, "+.4f") for figure in figures), entry.get("verdict") or ""]
 
 
 def _curves(study: Study, summary: Summary) -> list[Block]:
-    if not any(run.lines for own in study.finished.values() for run in own.values()):
+    runs = [(name, run) for name, by_seed in study.finished.items() for run in by_seed.values()]
+    if not any(run.lines for _, run in runs):
         return []
     palette = colours(study.finished)
 
     def gallery(keys: dict[str, str]) -> Gallery:
         charts = []
         for title, key in keys.items():
-            runs = [(name, run) for name, own in study.finished.items() for run in own.values()]
-            charts.append(
-                chart(title, [c for name, run in runs for c in logged(run.lines, key, palette[name])])
-            )
+            curves = [curve for name, run in runs for curve in logged(run.lines, key, palette[name])]
+            charts.append(chart(title, curves))
         return Gallery(charts, list(palette.items()))
 
     tasks = {name: about["metric"] for name, about in summary["tasks"].items()}

@@ -37,16 +37,8 @@ def as_latex(table: Table) -> str:
     cells = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)), _latex_number)
     header, *rows = (" & ".join(row) + r" \\" for row in cells)
     columns = "".join("r" if numeric else "l" for numeric in table.numeric)
-    lines = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *rows,
-        r"\hline",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
+    body = [r"\hline", header, r"\hline", *rows, r"\hline"]
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]) + "\n"
 
 
 def as_csv(table: Table) -> str:
@@ -58,9 +50,8 @@ def as_csv(table: Table) -> str:
         return "'" + value if like_a_formula(value) else value
 
     content = io.StringIO()
-    csv.writer(content, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        map(cell, row) for row in (table.header, *table.rows)
-    )
+    writer = csv.writer(content, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(cell, row) for row in (table.header, *table.rows))
     return content.getvalue()
 
 
@@ -72,6 +63,8 @@ FORMATS = {"md": as_markdown, "csv": as_csv, "tex": as_latex}
 
 
 def _cells(table: Table, text: Callable[[str], str], number: Callable[[str], str] = str) -> list[list[str]]:
+    """Returns the header and rows as strings, which `text` and `number` have escaped."""
+
     def cell(value: Cell) -> str:
         if isinstance(value, Number):
             return str(value) and number(str(value))

@@ -1,1 +1,1 @@
-"""Run folders: storage, checkpoints, logs, and the trained models inside."""
+"""Run folders and exports: storage, model specs, checkpoints, logs and migrations."""

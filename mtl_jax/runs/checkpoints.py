@@ -1,6 +1,6 @@
 """Orbax checkpoints of one model: the latest two, and those that they name as the best on dev.
 
-Arrays are saved from the host, without a device axis, so any number of devices can restore them. The lead
+Arrays are saved from the host, without a device axis, so any number of devices can restore them. Process 0
 alone saves them.
 """
 
@@ -27,27 +27,28 @@ _COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
 _ASIDE = "damaged"
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Orbax logs a failed save's traceback several times over, and then raises it."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Filters out a failed save's traceback, which Orbax logs several times before it raises the error."""
     error = record.exc_info[1] if record.exc_info else None
     return not (is_full_disk(error) or storage_fault(error))
 
 
-logging.getLogger("absl").addFilter(_is_news)
+logging.getLogger("absl").addFilter(_is_worth_logging)
 
 
 def flatten(tree: Any) -> dict[str, Any]:
-    """Leaves by path, so that a checkpoint does not depend on the classes that hold them."""
+    """Returns a tree's leaves by path, so that a checkpoint does not depend on the classes that hold them."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
 
 
 def unflatten(like: Any, leaves: dict[str, Any]) -> Any:
+    """Returns what `flatten` gave as a tree with the structure of `like`."""
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in flatten(like)])
 
 
 class Checkpoints:
-    """A checkpoint holds `params`, the rest of the training `state`, and `progress` as JSON."""
+    """One stage's checkpoints. Each has `params`, the rest of the training `state`, and JSON `progress`."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -55,12 +56,12 @@ class Checkpoints:
         self._best_of: dict[int, int | None] = {}
 
     def steps(self) -> list[int]:
-        """The complete ones, newest first."""
+        """Returns the steps of the complete checkpoints, newest first."""
         names = (name for name in self.store.names() if name.isdecimal())
         return sorted((int(name) for name in names if self.store.exists(f"{name}/{_COMPLETE}")), reverse=True)
 
     def latest(self) -> tuple[dict[str, Any], Any, dict[str, Any]] | None:
-        """Progress, parameters and flat state, if anything was saved."""
+        """Returns the progress, parameters and flat state of the latest intact checkpoint, if any."""
         if not (steps := self.steps()):
             return None
 
@@ -68,16 +69,19 @@ class Checkpoints:
             params, state = self._arrays(step, "params", "state")
             return self._progress(step), params, state
 
-        return self._first_sound(steps, load)
+        return self._first_intact(steps, load)
 
     def best(self, *items: str) -> tuple[int, list[Any]]:
-        """The best step on dev, or the latest before any evaluation, and its `params` or `state`."""
+        """Returns the best step on dev and its `items`, which are `params` or `state`.
+
+        Before any evaluation, that is the latest step.
+        """
         if not (steps := self.steps()):
             raise UserError(
                 f"{self.store} holds no checkpoint. Let the training run first, or restore it from a copy."
             )
         named = [self._named_best(step) for step in steps]
-        return self._first_sound(dict.fromkeys(named + steps), lambda at: (at, self._arrays(at, *items)))
+        return self._first_intact(dict.fromkeys(named + steps), lambda at: (at, self._arrays(at, *items)))
 
     def discard_after(self, step: int) -> None:
         """Deletes what is half-written and sets aside what is damaged, before going on from `step`."""
@@ -93,7 +97,7 @@ class Checkpoints:
                 logger.warning(f"Checkpoint {self.store / name} is set aside as {self.store / aside}.")
 
     def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
-        """Takes arrays on the host, and returns while they are being written."""
+        """Starts to write a checkpoint of arrays on the host, and returns at once."""
         trees = {"params": params, "state": flatten(state)}
         checksums = {item: _checksum(tree) for item, tree in trees.items()}
         progress = progress | {"format_version": _FORMAT_VERSION, "checksums": checksums}
@@ -114,7 +118,7 @@ class Checkpoints:
                 manager.close()
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        """Orbax's preservation policy. A run must be able to go on from either of the latest two."""
+        """Tells Orbax which checkpoints to keep: the latest two, and the best that each of those names."""
         latest = sorted(info.step for info in checkpoints)[-2:]
         for step in set(latest) - set(self._best_of):
             self._best_of[step] = self._named_best(step)
@@ -137,7 +141,8 @@ class Checkpoints:
         handlers["progress"] = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.store.root, options=options, item_handlers=handlers)
 
-    def _first_sound(self, steps: Iterable[int], load: Callable[[int], Loaded]) -> Loaded:
+    def _first_intact(self, steps: Iterable[int], load: Callable[[int], Loaded]) -> Loaded:
+        """Returns what `load` gives for the first of `steps` that is not damaged."""
         passed_over = False
         for step in steps:
             try:
@@ -158,7 +163,7 @@ class Checkpoints:
         )
 
     def _named_best(self, step: int) -> int:
-        """A damaged checkpoint names itself, so that loading it says what is wrong."""
+        """Returns the best step as of `step`. A damaged one names itself, so that loading it says why."""
         try:
             return self._progress(step)["best_step"] or step
         except Exception as error:
@@ -190,11 +195,11 @@ def _tree_handler() -> Any:
 
 
 def _this_process() -> Any:
-    """Keeps Orbax from waiting for the other hosts."""
-    me = jax.process_index()
+    """Returns the options that keep Orbax from waiting for the other hosts."""
+    index = jax.process_index()
     if jax.process_count() == 1:
         return ocp.options.MultiprocessingOptions()
-    return ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
+    return ocp.options.MultiprocessingOptions(index, {index}, f"process{index}")
 
 
 def _checksum(tree: Any) -> int:

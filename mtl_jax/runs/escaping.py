@@ -1,4 +1,4 @@
-"""Arrays are stored under their paths, and a task's name may hold what separates a path's parts."""
+"""Escapes the keys of a tree of arrays, since a task's name may hold what separates the parts of a path."""
 
 from collections.abc import Callable
 from typing import Any

@@ -29,16 +29,28 @@ logger = logging.getLogger(__name__)
 DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
 _PART = "model_"
-_OWN_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}")
+_EXPORTED_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}")
 
 
 def export(
     run: str | os.PathLike[str] | Store, out: str | os.PathLike[str] | Store, modules: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Writes `run`'s best checkpoint to `out`, and returns its `functions.json`.
+    """Writes a run's best checkpoint as a small folder for inference.
 
-    An export that is there stays as it is until the whole of the new one has been written. A second
-    export to the same folder is refused while this one is under way.
+    An export that is there stays as it is until the whole of the new one has been written. A second export to
+    the same folder is refused while this one is under way.
+
+    Args:
+        run: The run's folder.
+        out: A new or empty folder, or an export to replace.
+        modules: Your own modules, if the run was trained with any.
+
+    Returns:
+        The contents of `functions.json`, which describes each task's function.
+
+    Example:
+        export("runs/quickstart", "model")
+        model = mtl_jax.load("model")
     """
     source, target = Folder(run), Folder(out)
     specs = {part: part.spec_with(modules) for part in dict.fromkeys(source.serving().values())}
@@ -50,9 +62,10 @@ def export(
         target.store.delete(DRAFT)
         draft = Folder(target.store / DRAFT)
         try:
-            manifest = (
-                _write_parts(source, modules, draft) if len(specs) > 1 else _write(*specs.popitem(), draft)
-            )
+            if len(specs) > 1:
+                manifest = _write_parts(source, modules, draft)
+            else:
+                manifest = _write(*specs.popitem(), draft)
         except BaseException:
             with contextlib.suppress(UserError, RunError):
                 target.store.delete(DRAFT)
@@ -61,7 +74,12 @@ def export(
     return manifest
 
 
+def _header() -> dict[str, Any]:
+    return {"jax_version": jax.__version__, "platforms": list(PLATFORMS)}
+
+
 def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
+    """Writes one model's weights, functions and description, and returns its manifest."""
     finished, entries = source.store.exists(RESULTS), dict[str, Any]()
     for stage in spec.stages:
         if served := [task for task in spec.tasks.values() if spec.stage_of(task.name) is stage]:
@@ -74,9 +92,7 @@ def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
             entries[task.name] = {"function": file, "weights": weights_file(stage.index)}
             entries[task.name] |= _describe(spec, task, function)
     preprocessor = spec.preprocessor
-    manifest = {
-        "jax_version": jax.__version__,
-        "platforms": list(PLATFORMS),
+    manifest = _header() | {
         "max_length": preprocessor.max_length,
         **preprocessor.frame._asdict(),
         "prompt": preprocessor.prompt,
@@ -98,17 +114,12 @@ def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
 def _write_parts(source: Folder, modules: Sequence[str], target: Folder) -> dict[str, Any]:
     """Writes each of a run's several models as an export in a subfolder, since each has its tokenizer."""
     serving = source.serving()
-    places = {part: f"{_PART}{number}" for number, part in enumerate(dict.fromkeys(serving.values()))}
-    for part, place in places.items():
-        _write(part, part.spec_with(modules), Folder(target.store / place))
-    parts = {task: places[part] for task, part in serving.items()}
-    tasks = {task: {"export": place} for task, place in parts.items()}
-    manifest = {
-        "jax_version": jax.__version__,
-        "platforms": list(PLATFORMS),
-        "finished": True,
-        "tasks": tasks,
-    }
+    folders = {part: f"{_PART}{number}" for number, part in enumerate(dict.fromkeys(serving.values()))}
+    for part, folder in folders.items():
+        _write(part, part.spec_with(modules), Folder(target.store / folder))
+    parts = {task: folders[part] for task, part in serving.items()}
+    tasks = {task: {"export": folder} for task, folder in parts.items()}
+    manifest = _header() | {"finished": True, "tasks": tasks}
     target.write_config(source.config(), "export")
     target.write_parts(source.served_tasks(), parts, source.fingerprints())
     target.store.write_json(FUNCTIONS, manifest)
@@ -121,7 +132,7 @@ def _put_in_place(draft: Store, target: Store) -> None:
     names = sorted(draft.names(), key=lambda name: (name != CONFIG, name == FUNCTIONS))
     target.delete(FUNCTIONS)
     try:
-        for name in filter(_OWN_FILE.fullmatch, target.names()):
+        for name in filter(_EXPORTED_FILE.fullmatch, target.names()):
             target.delete(name)
         for name in names:
             (target.move if name.startswith(_PART) else target.replace)(f"{DRAFT}/{name}", name)
@@ -180,6 +191,8 @@ def _sentences(spec: ModelSpec, task: Task) -> int:
 
 
 def _describe(spec: ModelSpec, task: Task, function: jax.export.Exported) -> dict[str, Any]:
+    """Returns a task's entry in the manifest."""
+
     def shapes(arrays: dict[str, Any]) -> dict[str, Any]:
         return {
             name: {

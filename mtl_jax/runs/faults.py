@@ -29,16 +29,21 @@ class StorageError(UserError):
 
 
 class OutageError(StorageError, RunError):
-    """The fault is likely to pass."""
+    """A storage fault that is likely to pass."""
+
+
+def damaged(place: object, error: Exception, cure: str = "Restore it from a copy.") -> UserError:
+    """Returns the error for a stored file that cannot be parsed."""
+    return UserError(f"{place} is damaged ({error}). {cure}")
 
 
 def is_full_disk(error: BaseException | None) -> bool:
-    """Orbax's back end reports it in a ValueError."""
+    """Returns whether a write ran out of space. Orbax's back end says so only in a ValueError's text."""
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
 def storage_fault(error: BaseException | None) -> BaseException | None:
-    """The storage's own error, which Orbax may have wrapped in another."""
+    """Returns the storage's own error among the causes of `error`, or None if there is none."""
     for cause in _causes(error):
         if (
             isinstance(cause, OSError | StorageError)
@@ -50,7 +55,7 @@ def storage_fault(error: BaseException | None) -> BaseException | None:
 
 
 def is_damage(error: BaseException) -> bool:
-    """Whether a file was missing, could not be parsed or failed its checksum."""
+    """Returns whether a file was missing, could not be parsed or failed its checksum."""
     if fault := storage_fault(error):
         return isinstance(fault, (*ABSENT, IsADirectoryError))
     *_, first = _causes(error)
@@ -59,7 +64,7 @@ def is_damage(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def reading(place: object) -> Iterator[None]:
-    """Says plainly why a read failed. Only what is not there raises a plain `UserError`."""
+    """Turns a failed read into a `StorageError`, or into a plain `UserError` if the file is not there."""
     try:
         yield
     except UserError:
@@ -74,7 +79,7 @@ def reading(place: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(place: object) -> Iterator[None]:
-    """Says plainly why a write failed."""
+    """Turns a failed write into a `StorageError`, or into a `RunError` if the disk is full."""
     try:
         yield
     except UserError:
@@ -97,20 +102,23 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _explained(fault: BaseException, verb: str, place: object) -> StorageError:
+    """Returns a `StorageError` with the cure for this fault."""
     cause = " ".join(str(fault).split())[:300].rstrip(".") or type(fault).__name__
-    said, in_bucket = f"Cannot {verb} {place}: {cause}.", str(place).startswith("gs://")
+    message, in_bucket = f"Cannot {verb} {place}: {cause}.", str(place).startswith("gs://")
     if in_bucket and _is_denial(fault):
         return StorageError(
-            said,
+            message,
             "Give this account the role Storage Object Admin on the bucket. Outside Google Cloud, "
             "sign in with `gcloud auth application-default login`; `gcloud auth login` is not enough.",
         )
     if in_bucket and isinstance(fault, FileNotFoundError):
         return StorageError(f"Cannot {verb} {place}: there is no such bucket.", "Check its name, or make it.")
     if not in_bucket and isinstance(fault, OSError) and fault.errno not in _PASSING:
-        return StorageError(said, f"Choose a folder that you may {verb}{' to' * (verb == 'write')}.")
+        return StorageError(
+            message, f"Choose a folder that you may {'write to' if verb == 'write' else verb}."
+        )
     return OutageError(
-        said, "What was saved before is intact: run the same command again when the storage answers."
+        message, "What was saved before is intact: run the same command again when the storage answers."
     )
 
 

@@ -19,6 +19,7 @@ from mtl_jax.data.seen import ROLES, SeenTexts
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.runs import files
+from mtl_jax.runs.faults import damaged
 from mtl_jax.runs.files import CHECKPOINTS, CONFIG, FORMAT_VERSION, MODEL, RESULTS, SEARCH, SEEN, TOKENIZER
 from mtl_jax.runs.logs import EVENTS, METRICS
 from mtl_jax.runs.migrations.json_files import stored_config
@@ -67,13 +68,14 @@ class Folder:
     # Reading.
 
     def config(self) -> Config:
+        """Returns the stored config, converted from any release's. Raises if the folder is not ours."""
         if self.holds() is None:
             raise UserError(f"{self.store} is not a run or an export. Name the --workdir of `mtl-jax train`.")
-        return stored_config(
-            {key: value for key, value in self.store.read_json(CONFIG).items() if key not in _HEADER}
-        )
+        tree = self.store.read_json(CONFIG)
+        return stored_config({key: value for key, value in tree.items() if key not in _HEADER})
 
     def fingerprints(self) -> Fingerprints:
+        """Returns the checksums of the rows that it was trained and scored on, by task and split."""
         return self.store.read_json(MODEL)["data"]
 
     def tasks(self) -> dict[str, Task]:
@@ -86,9 +88,8 @@ class Folder:
     def served_tasks(self) -> dict[str, Task]:
         """Returns `tasks`, after any that a warm start has kept in a part."""
         tasks, parts = self.tasks(), self.store.read_json(MODEL).get("parts", {})
-        return {
-            name: Folder(self.store / parts[name]).tasks()[name] for name in parts if name not in tasks
-        } | tasks
+        kept = {name: Folder(self.store / parts[name]).tasks()[name] for name in parts if name not in tasks}
+        return kept | tasks
 
     def serving(self) -> dict[str, "Folder"]:
         """Returns for each task the folder whose model answers it: this one, or one of its parts."""
@@ -105,9 +106,7 @@ class Folder:
         try:
             tokenizer = Tokenizer.from_json(text.decode())
         except Exception as error:  # The library raises no narrower type.
-            raise UserError(
-                f"{self.store / TOKENIZER} is damaged ({error}). Restore it from a copy."
-            ) from None
+            raise damaged(self.store / TOKENIZER, error) from None
         # Format 1 had no other family than BERT's.
         pretrained = model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
         further = (model.get("sentences"), tuple(model.get("kept", ())), tuple(model.get("inherited", ())))
@@ -154,6 +153,7 @@ class Folder:
         return {"params": params}
 
     def checkpoints(self, stage: Stage) -> "Checkpoints":
+        """Returns a stage's checkpoints, which are converted from older formats as they are read."""
         from mtl_jax.runs.migrations.arrays import MigratingCheckpoints  # An export does not wait for Orbax.
 
         return MigratingCheckpoints(self.store / stage.checkpoints, stage)
@@ -177,15 +177,8 @@ class Folder:
             logger.warning(
                 f"{self.store} holds no complete checkpoint, so training starts again from step 0."
             )
-        outputs = (
-            files.DEVICES,
-            files.PREDICTIONS,
-            files.MISTAKES,
-            files.RELATIONS,
-            files.TEACHER,
-            files.KEPT,
-        )
-        for name in (CHECKPOINTS, MODEL, METRICS, EVENTS, *outputs):
+        scores = (files.PREDICTIONS, files.MISTAKES, files.RELATIONS)
+        for name in (CHECKPOINTS, MODEL, METRICS, EVENTS, files.DEVICES, *scores, files.TEACHER, files.KEPT):
             self.store.delete(name)
 
     def write(self, spec: ModelSpec, fingerprints: Fingerprints, holding: str = "run") -> None:
@@ -198,9 +191,8 @@ class Folder:
 
     def write_parts(self, tasks: dict[str, Task], parts: dict[str, str], fingerprints: Fingerprints) -> None:
         """Describes a folder without a model of its own. `parts` has the subfolder that serves each task."""
-        self.store.write_json(
-            MODEL, {"tasks": _as_json(tasks.values()), "parts": parts, "data": fingerprints}
-        )
+        model = {"tasks": _as_json(tasks.values()), "parts": parts, "data": fingerprints}
+        self.store.write_json(MODEL, model)
 
     def update_model(self, **entries: Any) -> None:
         """Replaces some entries of `model.json`."""
@@ -210,6 +202,7 @@ class Folder:
         self.update_model(tasks=_as_json(tasks.values()))
 
     def write_config(self, config: Config, holding: str = "run") -> None:
+        """Writes `config.json`, whose header marks the folder as a `run` or an `export`."""
         versions = {"mtl_jax": __version__} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
         header = dict(zip(_HEADER, (FORMAT_VERSION, holding, versions), strict=True))
         self.store.write_json(CONFIG, header | config.model_dump(mode="json"))
@@ -226,7 +219,7 @@ def read_arrays(store: Store, name: str) -> dict[str, np.ndarray]:
         with np.load(content) as arrays:
             return dict(arrays)
     except Exception as error:  # Damage surfaces as almost any type of error.
-        raise UserError(f"{store / name} is damaged ({error}). Restore it from a copy.") from None
+        raise damaged(store / name, error) from None
 
 
 def write_arrays(store: Store, name: str, arrays: dict[str, Any]) -> None:
@@ -236,6 +229,7 @@ def write_arrays(store: Store, name: str, arrays: dict[str, Any]) -> None:
 
 
 def refuse_newer(store: Store, version: int, known: int) -> None:
+    """Refuses a folder whose format `version` is later than the latest `known`."""
     if version > known:
         raise UserError(
             f"{store} has format version {version}, and this mtl_jax reads up to {known}. Upgrade mtl_jax."

@@ -6,33 +6,28 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from mtl_jax.errors import RunError, UserError
+
+if TYPE_CHECKING:
+    from mtl_jax.runs.storage import Store
 
 logger = logging.getLogger(__name__)
 
 _TERM = 3  # Heartbeats for which a renewal is trusted. A rival watches for longer before it takes over.
 
 
-class LeaseFile(Protocol):
-    """Its `str` is the folder's. Each call raises a `UserError` if the storage fails."""
-
-    heartbeat: float  # Seconds between renewals.
-    cache_heartbeats: int  # For how many of them a read may show the past.
-
-    def read_lease(self) -> bytes | None: ...
-
-    def write_lease(self, content: bytes | None) -> None: ...
-
-
 def busy(folder: object) -> UserError:
+    """Returns the error for a folder that another process has locked."""
     return UserError(f"Another process is writing to {folder}. Stop it, or choose another folder.")
 
 
 class Lease:
-    def __init__(self, file: LeaseFile) -> None:
-        self._file = file
+    """This process's right to write to a store, which a thread renews every `Store.heartbeat` seconds."""
+
+    def __init__(self, store: "Store") -> None:
+        self._store = store
         self._owner = uuid.uuid4().hex.encode()
         self._renewing = threading.Lock()
         self._renewed = 0.0  # By the wall clock, which also runs while a machine is suspended.
@@ -40,6 +35,7 @@ class Lease:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Takes the lease for the block. Raises if another process is renewing it."""
         self._acquire()
         done = threading.Event()
         keeper = threading.Thread(target=self._keep, args=(done,), daemon=True)
@@ -51,36 +47,38 @@ class Lease:
             keeper.join()
             with contextlib.suppress(UserError):  # Left behind, it only makes the next start wait.
                 if self._still_ours():
-                    self._file.write_lease(None)
+                    self._store.write_lease(None)
 
     def check(self) -> None:
         """Raises unless this process may write. After an outage or a pause, it asks the storage first."""
-        if time.time() - self._renewed > _TERM * self._file.heartbeat:
+        if time.time() - self._renewed > _TERM * self._store.heartbeat:
             self._renew()
         if self._lost:
             raise RunError(
-                f"Another process has taken over {self._file}, so this one stops and writes nothing more. "
+                f"Another process has taken over {self._store}, so this one stops and writes nothing more. "
                 "If that one has ended, run the same command again to resume."
             )
 
     def _acquire(self) -> None:
-        file = self._file
-        if (found := file.read_lease()) is not None:
-            watch = _TERM + 1 + file.cache_heartbeats
-            logger.info(f"Checking for {watch * file.heartbeat:.0f} s that nothing else writes to {file}...")
+        store = self._store
+        if (first := store.read_lease()) is not None:
+            watch = _TERM + 1 + store.cache_heartbeats
+            logger.info(
+                f"Checking for {watch * store.heartbeat:.0f} s that nothing else writes to {store}..."
+            )
             for _ in range(2 * watch):
-                time.sleep(file.heartbeat / 2)
-                if (now := file.read_lease()) is None:
+                time.sleep(store.heartbeat / 2)
+                if (now := store.read_lease()) is None:
                     break
-                if now != found:
-                    raise busy(file)
+                if now != first:
+                    raise busy(store)
         self._write()
-        time.sleep(file.heartbeat / 5)  # Of two that begin together, the later write stands.
+        time.sleep(store.heartbeat / 5)  # Of two that begin together, the later write stands.
         if not self._still_ours():
-            raise busy(file)
+            raise busy(store)
 
     def _keep(self, done: threading.Event) -> None:
-        while not done.wait(self._file.heartbeat):
+        while not done.wait(self._store.heartbeat):
             with contextlib.suppress(UserError):  # If the fault lasts, `check` meets it too.
                 self._renew()
 
@@ -91,13 +89,13 @@ class Lease:
 
     def _write(self) -> None:
         began = time.time()
-        self._file.write_lease(self._owner + f" {began}".encode())
+        self._store.write_lease(self._owner + f" {began}".encode())
         self._renewed = began
 
     def _still_ours(self) -> bool:
-        """A lease that is gone is lost too: a rival may have come, written and left."""
+        """Returns whether the lease is ours. One that is gone is lost: a rival may have come and left."""
         if not self._lost:
-            found = self._file.read_lease()
+            content = self._store.read_lease()
             # A write that failed on a mount can leave the file empty.
-            self._lost = found is None or not self._owner.startswith(found[: len(self._owner)])
+            self._lost = content is None or not self._owner.startswith(content[: len(self._owner)])
         return not self._lost

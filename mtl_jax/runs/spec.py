@@ -43,6 +43,7 @@ class Stage:
 
     @functools.cached_property
     def stack(self) -> TaskStack:
+        """The wrapper that stacks the tasks' parameters for the compiled step."""
         return TaskStack.of(self.model, self.layout)
 
 
@@ -62,6 +63,7 @@ class ModelSpec:
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
+        """What turns this model's texts into rows of tokens."""
         data, method = self.config.data, method_of(self.config)
         limit = self.pretrained["max_positions"] if self.pretrained else None
         preprocessor = Preprocessor(self.tokenizer, data.max_length, method.joins_pairs, limit)
@@ -80,6 +82,7 @@ class ModelSpec:
 
     @functools.cached_property
     def encoder(self) -> Encoder:
+        """The hidden layers as a Flax module, without their weights."""
         if not self.pretrained:
             return untrained_encoder(self.config)
         sizes = dict(self.pretrained)

@@ -1,4 +1,4 @@
-"""Which tasks each of a run's two stages trains."""
+"""Which tasks a run trains together, and which it then fine-tunes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,16 +8,17 @@ from mtl_jax.tasks import Task
 
 
 def source_tasks(config: Config, tasks: Mapping[str, Task]) -> list[str]:
-    """The main tasks of the joint or meta stage."""
+    """Returns the main tasks of the joint or meta stage."""
     return _picked(config.train.source_tasks, tasks)
 
 
 def fine_tuned_tasks(config: Config, tasks: Mapping[str, Task]) -> list[str]:
-    """Those that then get a model of their own."""
+    """Returns the tasks that are fine-tuned afterwards, each in a model of its own."""
     return _picked(config.train.fine_tune_tasks, tasks) if config.train.fine_tune_epochs else []
 
 
 def check_stage_tasks(config: Config, tasks: Mapping[str, Task]) -> None:
+    """Refuses a stage's task that does not exist, and a main task that no stage would train."""
     main = _picked((), tasks)
     for key in ("source_tasks", "fine_tune_tasks"):
         for name in getattr(config.train, key):
@@ -30,5 +31,5 @@ def check_stage_tasks(config: Config, tasks: Mapping[str, Task]) -> None:
 
 
 def _picked(names: Sequence[str], tasks: Mapping[str, Task]) -> list[str]:
-    """In the tasks' order. No names stand for all."""
+    """Returns the main tasks among `names`, in the tasks' order. No names stand for all."""
     return [name for name, task in tasks.items() if not task.auxiliary and (not names or name in names)]

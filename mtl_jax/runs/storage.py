@@ -18,7 +18,7 @@ import fsspec.config
 from etils import epath
 
 from mtl_jax.errors import UserError, require
-from mtl_jax.runs.faults import ABSENT, reading, writing
+from mtl_jax.runs.faults import ABSENT, damaged, reading, writing
 from mtl_jax.runs.lease import Lease, busy
 from mtl_jax.system.atomic import PARTIAL, replacing
 
@@ -91,7 +91,7 @@ class Store:
         try:
             return json.loads(self.read(name))
         except ValueError as error:
-            raise UserError(f"{self / name} is damaged ({error}). Restore it from a copy.") from None
+            raise damaged(self / name, error) from None
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[epath.Path]:
@@ -118,6 +118,7 @@ class Store:
         self.write(name, json.dumps(value, indent=indent) + "\n")
 
     def delete(self, name: str) -> None:
+        """Deletes a file or a whole subfolder, if it is there."""
         self.check_lease()
         with writing(self / name), contextlib.suppress(*ABSENT):
             self._remove(self._path(name))
@@ -152,11 +153,13 @@ class Store:
             self._parent.check_lease()
 
     def read_lease(self) -> bytes | None:
+        """Returns the content of the lease's file, or None if nobody holds the folder."""
         with reading(self), contextlib.suppress(*ABSENT):
             return self._get(self._path(_LEASE))
         return None
 
     def write_lease(self, content: bytes | None) -> None:
+        """Writes the lease's file, or deletes it if `content` is None."""
         with writing(self):
             if content is None:
                 self._remove(self._path(_LEASE))

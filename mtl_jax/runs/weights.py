@@ -7,8 +7,8 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from mtl_jax.errors import UserError
 from mtl_jax.runs.escaping import escape_keys, unescape_keys
+from mtl_jax.runs.faults import damaged
 from mtl_jax.runs.storage import Store
 
 
@@ -17,11 +17,13 @@ def weights_file(stage: int) -> str:
 
 
 def flat_weights(variables: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Returns the variables by their paths, as the file and the exported functions have them."""
     flat = traverse_util.flatten_dict(escape_keys(variables), sep="/")
     return {name: np.ascontiguousarray(array) for name, array in flat.items()}
 
 
 def nested_weights(weights: dict[str, Any]) -> dict[str, Any]:
+    """Returns the Flax variables that `flat_weights` flattened."""
     return unescape_keys(traverse_util.unflatten_dict(weights, sep="/"))
 
 
@@ -33,6 +35,4 @@ def read_weights(store: Store, stage: int) -> dict[str, Any]:
     try:
         return nested_weights(safetensors.numpy.load(store.read(weights_file(stage))))
     except safetensors.SafetensorError as error:
-        raise UserError(
-            f"{store / weights_file(stage)} is damaged ({error}). Export the run again."
-        ) from None
+        raise damaged(store / weights_file(stage), error, "Export the run again.") from None

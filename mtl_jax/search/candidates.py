@@ -90,9 +90,8 @@ class Planner:
         )
         trained = 1 - (freeze / network.layers if isinstance(freeze, int) else 0)
         overhead = self._costs.scoring_overhead(network, corpus, most)
-        return TimeBudget(
-            self._clock, dev, test, 1 / (1 + 2 * trained), overhead, self._costs.reading(network, 1.5)
-        )
+        slowest_token = self._costs.reading(network, 1.5)
+        return TimeBudget(self._clock, dev, test, 1 / (1 + 2 * trained), overhead, slowest_token)
 
     # Linear models.
 
@@ -124,9 +123,8 @@ class Planner:
     def _frozen(self, name: str, source: str, generous: bool) -> Candidate:
         changes = {"method": "frozen", "model.pretrained": source, "train.folds": self._folds}
         try:
-            seconds = self._costs.encoding(
-                Network.pretrained(source), self._corpus, _tokens_read(self._config, 256)
-            )
+            network = Network.pretrained(source)
+            seconds = self._costs.encoding(network, self._corpus, _tokens_read(self._config, 256))
             seconds += self._costs.solving(self._corpus, self._folds, describe_pretrained(source)["width"])
         except UserError as error:
             return Candidate(name, "frozen", self._tasks, None, _unavailable(error), source, retry=True)
@@ -134,6 +132,7 @@ class Planner:
         return Candidate(name, "frozen", self._tasks, config, self._too_slow(seconds, generous), source)
 
     def _too_slow(self, seconds: float, generous: bool) -> str:
+        """Returns a note if a linear model would take more than its share of the time, or else ""."""
         allowed = min(_USUAL_SHARE * self._clock.seconds, self._clock.left)
         if generous:
             allowed = _GENEROUS_SHARE * self._clock.left
@@ -151,7 +150,10 @@ class Planner:
         return [MULTILINGUAL] if foreign else [FOR_FINE_TUNING, ENGLISH]
 
     def _fine_tuning(self, name: str, sources: list[str], corpus: Corpus, whole: bool = False) -> Candidate:
-        """Takes the first encoder that can be had and has the time: if `whole`, for all of its epochs."""
+        """Returns a fine-tuning of the first encoder that can be had and fits the time.
+
+        With `whole`, all of its epochs must fit.
+        """
         tasks, obstacle, retry = tuple(corpus.tasks), "", False
         about = f"fine-tuned on {tasks[0]} alone" if whole else "fine-tuned"
         for source in sources:
@@ -176,9 +178,8 @@ class Planner:
         # The token table is most of a small encoder, and fine-tuning hardly changes it.
         changes |= {"model.pretrained": source, "model.train_vectors": False, "train.log_every": 5}
         changes |= {"data.buckets": 2 if self._clock.left < 300 else 3 if self._clock.left < 900 else 6}
-        epochs = self._clock.left / (
-            3 * self._costs.reading(network, self._epoch(network, corpus, changes["data.max_length"]))
-        )
+        tokens = self._epoch(network, corpus, changes["data.max_length"])
+        epochs = self._clock.left / (3 * self._costs.reading(network, tokens))
         if epochs < changes["train.epochs"]:  # More rows then do more good than the lowest layers would.
             changes["model.freeze"] = network.layers // 3
         if epochs < 3:  # There is no time to overfit, so dropout and early checkpoints would be wasted.
@@ -196,6 +197,7 @@ class Planner:
         return Candidate("bilstm", "a shared BiLSTM", self._tasks, config, obstacle)
 
     def _is_cut_short(self, tuning: Candidate) -> bool:
+        """Returns whether a fine-tuning would have to stop before its last epoch."""
         if tuning.config is None or tuning.encoder is None:
             return False
         return bool(self._too_long(Network.pretrained(tuning.encoder), tuning.config, self._corpus, math.inf))

@@ -32,6 +32,7 @@ class Clock:
         return self.seconds - self.spent
 
     def save(self, at_once: bool = True) -> None:
+        """Writes the time spent to `auto.json`. Without `at_once`, only if the last write is old enough."""
         if at_once or time.monotonic() - self._saved > _SECONDS_BETWEEN_SAVES:
             self._store.write_json(SEARCH, {"seconds": self.spent, "trials": self.by_trial})
             self._saved = time.monotonic()
@@ -52,17 +53,14 @@ class TimeBudget(Callback):
         self.clock.save(at_once=False)
         if loop.step >= loop.total_steps:
             return
-        progress, train, per_epoch = (
-            loop.progress,
-            loop.loader.config.train,
-            loop.loader.schedule.steps_per_epoch,
-        )
-        a_token = min(self.forward_share * progress.step_seconds / progress.tokens, self.slowest_token)
-        a_step = progress.step_seconds / progress.step
-        a_step += a_token * self.dev_tokens / (train.eval_every or per_epoch)
-        left = self.clock.left - self.overhead - a_token * (self.dev_tokens + self.test_tokens)
+        progress, train = loop.progress, loop.loader.config.train
+        per_epoch = loop.loader.schedule.steps_per_epoch
+        token_seconds = min(self.forward_share * progress.step_seconds / progress.tokens, self.slowest_token)
+        step_seconds = progress.step_seconds / progress.step
+        step_seconds += token_seconds * self.dev_tokens / (train.eval_every or per_epoch)
+        left = self.clock.left - self.overhead - token_seconds * (self.dev_tokens + self.test_tokens)
         wanted = min(train.epochs * per_epoch, train.max_steps or 2**31)
-        steps = min(progress.step + int(left / a_step), wanted)
+        steps = min(progress.step + int(left / step_seconds), wanted)
         if progress.step < _STEPS_TO_MEASURE and self.clock.left > 0:
             steps = max(steps, min(_STEPS_TO_MEASURE + 1, wanted))
         planned = loop.total_steps

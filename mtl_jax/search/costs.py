@@ -25,7 +25,7 @@ _SHORTEST_PREDICTED = 16  # Tokens that a predictor pads to.
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """What reading one token costs it."""
+    """A network's size, as far as its running time depends on it. `operations` are those of one token."""
 
     operations: float
     layers: int
@@ -34,7 +34,7 @@ class Network:
     @classmethod
     @functools.cache
     def pretrained(cls, source: str) -> "Network":
-        """Downloads its config and tokenizer, but not its weights."""
+        """Returns the size of a pretrained encoder. Downloads its config and tokenizer, but no weights."""
         sizes = describe_pretrained(source)
         weights = sizes["layers"] * sizes["width"] * (4 * sizes["width"] + 2 * sizes["inner_size"])
         return cls(2.1 * weights, sizes["layers"], Tokenizer(load_tokenizer(source)))
@@ -50,6 +50,7 @@ class Network:
         return np.minimum(counts, most) + 2
 
     def tokens(self, splits: Iterable[Examples], most: float, padded: bool = False) -> float:
+        """Returns about how many tokens the splits hold, if `most` of each text are read."""
         total = 0.0
         for examples in splits:
             lengths = self.lengths(list(all_texts([examples])), most) * (1 + (examples.seconds is not None))
@@ -61,12 +62,14 @@ BILSTM = Network(1.5e6, 2)  # Its products are few, but small and so slow.
 
 
 class Costs:
+    """Estimates in seconds of the parts of a trial, on these devices."""
+
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
 
     @functools.cached_property
     def speed(self) -> float:
-        """Operations a second."""
+        """The operations a second that a network reaches, from the time of one matrix product."""
         rows = 1024 if self._devices.on_cpu else 65536
         product = self._devices.spread(lambda weights, _, inputs: (inputs @ weights).max())
         arguments: Any = (
@@ -82,19 +85,18 @@ class Costs:
         return _EFFICIENCY * 2 * len(self._devices) * rows * 384 * 1536 / float(np.median(seconds))
 
     def reading(self, network: Network, tokens: float) -> float:
+        """Returns the seconds of a forward pass over so many tokens."""
         return tokens * network.operations / self.speed
 
     def encoding(self, network: Network, corpus: Corpus, most: float) -> float:
-        """Of all distinct texts, once."""
-        texts = list(
-            dict.fromkeys(all_texts(own for data in corpus.data.values() for own in data.splits.values()))
-        )
-        return 2 * network.layers + self.reading(
-            network, 1.2 * len(texts) * network.lengths(texts, most).mean()
-        )
+        """Returns the seconds that a frozen encoder takes to read each distinct text once."""
+        splits = (examples for data in corpus.data.values() for examples in data.splits.values())
+        texts = list(dict.fromkeys(all_texts(splits)))
+        tokens = 1.2 * len(texts) * network.lengths(texts, most).mean()
+        return 2 * network.layers + self.reading(network, tokens)
 
     def solving(self, corpus: Corpus, folds: int, dense: int = 0) -> float:
-        """A linear model's, on so many `dense` features or else on TF-IDF."""
+        """Returns the seconds to fit a linear model, on so many `dense` features or else on TF-IDF."""
         total = 0.0
         for name, task in corpus.tasks.items():
             train = corpus.data[name].splits["train"]
@@ -104,18 +106,15 @@ class Costs:
             if takes_centroids(task):
                 total += 2e-7 * rows * classes
             elif dense:
-                total += (
-                    _ITERATIONS
-                    * rows
-                    * (1.5e-8 * classes + 1e-10 * dense * (1 + 3 * task.pair) * (classes + 8))
-                )
+                row_seconds = 1.5e-8 * classes + 1e-10 * dense * (1 + 3 * task.pair) * (classes + 8)
+                total += _ITERATIONS * rows * row_seconds
             else:
                 weights = min(terms / 4, 2e5, 4e6 / classes) * classes
                 total += _ITERATIONS * (classes * (1.5e-8 * rows + 1e-9 * terms) + 5e-8 * weights)
         return 2 + total * max(folds, 1)
 
     def scoring_overhead(self, network: Network, corpus: Corpus, most: int) -> float:
-        """Compiling a predictor's shapes, and saving and loading the model."""
+        """Returns the seconds to compile a predictor's shapes, and to save and load the model."""
         held_out = list(all_texts(corpus.split("test").values()))
         doublings = np.log2(max(network.lengths(held_out, most).max() / _SHORTEST_PREDICTED, 1))
         shapes = 1 + (3 if network.tokenizer else 1) * doublings

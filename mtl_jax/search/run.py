@@ -61,6 +61,10 @@ def auto(
 
     Returns:
         The contents of `results.json`, whose entry `auto` says what was tried.
+
+    Example:
+        results = mtl_jax.auto(mtl_jax.load_config("quickstart"), "runs/best", minutes=2)
+        print(results["auto"]["reasons"])
     """
     began = time.monotonic()
     _check(config, minutes, devices)
@@ -75,8 +79,9 @@ def auto(
     with folder.store.lock():
         _refuse_other_work(folder, resolved)
         before = Results.read(folder.store) if folder.store.exists(RESULTS) else Results()
-        no_more_time = before.auto and before.auto["minutes"] >= minutes
-        if before.auto and no_more_time and not any(row["retry"] for row in before.auto["trials"]):
+        # The trials of an earlier search that had at least as much time.
+        settled = before.auto["trials"] if before.auto and before.auto["minutes"] >= minutes else []
+        if settled and not any(row["retry"] for row in settled):
             return before.to_json()
         folder.write_config(resolved.config)
         clock = Clock(folder.store, minutes, began)
@@ -89,11 +94,7 @@ def auto(
             clock.save()
         if waiting := [name for name, candidate in search.tried.items() if candidate.retry]:
             logger.warning(f"Could not run {', '.join(waiting)}. The same command tries again.")
-        if (
-            before.auto
-            and no_more_time
-            and search.trials.keys() == {row["name"] for row in before.auto["trials"] if row["dev"]}
-        ):
+        if settled and search.trials.keys() == {row["name"] for row in settled if row["dev"]}:
             return before.to_json()
         return search.conclude(minutes).to_json()
 
@@ -127,6 +128,7 @@ def _begun_trials(folder: Folder) -> list[Folder]:
 
 
 def _refuse_other_work(folder: Folder, resolved: Resolved) -> None:
+    """Refuses a folder whose trials began with another config or other data."""
     config, corpus, begun = resolved.config, resolved.corpus, _begun_trials(folder)
     differences = config_differences(folder.config(), config) if begun else []
     for trial in begun:
@@ -146,6 +148,8 @@ def _trial_folder(folder: Folder, name: str) -> Folder:
 
 @dataclasses.dataclass
 class _Search:
+    """One call's search: trains the planner's candidates in turn, and then chooses among them."""
+
     folder: Folder
     corpus: Corpus
     devices: Devices
@@ -178,16 +182,14 @@ class _Search:
                 if isinstance(error, RunError | StorageError) and not hopeless:
                     raise  # A full disk says nothing about the trial, which goes on with the next command.
                 logger.warning(f"{name} failed: {error}")
-                return dataclasses.replace(
-                    candidate, note=f"failed: {str(error).partition('. ')[0]}", retry=not hopeless
-                )
+                note = f"failed: {str(error).partition('. ')[0]}"
+                return dataclasses.replace(candidate, note=note, retry=not hopeless)
         folds = read_outcomes(folder.store, FOLDS)["folds"] if folder.store.exists(FOLDS) else {}
         self.trials[name] = Trial(name, folder.tasks(), read_outcomes(folder.store)["dev"], folds)
         steps = Results.read(folder.store).train["steps"]
         encoder = folder.config().model.pretrained  # An earlier command may have begun it with another.
-        return dataclasses.replace(
-            candidate, note=f"{steps:,} steps" if steps else "", retry=False, encoder=encoder
-        )
+        note = f"{steps:,} steps" if steps else ""
+        return dataclasses.replace(candidate, note=note, retry=False, encoder=encoder)
 
     def _train(self, name: str, config: Config, corpus: Corpus) -> None:
         folder, began = _trial_folder(self.folder, name), time.monotonic()

@@ -1,4 +1,4 @@
-"""Comparisons of methods, their statistics and their reports."""
+"""Studies: `compare` trains several methods with several seeds, and `summarise` and `report` judge them."""
 
 import importlib
 from typing import Any

@@ -10,6 +10,7 @@ from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import Outcomes, read_outcomes
 from mtl_jax.evaluation.results import Results
 from mtl_jax.experiment.resume import config_differences, data_differences
+from mtl_jax.runs.faults import damaged
 from mtl_jax.runs.files import PREDICTIONS, RESULTS
 from mtl_jax.runs.folder import Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
@@ -42,7 +43,7 @@ class Scores:
 
 
 class Run(Scores):
-    """Reads only a run's compact scores, so that its texts and checkpoints may be gone."""
+    """A run folder, read only through its compact scores, so that its texts and checkpoints may be gone."""
 
     @functools.cached_property
     def config(self) -> Config:
@@ -54,18 +55,22 @@ class Run(Scores):
 
     @property
     def main(self) -> list[str]:
+        """The names of the tasks that are not auxiliary."""
         return [name for name, task in self.tasks.items() if not task.auxiliary]
 
     @functools.cached_property
     def lines(self) -> list[Line]:
+        """The lines of the run's `metrics.jsonl`."""
         try:
             return read_lines(self.store)
         except ValueError as error:
-            raise _damaged(self.store / METRICS, error) from None
+            raise damaged(self.store / METRICS, error) from None
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
+    """A study's folder and its plan: the config and data that all runs have in common, and the arms."""
+
     store: Store
     config: Config  # See `common_config`.
     data: Fingerprints  # Of the main tasks.
@@ -74,6 +79,7 @@ class Study:
 
     @classmethod
     def find(cls, location: str | os.PathLike[str] | Store) -> "Study | None":
+        """Returns the study at `location`, or None if that folder holds none."""
         store = open_store(location)
         if STUDY not in store.names():
             return None
@@ -93,13 +99,11 @@ class Study:
             for name, arm in self.arms.items()
         }
         header = {"format_version": FORMAT_VERSION, "holds": "study", "auto_vectors": self.auto_vectors}
-        self.store.write_json(
-            STUDY,
-            header | {"data": self.data, "config": self.config.model_dump(mode="json"), "methods": methods},
-        )
+        plan = {"data": self.data, "config": self.config.model_dump(mode="json"), "methods": methods}
+        self.store.write_json(STUDY, header | plan)
 
     def extended(self, new: "Study") -> "Study":
-        """With the arms and seeds of both. Raises unless they agree on all else."""
+        """Returns the study with the arms and seeds of `new` added. Raises unless they agree on all else."""
         self._refuse("config", config_differences(self.config, new.config))
         self._refuse("data", data_differences(self.data, new.data))
         arms = dict(self.arms)
@@ -114,30 +118,36 @@ class Study:
 
     @functools.cached_property
     def finished(self) -> dict[str, dict[int, Run]]:
-        """By arm and seed, as they stood when first asked for. Folders are copied in, so each is checked."""
-        found: dict[str, dict[int, Run]] = {}
+        """The finished runs by arm and seed, as they stood when first asked for.
+
+        Users copy run folders in from other machines, so each is checked against the plan.
+        """
+        runs: dict[str, dict[int, Run]] = {}
         baselines = [arm.baseline for arm in self.arms.values()]
         # Each baseline has its methods after it, however late they joined the study.
         for arm in sorted(self.arms.values(), key=lambda arm: baselines.index(arm.baseline)):
             for seed in arm.seeds:
                 if (run := self.run(arm, seed)).finished:
                     differences = config_differences(override(arm.config, {"seed": seed}), run.config)
-                    read = Folder(run.store).fingerprints()  # Of its auxiliary tasks too.
-                    differences += data_differences(self.data, {n: read.get(n, {}) for n in self.data})
+                    fingerprints = Folder(run.store).fingerprints()  # Of its auxiliary tasks too.
+                    differences += data_differences(
+                        self.data, {n: fingerprints.get(n, {}) for n in self.data}
+                    )
                     if differences:
                         raise UserError(
                             f"{run.store} is not this study's run: {'; '.join(differences[:5])}. "
                             f"Move it away, and run `mtl-jax compare` again."
                         )
-                    found.setdefault(arm.name, {})[seed] = run
-        return found
+                    runs.setdefault(arm.name, {})[seed] = run
+        return runs
 
     def failure(self, arm: Arm, seed: int) -> str | None:
+        """Returns the error that this run last failed with, or None."""
         name = _failure_file(arm, seed)
         return self.store.read(name).decode(errors="replace") if self.store.exists(name) else None
 
     def record_failure(self, arm: Arm, seed: int, text: str | None) -> None:
-        """Kept outside the run folder, which takes no file of another's."""
+        """Saves a run's error, or clears it if `text` is None. It lies outside the run's folder."""
         if text is not None:
             self.store.write(_failure_file(arm, seed), text + "\n")
         elif self.store.exists(_failure_file(arm, seed)):
@@ -158,7 +168,3 @@ def _any_seed(config: Config) -> Config:
 
 def _failure_file(arm: Arm, seed: int) -> str:
     return f"{FAILURES}/{arm.folder(seed)}.txt"
-
-
-def _damaged(place: Store, error: Exception) -> UserError:
-    return UserError(f"{place} is damaged ({error}). Restore it from a copy.")

@@ -10,8 +10,8 @@ from mtl_jax.experiment.resolve import on_the_same_data, resolve
 from mtl_jax.experiment.run import run
 from mtl_jax.kinds import kind_of
 from mtl_jax.linear.fitting import pools_of
-from mtl_jax.methods import METHODS, POOLED
 from mtl_jax.methods import LINEAR_BASELINES as BASELINES
+from mtl_jax.methods import METHODS, POOLED
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.folder import Scores

@@ -29,6 +29,7 @@ _THE_SAME_FOR_ALL = re.compile(
     r"seed|variants.*|data\.(split_.+|.+_fraction|overlap)"
     r"|tasks\.(?!.+\.(weight|head|class_weights(\..+)?)$).*"
 )
+_PLAIN_TRAINING: Changes = {"regularisers": (), "train.algorithm": "joint", "train.schedule": "auto"}
 _NO_BALANCER: Changes = {"train.balancer": "fixed", "train.balancer_options": {}}
 _ONE_STAGE: Changes = {
     "train.source_tasks": (),
@@ -51,6 +52,7 @@ class Arm:
     seeds: tuple[int, ...]
 
     def folder(self, seed: int) -> str:
+        """Returns the name of one seed's run folder. A name that does not suit a path gets a checksum."""
         plain = re.sub(r"^\W|[^\w,.=+-]", "_", self.name, flags=re.ASCII)[:_LONGEST_FOLDER]
         if plain != self.name:
             plain += f"-{zlib.crc32(self.name.encode()):08x}"
@@ -76,12 +78,9 @@ def plan_arms(
     if methods is None:
         compared_with = method_of(config).is_baseline or config.method in LINEAR_BASELINES
         methods = [DEFAULT if compared_with else config.method]
-    elif networks := [
-        name
-        for name in methods
-        if name in config.variants or _look_up(config, name)[0] not in LINEAR_BASELINES
-    ]:
-        methods = networks  # The others are fitted anyway.
+    else:
+        # A linear baseline is fitted anyway, and needs no arm.
+        methods = [name for name in methods if not _is_linear_baseline(config, name)] or methods
     if not methods:
         raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
     numbers = tuple(range(config.seed, config.seed + seeds))
@@ -114,6 +113,10 @@ def common_config(config: Config) -> Config:
     return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
 
 
+def _is_linear_baseline(config: Config, name: str) -> bool:
+    return name not in config.variants and _look_up(config, name)[0] in LINEAR_BASELINES
+
+
 def _is_about_sharing(key: str) -> bool:
     if key.startswith("options."):
         return key.split(".")[1] not in (*ENCODERS, *KINDS)
@@ -121,6 +124,7 @@ def _is_about_sharing(key: str) -> bool:
 
 
 def _look_up(config: Config, name: str) -> tuple[str, Changes]:
+    """Returns the standard name of a method or variant, and its changes to the config."""
     try:
         method = canonical_name(name)
     except ValueError:
@@ -139,6 +143,7 @@ def _look_up(config: Config, name: str) -> tuple[str, Changes]:
 
 
 def _points(grid: Mapping[str, Sequence[Any]]) -> list[Changes]:
+    """Returns each combination of the grid's values."""
     _refuse_unpaired("--grid", grid)
     for key, values in grid.items():
         if key == "method":
@@ -149,7 +154,8 @@ def _points(grid: Mapping[str, Sequence[Any]]) -> list[Changes]:
 
 
 def _refuse_unpaired(what: str, changes: Mapping[str, Any]) -> None:
-    for key in filter(_THE_SAME_FOR_ALL.fullmatch, changes):
+    """Refuses a change that would give the arms different examples or metrics."""
+    if key := next(filter(_THE_SAME_FOR_ALL.fullmatch, changes), None):
         raise UserError(
             f"{what} changes {key}, which all methods of a study must have in common. "
             f"Give it with --set, and use another --workdir for each value."
@@ -161,12 +167,7 @@ def _configure(config: Config, changes: Changes) -> Config:
     chosen = override(Config(modules=config.modules), {"method": changes.get("method", config.method)})
     if method_of(chosen).is_baseline:
         changes = {key: value for key, value in changes.items() if not _is_about_sharing(key)}
-        changes |= {
-            "method": chosen.method,
-            "regularisers": (),
-            "train.algorithm": "joint",
-            "train.schedule": "auto",
-        }
+        changes |= {"method": chosen.method} | _PLAIN_TRAINING
         changes |= {f"tasks.{name}.weight": 1.0 for name in config.tasks}
     if not method_of(chosen).learns_shared_layers:
         changes = changes | _NO_BALANCER | _ONE_STAGE
@@ -178,4 +179,5 @@ def _configure(config: Config, changes: Changes) -> Config:
 
 
 def _with_point(name: str, point: Changes) -> str:
+    """Returns an arm's name at a point of the grid, such as `hard,model.blocks=2`."""
     return ",".join([name, *(f"{key}={value}" for key, value in point.items())])

@@ -36,7 +36,7 @@ from mtl_jax.system.devices import Devices
 
 logger = logging.getLogger(__name__)
 
-Job = tuple[Arm, int]  # An arm and a seed.
+PlannedRun = tuple[Arm, int]  # An arm and a seed.
 
 
 def compare(
@@ -52,11 +52,28 @@ def compare(
     baselines: bool = True,
     jobs: int = 1,
 ) -> Summary:
-    """Trains what `workdir` still lacks, writes the report, and returns the contents of `summary.json`.
+    """Trains several methods with several seeds, compares each with its unshared baseline, and reports.
 
-    `methods` may name the config's variants, and `grid` lists values by config key. `shard=(i, n)` trains
-    only the i-th of n parts, from 0. A run that fails is listed under `unfinished`, and the others go on.
-    `baselines=False` leaves out the linear models. `jobs` runs train at a time, in a process each.
+    It trains only what `workdir` lacks. A run that fails is listed under `unfinished`, and the others go on.
+
+    Args:
+        config: The tasks, and the settings that all methods have in common.
+        workdir: The study's folder.
+        methods: Names of methods, or of the config's variants. By default the config's method.
+        seeds: How many seeds of each to train.
+        grid: Values to try, by config key.
+        shard: `(i, n)` trains only the i-th of n parts of the study, counted from 0.
+        devices: How many of the local devices a run may use. By default all.
+        gradients: Whether the report measures the cosines of the tasks' gradients.
+        baselines: Whether to fit the linear models too.
+        jobs: How many runs train at a time, in a process each.
+
+    Returns:
+        The contents of `summary.json`.
+
+    Example:
+        summary = compare(mtl_jax.load_config("quickstart"), "study", methods=["hard"], seeds=2)
+        print(summary["methods"]["hard"]["gain_interval"])
     """
     require(config, Config, "compare takes an mtl_jax.Config, such as load_config gives")
     require(seeds, numbers.Integral, "seeds takes how many to train")
@@ -74,9 +91,8 @@ def compare(
     if before := Study.find(workdir):
         config = _continuing(config, before.config)
     placement = Devices.local(devices)
-    plan = functools.partial(
-        plan_arms, config, [methods] if isinstance(methods, str) else methods, seeds, grid or {}
-    )
+    methods = [methods] if isinstance(methods, str) else methods
+    plan = functools.partial(plan_arms, config, methods, seeds, grid or {})
     arms = plan()
     # Seed by seed, so that a study cut short has something on every method.
     runs = [(name, seed) for seed in next(iter(arms.values())).seeds for name in arms]
@@ -114,7 +130,7 @@ def _load_data(arms: dict[str, Arm], before: Study | None) -> tuple[Corpus, Conf
             read_again(config, before.data, seen=seen) if before else (Corpus.load(config, seen), config)
         )
     corpus = corpora[0][0]
-    if any(other.fingerprints != corpus.fingerprints for other, _ in corpora):
+    if any(loaded.fingerprints != corpus.fingerprints for loaded, _ in corpora):
         raise UserError(
             "A teacher has seen texts that the other methods would be scored on, so no scores could be "
             "compared. Give all methods that teacher with --set, or train it on the study's own splits."
@@ -160,6 +176,7 @@ def _open(
 
 
 def attempt(config: Config, store: Store, devices: int | None) -> Failure | None:
+    """Trains one run, and returns why it failed, or None if it finished."""
     try:
         train(config, store, devices=devices)
     except UserError as error:
@@ -169,15 +186,17 @@ def attempt(config: Config, store: Store, devices: int | None) -> Failure | None
     return None
 
 
-def _train_all(study: Study, runs: list[Job], devices: int | None, shares: list[Share]) -> list[Failure]:
-    """Each share has a worker. Without any, this process trains."""
+def _train_all(
+    study: Study, runs: list[PlannedRun], devices: int | None, shares: list[Share]
+) -> list[Failure]:
+    """Trains the unfinished `runs`, in a worker for each share or else here. Returns their failures."""
     waiting = [(arm, seed) for arm, seed in runs if seed not in study.finished.get(arm.name, {})]
     seconds = {name: [*done.values()][-1].results.train["seconds"] for name, done in study.finished.items()}
     failures: list[Failure] = []
 
-    def one(place: int, attempt: Attempt) -> None:
-        (arm, seed), number = waiting[place], len(runs) - len(waiting) + place + 1
-        left = _time_left(waiting[place:], dict(seconds), len(shares) or 1)
+    def train_one(index: int, attempt: Attempt) -> None:
+        (arm, seed), number = waiting[index], len(runs) - len(waiting) + index + 1
+        left = _time_left(waiting[index:], dict(seconds), len(shares) or 1)
         logger.info(f"Run {number} of {len(runs)}: {arm.name}, seed {seed}.{left}")
         began = time.perf_counter()
         study.record_failure(arm, seed, None)
@@ -190,15 +209,15 @@ def _train_all(study: Study, runs: list[Job], devices: int | None, shares: list[
             seconds[arm.name] = time.perf_counter() - began
 
     if shares:
-        in_workers((functools.partial(one, place) for place in range(len(waiting))), shares)
+        in_workers((functools.partial(train_one, index) for index in range(len(waiting))), shares)
     else:
-        for place in range(len(waiting)):
-            one(place, attempt)
+        for index in range(len(waiting)):
+            train_one(index, attempt)
     return failures
 
 
-def _time_left(runs: list[Job], seconds: dict[str, float], at_a_time: int) -> str:
-    """By each arm's latest run, since its first also compiled."""
+def _time_left(runs: list[PlannedRun], seconds: dict[str, float], at_a_time: int) -> str:
+    """Returns a sentence on the time left, from each arm's latest run, since its first also compiled."""
     if not seconds:
         return ""
     usual = statistics.mean(seconds.values())

@@ -64,15 +64,15 @@ def shares_of(devices: Devices, count: int) -> list[Share]:
     gpus = visible.split(",")[: len(devices)] if visible else map(str, range(len(devices)))
     growing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # This process is on the GPUs too.
     return [
-        Share(growing | {"CUDA_VISIBLE_DEVICES": ",".join(its_gpus)}, its_cores)
-        for its_gpus, its_cores in zip(_deal(list(gpus), count), _deal(allowed, count), strict=True)
+        Share(growing | {"CUDA_VISIBLE_DEVICES": ",".join(job_gpus)}, job_cores)
+        for job_gpus, job_cores in zip(_deal(list(gpus), count), _deal(allowed, count), strict=True)
     ]
 
 
-def _deal(units: Sequence[Any], count: int) -> list[list[Any]]:
-    """Splits `units` into `count` equal parts. With too few units, some parts hold the same one."""
-    each = max(1, len(units) // count)
-    return [[units[(taker * each + n) % len(units)] for n in range(each)] for taker in range(count)]
+def _deal(items: Sequence[Any], count: int) -> list[list[Any]]:
+    """Splits `items` into `count` equal parts. With too few items, some parts hold the same one."""
+    size = max(1, len(items) // count)
+    return [[items[(part * size + n) % len(items)] for n in range(size)] for part in range(count)]
 
 
 def in_workers(runs: Iterable[Callable[[Attempt], None]], shares: Sequence[Share]) -> None:

@@ -50,7 +50,7 @@ def test_the_code_that_is_sent_can_launch_in_its_turn(cloud):
     code = cloud.file(".mtl_jax/job/code")
     script = (
         "import json; from mtl_jax.launch import bundle, requirements;"
-        "files = {name: str(path) for name, path in bundle._own_code().items()};"
+        "files = {name: str(path) for name, path in bundle._package_files().items()};"
         "print(json.dumps([files, requirements.worker_requirements()]))"
     )
     sent = {f"code/{path.relative_to(code)}": str(path) for path in code.rglob("*") if path.is_file()}

@@ -67,10 +67,8 @@ def upgrade_state(stage: Stage, params: Params, state: dict[str, Any]) -> dict[s
     trained = {name: entry for name, entry in params.items() if f"optimizer-{name}-mu" in state}
 
     def moments(kind: str) -> Params:
-        return _by_name(
-            stage,
-            {name: _unravel(entry, state[f"optimizer-{name}-{kind}"]) for name, entry in trained.items()},
-        )
+        rows = {name: _unravel(entry, state[f"optimizer-{name}-{kind}"]) for name, entry in trained.items()}
+        return _by_name(stage, rows)
 
     def adam(count: Any, mu: Any, nu: Any) -> dict[str, Any]:
         return {"count": np.array(jax.tree.leaves(count)[0].flat[0]), "mu": mu, "nu": nu}
@@ -94,10 +92,8 @@ def _complete_spd_state(state: dict[str, Any]) -> dict[str, Any]:
     """Adds what the SPDNet's earliest states lack: the positions' weights, and Adam's moments of W."""
     if _SPD + "metric" not in state or _SPD + "reach" in state:
         return state
-    adam, zeros = (
-        "optimiser-inner_states-orthogonal-inner_state-0-",
-        np.zeros_like(state[_SPD + "params-rotation"]),
-    )
+    adam = "optimiser-inner_states-orthogonal-inner_state-0-"
+    zeros = np.zeros_like(state[_SPD + "params-rotation"])
     added = {
         "reach": np.zeros(state[_SPD + "metric"].shape[1], np.float32),
         "first_objective": state[_SPD + "objective"],
@@ -127,14 +123,12 @@ def _by_name(stage: Stage, old: Params) -> Params:
         widest = max(len(layout.tasks[name].labels) for name in names)
         for name in names:
             if HEAD in tasks[name] and (size := len(layout.tasks[name].labels)) < widest:
-                tasks[name][HEAD] = jax.tree.map(
-                    lambda array, size=size: array[..., :size], tasks[name][HEAD]
-                )
+                head = tasks[name][HEAD]
+                tasks[name][HEAD] = jax.tree.map(lambda array, size=size: array[..., :size], head)
     if GENERATORS in new and "alpha" in stage.model.provides:
         shared = new[GENERATORS] = dict(new[GENERATORS])
-        deal(
-            shared.pop("tasks" if "tasks" in shared else "alpha").swapaxes(0, 1), layout.main, TASK_ACTIVATION
-        )
+        stack = shared.pop("tasks" if "tasks" in shared else "alpha")
+        deal(stack.swapaxes(0, 1), layout.main, TASK_ACTIVATION)
     if _DISCRIMINATOR in new and _DISCRIMINATOR not in shapes:
         new[_ADVERSARIAL] = new.pop(_DISCRIMINATOR)
     return new | {TASKS: {name: entries for name, entries in tasks.items() if entries}}
@@ -162,6 +156,5 @@ def _map_entries(function: Callable[..., Any], *trees: Params) -> Params:
     def over(*entries: Params) -> Params:
         return {name: function(*(tree[name] for tree in entries)) for name in entries[0] if name != TASKS}
 
-    return over(*trees) | {
-        TASKS: {name: over(*(tree[TASKS][name] for tree in trees)) for name in trees[0][TASKS]}
-    }
+    tasks = {name: over(*(tree[TASKS][name] for tree in trees)) for name in trees[0][TASKS]}
+    return over(*trees) | {TASKS: tasks}

@@ -12,14 +12,14 @@ _MOST_SPELT_OUT = 3  # Of methods with one verdict. More are listed in one sente
 
 
 def conclude(summary: Entry) -> list[str]:
-    """Short paragraphs, the advice first."""
+    """Returns a study's conclusion as short paragraphs, the advice first."""
     parts = (_gains, _harm, _help, _rivals, _linear, _caveats)
     rest = [paragraph for part in parts if (paragraph := " ".join(part(summary)))]
     return [" ".join(_advice(summary)), *alarms(summary), *rest]
 
 
 def alarms(summary: Entry) -> list[str]:
-    """The paragraphs on what shows nothing. Tasks that have a warning word for word share it."""
+    """Returns the paragraphs that warn of scores which show nothing. Tasks with the same warning share it."""
     tasks: dict[str, list[str]] = {}
     for warning in summary.get("diagnostics", ()):
         tasks.setdefault(warning["message"], []).append(warning["task"])
@@ -27,13 +27,13 @@ def alarms(summary: Entry) -> list[str]:
 
 
 def compared(summary: Entry) -> dict[str, Entry]:
-    """The methods that have a gain over a baseline."""
+    """Returns the entries of the methods that have been compared with a baseline."""
     methods = summary["methods"].items()
     return {name: entry for name, entry in methods if entry["verdict"] not in ("baseline", None)}
 
 
 def _unlearnt(entry: Entry) -> list[str]:
-    return [task for task, own in entry["tasks"].items() if not own.get("learnt", True)]
+    return [task for task, result in entry["tasks"].items() if not result.get("learnt", True)]
 
 
 def _advice(summary: Entry) -> Iterator[str]:
@@ -68,9 +68,10 @@ def _advice(summary: Entry) -> Iterator[str]:
 def _void(summary: Entry) -> Iterator[str]:
     for baseline in dict.fromkeys(entry["baseline"] for entry in compared(summary).values()):
         if tasks := _unlearnt(summary["methods"][baseline]):
+            where = " there" if len(tasks) < len(summary["tasks"]) else ""
             yield (
                 f"The baseline {baseline} did not learn {listed(tasks)}, so the comparison with it shows "
-                f"nothing about sharing{' there' * (len(tasks) < len(summary['tasks']))}."
+                f"nothing about sharing{where}."
             )
 
 
@@ -89,14 +90,14 @@ def _gains(summary: Entry) -> Iterator[str]:
     if any("where_learnt" in entry for entry in methods.values()):
         yield "These means leave out the tasks that a baseline did not learn."
     for verdict, phrase in phrases.items():
-        own = {name: entry for name, entry in methods.items() if entry["verdict"] == verdict}
-        if verdict == "noise" and own and len(methods) > 1:
-            yield f"The mean gain over the unshared baseline is within the noise for {listed(own)}."
-        elif len(own) > _MOST_SPELT_OUT:
-            gains = (f"{name} ({entry['gain']:+.4f})" for name, entry in own.items())
+        matching = {name: entry for name, entry in methods.items() if entry["verdict"] == verdict}
+        if verdict == "noise" and matching and len(methods) > 1:
+            yield f"The mean gain over the unshared baseline is within the noise for {listed(matching)}."
+        elif len(matching) > _MOST_SPELT_OUT:
+            gains = (f"{name} ({entry['gain']:+.4f})" for name, entry in matching.items())
             yield f"On average {listed(gains)} are {verdict} than their unshared baselines."
         else:
-            for name, entry in own.items():
+            for name, entry in matching.items():
                 yield f"{phrase.format(name, entry['baseline'])} {_figures(entry)}."
 
 
@@ -105,17 +106,19 @@ def _harm(summary: Entry) -> Iterator[str]:
     for name, entry in compared(summary).items():
         if worse := _tasks_that_are("worse", entry):
             yield f"{name} hurts {worse}."
-        for task, own in entry["tasks"].items():
-            if own["gain"] < 0 and own["verdict"] != "void":
-                losses.append((own, f"{task} under {name}"))
-                if own["verdict"] == "noise" and own["p_value"] < RISK:
-                    doubts.append(f"{task} under {name} ({own['gain']:+.4f})")
-    verdicts = {own["verdict"] for entry in compared(summary).values() for own in entry["tasks"].values()}
+        for task, result in entry["tasks"].items():
+            if result["gain"] < 0 and result["verdict"] != "void":
+                losses.append((result, f"{task} under {name}"))
+                if result["verdict"] == "noise" and result["p_value"] < RISK:
+                    doubts.append(f"{task} under {name} ({result['gain']:+.4f})")
+    verdicts = {
+        result["verdict"] for entry in compared(summary).values() for result in entry["tasks"].values()
+    }
     if verdicts - {"void"} and "worse" not in verdicts:
         yield "No task is shown to be hurt by sharing."
         if losses and not doubts:
-            own, which = min(losses, key=lambda loss: loss[0]["gain"])
-            yield f"The largest loss is that of {which} {_figures(own)}."
+            result, which = min(losses, key=lambda loss: loss[0]["gain"])
+            yield f"The largest loss is that of {which} {_figures(result)}."
     if doubts:
         yield f"Watch {listed(doubts)}: such a loss would count if it were the only one tested."
 
@@ -128,7 +131,9 @@ def _help(summary: Entry) -> Iterator[str]:
 
 def _tasks_that_are(verdict: str, entry: Entry) -> str:
     tasks = [
-        f"{task} ({own['gain']:+.4f})" for task, own in entry["tasks"].items() if own["verdict"] == verdict
+        f"{task} ({result['gain']:+.4f})"
+        for task, result in entry["tasks"].items()
+        if result["verdict"] == verdict
     ]
     return listed(tasks) if tasks else ""
 
@@ -186,5 +191,6 @@ def _figures(entry: Entry) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
+    """Returns the names as `a, b and c`."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last

@@ -1,4 +1,4 @@
-"""`summary.json`, from the predictions that a study's runs saved."""
+"""Works out a study's `summary.json` from the predictions that its runs saved."""
 
 import dataclasses
 import os
@@ -26,7 +26,17 @@ FORMAT_VERSION = 1  # Of `summary.json`.
 
 
 def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
-    """The contents of `summary.json`, worked out anew from the runs that have finished. Writes nothing."""
+    """Works out a study's summary anew from the runs that have finished, and writes nothing.
+
+    Args:
+        workdir: The study's folder.
+
+    Returns:
+        What `compare` would write to `summary.json`.
+
+    Example:
+        print(summarise("study")["recommended"])
+    """
     study = Study.find(workdir)
     if study is None:
         raise UserError(f"{workdir} is not a study. Name the --workdir of `mtl-jax compare`.")
@@ -34,15 +44,16 @@ def summarise(workdir: str | os.PathLike[str] | Store) -> Summary:
 
 
 def samples_of(study: Study) -> dict[str, dict[str, Sample]]:
-    """The test scores of each method and linear model, by task, all under the same resamples."""
+    """Returns the test scores of each method and linear model, by task, all under the same resamples."""
     tasks, keys = _main_tasks(study)
-    return resample({name: _scorers(tasks, keys, own) for name, own in _scored(study).items()}, keys)
+    return resample({name: _scorers(tasks, keys, seeds) for name, seeds in _scored(study).items()}, keys)
 
 
 def summary_of(study: Study) -> Summary:
+    """Returns the contents of the study's `summary.json`."""
     tasks, keys = _main_tasks(study)
     runs, everyone, samples = study.finished, _scored(study), samples_of(study)
-    entries = {name: _entry(tasks, own, samples[name]) for name, own in everyone.items()}
+    entries = {name: _entry(tasks, seeds, samples[name]) for name, seeds in everyone.items()}
     standings = standings_of(tasks, everyone)
     for name, entry in entries.items():
         for task, seeds in standings[name].items():
@@ -51,7 +62,7 @@ def summary_of(study: Study) -> Summary:
             entry["servable"] = (study.store / name).exists(CONFIG)
     # The tasks on which a gain over each unshared baseline says nothing about sharing.
     void = {
-        name: [task for task, own in entries[name]["tasks"].items() if not own["learnt"]]
+        name: [task for task, result in entries[name]["tasks"].items() if not result["learnt"]]
         for name in runs
         if study.arms[name].baseline == name
     }
@@ -60,18 +71,21 @@ def summary_of(study: Study) -> Summary:
     comparisons = max(sum(arm.baseline != name for name, arm in study.arms.items()), 1)
     for name in runs:
         entry, arm = entries[name], study.arms[name]
-        own, baseline = samples[name], samples.get(arm.baseline)
-        entry |= {"baseline": arm.baseline, "seeds": list(study.finished[name])}
+        method, baseline = samples[name], samples.get(arm.baseline)
+        entry |= {"baseline": arm.baseline, "seeds": list(runs[name])}
         unlearnt = void.get(arm.baseline, [])
-        entry |= _judged_gain(own, baseline, list(tasks.values()), comparisons, unlearnt)
+        entry |= _judged_gain(method, baseline, list(tasks.values()), comparisons, unlearnt)
+        by_task = comparisons * len(tasks)
         for task in tasks:
-            entry["tasks"][task] |= _judged_gain(
-                own, baseline, [tasks[task]], comparisons * len(tasks), unlearnt
-            )
+            entry["tasks"][task] |= _judged_gain(method, baseline, [tasks[task]], by_task, unlearnt)
 
     # Of equals on dev the first wins, and a baseline comes before the methods that it serves.
     best = max(runs, key=lambda name: round(entries[name]["dev"], 12))
     rivals = [name for name in everyone if name != best]
+    leads = {}
+    for name in rivals:
+        covered = [tasks[task] for task in samples[name]]
+        leads[name] = _judged_gain(samples[best], samples[name], covered, len(rivals), void.get(name, []))
     complete = [name for name in everyone if name not in runs and len(samples[name]) == len(tasks)]
     first = next(iter(standings.values()))
     warnings = list(study_warnings(tasks, everyone, standings))
@@ -85,16 +99,7 @@ def summary_of(study: Study) -> Summary:
         "comparisons": comparisons,
         "best": max([best, *complete], key=lambda name: round(entries[name]["dev"], 12)),
         "recommended": best,
-        "recommended_over": {
-            name: _judged_gain(
-                samples[best],
-                samples[name],
-                [tasks[task] for task in samples[name]],
-                len(rivals),
-                void.get(name, []),
-            )
-            for name in rivals
-        },
+        "recommended_over": leads,
         "majority": {task: seeds[0].majority for task, seeds in first.items() if seeds[0].majority},
         "diagnostics": [dataclasses.asdict(warning) for warning in warnings],
         "warnings": list(map(str, warnings)),
@@ -114,8 +119,8 @@ def summary_of(study: Study) -> Summary:
 
 
 def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
-    """With the checksums of their test texts."""
-    first = next((run for own in study.finished.values() for run in own.values()), None)
+    """Returns the study's main tasks, and for each the keys of its test texts."""
+    first = next((run for by_seed in study.finished.values() for run in by_seed.values()), None)
     if first is None:
         raise UserError(f"No run of {study.store} has finished. Run `mtl-jax compare` again to resume it.")
     tasks = {name: first.tasks[name] for name in first.main if name in first.outcomes["test"]}
@@ -123,15 +128,17 @@ def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
 
 
 def _scored(study: Study) -> dict[str, Sequence[Scores]]:
-    """Each method's runs, then the linear models."""
+    """Returns each method's finished runs, and then each linear model as a list of one."""
     fits = {name: Scores(study.store / name) for name in LINEAR_BASELINES if name not in study.arms}
     linear = {name: [fit] for name, fit in fits.items() if fit.finished}
-    return {**{name: list(own.values()) for name, own in study.finished.items()}, **linear}
+    return {**{name: list(by_seed.values()) for name, by_seed in study.finished.items()}, **linear}
 
 
 def _scorers(
     tasks: Mapping[str, Task], keys: Mapping[str, np.ndarray], seeds: Sequence[Scores]
 ) -> dict[str, list[Scorer]]:
+    """Returns each seed's test scorer by task. Refuses a run that was tested on other examples."""
+
     def scorer(task: Task, scores: Scores) -> Scorer:
         outcome: Outcome = scores.outcomes["test"][task.name]
         ours, theirs = outcome.text_keys, keys[task.name]
@@ -148,6 +155,8 @@ def _scorers(
 
 
 def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples) -> dict[str, Any]:
+    """Returns one method's scores and costs, averaged over its seeds."""
+
     def over_seeds(value: Callable[[Results], float]) -> float:
         return sum(value(scores.results) for scores in seeds) / len(seeds)
 
@@ -157,14 +166,10 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
     def spread(sample: Sample) -> dict[str, Any]:
         return {"mean": sample.mean, "std": sample.std, "scores": sample.scores.tolist()}
 
-    by_task: dict[str, dict[str, Any]] = {
-        name: spread(sample)
-        | {
-            "dev": score("dev", name, tasks[name].metric),
-            "metrics": {metric: score("test", name, metric) for metric in tasks[name].metrics},
-        }
-        for name, sample in samples.items()
-    }
+    by_task = {name: spread(sample) for name, sample in samples.items()}
+    for name, entry in by_task.items():
+        entry["dev"] = score("dev", name, tasks[name].metric)
+        entry["metrics"] = {metric: score("test", name, metric) for metric in tasks[name].metrics}
     return spread(Sample.mean_of(list(samples.values()))) | {
         "dev": sum(task["dev"] for task in by_task.values()) / len(by_task),
         "parameters": round(over_seeds(lambda results: results.train["parameters"])),
@@ -174,31 +179,39 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
 
 
 def _judged_gain(
-    own: Samples, other: Samples | None, tasks: Sequence[Task], comparisons: int, unlearnt: Collection[str]
+    method: Samples,
+    baseline: Samples | None,
+    tasks: Sequence[Task],
+    comparisons: int,
+    unlearnt: Collection[str],
 ) -> dict[str, Any]:
-    """Its verdict is `void` if it rests on the `unlearnt` tasks, those that `other` did not learn."""
-    gain = _gain(own, other, tasks, comparisons)
+    """Returns `_gain`, with the verdict `void` if it rests on tasks that the baseline did not learn."""
+    gain = _gain(method, baseline, tasks, comparisons)
     rest = [task for task in tasks if task.name not in unlearnt]
-    if own is other or len(rest) == len(tasks):
+    if method is baseline or len(rest) == len(tasks):
         return gain
     if not rest:
         return gain | {"verdict": "void"}
-    where_learnt = _gain(own, other, rest, comparisons)
+    where_learnt = _gain(method, baseline, rest, comparisons)
     stands = gain["verdict"] != "better" or where_learnt["verdict"] == "better"
     return gain | {"verdict": gain["verdict"] if stands else "void", "where_learnt": where_learnt}
 
 
-def _gain(own: Samples, other: Samples | None, tasks: Sequence[Task], comparisons: int) -> dict[str, Any]:
-    """Of the mean over `tasks`."""
-    if other is None:
+def _gain(
+    method: Samples, baseline: Samples | None, tasks: Sequence[Task], comparisons: int
+) -> dict[str, Any]:
+    """Returns the gain in the mean score over `tasks`, with its interval, p-value and verdict."""
+    if baseline is None:
         return dict.fromkeys(("gain", "gain_interval", "p_value", "verdict"))
-    if own is other:
+    if method is baseline:
         return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
-    found = difference(*(Sample.mean_of([samples[task.name] for task in tasks]) for samples in (own, other)))
+    gain = difference(
+        *(Sample.mean_of([samples[task.name] for task in tasks]) for samples in (method, baseline))
+    )
     widest = widest_gain(task.metric for task in tasks)
     return {
-        "gain": found.value,
-        "gain_interval": np.clip(found.interval(comparisons), -widest, widest).tolist(),
-        "p_value": found.p_value,
-        "verdict": found.verdict(comparisons),
+        "gain": gain.value,
+        "gain_interval": np.clip(gain.interval(comparisons), -widest, widest).tolist(),
+        "p_value": gain.p_value,
+        "verdict": gain.verdict(comparisons),
     }

@@ -20,13 +20,12 @@ def judged(run: Run) -> tuple[list[Diagnostic], TaskScores]:
     tasks = [run.tasks[name] for name in run.main if name in run.outcomes.get("test", {})]
     standings = {task: _standing(task, run, None) for task in tasks}
     warnings = [w for task in tasks for w in diagnostics.of_outcomes(task, run.outcomes, standings[task])]
-    return warnings, {
-        task.name: standing.majority for task, standing in standings.items() if standing.majority
-    }
+    majority = {task.name: standing.majority for task, standing in standings.items() if standing.majority}
+    return warnings, majority
 
 
 def standings_of(tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores]]) -> Standings:
-    """All are held against one majority, which is known exactly if any run recorded it."""
+    """Compares each run with the majority answer, whose score is known exactly if any run recorded it."""
     runs = [run for seeds in models.values() for run in seeds]
     majority = {task: scores for run in runs for task, scores in run.results.majority.items()}
     return {
@@ -40,8 +39,8 @@ def standings_of(tasks: Mapping[str, Task], models: Mapping[str, Sequence[Scores
 
 
 def learnt(seeds: Sequence[Standing]) -> bool:
-    """In most of its seeds."""
-    return 2 * sum(own.fault is None for own in seeds) > len(seeds)
+    """Returns whether a model learnt its task in most of its seeds."""
+    return 2 * sum(standing.fault is None for standing in seeds) > len(seeds)
 
 
 def study_warnings(
@@ -57,7 +56,7 @@ def study_warnings(
 
 
 def _standing(task: Task, run: Scores, majority: dict[str, float] | None) -> Standing:
-    """No run keeps its training answers, so dev's stand in for them."""
+    """Compares a run with dev's commonest answer, since no run keeps its training answers."""
     gold = (run.outcomes.get("dev", {}).get(task.name) or run.outcomes["test"][task.name]).gold
     if task.labels and gold.ndim == 1 and gold.dtype.kind in "iu":
         gold = gold[gold < len(task.labels)]  # The others are labels that training never saw.
@@ -69,7 +68,7 @@ def _useless(task: Task, by_model: Mapping[str, Sequence[Standing]], test: Outco
     constant: list[str] = []
     behind: list[str] = []
     for model, seeds in by_model.items():
-        if faults := [own.fault for own in seeds if own.fault]:
+        if faults := [standing.fault for standing in seeds if standing.fault]:
             name = model if len(faults) == len(seeds) else f"{model} ({len(faults)} of {len(seeds)} seeds)"
             (constant if set(faults) == {"constant"} else behind).append(name)
     clauses = []
