@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 HEAD_BYTES = 1 << 20
 _GZIP = b"\x1f\x8b"
 SURROGATE = re.compile("[\ud800-\udfff]")
-_DETECTED_BYTES = 200_000
+_READ_AS = {"ascii": "utf-8", "utf-8-sig": "utf-8"}  # UTF-8 covers both, and whatever follows the sample.
 # No decoder gives a lone surrogate, so this tells a stray byte from a U+FFFD that the file really has.
 codecs.register_error("mark", lambda error: ("\udfff", cast(UnicodeDecodeError, error).end))
 # For `encoding`: UTF-8 in which a stray byte is read as Windows-1252. The Amazon reviews have such bytes.
@@ -59,18 +59,24 @@ def read_head(path: Path) -> bytes:
 
 
 def guess_encoding(sample: bytes, notes: Notes) -> str:
-    """Returns the encoding that chardet finds. ASCII is read as UTF-8, of which it is a part."""
+    """Returns the encoding that chardet finds, and notes a guess that could spoil the texts."""
     import chardet
 
-    if sample.isascii() and b"\0" not in sample and b"\x1b$" not in sample:  # Neither UTF-16 nor ISO-2022.
-        return "utf-8"
-    era = chardet.EncodingEra.MODERN_WEB
-    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)["encoding"]
+    encoding = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)[
+        "encoding"
+    ]
     if encoding is None:
         raise UserError(f"{notes.path} is not text, xlsx or Parquet. For text, give {option('encoding')}.")
-    if not encoding.startswith(("utf-8", "utf-16")):
+    encoding = _READ_AS.get(encoding, encoding)
+    harmless = len(sample) < HEAD_BYTES and sample.decode(encoding, "replace").isascii()
+    if not (encoding.startswith(("utf-8", "utf-16")) or harmless):
         notes.remarks.append(f"not UTF-8, and seems to be {encoding}. If not, give its {option('encoding')}.")
-    return encoding.removesuffix("-sig")
+    return encoding
+
+
+def shared_encoding(paths: list[Path], notes: Notes) -> str:
+    """Returns one encoding for many files, since one short text says too little about its own."""
+    return guess_encoding(b"\n".join(map(read_head, paths[:400])), notes)
 
 
 def read_text(path: Path, encoding: str, number: int, notes: Notes) -> str:
@@ -90,11 +96,7 @@ class TextFile:
 
     def __init__(self, path: Path, head: bytes, encoding: str | None, notes: Notes) -> None:
         self.path = path
-        if encoding is None:
-            with open_bytes(path) as file:  # ASCII says nothing about the encoding of what follows it.
-                blocks = iter(lambda: file.read(_DETECTED_BYTES), b"")
-                encoding = guess_encoding(next((b for b in blocks if not b.isascii()), head), notes)
-        self.encoding = encoding
+        self.encoding = encoding = encoding or guess_encoding(head, notes)
         self.marked = head.startswith(codecs.BOM_UTF8)
         self.start = start = head.decode(encoding.partition(":")[0], "replace")
         # Where lines end in LF, a stray CR is part of a text.

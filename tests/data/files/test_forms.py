@@ -155,12 +155,15 @@ def test_a_late_stray_byte_leaves_the_rest_as_utf8(read):
     assert read(content)[-2:] == [ROWS[-1], ("caf\ufffd again", "pos")]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
-def test_a_long_start_in_ascii_does_not_decide_the_encoding(read, encoding):
-    rows = [("plain " * 1000, "pos")] * 200 + [
-        ("Очень хорошая книга, я прочитал её за один вечер", "neg")
-    ] * 9
-    assert read(table([HEADER, *rows]).encode(encoding))[-1] == rows[-1]
+def test_after_a_long_start_in_ascii_utf8_is_read_and_other_bytes_are_reported(read, caplog):
+    rows = [("plain " * 1000, "pos")] * 200 + [("Очень хорошая книга", "neg")] * 9
+    content = table([HEADER, *rows])
+    assert read(content.encode())[-1] == rows[-1]
+    assert not caplog.text
+    read(content.encode("cp1251"))
+    assert "lines 202, 203" in caplog.text
+    assert "--encoding" in caplog.text
+    assert read(content.encode("cp1251"), encoding="cp1251")[-1] == rows[-1]
 
 
 @pytest.mark.parametrize(

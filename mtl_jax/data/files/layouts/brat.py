@@ -1,6 +1,5 @@
 """brat's standoff files: each `NAME.txt` has its spans in `NAME.ann`."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.records import cell_text
 from mtl_jax.data.files.table import Table
-from mtl_jax.data.files.text import guess_encoding, read_head, read_text
+from mtl_jax.data.files.text import read_text, shared_encoding
 
 _SPAN = re.compile(r"T\S*\t(\S+) ([0-9]{1,9} [0-9]{1,9}(?:;[0-9]{1,9} [0-9]{1,9})*)(?:\t(.*))?")
 
@@ -31,7 +30,7 @@ def recognises(path: Path) -> bool:
 
 def table(path: Path, encoding: str | None, notes: Notes) -> Table:
     paths = files(path)
-    encoding = encoding or guess_encoding(b"\n".join(map(read_head, itertools.islice(paths, 400))), notes)
+    encoding = encoding or shared_encoding(paths, notes)
     notes.unit, notes.decisions["encoding"] = "document", encoding
     if path.is_dir() and (alone := set(path.glob("*.txt")) - set(paths)):
         notes.remarks.append(

@@ -1,6 +1,5 @@
 """A folder for each class, and in it a file for each text, as IMDb and 20 Newsgroups come."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from mtl_jax.data.files.delimited import Row
 from mtl_jax.data.files.names import split_of
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.table import Table
-from mtl_jax.data.files.text import guess_encoding, read_head, read_text
+from mtl_jax.data.files.text import read_text, shared_encoding
 
 _UNLABELLED = "unsup"  # IMDb's name for the reviews that have no class.
 
@@ -33,8 +32,7 @@ def recognises(path: Path) -> bool:
 
 def table(path: Path, encoding: str | None, notes: Notes) -> Table:
     found = [file for file in files(path) if file.is_file()]
-    # One short text says too little about its encoding.
-    encoding = encoding or guess_encoding(b"\n".join(map(read_head, itertools.islice(found, 200))), notes)
+    encoding = encoding or shared_encoding(found, notes)
     notes.unit, notes.decisions["encoding"] = "file", encoding
 
     def rows() -> Iterator[Row]:
