@@ -140,10 +140,10 @@ class Accounts:
     def _absurd_text(self) -> None:
         text = self.texts[0]
         if text.phrases and not any(column.tags(text) for column in self.labels):
-            self._stop(
-                f"each row has several texts in {text.name!r}.",
-                self._rows_within(f"{self._path_to(text)}[]") | {"joining them": {"text": text.name}},
-            )
+            readings = self._rows_within(f"{self._path_to(text)}[]") | {"joining them": {"text": text.name}}
+            wordy = [c.name for c in self.columns if c.words >= 2 and not (c.lists or c.label_named)]
+            readings |= {f"the text in {name!r}": {"text": name} for name in wordy[:3]}
+            self._stop(f"each row has several texts in {text.name!r}.", readings)
         few = text.distinct <= 10 and len(self.rows) >= max(_ENOUGH_ROWS, 4 * text.distinct)
         if not few or text.lists or self.texts[1:]:
             return
@@ -159,13 +159,13 @@ class Accounts:
         prose = [c for c in self.unused if c.prose and c.words >= 3 and not c.lists]
         if not prose:
             return
-        settled = self.texts[0].declared_text or named_pair(self.texts)
+        settled = self.texts[0].declared_text or (named_pair(self.texts) and self.texts[0].text_named)
         rivals = [] if settled else [c for c in prose if c.filled > 0.5 and not self._repeats_text(c)]
         if rivals:
             text, chosen = self.texts[0].name, [column.name for column in self.texts]
             readings: dict[str, Choice] = {f"only {listing(chosen)}": {"text": chosen}}
+            readings |= {f"only {c.name!r}": {"text": c.name} for c in (*self.texts, *rivals[:3])}
             for column in rivals[:3]:
-                readings[f"only {column.name!r}"] = {"text": column.name}
                 if not any(label.tags(self.texts[0]) for label in self.labels):
                     readings[f"a pair with {column.name!r}"] = {"text": [text, column.name]}
             self._stop(
@@ -207,10 +207,14 @@ class Accounts:
             every = [self._name(task) for task in self.tasks]
             sure = [self._name(task) for task in self.tasks if task[0] not in doubtful]
             spare = [column.name for column in self.unused if column.label_shaped and column.distinct > 1]
-            options = [sure] if sure else [[name] for name in (*every, *spare)[:8]]
+            alone = [[name] for name in (*(column.name for column in doubtful), *spare)[:8]]
             self._stop(
                 f"it is not clear whether {listing([column.name for column in doubtful])} should be learnt.",
-                {f"learning {listing(labels)}": {"label": labels} for labels in (*options, every)},
+                {
+                    f"learning {listing(labels)}": {"label": labels}
+                    for labels in (sure, *alone, every)
+                    if labels
+                },
             )
 
     def _shows_label(self, column: Profile) -> bool:
@@ -220,8 +224,7 @@ class Accounts:
         if not self.named:
             return False
         flags = sum(other.binary for other in self.labels)
-        asks = names.name_words(column.name)[:1] in (["is"], ["has"], ["needs"])
-        return column.name.casefold() in column.values or (column.binary and (asks or flags > 1))
+        return column.name.casefold() in column.values or (column.binary and flags > 1)
 
     def _is_no_label(self, column: Profile) -> bool:
         """Returns whether nearly each row would be a class of its own, or a score that looks like an id."""

@@ -107,6 +107,8 @@ def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
         return likely
     rest = [c for c in columns if c.count and not c.numeric and not names.names_identifier(c.name)]
     rest = [column for column in rest if not names.names_label(column.name)] or columns[: len(columns) == 1]
+    if pair := named_pair([column for column in rest if not column.recurring]):  # Such as two words.
+        return pair
     if not rest:
         raise UserError(
             f"{notes.path}: none of the columns {listing([c.name for c in columns])} looks like text. "

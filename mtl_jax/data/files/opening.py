@@ -17,7 +17,7 @@ from mtl_jax.data.files.layouts import label_first, word_rows
 from mtl_jax.data.files.lists import mark_lists
 from mtl_jax.data.files.names import find_column
 from mtl_jax.data.files.notes import Notes, option
-from mtl_jax.data.files.table import Table, first_rows, not_empty, open_table, under_header
+from mtl_jax.data.files.table import Table, not_empty, open_table, under_header
 from mtl_jax.data.files.text import TextFile, first_lines
 from mtl_jax.errors import UserError
 
@@ -80,7 +80,7 @@ def open_file(
     elif text and form in CONLL_FORMATS and name is None:
         return WordFile(text, form == "conllu", settings, notes)
     else:
-        table = open_table(path, form, text, plain, expected, notes, verbatim)
+        table = layouts.orange.table(open_table(path, form, text, plain, expected, notes, verbatim), notes)
         if not verbatim:
             table = _laid_out(table, asked, notes)
     return _finished(table, settings, expected, notes, verbatim)
@@ -202,13 +202,12 @@ def _finished(
     table: Table, settings: TaskConfig, expected: Sequence[str], notes: Notes, verbatim: bool
 ) -> Table:
     """Returns the table with the columns that paths name, in the layout that its columns show."""
-    asked, sample = settings.format, first_rows(table.rows)
+    asked, sample = settings.format, table.peek()
     if not settings.label and {"paragraphs", "answers.answer_start"} & set(table.names):
         raise UserError(
             f"{notes.path} is for question answering, as SQuAD is, which mtl_jax does not do. "
             "It learns classes, scores and tags."
         )
-    table = dataclasses.replace(table, rows=itertools.chain(sample, table.rows))
     if asked == WORD_ROWS or word_rows.recognises(table.names, sample):
         notes.decisions["format"] = WORD_ROWS
         return word_rows.table(table, notes)
@@ -221,8 +220,7 @@ def _finished(
             table = dataclasses.replace(table, text="text", labels=["label"])
     if columns:
         table = paths.with_columns(table, columns, notes)
-        sample = first_rows(table.rows)
-        table.rows = itertools.chain(sample, table.rows)
+        sample = table.peek()
     table.rows = mark_lists(table.rows, sample)
     if asked in (None, "brackets") and not (verbatim or table.labels):
         return layouts.brackets.table(table, sample, asked is not None, expected, notes)

@@ -58,6 +58,8 @@ class Profile:
         """Whether its cells have an item for each word of `text`."""
         pairs = [(own, words) for own, words in zip(self.sizes, text.sizes, strict=True) if own]
         alike = sum(own == words for own, words in pairs)
+        if text.phrases and 2 * sum(size > 1 for size, _ in pairs) <= len(pairs):
+            return False  # Lists of one phrase and of one label match by chance.
         if self.lists and text.lists:
             return 2 * alike > len(pairs)
         return alike >= 0.9 * len(pairs) and max(self.sizes, default=0) > (2 if self.lists else 1)
@@ -79,7 +81,8 @@ class Profile:
     @property
     def prose(self) -> bool:
         named_otherwise = self.label_named or self.dates or names.names_metadata(self.name)
-        varied = not self.recurring or (self.words >= 3 and self.distinct > 20)
+        passages = self.words >= 20 and self.distinct > 1  # Too long for classes, however often each recurs.
+        varied = not self.recurring or (self.words >= 3 and self.distinct > 20) or passages
         return self.words >= 2 and varied and not (named_otherwise or names.names_identifier(self.name))
 
     @property

@@ -29,6 +29,12 @@ class Table:
     headings: Sequence[str] = ()  # The names as the file spells them, where that differs.
     derived: int = 0  # How many of the last columns come from paths, and are not the file's own.
 
+    def peek(self) -> list[Row]:
+        """Returns the first rows, and leaves them in `rows`."""
+        sample = first_rows(self.rows)
+        self.rows = itertools.chain(sample, self.rows)
+        return sample
+
 
 def open_table(
     path: Path,

@@ -31,6 +31,29 @@ DOUBTS = {
         "--label-column emotion (",
         (["line"], {"emotion": TONES}),
     ),
+    "flag_about_the_row.csv": (
+        ["text,category,has_photo", *(f"{review(at)},{verdict(at)},{at % 3 == 0}" for at in ROWS)],
+        "--label-column category (",
+        (["text"], {"category": TONES}),
+    ),
+    "label_named_like_bookkeeping.csv": (
+        ["text,topic,shop,author", *(f"{review(at)},t{at % 4},{FIRMS[at % 3]},{verdict(at)}" for at in ROWS)],
+        "--label-column author (",
+        (["text"], {"author": TONES}),
+    ),
+    "claim_beside_choices.csv": (
+        [
+            "claim,ending_a,ending_b,label",
+            *(f"{review(at)},{remark(at)},{remark(at + 50)},{verdict(at)}" for at in ROWS),
+        ],
+        "--text-column claim (",
+        (["claim"], {"label": TONES}),
+    ),
+    "lists_of_one_phrase.jsonl": (
+        [{"event": review(at % 4), "aims": [remark(at)], "label": [verdict(at)]} for at in ROWS],
+        "--text-column event",
+        (["event"], {"label": TONES}),
+    ),
     "two_unnamed.tsv": (
         [f"{FIRMS[at % 3]}\t{verdict(at)}\t{review(at)}" for at in ROWS],
         "--label-column 2 (",
@@ -181,6 +204,31 @@ def test_a_stop_shows_the_first_rows_and_no_control_characters(save, capsys):
     said = capsys.readouterr().err
     assert f"line 2: text: '\\x1b[2J{review(0)}' -> shop: 'Marbex', topic: 'bad'" in said
     assert "\x1b" not in said
+
+
+@pytest.mark.parametrize(("roles", "column"), [("class\tmeta\tinclude=True", "Author"), ("\t\t", "Shop")])
+def test_oranges_rows_of_types_and_roles_are_no_examples(look, roles, column):
+    rows = [f"{verdict(at)}\t{verdict(at // 2)}\t{review(at)}" for at in ROWS]
+    read = look("a.tab", ["Author\tShop\tContent", "d\tdiscrete\tstring", roles, *rows])
+    assert (read["text_columns"], tasks(read)) == (["Content"], {column: TONES})
+
+
+def test_a_few_long_passages_are_a_second_text_and_no_classes(look):
+    rows = [f"{review(at)},{' '.join([remark(at % 3)] * 5)},{verdict(at)}" for at in ROWS]
+    read = look("a.csv", ["text1,text2,label", *rows])
+    assert read["text_columns"] == ["text1", "text2"]
+    read = look("b.csv", rows, header=False)
+    assert (read["text_columns"], tasks(read)) == (["1", "2"], {"3": TONES})
+
+
+def test_a_pair_of_single_words(look):
+    read = look("a.tsv", ["Term 1\tTerm 2\tMean", *(f"up{at}\tdown{at}\t{at / 4}" for at in ROWS)])
+    assert (read["text_columns"], read["kind"]) == (["Term 1", "Term 2"], "regression")
+
+
+def test_tags_with_a_digit_or_in_mixed_case(look):
+    read = look("a.txt", [f"the/AT0 {FIRMS[at % 3]}/Ng works/v" for at in ROWS])
+    assert tasks(read) == {"slots": ("tagging", 24, ["AT0", "Ng", "v"])}
 
 
 def test_a_table_that_has_lost_its_texts(save, capsys):

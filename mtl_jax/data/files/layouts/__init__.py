@@ -14,6 +14,7 @@ from mtl_jax.data.files.layouts import (
     fasttext,
     label_first,
     label_studio,
+    orange,
     parallel,
     prodigy,
     spacy,
@@ -22,7 +23,7 @@ from mtl_jax.data.files.layouts import (
     xsid,
 )
 
-__all__ = ["brackets", "spacy"]
+__all__ = ["brackets", "orange", "spacy"]
 
 # Spread over several files: recognises(path), files(path), table(path, encoding, notes).
 FOLDERS = {"brat": brat, "parallel": parallel, "class-folders": class_folders}

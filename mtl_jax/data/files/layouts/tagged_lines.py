@@ -17,7 +17,9 @@ from mtl_jax.data.files.table import Table
 from mtl_jax.data.files.text import TextFile
 
 _MARKED = re.compile(r"\s*+BOS (.*?) EOS\s++(.*)")
-_TAG = re.compile(rf"{SPAN_TAG.pattern}|[A-Z][A-Z$+*-]{{0,9}}|[a-z][a-z$+*-]{{0,9}}|\W{{1,2}}|-[A-Z]+-")
+_TAG = re.compile(
+    rf"{SPAN_TAG.pattern}|[A-Z][A-Z\d$+*-]{{0,9}}|[A-Z][a-z]|[a-z][a-z$+*-]{{0,9}}|\W{{1,2}}|-[A-Z]+-"
+)
 Sentence = tuple[list[str], list[str], str]  # The words, their tags, and the intent or an empty string.
 
 
