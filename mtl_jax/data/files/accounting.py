@@ -25,6 +25,8 @@ _SAMPLE = 300
 
 @dataclasses.dataclass
 class Accounts:
+    """A table with its chosen texts and tasks, which is checked for anything left over or absurd."""
+
     rows: Sequence[Sequence[str]]
     lines: Sequence[int]
     columns: list[Profile]
@@ -159,7 +161,7 @@ class Accounts:
         prose = [c for c in self.unused if c.prose and c.words >= 3 and not c.lists]
         if not prose:
             return
-        settled = self.texts[0].declared_text or (named_pair(self.texts) and self.texts[0].text_named)
+        settled = self.texts[0].declared_text or any(column.text_named for column in named_pair(self.texts))
         rivals = [] if settled else [c for c in prose if c.filled > 0.5 and not self._repeats_text(c)]
         if rivals:
             text, chosen = self.texts[0].name, [column.name for column in self.texts]

@@ -45,7 +45,9 @@ def merge_rows(
     merged = dict(enumerate(rows))
     for group in shared:
         cells = zip(*(merged[at] if at == group[0] else merged.pop(at) for at in group), strict=True)
-        merged[group[0]] = [votes_cell(each) if at in labels else each[0] for at, each in enumerate(cells)]
+        merged[group[0]] = [
+            votes_cell(column) if at in labels else column[0] for at, column in enumerate(cells)
+        ]
     return list(merged.values()), [lines[at] for at in merged]
 
 
@@ -61,10 +63,10 @@ def settle(cells: list[str], lines: Sequence[int], column: str, how: str, notes:
     cells, agreement = list(cells), []
     if how == "mean":
         numbers = parse_numbers(
-            {cell.strip() for each in votes.values() for cell in each}, None, column, notes
+            {cell.strip() for given in votes.values() for cell in given}, None, column, notes
         )
-        for at, each in votes.items():
-            if scores := [numbers[cell.strip()] for cell in each if cell.strip() in numbers]:
+        for at, given in votes.items():
+            if scores := [numbers[cell.strip()] for cell in given if cell.strip() in numbers]:
                 cells[at] = f"{statistics.mean(scores):.6f}"
                 agreement += [abs(a - b) for a, b in itertools.combinations(scores[:50], 2)]
         key, said = "mean_difference", "their mean was taken. Two of them differ by {:.3g} on average"
@@ -73,11 +75,11 @@ def settle(cells: list[str], lines: Sequence[int], column: str, how: str, notes:
             len(parse_list(c) or ()) == 1 and not _is_span(c) for v in votes.values() for c in v
         ):
             how = "whole"  # A single choice, which tools write as a list.
-        for at, each in votes.items():
-            answers = [_answer(cell, how) for cell in each]
+        for at, given in votes.items():
+            answers = [_answer(cell, how) for cell in given]
             counts = collections.Counter(answers)
-            agreement.append(sum(n * (n - 1) for n in counts.values()) / (len(each) * (len(each) - 1)))
-            cells[at], tie = _majority(each, answers, how)
+            agreement.append(sum(n * (n - 1) for n in counts.values()) / (len(given) * (len(given) - 1)))
+            cells[at], tie = _majority(given, answers, how)
             if tie:
                 notes.keep(
                     lines[at], f"its annotations disagree evenly on {column!r}, and the first was taken"

@@ -27,6 +27,7 @@ class Expected:
 
 
 def require(columns: list[str], wanted: str, key: str, notes: Notes) -> int:
+    """Returns the index of the wanted column, or raises an error that names the option `key`."""
     index = names.find_column(columns, wanted)
     if index is None:
         numbered = all(name.isdigit() for name in columns)
@@ -40,6 +41,7 @@ def require(columns: list[str], wanted: str, key: str, notes: Notes) -> int:
 def choose_texts(
     columns: list[Profile], named: bool, settings: TaskConfig, expected: Expected | None, notes: Notes
 ) -> list[int]:
+    """Returns the indices of the one or two text columns: as set, as in training, or as guessed."""
     all_names = [column.name for column in columns]
     chosen = [
         require(all_names, n, option("text"), notes) for n in names.wanted_columns(settings.text, all_names)
@@ -47,8 +49,8 @@ def choose_texts(
     labels = {names.find_column(all_names, name) for name in names.wanted_columns(settings.label, all_names)}
     free = [column for column in columns if column.index not in labels and not column.declared]
     if not chosen and expected:
-        found = [_find_expected(columns, name, named) for name in expected.text_columns]
-        chosen = [column.index for column in found if column and (named or column.prose)]
+        matches = [_find_expected(columns, name, named) for name in expected.text_columns]
+        chosen = [column.index for column in matches if column and (named or column.prose)]
         if len(chosen) != 1 + expected.pair:
             chosen = [column.index for column in free if not (column.numeric and len(free) > 1)]
             chosen = chosen if len(chosen) == len(free) == 1 + expected.pair else []
@@ -64,18 +66,24 @@ def choose_texts(
     return chosen
 
 
-def _find_expected(columns: list[Profile], name: str | None, named: bool) -> Profile | None:
-    """A number carries over only to another file without a header."""
-    if name is None or (named and name.isdigit() and all(column.name != name for column in columns)):
-        return None
+def _find(columns: list[Profile], name: str) -> Profile | None:
     index = names.find_column([column.name for column in columns], name)
     return None if index is None else columns[index]
 
 
+def _find_expected(columns: list[Profile], name: str | None, named: bool) -> Profile | None:
+    """Returns a training file's column in this file. A number carries over only if it has no header."""
+    if name is None or (named and name.isdigit() and all(column.name != name for column in columns)):
+        return None
+    return _find(columns, name)
+
+
 def _tagged_words(columns: list[Profile], free: list[Profile]) -> list[Profile]:
-    """A list of words that has a list of tags is the text, even beside the sentence as a whole."""
+    """Returns the declared text, or a list of words that has tags, even beside the whole sentence."""
     lists = [column for column in free if column.lists and column.text_named]
-    tagged = [own for own in lists if any(c.tags(own) and not c.spans and c not in lists for c in columns)]
+    tagged = [
+        words for words in lists if any(c.tags(words) and not c.spans and c not in lists for c in columns)
+    ]
     return [column for column in free if column.declared_text] or tagged[:1]
 
 
@@ -118,6 +126,7 @@ def _guess_texts(columns: list[Profile], notes: Notes) -> list[Profile]:
 
 
 def named_pair(columns: list[Profile]) -> list[Profile]:
+    """Returns two columns whose names make a pair, such as `text_a` and `text_b`, or none."""
     by_key = {names.name_key(column.name): column for column in columns}
     by_place = {place: column for column in columns if (place := names.pair_place(column.name))}
     pairs = [[first, by_place[s, 1]] for (s, at), first in by_place.items() if not at and (s, 1) in by_place]
@@ -153,7 +162,7 @@ def choose_labels(
             return {0: chosen}
         return dict(enumerate(tasks))
     if kinds == ["multilabel"] and len(flags := _flag_columns(free, expected)) > 1:
-        _note_unused([column for column in free if column.label_shaped], flags, notes)
+        _note_unused(free, flags, notes)
         return {0: flags}
     if expected:
         singles = _expected_labels(columns, texts, named, expected, notes)
@@ -165,24 +174,19 @@ def choose_labels(
     groups = [] if any(column.declared for column in free) else _column_groups(free, rows)
     free = [column for column in free if not any(column in group for group in groups)]
     usable = [c for c in free if not (texts[1:] and (c.spans or c.bio))]  # Which of a pair would be tagged?
-    _note_unused([column for column in free if column.label_shaped], usable, notes)
+    _note_unused(free, usable, notes)
     usable = _suited(usable, settings.kind, columns[texts[0]], notes)
     chosen = _guess_labels([c for c in usable if not (groups and names.names_metadata(c.name))], notes, rows)
-    if (
-        not (chosen or groups)
-        and len(free) == 1
-        and free[0].numeric
-        and not names.names_identifier(free[0].name)
-    ):
+    lone_number = len(free) == 1 and free[0].numeric and not names.names_identifier(free[0].name)
+    if lone_number and not (chosen or groups):
         chosen = free if free[0].index > max(texts) else []  # Numbers before the text count the rows.
     return dict(enumerate([*([column] for column in chosen), *groups]))
 
 
 def _joined(columns: list[Profile], name: str | None) -> list[Profile]:
     """Returns the columns that a name such as `ann | bob` joins into one task, if all are there."""
-    all_names = [column.name for column in columns]
-    places = [names.find_column(all_names, part) for part in (name or "").split(JOINED_COLUMNS)]
-    return [columns[at] for at in places if at is not None] if len(places) > 1 and None not in places else []
+    parts = [_find(columns, part) for part in (name or "").split(JOINED_COLUMNS)]
+    return [*filter(None, parts)] if len(parts) > 1 and all(parts) else []
 
 
 def numbered_alike(columns: list[Profile]) -> list[list[Profile]]:
@@ -222,7 +226,7 @@ def _column_groups(columns: list[Profile], rows: Sequence[Sequence[str]]) -> lis
 
 
 def _flag_columns(columns: list[Profile], expected: Expected | None) -> list[Profile]:
-    """The columns of 0 and 1 that make one multi-label task, unless another holds its labels."""
+    """Returns the columns of 0 and 1 that make one multi-label task, unless another holds its labels."""
     if expected:
         trained = (expected.labels[0][0] or "").split(JOINED_COLUMNS)
         keys = {*map(names.name_key, trained if trained[1:] else expected.classes_of(0))}
@@ -233,7 +237,7 @@ def _flag_columns(columns: list[Profile], expected: Expected | None) -> list[Pro
 
 
 def _suited(columns: list[Profile], kind: str | None, text: Profile, notes: Notes) -> list[Profile]:
-    """Where a file has labels of several kinds, those of the kind that was asked for."""
+    """Returns the columns that suit the kind that was asked for, or all if none does."""
     if kind == "tagging":
         suited = [column for column in columns if column.tags(text)]
     elif kind == "multilabel":
@@ -242,30 +246,30 @@ def _suited(columns: list[Profile], kind: str | None, text: Profile, notes: Note
         suited = [column for column in columns if not (kind and column.tags(text))]
     if not any(column.label_shaped for column in suited):
         return columns
-    _note_unused([column for column in columns if column.label_shaped], suited, notes)
+    _note_unused(columns, suited, notes)
     return suited
 
 
 def _expected_labels(
     columns: list[Profile], texts: list[int], named: bool, expected: Expected, notes: Notes
 ) -> list[Profile | None]:
+    """Returns this file's column for each task of the training file, or None where it has none."""
     free = [column for column in columns if column.index not in texts]
-    found = [_find_expected(columns, name, named) for name, _ in expected.labels]
+    matches = [_find_expected(columns, name, named) for name, _ in expected.labels]
     same_layout = named or expected.text_columns == tuple(columns[index].name for index in texts)
-    found = [column if column in free and same_layout else None for column in found]
-    if found == [None]:
+    matches = [column if column in free and same_layout else None for column in matches]
+    if matches == [None]:
         # Under another name, only `label` is surely the same thing: `topic` is not `sentiment`.
         trained, kind = expected.labels[0][0] or "1", expected.labels[0][1]
         anonymous = not named or trained.isdigit() or names.name_key(trained) in names.THE_LABEL
         guess = _guess_labels(_suited(free, kind, columns[texts[0]], notes), notes)
         guess = [column for column in guess if names.name_key(column.name) in names.THE_LABEL] or guess
         if len(guess) == 1:
-            tags = kind == "tagging" and guess[0].tags(
-                columns[texts[0]]
-            )  # Every tool has its own name for these.
+            # Every tool has its own name for the column of tags.
+            tags = kind == "tagging" and guess[0].tags(columns[texts[0]])
             if anonymous or tags or names.name_key(guess[0].name) in names.THE_LABEL:
                 return [guess[0]]
-    return found
+    return matches
 
 
 def _guess_labels(columns: list[Profile], notes: Notes, rows: Sequence[Sequence[str]] = ()) -> list[Profile]:
@@ -301,11 +305,11 @@ def _guess_labels(columns: list[Profile], notes: Notes, rows: Sequence[Sequence[
 
 
 def _votes(shaped: list[Profile], columns: list[Profile], rows: Sequence[Sequence[str]]) -> list[Profile]:
-    """Columns that count annotators: in each row they add up to another column, or always to the same."""
+    """Returns the columns that count annotators: they add up to another column, or to a constant."""
     counts = [column for column in shaped if column.numeric and column.whole and not column.label_named]
-    sample = (
-        [row for row in rows[:1000] if len(row) > max(column.index for column in columns)] if counts else []
-    )
+    if len(counts) < 2:
+        return []
+    sample = [row for row in rows[:1000] if len(row) > max(column.index for column in columns)]
     for total in (None, *(column for column in columns if column.numeric)):
         votes = [column for column in counts if column != total]
         try:
@@ -318,6 +322,6 @@ def _votes(shaped: list[Profile], columns: list[Profile], rows: Sequence[Sequenc
     return []
 
 
-def _note_unused(shaped: list[Profile], chosen: list[Profile], notes: Notes) -> None:
-    if unused := [column.name for column in shaped if column not in chosen and column.distinct > 1]:
+def _note_unused(columns: list[Profile], chosen: list[Profile], notes: Notes) -> None:
+    if unused := [c.name for c in columns if c.label_shaped and c.distinct > 1 and c not in chosen]:
         notes.decisions["unused_columns"] = notes.decisions.get("unused_columns", []) + unused

@@ -23,6 +23,8 @@ _TAG_HEADERS = ("tag", "tags", "label", "labels", "pos", "ner", "chunk", "entity
 
 
 class WordFile:
+    """A file with a word on each line, whose separator and columns are worked out from its start."""
+
     def __init__(self, file: TextFile, treebank: bool, settings: TaskConfig, notes: Notes) -> None:
         self.file, self.treebank, self.notes = file, treebank, notes
         self.skip = settings.skip_rows or 0
@@ -53,7 +55,7 @@ class WordFile:
         return [cell for cell in line.replace("\t", " ").split(" ") if cell]
 
     def sentences(self) -> Iterator[tuple[int, list[list[str]]]]:
-        """Each sentence's first line and its words' cells. One with a broken line is noted and left out."""
+        """Yields each sentence's first line number and its words' cells. Broken ones are skipped."""
         words: list[list[str]] = []
         start, broken = 0, False
         for number, line in self.file.lines(self.notes):
@@ -88,7 +90,7 @@ class WordFile:
         return len(cells) == self.width and all(cells)
 
     def _is_comment(self, line: str, cells: list[str], inside: bool) -> bool:
-        """Outside treebanks `#` is also a word."""
+        """Returns whether a line that begins with `#` is a comment. Outside treebanks `#` is also a word."""
         if self.treebank or inside:
             return self.treebank
         unlike = (
@@ -108,12 +110,8 @@ class WordFile:
         if not (others := [at for at in spans if at != last]):
             return LAST, last
         tagged = {at: sum(tag not in ("O", "-", "_") for tag in columns[at]) for at in (*spans, last)}
-        if (
-            last not in spans
-            and len(others) == 1
-            and {"-", "_"} & set(columns[last])
-            and 2 * tagged[last] < len(columns[last])
-        ):
+        blank = {"-", "_"} & set(columns[last]) and 2 * tagged[last] < len(columns[last])
+        if blank and last not in spans and len(others) == 1:
             return self.names[others[0]], others[0]
         sparse = tagged[last] < 0.05 * len(columns[last]) and 2 * tagged[last] < max(tagged.values())
         if guessing and (last not in spans or sparse):
@@ -130,12 +128,15 @@ class WordFile:
         return LAST, last
 
     def label_columns(self, settings: TaskConfig, expected: Expected | None) -> list[tuple[str, int | None]]:
+        """Returns the name and index of each tag column. The index is None if the file lacks it."""
         if wanted := wanted_columns(settings.label, self.names):
             key = option("label")
-            found = [self.width - 1 if n == LAST else require(self.names, n, key, self.notes) for n in wanted]
-            if self.word in found:
+            indices = [
+                self.width - 1 if n == LAST else require(self.names, n, key, self.notes) for n in wanted
+            ]
+            if self.word in indices:
                 raise UserError(f"{self.notes.path}: column {self.word + 1} holds the words, not their tags.")
-            return [(self.names[index], index) for index in found]
+            return [(self.names[index], index) for index in indices]
         default = ("upos", 3) if self.treebank else self._tag_column(guessing=expected is None)
         columns: list[tuple[str, int | None]] = []
         for name, kind in expected.labels if expected else [(None, "tagging")]:
@@ -151,6 +152,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, labelled: bool) -> Reading:
+    """Returns the sentences of a CoNLL file, with a target for each tag column."""
     notes = file.notes
     parsing = expected is not None and expected.labels[0][1] == "parsing"
     if parsing and not file.treebank:

@@ -24,7 +24,7 @@ _QUOTED_CELL = re.compile(r'(?:^|(?<=[\t;|,])) ?"(?:[^"]++|"")*+"(?= ?[\t;|,]|$)
 
 
 def guess_separator(sample: list[Line], expected: Iterable[str], likely: str | None) -> str:
-    """The separator that splits most lines alike. `expected` holds names that the header may have."""
+    """Returns the separator that splits most lines alike. `expected` holds names that the header may have."""
     text = _QUOTED_CELL.sub(lambda cell: re.sub(r'[\t;|,\n"]', "", cell[0]), "\n".join(s for _, s in sample))
     lines = [line for line in text.split("\n") if line.strip()]
     keys = {name_key(name) for name in expected}
@@ -62,7 +62,7 @@ def guess_separator(sample: list[Line], expected: Iterable[str], likely: str | N
 
 
 def guess_quoting(file: TextFile, separator: str) -> bool:
-    """Tab-separated files come both ways: written as CSV is, or raw with quotes as part of the text."""
+    """Returns whether quotes wrap cells. Tab-separated files may instead have them as part of the text."""
     if separator != "\t":
         return True
     lines = file.lines()
@@ -94,7 +94,7 @@ def guess_quoting(file: TextFile, separator: str) -> bool:
 
 
 def single_quoted(sample: list[Line], separator: str) -> bool:
-    """Whether every `'` wraps a cell or is doubled inside one, and some cell has need of that."""
+    """Returns whether every `'` wraps a cell or is doubled inside one, and some cell has need of that."""
     mark, wrapped = re.escape(separator), r"'(?:[^']++|'')*+'"
     cell = rf"(?:{wrapped}|[^'{mark}]*+)"
     lines = [line for _, line in sample if "'" in line]
@@ -164,7 +164,7 @@ class _QuotedSplitter:
         return cells
 
     def _continue(self, start: str) -> tuple[str, str, int] | None:
-        """A cell that closes on a later line: its text, that line, and where the next cell begins."""
+        """Returns a cell that closes on a later line, that line, and where its next cell begins."""
         taken: list[Line] = []
         last, size = start, len(start)
         while '"' not in last.replace('""', "") and size <= limits.MAX_ROW_CHARACTERS:

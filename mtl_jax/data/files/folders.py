@@ -15,16 +15,16 @@ _ABOUT = re.compile("licen[cs]e|readme|cc-by", re.IGNORECASE)
 
 
 def split_files(settings: TaskConfig) -> dict[str, str]:
-    """The file of each split that has one, `train` first. In some layouts it is a folder."""
+    """Returns the file of each split that has one, `train` first. In some layouts it is a folder."""
     given = {split: path for split in SPLIT_WORDS if (path := getattr(settings, split))}
-    found: dict[str, str] = {}
+    in_path: dict[str, str] = {}
     if settings.path and Path(settings.path).expanduser().is_dir():
-        found = _search(Path(settings.path).expanduser(), set(given), settings.format)
+        in_path = _search(Path(settings.path).expanduser(), set(given), settings.format)
     elif settings.path and settings.train:
         raise UserError("tasks.NAME.path and tasks.NAME.train both name a training file. Keep one.")
     elif settings.path:
-        found = {"train": settings.path}
-    files = found | given
+        in_path = {"train": settings.path}
+    files = in_path | given
     if "train" not in files:
         raise UserError(
             "There is no data for task NAME. Name a file or folder with --set tasks.NAME.path=..."
@@ -49,7 +49,7 @@ def _search(folder: Path, settled: set[str], layout: str | None) -> dict[str, st
         return {"train": str(folder)}
     entries = _entries(folder)
     paths = [path for path in entries if path.is_file()]
-    companions = {other for path in paths for other in files_of(path, layout)[1:]}
+    companions = {file for path in paths for file in files_of(path, layout)[1:]}
     candidates: dict[str, list[Path]] = {split: [] for split in SPLIT_WORDS}
     for path in paths:
         # The last such word decides, as in `test_scores_train.csv`.
@@ -66,19 +66,20 @@ def _search(folder: Path, settled: set[str], layout: str | None) -> dict[str, st
         if folder_layout(folder, layout):
             return {"train": str(folder)}
         data = [path.name for path in entries if not _ABOUT.match(path.name)]
+        holds = f" It holds {listing(data, 10)}." if data else ""
         raise UserError(
             f"{folder} has no file with 'train' in its name for task NAME. Name a file or folder "
-            f"with --set tasks.NAME.path=...{f' It holds {listing(data, 10)}.' * bool(data)}"
+            f"with --set tasks.NAME.path=...{holds}"
         )
     files: dict[str, str] = {}
-    for split, found in candidates.items():
-        if found and split not in settled:
-            files |= _name_splits(split, found)
+    for split, paths in candidates.items():
+        if paths and split not in settled:
+            files |= _name_splits(split, paths)
     return files
 
 
 def _content(folder: Path, split: str, layout: str | None) -> Path:
-    """What to read of a folder that is named for its split."""
+    """Returns the file or layout folder to read of a folder that is named for its split."""
     if folder_layout(folder, layout):
         return folder
     paths = _entries(folder)
@@ -91,13 +92,13 @@ def _content(folder: Path, split: str, layout: str | None) -> Path:
 
 
 def _name_splits(split: str, paths: list[Path]) -> dict[str, str]:
-    """`dev_matched` and `dev_mismatched` become `dev` and `dev_mismatched`."""
+    """Returns the files by split: `dev_matched` and `dev_mismatched` give `dev` and `dev_mismatched`."""
     shared = set.intersection(*(set(_words(path)) for path in paths))
     names = {}
     for path in paths:
         stem = Path(Path(path.name.lower().removesuffix(".gz")).stem)
-        own = [word for word in _words(stem) if word not in {*shared, *SPLIT_WORDS[split], "matched"}]
-        names["_".join([split, *own])] = str(path)
+        extra = [word for word in _words(stem) if word not in {*shared, *SPLIT_WORDS[split], "matched"}]
+        names["_".join([split, *extra])] = str(path)
     if split not in names or len(names) < len(paths) or (split == "train" and len(paths) > 1):
         raise UserError(
             f"{paths[0].parent} has several {split} files: {listing([path.name for path in paths])}. "

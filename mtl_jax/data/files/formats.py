@@ -30,10 +30,12 @@ TREEBANK_LINE = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]*){7}|[0-9]+(?:[-.][
 
 
 def suffix_of(path: Path) -> str:
+    """Returns the file's suffix in lower case, ignoring a final `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def check_file(path: Path) -> None:
+    """Raises a `UserError` unless the path is a regular file."""
     try:
         if path.is_dir():
             raise UserError(f"{path} is a folder. Name one file in it.")
@@ -46,7 +48,10 @@ def check_file(path: Path) -> None:
 
 
 def identify(path: Path, settings: TaskConfig, words: bool, notes: Notes) -> tuple[str, TextFile | None]:
-    """The format, and the file's text unless it is binary. `words` says that tagged words are expected."""
+    """Returns the format, and the file's text unless it is binary.
+
+    `words` says that tagged words are expected.
+    """
     check_file(path)
     head = read_head(path)
     for start, cause in _UNREADABLE.items():
@@ -108,7 +113,7 @@ def _share(rows: list[str], pattern: re.Pattern[str]) -> float:
 
 
 def _one_word_a_line(sample: list[str], rows: list[str], words: bool) -> bool:
-    """Blocks of lines, each with a word and as many tags as the others."""
+    """Returns whether the lines are in blocks, each line a word and as many tags as the others have."""
     if not rows:
         return False
     tabs = 2 * sum("\t" in row for row in rows) > len(rows)

@@ -13,7 +13,7 @@ MAX_TITLE_ROWS = 20
 
 
 def find_header(rows: list[Row], expected: Iterable[str], forced: bool, at_top: bool) -> int | None:
-    """The header's index among the non-empty `rows`. `forced` says that there is one."""
+    """Returns the header's index among the non-empty `rows`. `forced` says that there is one."""
     cells = [[cell.strip() for cell in row] for _, row in rows]
     keys = {names.name_key(name) for name in expected if not name.isdigit()}
     filled = [sum(map(bool, row)) for row in cells]
@@ -43,7 +43,7 @@ def find_header(rows: list[Row], expected: Iterable[str], forced: bool, at_top: 
 
 
 def title_rows(rows: list[Row]) -> int:
-    """Without a header, a title is a lone cell above classes or numbers, and unlike them."""
+    """Returns how many titles top a table without a header: lone cells unlike the column below."""
     for index, (_, row) in enumerate(rows[:MAX_TITLE_ROWS]):
         below = [other[0].strip() for _, other in rows[index + 1 :] if used_width(other) > 1]
         title = row[0].strip()
@@ -56,7 +56,7 @@ def title_rows(rows: list[Row]) -> int:
 
 
 def known_names(row: Sequence[str], keys: Iterable[str] = ()) -> int:
-    """How many different cells are names that columns often have."""
+    """Returns how many different cells are names that columns often have."""
     return sum(
         names.name_key(cell) in keys
         or (
@@ -73,7 +73,7 @@ def _could_be_names(row: list[str]) -> bool:
 
 
 def _votes(row: list[str], below: list[list[str]]) -> int:
-    """Above zero if the row is unlike those below it, and below zero if it is like them."""
+    """Returns a score above zero if the row is unlike those below it, and below zero if it is alike."""
     votes = new_classes = 0
     wordy = any(len(cell.split()) > 4 or cell.endswith((".", "!")) for cell in row)
     if below.count(row) <= 1 + len(below) / 20:  # Files that were joined repeat their header now and then.
@@ -96,7 +96,10 @@ def _votes(row: list[str], below: list[list[str]]) -> int:
 
 
 def column_names(header: Sequence[str], body: list[Row]) -> list[str]:
-    """The header's names. A column without one goes by its number; unnamed ones at the end are dropped."""
+    """Returns the header's names.
+
+    A column without one goes by its number; unnamed ones at the end are dropped.
+    """
     cells = [" ".join(cell.split()) for cell in header]
     cells = ["" if re.fullmatch(r"Unnamed: \d+", cell) else cell for cell in cells]
     width = used_width(cells)
@@ -112,7 +115,7 @@ def column_names(header: Sequence[str], body: list[Row]) -> list[str]:
 
 
 def numbered_columns(rows: list[Row]) -> list[str]:
-    """Names for a table with no header. Rows that are wider than most have a text that spills."""
+    """Returns names for a table with no header. Rows that are wider than most have a text that spills."""
     widths = collections.Counter(used_width(row) for _, row in rows)
     common = [width for width, count in widths.items() if count >= 0.1 * len(rows) and width > 1]
     lengths = {len(row) for _, row in rows}
@@ -121,6 +124,7 @@ def numbered_columns(rows: list[Row]) -> list[str]:
 
 
 def used_width(row: Sequence[str]) -> int:
+    """Returns the number of cells up to the last filled one."""
     width = len(row)
     while width and not row[width - 1].strip():
         width -= 1

@@ -38,7 +38,7 @@ class BlankRow(list[str]):
 
 @dataclasses.dataclass
 class Inputs:
-    """A row that cannot be read is an error here: leaving it out would shift every later prediction."""
+    """The rows to predict on. An unreadable one is an error, as skipping it would shift later answers."""
 
     views: list[list[Task]]  # Tasks that read the same columns.
     names: list[str]  # Of a row's cells.
@@ -49,7 +49,7 @@ class Inputs:
 def stream_inputs(
     source: str, task: Task, keep: Sequence[str] = (), settings: TaskConfig | None = None
 ) -> Iterator[Item]:
-    """Each row's text, pair or list of words, with its cells in the `keep` columns, in bounded memory."""
+    """Yields each row's text, pair or list of words, with its cells in the `keep` columns."""
     for (item,), cells in open_inputs(source, [task], keep, settings or TaskConfig()).rows:
         yield item, {name: str(cell) for name, cell in zip(keep, cells, strict=True)}
 
@@ -57,14 +57,17 @@ def stream_inputs(
 def open_inputs(
     source: str, tasks: list[Task], keep: Sequence[str] | None, settings: TaskConfig, named: bool = True
 ) -> Inputs:
-    """A `keep` of None stands for every column. Unless tasks were `named`, those that do not fit go."""
+    """Opens a file, or `-` for standard input, as a stream of inputs for the tasks.
+
+    A `keep` of None keeps every column. Unless the tasks were `named`, those that do not fit are left out.
+    """
     notes = Notes("standard input" if source == "-" else source)
     inputs = _open(source, tasks, keep, settings, named, notes)
     return dataclasses.replace(inputs, rows=_checked(inputs.rows, notes))
 
 
 def count_rows(source: str, tasks: list[Task], settings: TaskConfig) -> int:
-    """By reading the file once more."""
+    """Returns the number of rows to predict on, by reading the file once more."""
     notes = Notes(source)
     if _is_lines(source, settings):
         return sum(1 for _ in _plain_lines(source, settings, notes))
@@ -73,7 +76,7 @@ def count_rows(source: str, tasks: list[Task], settings: TaskConfig) -> int:
 
 
 def fitting(tasks: list[Task], pair: bool, named: bool) -> list[Task]:
-    """Of tasks that were not `named`, those that take such an input, if any does."""
+    """Returns the tasks that take a pair or a single text, or all if they were `named` or none does."""
     return tasks if named else [task for task in tasks if task.pair == pair] or tasks
 
 
@@ -86,7 +89,8 @@ def _checked(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
 
 
 def _refuse_skipped(notes: Notes) -> None:
-    for cause, lines in notes.skipped.items():
+    if notes.skipped:
+        cause, lines = next(iter(notes.skipped.items()))
         raise UserError(f"{notes.place(lines[0])}: {cause}. Mend or remove it.")
 
 
@@ -141,7 +145,7 @@ def _open(
 
 
 def from_texts(tasks: list[Task], items: Iterator[Input], keep: Sequence[str] | None) -> Inputs:
-    """Without a table, the texts themselves are all the columns that there are."""
+    """Returns inputs whose only columns are the texts themselves."""
     if keep is not None:
         return Inputs([tasks], [], (([item], ()) for item in items))
 
@@ -172,8 +176,8 @@ def _plain(lines: Iterator[Line], pair: bool, notes: Notes) -> Iterator[Input]:
             first, _, second = line.partition("\t")
             yield first, second
         else:
-            found = line.count("\t")
-            raise UserError(f"{notes.place(number)}: a pair is two texts with one tab between, not {found}.")
+            tabs = line.count("\t")
+            raise UserError(f"{notes.place(number)}: a pair is two texts with one tab between, not {tabs}.")
 
 
 def _from_table(
@@ -195,12 +199,12 @@ def _from_table(
     kept = range(width) if keep is None else [require(names, name, "--keep", notes) for name in keep]
     every_text = sorted({index for text_at in views for index in text_at})
     check_unique(table, every_text, notes)
-    for text_at, own in views.items():
-        readers = f" for {listing([task.name for task in own])}" * (len(views) > 1)
+    for text_at, readers in views.items():
+        for_tasks = f" for {listing([task.name for task in readers])}" if len(views) > 1 else ""
         header = "" if table.named else ", with no header"
-        logger.info("%s: text %s%s%s", notes.path, listing([names[at] for at in text_at]), readers, header)
+        logger.info("%s: text %s%s%s", notes.path, listing([names[at] for at in text_at]), for_tasks, header)
     mender = RowMender(columns, every_text, regular, table.separator, notes)
-    tagged = {text_at: any(task.word_level for task in own) for text_at, own in views.items()}
+    tagged = {text_at: any(task.word_level for task in readers) for text_at, readers in views.items()}
 
     def as_input(row: Sequence[str], text_at: tuple[int, ...]) -> Input:
         cell = row[text_at[0]]
@@ -232,7 +236,7 @@ def _from_table(
 def _views(
     tasks: list[Task], columns: list[Profile], headed: bool, settings: TaskConfig, named: bool, notes: Notes
 ) -> dict[tuple[int, ...], list[Task]]:
-    """By the places of their texts."""
+    """Returns the tasks, grouped by the indices of the text columns that they read."""
     views: dict[tuple[int, ...], list[Task]] = {}
     failures = []
     for task in tasks:
@@ -253,4 +257,8 @@ def _views(
         return columns[at].prose or columns[at].text_named or columns[at].name in task.text_columns
 
     # An id beside a text is no pair, where other tasks take the text alone.
-    return {at: own for at, own in views.items() if len(at) == 1 or all(is_text(n, own[0]) for n in at)}
+    return {
+        at: readers
+        for at, readers in views.items()
+        if len(at) == 1 or all(is_text(n, readers[0]) for n in at)
+    }

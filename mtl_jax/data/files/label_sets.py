@@ -22,7 +22,7 @@ def _parts(cell: str, separator: str | None) -> list[str]:
 
 
 def find_separator(cells: Collection[str], known: Collection[str] = ()) -> str | None:
-    """What joins labels, if these are joined. A `known` label is whole, whatever it holds."""
+    """Returns the character that joins labels, if any. A `known` label is whole, whatever it holds."""
     cells = [cell for cell in cells if cell not in known]
     for separator in SEPARATORS:
         joined = [cell for cell in cells if separator in cell]
@@ -35,12 +35,12 @@ def find_separator(cells: Collection[str], known: Collection[str] = ()) -> str |
 
 
 def seems_joined(counts: Mapping[str, int], column: str, notes: Notes) -> bool:
-    """Whether cells hold several labels. That is sure only if the parts also occur alone."""
+    """Returns whether cells hold several labels. That is sure only if the parts also occur alone."""
     separator = find_separator(counts)
     joined = {cell: parts for cell in counts if len(parts := _parts(cell, separator)) > 1}
     if not joined or separator == " ":  # `very good` beside `very` and `good` is a class.
         return False
-    keys = {label_key(part) for own in joined.values() for part in own}
+    keys = {label_key(part) for parts in joined.values() for part in parts}
     singles = {label_key(cell.strip(SEPARATORS[:3])) for cell in counts if cell not in joined}
     alone = len(keys & singles) / len(keys)
     share = sum(counts[cell] for cell in joined) / sum(counts.values())
@@ -49,7 +49,7 @@ def seems_joined(counts: Mapping[str, int], column: str, notes: Notes) -> bool:
         sure, plausible = _ids(joined, alone, share, notes)
         other = "a number with a decimal comma"
     else:
-        places = {(label_key(part), bool(at)) for own in joined.values() for at, part in enumerate(own)}
+        places = {(label_key(part), bool(at)) for parts in joined.values() for at, part in enumerate(parts)}
         both_ways = len(places) >= 1.3 * len(keys)  # Levels of a hierarchy keep their places.
         common = share >= 0.01 and sum(counts[cell] for cell in joined) > 1
         sure, plausible = common and alone >= 0.9, common and (both_ways or (alone >= 0.5 and len(keys) > 2))
@@ -68,15 +68,15 @@ def seems_joined(counts: Mapping[str, int], column: str, notes: Notes) -> bool:
 
 
 def _ids(joined: dict[str, list[str]], alone: float, share: float, notes: Notes) -> tuple[bool, bool]:
-    """Whether cells such as `4,27` are surely lists of ids, and whether they may be."""
-    if not all(map(_IDS.fullmatch, joined)) or any(len(set(own)) < len(own) for own in joined.values()):
+    """Returns whether cells such as `4,27` are surely lists of ids, and whether they may be."""
+    if not all(map(_IDS.fullmatch, joined)) or any(len(set(parts)) < len(parts) for parts in joined.values()):
         return False, False
     if not all(map(bare_number, joined)):  # As in 1,2,3.
         return True, True
-    after = {own[1] for own in joined.values()}
+    after = {parts[1] for parts in joined.values()}
     if after <= {"0", "5", "25", "50", "75"} or all(len(part) == 3 for part in after):  # Halves; thousands.
         return False, False
-    rising = all(int(own[0]) < int(own[1]) for own in joined.values())
+    rising = all(int(parts[0]) < int(parts[1]) for parts in joined.values())
     if notes.decisions.get("separator") == ";":  # Spreadsheets use it where the comma is the decimal mark.
         return False, rising and alone >= 0.9
     return rising and alone >= 0.9 and len(after) > 1, alone >= 0.9 or (rising and share <= 0.5)
@@ -85,7 +85,7 @@ def _ids(joined: dict[str, list[str]], alone: float, share: float, notes: Notes)
 def read_joined(
     cells: Sequence[str | None], separator: str | None, known: Collection[str], column: str, notes: Notes
 ) -> Sets:
-    """An empty cell is a row with no label, and None one that nobody labelled."""
+    """Returns each cell's labels. An empty cell has none, and None is a row that nobody labelled."""
     distinct = {cell for cell in cells if cell is not None}
     separator = separator or find_separator(distinct, known)
     if separator:
@@ -95,7 +95,7 @@ def read_joined(
 
 
 def read_lists(cells: Sequence[str]) -> list[list[str] | None]:
-    """A label alone counts as a list of one. Rows of 0 and 1, all as long, give the places of their ones."""
+    """Returns each cell's list of labels. Equally long lists of 0 and 1 give the places of their ones."""
     rows = [items if (items := list_items(cell)) is not None else [cell] if cell else None for cell in cells]
     given = [row for row in rows if row is not None]
     flags = {item: BINARY.get(label_key(item)) for item in {item for row in given for item in row}}
@@ -105,12 +105,13 @@ def read_lists(cells: Sequence[str]) -> list[list[str] | None]:
 
 
 def as_sets(rows: Sequence[Sequence[str] | None], column: str, notes: Notes) -> Sets:
+    """Returns each row's labels, sorted, without repeats and in their usual spelling."""
     usual = unify(collections.Counter(label for row in rows for label in row or ()), column, notes)
     return [None if row is None else tuple(sorted({usual[label] for label in row})) for row in rows]
 
 
 def read_flags(columns: Mapping[str, Sequence[str]], lines: Sequence[int], notes: Notes) -> Sets:
-    """Each column is a label. Where no column ever says 0, an empty cell does."""
+    """Returns the names of the columns that are 1 in each row. If none ever says 0, empty means 0."""
     meaning = {cell: BINARY.get(label_key(cell)) for cells in columns.values() for cell in set(cells)}
     for name, cells in columns.items():
         for cell in set(cells):

@@ -25,12 +25,20 @@ TREEBANK_VIEWS = {
 
 
 def read_examples(path: str | Path, settings: TaskConfig | None = None) -> Examples:
-    """The texts and the one label column of a file. `settings` override what would be worked out."""
+    """Returns the texts and the one label column of a file.
+
+    Args:
+        path: A file in any format that training reads.
+        settings: Keys such as `label` or `separator`, which override what would be worked out.
+
+    Example:
+        read_examples("reviews.csv", TaskConfig(label="stars")).labels
+    """
     return _one_task(read_file(path, settings or TaskConfig()))
 
 
 def read_unlabelled(path: str | Path, settings: TaskConfig | None = None) -> Examples:
-    """The texts of every row, whether or not the file has labels."""
+    """Returns the texts of every row, whether or not the file has labels."""
     settings = (settings or TaskConfig()).model_copy(update={"label": None})
     reading = read_file(path, settings, labelled=False)
     reading.notes.warn()
@@ -38,7 +46,7 @@ def read_unlabelled(path: str | Path, settings: TaskConfig | None = None) -> Exa
 
 
 def read_treebank(path: str | Path, column: Literal["pos", "parse"]) -> Examples:
-    """The universal POS tags, or the relations and heads, of a CoNLL-U or CoNLL-X file."""
+    """Returns the universal POS tags, or the relations and heads, of a CoNLL-U or CoNLL-X file."""
     return _one_task(read_file(path, TaskConfig(), TREEBANK_VIEWS[column]))
 
 
@@ -57,28 +65,31 @@ def read_task_column(path: str | Path, task: Task, settings: TaskConfig | None) 
 
 
 def follow_training(target: Target, known: Collection[str], names: Sequence[str] = ()) -> None:
-    """Classes by number or by name, as the training rows had them. `names` are the training file's."""
+    """Rewrites the target's classes as numbers or as names, whichever the training rows had.
+
+    `known` are the training classes, and `names` the training file's class names by number.
+    """
     if not (target.names or names) or label_set(target.labels, target.kind) <= set(known):
         return
     if not target.names:
         target.labels = relabel(target.labels, target.kind, {str(at): name for at, name in enumerate(names)})
     elif not names and all(map(str.isdigit, set(known) - {"-1"})):
-        target.labels = relabel(
-            target.labels, target.kind, {own: str(at) for at, own in enumerate(target.names)}
-        )
+        numbers = {name: str(at) for at, name in enumerate(target.names)}
+        target.labels = relabel(target.labels, target.kind, numbers)
 
 
 def expected_for(task: Task) -> Expected:
+    """Returns the columns and classes that a trained task expects of a file."""
     return Expected(task.text_columns, task.pair, ((task.label_column, task.kind),), (task.labels,))
 
 
 def label_set(labels: Iterable, kind: str) -> set[str]:
-    """The classes or tags among `labels`."""
+    """Returns the classes or tags among `labels`."""
     return set(_classes((label for label in labels if label is not None), kind))
 
 
 def describe_labels(kind: str, examples: Examples) -> dict[str, Any]:
-    """For `inspect`: how often each class occurs, or the range of the scores."""
+    """Returns how often each class occurs, or the range of the scores, for `inspect`."""
     labels = examples.labels or ()
     about: dict[str, Any] = {"rows": len(examples), "kind": kind, "labels": None}
     if read_as(kind) == "regression":
@@ -100,7 +111,7 @@ def _classes(labels: Iterable, kind: str) -> Iterable[str]:
 
 
 def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:
-    """The examples, with labels that differ from known ones only in their spelling made the same."""
+    """Returns the examples, with labels that differ from known ones only in their spelling made the same."""
     labels = examples.labels or ()
     spelling = spell_as(label_set(labels, kind), known)
     if read_as(kind) is None or all(label == spelled for label, spelled in spelling.items()):
@@ -109,20 +120,20 @@ def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:
 
 
 def no_labels(reading: Reading) -> UserError:
+    """Returns the error for a file that has no labels, with the likely cure."""
     notes = reading.notes
     columns = notes.decisions.get("columns")
-    if blank := [
-        remark for remark in notes.remarks if remark.endswith("holds no labels.") or "no label, in" in remark
-    ]:
-        return UserError(
-            f"{notes.path} is unlabelled: {blank[0]} Or name another column with {option('label')}."
-        )
+    name_them = option("label")
+    if blank := [r for r in notes.remarks if r.endswith("holds no labels.") or "no label, in" in r]:
+        return UserError(f"{notes.path} is unlabelled: {blank[0]} Or name another column with {name_them}.")
     among = f" among its columns {listing(columns)}" if columns else ""
-    one_column = (
-        f" If it has several columns, give the {option('separator')}. If each line begins with its label, "
-        f"give label-first to {option('format')}."
-    ) * (len(columns or "ab") < 2)
-    return UserError(f"{notes.path}: found no labels{among}. Name them with {option('label')}.{one_column}")
+    message = f"{notes.path}: found no labels{among}. Name them with {name_them}."
+    if columns and len(columns) == 1:
+        message += (
+            f" If it has several columns, give the {option('separator')}. If each line begins with its "
+            f"label, give label-first to {option('format')}."
+        )
+    return UserError(message)
 
 
 def _one_task(reading: Reading) -> Examples:

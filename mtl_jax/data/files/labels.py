@@ -9,7 +9,6 @@ from typing import Any
 from mtl_jax.data.files import limits, names
 from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.numbers import MISSING, bare_number, parse_numbers
-from mtl_jax.data.files.reading import READ_KINDS
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import KINDS
 
@@ -19,6 +18,7 @@ _EXPONENT = re.compile(r"-?[0-9](?:\.[0-9]+)?[eE][+-][0-9]{2}")  # As NumPy and 
 
 
 def tidy_label(cell: str) -> str:
+    """Returns a label with its spaces normalised, and a whole number without its decimals."""
     label = " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").split())
     if _EXPONENT.fullmatch(label) and float(label).is_integer():
         return str(int(float(label)))
@@ -26,21 +26,21 @@ def tidy_label(cell: str) -> str:
 
 
 def label_key(cell: str) -> str:
-    """Equal for labels that differ only in letter case, in spaces, or as 1, +1 and 1.0 do."""
+    """Returns a key that ignores letter case, spaces, and the differences of 1, +1 and 1.0."""
     return re.sub(
         r"^\+(?=[0-9]+$)", "", tidy_label(unicodedata.normalize("NFKC", cell)).casefold().replace("−", "-")
     )
 
 
 def spell_as(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """Each label in its known spelling, if it has one."""
+    """Returns each label in its known spelling, if it has one."""
     exact = set(known)
     spelling = {label_key(label): label for label in sorted(exact)}
     return {label: label if label in exact else spelling.get(label_key(label), label) for label in labels}
 
 
 def unify(counts: Mapping[str, int], column: str, notes: Notes) -> dict[str, str]:
-    """Each cell's class, spelled the way that most rows spell it."""
+    """Returns each cell's class, spelled the way that most rows spell it."""
     spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for cell, count in counts.items():
         spellings[label_key(cell)][tidy_label(cell)] += count
@@ -61,9 +61,7 @@ def unify(counts: Mapping[str, int], column: str, notes: Notes) -> dict[str, str
 def read_labels(
     cells: list[str], lines: Sequence[int], column: str, kind: str | None, decimal: str | None, notes: Notes
 ) -> tuple[str, list[Any]]:
-    """The kind of task and each row's label, which is None where the row has none."""
-    if kind and kind not in READ_KINDS:
-        return kind, _parsed(cells, lines, column, kind, notes)
+    """Returns the kind of task and each row's label, which is None where the row has none."""
     counts = collections.Counter(cells)
     del counts[""]
     values: dict[str, float] = {}
@@ -87,7 +85,8 @@ def read_labels(
     return "regression", [values.get(cell) for cell in cells]
 
 
-def _parsed(cells: list[str], lines: Sequence[int], column: str, kind: str, notes: Notes) -> list[Any]:
+def parse_labels(cells: list[str], lines: Sequence[int], column: str, kind: str, notes: Notes) -> list[Any]:
+    """Returns the labels of a user's kind, which parses each cell itself."""
     parse, labels = KINDS[kind]().parse, []
     for line, cell in zip(lines, cells, strict=True):
         try:
@@ -101,7 +100,7 @@ def _parsed(cells: list[str], lines: Sequence[int], column: str, kind: str, note
 
 
 def _note_lone_classes(labels: list[str | None], lines: Sequence[int], notes: Notes) -> None:
-    """Among a few common classes, one with a single row is most likely a slip."""
+    """Notes each class with a single row among a few common ones, as it is most likely a slip."""
     sizes = collections.Counter(filter(None, labels))
     lone = [label for label, size in sizes.items() if size == 1]
     if len(lone) <= 5 and sizes.total() >= 10 * len(sizes) and len(sizes) - len(lone) > 1:
@@ -120,7 +119,7 @@ def _note_near_twins(classes: set[str], column: str, notes: Notes) -> None:
 
 
 def holds_classes(counts: Mapping[str, int], kind: str | None) -> bool:
-    """Whether `read_labels` will find classes, once any marks for a missing label are gone."""
+    """Returns whether `read_labels` will find classes, once any marks for a missing label are gone."""
     if kind or not _mostly_numbers(counts):
         return kind != "regression"
     if not all(re.fullmatch("-?[0-9]+", label_key(cell)) for cell in counts if bare_number(cell)):

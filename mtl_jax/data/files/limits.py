@@ -18,6 +18,7 @@ ALWAYS_UNPACKED_BYTES = 100_000_000  # Small files may be packed at any ratio.
 
 
 def check_unpacked(path: Path, size: int) -> None:
+    """Raises a `UserError` if `size` bytes are too many for this archive to unpack to."""
     limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size))
     if size > limit:
         raise UserError(

@@ -51,7 +51,7 @@ def list_items(cell: str) -> list[str] | None:
 
 
 def mark_lists(rows: Iterator[Row], sample: list[Row]) -> Iterator[Row]:
-    """The rows, with a `ListCell` where a format that has no lists spells one out."""
+    """Returns the rows, with a `ListCell` where a format that has no lists spells one out."""
     marked = set()
     for at in range(max((len(row) for _, row in sample), default=0)):
         cells = [row[at] for _, row in sample if at < len(row) and row[at].strip()]
@@ -76,11 +76,8 @@ def as_span(item: Any) -> list[tuple[int, int, str]]:
     if isinstance(item, dict):
         fields = {_span_key(str(key)): value for key, value in item.items()}
         pair: list[Any] = next((fields[key] for key in _BOTH_ENDS if isinstance(fields.get(key), list)), [])
-        start, end = (
-            pair
-            if len(pair) == 2
-            else (fields.get("start", fields.get("begin")), fields.get("end", fields.get("stop")))
-        )
+        ends = fields.get("start", fields.get("begin")), fields.get("end", fields.get("stop"))
+        start, end = pair if len(pair) == 2 else ends
         label = next((fields[key] for key in _LABEL_KEYS if key in fields), None)
     elif isinstance(item, list | tuple) and len(item) == 3:
         start, end, label = item if _OFFSET.fullmatch(str(item[0])) else (*item[1:], item[0])
@@ -94,5 +91,5 @@ def as_span(item: Any) -> list[tuple[int, int, str]]:
 
 @functools.lru_cache(maxsize=256)
 def _span_key(key: str) -> str:
-    """`start_offset`, `startPos` and `char_start` all give `start`."""
+    """Returns a span's key without its affixes: `start_offset` and `char_start` give `start`."""
     return re.sub("^char|(?<=.)(?:offset|char|pos|position|index|idx)$", "", name_key(key))

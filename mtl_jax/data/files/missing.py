@@ -30,20 +30,20 @@ def missing_marks(
     share = sum(count for cell, count in counts.items() if keys[cell] == "-1") / max(sum(counts.values()), 1)
     if share and (known or _minus_one_is_missing(classes, share, column, among_flags, notes)):
         marks.add("-1")
-    found = {cell for cell, key in keys.items() if key in marks - trained}
-    if found:
+    missing = {cell for cell, key in keys.items() if key in marks - trained}
+    if missing:
         notes.remarks.append(
-            f"in column {column!r}, took {listing(sorted(found))} to mean no label, in "
-            f"{sum(counts[cell] for cell in found):,} rows. "
+            f"in column {column!r}, took {listing(sorted(missing))} to mean no label, in "
+            f"{sum(counts[cell] for cell in missing):,} rows. "
             f"If that is a class, give '' to {option('missing')}."
         )
-    return found
+    return missing
 
 
 def _minus_one_is_missing(
     classes: set[str], share: float, column: str, among_flags: bool, notes: Notes
 ) -> bool:
-    """Beside classes that are numbered from 0 it is a mark, unless the three make a scale."""
+    """Returns whether -1 marks no label, as beside classes numbered from 0 that make no scale."""
     if not classes:
         return True
     if "0" not in classes or len(classes) < 2 or not all(map(str.isdigit, classes)):

@@ -39,7 +39,7 @@ METADATA = frozenset(
 # What people judge. A column so named needs no asking, but is no task beside one named `label`.
 JUDGEMENTS = SCALES | frozenset(
     "priority urgency urgent severity domain scenario subject theme aspect act relation verdict outcome "  # noqa: SIM905
-    "area decision toxicity toxic difficulty satisfaction entity entities slots pos ner".split()
+    "area decision toxicity toxic difficulty satisfaction entity entities slots pos ner needs".split()
 )
 ANNOTATORS = frozenset("annotator annotation ann rater coder judge worker vote".split())  # noqa: SIM905
 
@@ -51,16 +51,17 @@ SPLIT_WORDS = {
 
 
 def split_of(word: str) -> str | None:
+    """Returns `train`, `dev` or `test` if the word names that split."""
     return next((split for split, words in SPLIT_WORDS.items() if word.lower() in words), None)
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, spaces, underscores or hyphens."""
+    """Returns a key that ignores the name's letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def name_words(name: str) -> list[str]:
-    """`pairID`, `pair_id` and `Pair ID 2` all give `pair`, `id`."""
+    """Returns the words of a name: `pairID`, `pair_id` and `Pair ID 2` all give `pair`, `id`."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
@@ -92,17 +93,14 @@ def names_metadata(name: str) -> bool:
 
 
 def names_prediction(name: str) -> bool:
-    """As `model_label` does: what some model answered."""
+    """Returns whether the name is that of a model's answers, as `model_label` is."""
     words = name_words(name)
-    return (
-        len(words) > 1
-        and words[0] in ("model", "pred", "predicted")
-        and words[-1] in ("label", "labels", "class")
-    )
+    by_model = bool(words) and words[0] in ("model", "pred", "predicted")
+    return by_model and words[-1] in ("label", "labels", "class")
 
 
 def pair_place(name: str) -> tuple[str, int] | None:
-    """The stem of a name such as `sentence1`, `text_b` or `#2 String`, and 0 or 1 for its place."""
+    """Returns the stem of a name such as `sentence1`, `text_b` or `#2 String`, and 0 or 1 for its place."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     parts = re.findall(r"[^\W\d_]+|\d+", spaced)
     marks = [part for part in parts if part in ("1", "2", "a", "b")]
@@ -117,17 +115,15 @@ def find_column(names: list[str], wanted: str) -> int | None:
         for index, name in enumerate(names):
             if same(name) == same(wanted):
                 return index
-    if (
-        len(inner := [at for at, name in enumerate(names) if name in (f"data.{wanted}", f"fields.{wanted}")])
-        == 1
-    ):
+    inner = [at for at, name in enumerate(names) if name in (f"data.{wanted}", f"fields.{wanted}")]
+    if len(inner) == 1:
         return inner[0]
     number = wanted.strip()
     return int(number) - 1 if re.fullmatch("[0-9]{1,5}", number) and 0 < int(number) <= len(names) else None
 
 
 def wanted_columns(setting: str | tuple[str, ...] | None, names: list[str]) -> tuple[str, ...]:
-    """A setting as a tuple. `a,b` means two columns unless one is named so."""
+    """Returns the columns that a setting names. `a,b` means two unless one is named so."""
     if isinstance(setting, str):
         whole = find_column(names, setting) is not None
         return (setting,) if whole else tuple(part.strip() for part in setting.split(","))

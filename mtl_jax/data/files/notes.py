@@ -18,7 +18,7 @@ LISTED_LINES = 1000  # Per cause. Further rows are counted only, which bounds me
 
 @dataclasses.dataclass
 class Notes:
-    """Plain data, so that it can be cached as JSON and its warnings given again."""
+    """The decisions and warnings about one file. It is plain data, so that it can be cached as JSON."""
 
     path: str
     unit: str = "line"  # What rows are numbered in: lines of text, or rows of a sheet.
@@ -32,11 +32,11 @@ class Notes:
         return f"{self.path}, {self.unit} {line}"
 
     def keep(self, line: int, cause: str) -> None:
-        """Record an odd row that was kept."""
+        """Records an odd row that was kept."""
         self._record(self.odd, line, cause)
 
     def skip(self, line: int, cause: str) -> None:
-        """Record a row that was left out."""
+        """Records a row that was left out."""
         self._record(self.skipped, line, cause)
 
     def _record(self, causes: dict[str, list[int]], line: int, cause: str) -> None:
@@ -62,7 +62,8 @@ class Notes:
     def _places(self, cause: str, lines: list[int]) -> str:
         count, shown = self.counts[cause], lines[:10]
         more = f" and {count - len(shown):,} more" if count > len(shown) else ""
-        return f"{self.path}, {self.unit}{'s' * (count > 1)} {', '.join(map(str, shown))}{more}"
+        unit = f"{self.unit}s" if count > 1 else self.unit
+        return f"{self.path}, {unit} {', '.join(map(str, shown))}{more}"
 
 
 def _flag(key: str) -> str:
@@ -106,6 +107,7 @@ def printable(line: str) -> str:
 
 
 def listing(names: Sequence[str], most: int = 20) -> str:
+    """Returns the first names, quoted and joined, for a message."""
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

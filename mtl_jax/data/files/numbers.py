@@ -19,7 +19,7 @@ _GROUPING = re.compile(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))")
 
 
 def bare_number(cell: str) -> str | None:
-    """The cell without its unit and its spaces between thousands, if it is a number."""
+    """Returns the cell without its unit and its spaces between thousands, if it is a number."""
     if len(cell) > 40:
         return None
     if _NUMBER.fullmatch(cell):
@@ -30,7 +30,7 @@ def bare_number(cell: str) -> str | None:
 
 
 def _decimal_mark(number: str) -> str | None:
-    """The mark that this number alone proves to be the decimal one."""
+    """Returns the mark that this number alone proves to be the decimal one."""
     marks = [character for character in number if character in ".,"]
     if not marks or _EITHER_WAY.fullmatch(number):
         return None
@@ -40,7 +40,7 @@ def _decimal_mark(number: str) -> str | None:
 
 
 def parse_numbers(cells: Iterable[str], decimal: str | None, column: str, notes: Notes) -> dict[str, float]:
-    """The value of each distinct cell that is a finite number."""
+    """Returns the value of each distinct cell that is a finite number."""
     numbers = {cell: number for cell in cells if (number := bare_number(cell))}
     marks = {cell: _decimal_mark(number) for cell, number in numbers.items()}
     proven = set(marks.values()) - {None}

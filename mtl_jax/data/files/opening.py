@@ -26,7 +26,7 @@ _SAMPLE = 50  # Records that a layout is recognised from.
 
 
 def folder_layout(path: Path, asked: str | None = None) -> str | None:
-    """The name of the layout, if `path` stands for several files."""
+    """Returns the name of the layout, if `path` stands for several files."""
     try:
         for name, layout in layouts.FOLDERS.items():
             if layout.files(path) if asked == name else asked is None and layout.recognises(path):
@@ -37,7 +37,7 @@ def folder_layout(path: Path, asked: str | None = None) -> str | None:
 
 
 def files_of(path: Path, asked: str | None = None) -> list[Path]:
-    """All the files that are read when `path` is."""
+    """Returns all the files that are read when `path` is."""
     name = folder_layout(path, asked)
     return layouts.FOLDERS[name].files(path) if name else [path]
 
@@ -87,17 +87,15 @@ def open_file(
 
 
 def _line_layout(text: TextFile, form: str, asked: str | None, settings: TaskConfig) -> str | None:
+    """Returns the name of the layout that was asked for or that the first lines show, if any."""
     if asked:
         return asked if asked in (WORD_ROWS, *layouts.WORDS, *layouts.LINES) else None
     lines = [line for _, line in first_lines(text.lines()) if line.strip()]
     if not lines or settings.header or settings.skip_rows or settings.label == LAST:
         return None
     if settings.separator:
-        return (
-            "label-first"
-            if settings.separator == " " and form == "csv" and label_first.plausible(lines)
-            else None
-        )
+        spaced = settings.separator == " " and form == "csv"
+        return "label-first" if spaced and label_first.plausible(lines) else None
     if word_rows.heads(re.split("[\t,;|]", lines[0])):
         return WORD_ROWS
     known = layouts.WORDS if form in CONLL_FORMATS else layouts.LINES
@@ -124,23 +122,22 @@ def _records_table(objects: records.Records, layout: str | None, notes: Notes) -
     if layout:
         notes.decisions["format"] = layout
         objects = layouts.RECORDS[layout].rows(objects, labels, notes)
-    rows = [
-        (line, tuple(row)) for line, row in records.json_rows(objects, names, notes)
-    ]  # To know all names.
+    # Only the last row completes the names.
+    rows = [(line, tuple(row)) for line, row in records.json_rows(objects, names, notes)]
     return Table(names, iter(rows), labels=labels)
 
 
 def _laid_out(table: Table, asked: str | None, notes: Notes) -> Table:
     """Returns a table's examples. Some tools export their records as CSV or Parquet too."""
-    rows = _without_header_repeats(table.rows, list(table.headings), notes)
-    sample = list(itertools.islice(rows, _SAMPLE))
-    rows, first = itertools.chain(sample, rows), [paths.as_record(table.names, row) for _, row in sample]
-    layout = _record_layout(first, asked, layouts.IN_TABLES)
+    table.rows = _without_header_repeats(table.rows, list(table.headings), notes)
+    sample = [paths.as_record(table.names, row) for _, row in table.peek()[:_SAMPLE]]
+    layout = _record_layout(sample, asked, layouts.IN_TABLES)
     if layout is None:
-        return dataclasses.replace(table, rows=rows)
+        return table
     if layout not in layouts.IN_TABLES:
         raise UserError(f"{notes.path} is not JSON, as {layout} writes it. Give another {option('format')}.")
-    return _records_table(((line, paths.as_record(table.names, row)) for line, row in rows), layout, notes)
+    objects = ((line, paths.as_record(table.names, row)) for line, row in table.rows)
+    return _records_table(objects, layout, notes)
 
 
 def _items(text: TextFile, form: str, settings: TaskConfig, notes: Notes) -> list[Any]:
@@ -167,6 +164,7 @@ def _items(text: TextFile, form: str, settings: TaskConfig, notes: Notes) -> lis
 def _nested_table(
     text: TextFile, form: str, settings: TaskConfig, expected: Sequence[str], notes: Notes, verbatim: bool
 ) -> Table:
+    """Returns the table of a JSON, JSON Lines or YAML file."""
     notes.decisions["rows_path"] = "@"
     items = _items(text, form, settings, notes) if form != "jsonl" or settings.rows else None
     unheard = Notes(notes.path)  # For the passes that only look ahead.
@@ -190,7 +188,8 @@ def _nested_table(
         layout = _record_layout(sample, settings.format, layouts.RECORDS)
     if not verbatim or layout == "by-class":
         table = _records_table(records.objects(values(notes), notes), layout, notes)
-        notes.decisions |= {"format": "rasa"} if rasa else {}
+        if rasa:
+            notes.decisions["format"] = "rasa"
         return table
     names = list[str]()  # Any row may bring a new key, so the file is read twice.
     collections.deque(records.json_rows(records.objects(values(unheard), unheard), names, unheard), maxlen=0)

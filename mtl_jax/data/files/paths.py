@@ -30,6 +30,7 @@ def step(key: str) -> str:
 
 
 def select_rows(document: Any, path: str, notes: Notes) -> list[Any]:
+    """Returns the rows at a JMESPath, each with the plain fields of the objects above it."""
     try:
         return list(_select(document, path, {}))
     except _ERRORS as error:
@@ -96,13 +97,8 @@ def find_rows(document: Any, key: str | None, notes: Notes) -> list[Any]:
 
 def _has_text(rows: list[Any]) -> bool:
     """Returns whether any of the rows has a field named like a text, or one of several words."""
-    texts = [
-        (path.rpartition(".")[2], value)
-        for row in rows
-        for path, value in leaves(row, "")
-        if isinstance(value, str)
-    ]
-    return any(names_text(key) or value.count(" ") > 1 for key, value in texts)
+    texts = [(path, value) for row in rows for path, value in leaves(row, "") if isinstance(value, str)]
+    return any(names_text(path.rpartition(".")[2]) or text.count(" ") > 1 for path, text in texts)
 
 
 def _columns(document: Any) -> list[list[Any]]:
@@ -111,11 +107,8 @@ def _columns(document: Any) -> list[list[Any]]:
         return []
     values = list(document.values())
     if all(isinstance(column, dict) and column.keys() == values[0].keys() for column in values):
-        return (
-            [[column[row] for row in values[0]] for column in values]
-            if all(map(str.isdigit, values[0]))
-            else []
-        )
+        numbered = all(map(str.isdigit, values[0]))
+        return [[column[row] for row in values[0]] for column in values] if numbered else []
     alike = all(isinstance(column, list) and len(column) == len(values[0]) for column in values)
     return values if alike and ("text" in document or any(map(names_label, document))) else []
 

@@ -55,9 +55,9 @@ class Profile:
         )
 
     def sizes_match(self, text: "Profile") -> bool:
-        """Whether its cells have an item for each word of `text`."""
-        pairs = [(own, words) for own, words in zip(self.sizes, text.sizes, strict=True) if own]
-        alike = sum(own == words for own, words in pairs)
+        """Returns whether its cells have an item for each word of `text`."""
+        pairs = [(size, words) for size, words in zip(self.sizes, text.sizes, strict=True) if size]
+        alike = sum(size == words for size, words in pairs)
         if text.phrases and 2 * sum(size > 1 for size, _ in pairs) <= len(pairs):
             return False  # Lists of one phrase and of one label match by chance.
         if self.lists and text.lists:
@@ -65,7 +65,7 @@ class Profile:
         return alike >= 0.9 * len(pairs) and max(self.sizes, default=0) > (2 if self.lists else 1)
 
     def tags(self, text: "Profile") -> bool:
-        """Whether it labels the words of `text`, and not the whole."""
+        """Returns whether it labels the words of `text`, and not the whole."""
         return self.spans or self.bio or (self.lists and not self.nested and self.sizes_match(text))
 
     @property
@@ -99,6 +99,7 @@ class Profile:
 
 
 def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
+    """Returns what the column at `index` of the rows is like."""
     cells = [row[index] for row in rows if index < len(row) and row[index]]
     sample = random.Random(0).sample(cells, 1000) if len(cells) > 1000 else cells
     sample = [short for cell in sample if (short := cell[:200].strip())]
@@ -130,7 +131,7 @@ def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
 
 
 def _of_lists(column: Profile, cells: list[str]) -> Profile:
-    """A column of lists is judged by their items."""
+    """Returns the profile of a column of lists, as judged by their items."""
     sample = random.Random(0).sample(cells, 1000) if len(cells) > 1000 else cells
     items = [
         item for cell in sample for item in (parse_list(cell) or () if isinstance(cell, ListCell) else [cell])
@@ -150,7 +151,7 @@ def _size(cell: str) -> int:
 
 
 def profile_table(table: Table, rows: list[Sequence[str]]) -> tuple[list[Profile], list[Sequence[str]]]:
-    """What each column is like, and the rows that have exactly one cell for each."""
+    """Returns what each column is like, and the rows that have exactly one cell for each."""
     width = len(table.names)
     regular = [row for row in rows if len(row) == width]
     # In a sheet or a JSON file, short rows still have their cells in the right places.

@@ -28,12 +28,15 @@ from mtl_jax.errors import UserError
 def read_file(
     path: str | Path, settings: TaskConfig, expected: Expected | None = None, labelled: bool = True
 ) -> Reading:
-    """All of a file. It logs nothing: the result's notes hold the warnings."""
+    """Returns a file's texts and label columns. It logs nothing: the result's notes hold the warnings.
+
+    `expected` describes the training file, if this is another. Without `labelled`, only texts are read.
+    """
     asked = [kind for _, kind in expected.labels] if expected else []
     if kind := settings.kind:
         settings = settings.model_copy(update={"kind": read_as(kind) or kind})
     if expected:
-        labels = tuple((column, read_as(own) or own) for column, own in expected.labels)
+        labels = tuple((column, read_as(trained) or trained) for column, trained in expected.labels)
         expected = dataclasses.replace(expected, labels=labels)
     reading = _read_file(path, settings, expected, labelled)
     for target in reading.targets:  # A user's kind was read as a built-in one.
@@ -63,6 +66,7 @@ def _read_file(path: str | Path, settings: TaskConfig, expected: Expected | None
 
 
 def expected_names(settings: TaskConfig, expected: Expected | None) -> list[str]:
+    """Returns the column names that the settings or the training file lead us to look for."""
     names = [settings.split or ""]
     for setting in (settings.text, settings.label):  # A path may hold commas.
         names += [
@@ -128,7 +132,7 @@ def _read_table(
 
 
 def _is_total(row: Sequence[str], text_at: list[int]) -> bool:
-    """Whether this is a spreadsheet's row of totals: that word, and numbers."""
+    """Returns whether this is a spreadsheet's row of totals: that word, and numbers."""
     words = [
         (at, cell.strip(" :"))
         for at, cell in enumerate(row)
@@ -142,6 +146,7 @@ def _is_total(row: Sequence[str], text_at: list[int]) -> bool:
 def _mend(
     rows: list[Sequence[str]], lines: Sequence[int], mender: RowMender, notes: Notes
 ) -> tuple[list[Sequence[str]], "array.array[int]"]:
+    """Returns the rows and their lines, with each odd row fitted to the table or skipped."""
     kept_rows, kept_lines = [], array.array("q")
     for line, row in zip(lines, rows, strict=True):
         if len(row) != mender.width:

@@ -19,24 +19,26 @@ READ_KINDS = ("classification", "regression", "multilabel", *WORD_KINDS)
 
 
 def read_as(kind: str) -> str | None:
-    """Which of them a kind's labels are read as, or None if it parses cells itself."""
+    """Returns the built-in kind whose labels `kind` reads, or None if it parses cells itself."""
     return kind if kind in READ_KINDS else KINDS[kind]().reads_as
 
 
 def relabel(labels: Sequence[Any], kind: str, new: Mapping[str, str]) -> list[Any]:
-    """The labels, with each class that is a key of `new` replaced."""
+    """Returns the labels, with each class that is a key of `new` replaced."""
 
     def replaced(label: Any) -> Any:
         if isinstance(label, str):
             return new.get(label, label)
-        each = [new.get(own, own) for own in label]
-        return tuple(sorted(set(each))) if read_as(kind) == "multilabel" else each
+        renamed = [new.get(name, name) for name in label]
+        return tuple(sorted(set(renamed))) if read_as(kind) == "multilabel" else renamed
 
     return [None if label is None else replaced(label) for label in labels]
 
 
 @dataclasses.dataclass
 class Target:
+    """One label column of a file, which gives one task."""
+
     column: str
     kind: str
     labels: Sequence[Any]  # One per row, and None where the row has none.
@@ -47,6 +49,8 @@ class Target:
 
 @dataclasses.dataclass
 class Reading:
+    """A file's texts and label columns, with one entry for each row in every sequence."""
+
     notes: Notes
     text_columns: tuple[str, ...]
     texts: Sequence[Any]
@@ -61,7 +65,7 @@ class Reading:
         return text_keys(Examples(self.texts, seconds=self.seconds))
 
     def examples(self, target: Target | None, rows: Sequence[int] | None = None) -> Examples:
-        """Those of `rows`, by default all, that have a label in `target`."""
+        """Returns the examples among `rows`, by default all, that have a label in `target`."""
         labels = target.labels if target else None
         tagged = target and self.words is not None and read_as(target.kind) in WORD_KINDS
         whole = Examples(self.words or () if tagged else self.texts, labels, self.seconds, self.heads)
@@ -80,7 +84,7 @@ class Reading:
         return Reading(self.notes, self.text_columns, part(self.texts), targets, *others)
 
     def summary(self) -> str:
-        """What was decided, in one line."""
+        """Returns what was decided about the file, in one line."""
         decided = self.notes.decisions
         form = [decided.get("format"), decided.get("encoding")]
         if "sheet" in decided:

@@ -67,6 +67,7 @@ NULL = TypedCell.of("", None)
 
 
 def cell_text(value: Any) -> str:
+    """Returns a JSON, Arrow or spreadsheet value as a cell. A list becomes a `ListCell`."""
     if isinstance(value, str):
         return value
     if value is None or value != value:
@@ -91,14 +92,10 @@ def _decode(text: str) -> Any:
         return value
     level = [value]
     for _ in range(limits.MAX_DEPTH + 1):
-        parents = [
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        ]
+        parents = [item for item in level if isinstance(item, dict | list)]
         if not parents:
             return value
-        level = [item for parent in parents for item in parent]
+        level = [item for p in parents for item in (p.values() if isinstance(p, dict) else p)]
     raise ValueError(_TOO_DEEP)
 
 
@@ -153,6 +150,7 @@ def yaml_document(file: TextFile, notes: Notes) -> Any:
 
 
 def objects(values: Iterable[tuple[int, Any]], notes: Notes) -> Records:
+    """Yields the values that are objects, and notes the others as skipped."""
     for number, value in values:
         if isinstance(value, dict):
             yield number, value
@@ -184,6 +182,7 @@ def json_rows(records: Records, names: list[str], notes: Notes, typed: bool = Fa
 
 
 def json_cell(value: Any, number: int, notes: Notes, typed: bool = False) -> str:
+    """Returns a JSON value as a valid cell. With `typed`, the cell keeps the value."""
     cell = cell_text(value)
     if not cell.isascii() and SURROGATE.search(cell):
         cell = type(cell)(SURROGATE.sub("\ufffd", cell))
@@ -194,7 +193,7 @@ def json_cell(value: Any, number: int, notes: Notes, typed: bool = False) -> str
 
 
 def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The fields of an inner object become columns such as `meta.topic`."""
+    """Yields a record's fields, with those of an inner object under names such as `meta.topic`."""
     for name, value in record.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{inner}", item) for inner, item in value.items())
@@ -204,7 +203,7 @@ def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 @contextlib.contextmanager
 def open_seekable(path: Path) -> Iterator[IO[bytes]]:
-    """Workbooks and Parquet files are read from the end, which gzip does not allow cheaply."""
+    """Opens a file for random access, which xlsx and Parquet need, by unpacking gzip to a copy."""
     with open_bytes(path) as file:
         if not isinstance(file, gzip.GzipFile):
             yield file

@@ -31,15 +31,13 @@ class RowMender:
         self.sure = len(regular) >= 50  # Enough to have seen the usual labels.
 
     def mend(self, line: int, row: Sequence[str]) -> tuple[Sequence[str], str | None]:
-        """The row with one cell per column, and why it cannot be trusted for training, if so."""
+        """Returns the row with one cell per column, and why it cannot be trusted for training, if so."""
         width, text = self.width, self.text
         if len(row) <= width:
             padded = [*row, *["" if self.separator else NULL] * (width - len(row))]
             broken = self.separator and len(row) <= text and self._misfits(padded)
-            return (
-                padded,
-                "too few cells; a line break inside a text needs quotes around it" if broken else None,
-            )
+            cause = "too few cells; a line break inside a text needs quotes around it"
+            return padded, cause if broken else None
         least = max(used_width(row) - width, 0)
         readings = [self._joined(row, extra) for extra in range(least, min(len(row) - width, least + 20) + 1)]
         best = min(readings, key=self._misfits)

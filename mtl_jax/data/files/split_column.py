@@ -27,11 +27,8 @@ def find_split(
         splits = {names.split_of(value) for value in column.values}
         named = bool(_NAMES & set(names.name_words(column.name)))
         by_values = None not in splits and "train" in (splits if named else column.values)
-        if (
-            column.index not in used
-            and 1 < len(column.values) <= 10
-            and (by_values or (named and not column.label_named))
-        ):
+        by_name = named and not column.label_named
+        if column.index not in used and 1 < len(column.values) <= 10 and (by_values or by_name):
             return column
     return None
 

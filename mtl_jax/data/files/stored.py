@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import PATH_KEYS
@@ -17,19 +18,12 @@ from mtl_jax.errors import UserError
 from mtl_jax.system.cache import cached
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
-_NOT_ABOUT_READING = {
-    *PATH_KEYS,
-    "unlabelled",
-    "head",
-    "metric",
-    "positive",
-    "weight",
-    "class_weights",
-    "max_rows",
-}
+_ABOUT_TRAINING = ("unlabelled", "head", "metric", "positive", "weight", "class_weights", "max_rows")
+_COLUMNS = ("texts", "seconds", "heads", "words", "splits")  # Of a `Reading`.
 
 
 def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | None = None) -> Reading:
+    """Returns what `read_file` does, from the cache if the file is large and was read before."""
     file = Path(path).expanduser()
     if folder_layout(file, settings.format):
         return read_file(path, settings, expected)
@@ -44,13 +38,14 @@ def read_cached(path: str | Path, settings: TaskConfig, expected: Expected | Non
 
 
 def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expected | None) -> str:
-    """Of the content, the settings and the readers' own source, so that no entry is ever stale."""
+    """Returns a hash of the content, the settings and the readers' source, so that no entry is stale."""
     try:
         with file.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256")
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror or error}.") from None
-    digest.update(ascii((shown, settings.model_dump(exclude=_NOT_ABOUT_READING), expected)).encode())
+    keys = settings.model_dump(exclude={*PATH_KEYS, *_ABOUT_TRAINING})
+    digest.update(ascii((shown, keys, expected)).encode())
     folder = Path(__file__).parent
     for module in sorted(
         [*folder.rglob("*.py"), *folder.parent.glob("tokens/*.py"), folder.parent / "identity.py"]
@@ -62,13 +57,7 @@ def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expecte
 def _save(reading: Reading, path: Path) -> None:
     import pyarrow
 
-    columns = {
-        "texts": reading.texts,
-        "seconds": reading.seconds,
-        "heads": reading.heads,
-        "words": reading.words,
-        "splits": reading.splits,
-    }
+    columns = {name: getattr(reading, name) for name in _COLUMNS}
     columns |= {f"labels{index}": target.labels for index, target in enumerate(reading.targets)}
     about = {
         "notes": dataclasses.asdict(reading.notes),
@@ -105,8 +94,7 @@ def _load(path: Path) -> Reading:
     for target in targets:
         if target.kind == "multilabel":  # Arrow gives lists.
             target.labels = [None if row is None else tuple(row) for row in target.labels]
-    notes, names = Notes(**about["notes"]), tuple(about["text_columns"])
-    reading = Reading(notes, names, columns["texts"], targets, columns.get("seconds"), columns.get("heads"))
-    reading.words, reading.splits = columns.get("words"), columns.get("splits")
+    stored: dict[str, Any] = {name: columns.get(name) for name in _COLUMNS}
+    reading = Reading(Notes(**about["notes"]), tuple(about["text_columns"]), targets=targets, **stored)
     reading.keys = np.concatenate(columns["keys"])
     return reading

@@ -19,6 +19,8 @@ from mtl_jax.errors import UserError
 
 @dataclasses.dataclass
 class Table:
+    """A file's column names and a stream of its rows, with what its layout declares about them."""
+
     names: list[str]  # Columns without a name go by their number.
     rows: Iterator[Row]  # Without the header. A row may be shorter or longer than `names`.
     named: bool = True
@@ -51,9 +53,8 @@ def open_table(
         table.rows = records.parquet_rows(path, table.names, table.class_names, notes, verbatim)
         return table
     if text is None:
-        cells = itertools.islice(
-            workbook.sheet_rows(path, settings, notes, verbatim), settings.skip_rows, None
-        )
+        sheet = workbook.sheet_rows(path, settings, notes, verbatim)
+        cells = itertools.islice(sheet, settings.skip_rows, None)
         return under_header(_blanks_kept(cells) if verbatim else not_empty(cells), settings, expected, notes)
     skip = settings.skip_rows or 0
     sample = first_lines(itertools.islice(text.lines(), skip, None))
@@ -102,10 +103,12 @@ def _blanks_kept(rows: Iterator[Row]) -> Iterator[Row]:
 
 
 def first_rows(rows: Iterator[Row]) -> list[Row]:
+    """Returns a sample from the start of the rows, which it consumes."""
     return bounded_sample(rows, 1000, lambda row: sum(map(len, row[1])) + len(row[1]))
 
 
 def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[str], notes: Notes) -> Table:
+    """Returns the table that the rows hold, without any title and with its header as the names."""
     rows, ahead = itertools.tee(rows)
     sample = first_rows(row for row in ahead if row[1])
     if not sample:
@@ -123,11 +126,8 @@ def under_header(rows: Iterator[Row], settings: TaskConfig, expected: Sequence[s
         notes.remarks.append(
             f"took {listing(titles, 3)} as a title. If it is data, give 0 to {option('skip_rows')}."
         )
-    if (
-        at is not None
-        and settings.header is None
-        and not header.known_names(sample[at][1], {*map(name_key, expected)})
-    ):
+    guessed = settings.header is None
+    if guessed and at is not None and not header.known_names(sample[at][1], {*map(name_key, expected)}):
         notes.remarks.append(
             f"took {listing(sample[at][1], 4)} as the header. If it is data, give --no-header "
             "(to train: --set tasks.NAME.header=false)."
@@ -157,6 +157,7 @@ def _trimmed(rows: Iterator[Row], width: int, padded: int) -> Iterator[Row]:
 
 
 def check_unique(table: Table, used: Sequence[int], notes: Notes) -> None:
+    """Raises a `UserError` if a used column shares its name with another."""
     for index in used:
         name = table.names[index]
         if sum(name_key(other) == name_key(name) for other in table.names) > 1:

@@ -26,10 +26,11 @@ _OF_CHARACTERS, _OF_WORDS = tuple(_MEANINGS)[:3], tuple(_MEANINGS)[3:]
 def read_tags(
     cells: Sequence[str], words: Sequence[Sequence[str]], lines: Sequence[int], column: str, notes: Notes
 ) -> Tags:
+    """Returns each row's tags, or None where it has not one for each word."""
     rows: Tags = []
-    for line, cell, own in zip(lines, cells, words, strict=True):
-        tags = list_items(cell) or cell.split() * (not cell.startswith("["))
-        fits = bool(tags) and all(tags) and all(own) and len(tags) == len(own)
+    for line, cell, sentence in zip(lines, cells, words, strict=True):
+        tags = list_items(cell) or ([] if cell.startswith("[") else cell.split())
+        fits = bool(tags) and all(tags) and all(sentence) and len(tags) == len(sentence)
         if cell and not fits:
             notes.skip(line, MISFIT)
         rows.append(tags if fits else None)

@@ -10,7 +10,7 @@ from mtl_jax.data.files import label_sets, tagged
 from mtl_jax.data.files.accounting import NO_SPANS
 from mtl_jax.data.files.annotators import settle, votes_cell
 from mtl_jax.data.files.columns import Expected, lists_labels
-from mtl_jax.data.files.labels import holds_classes, label_key, read_labels
+from mtl_jax.data.files.labels import holds_classes, label_key, parse_labels, read_labels
 from mtl_jax.data.files.lists import list_items
 from mtl_jax.data.files.missing import missing_marks
 from mtl_jax.data.files.names import ANNOTATORS, SCORES, name_words, wanted_columns
@@ -29,6 +29,8 @@ def _stripped(cells: Iterable[str], column: Profile) -> list[str]:
 
 @dataclasses.dataclass
 class TargetReader:
+    """Turns the chosen columns of a table's rows into a `Reading`."""
+
     rows: Sequence[Sequence[str]]
     lines: Sequence[int]
     texts: list[Profile]
@@ -53,12 +55,8 @@ class TargetReader:
             for row in self.rows
         ]
         voters = {word.removesuffix("s") for word in name_words(name)} & (ANNOTATORS - {"annotation", "ann"})
-        if (
-            voters
-            and first.lists
-            and kind != "multilabel"
-            and not (first.nested or first.tags(self.texts[0]))
-        ):
+        plain_lists = first.lists and not (first.nested or first.tags(self.texts[0]))
+        if voters and plain_lists and kind != "multilabel":
             cells = [votes_cell(list_items(cell) or [cell]) for cell in cells]
             first = profile(0, name, [[cell] for cell in cells])
         scale = not first.whole or bool(set(name_words(name)) & SCORES)
@@ -85,7 +83,9 @@ class TargetReader:
         names = tuple(column.name for column in self.texts)
         if self.texts[0].lists and len(texts) == 1 and all(target.kind in WORD_KINDS for target in targets):
             words = self._words()
-            kept = [at for at, own in enumerate(words) if own and all(t.labels[at] for t in targets)]
+            kept = [
+                at for at, sentence in enumerate(words) if sentence and all(t.labels[at] for t in targets)
+            ]
             if not targets:
                 for at in sorted(set(range(len(words))) - set(kept)):
                     self.notes.skip(self.lines[at], tagged.MISFIT)
@@ -112,7 +112,7 @@ class TargetReader:
                 self.words = [split_words(row[self.texts[0].index]) for row in self.rows]
             else:
                 self.words = [
-                    own if (own := list_items(cell)) is not None else cell.split() for cell in cells
+                    items if (items := list_items(cell)) is not None else cell.split() for cell in cells
                 ]
         if spans != self.from_spans:
             raise UserError(
@@ -133,34 +133,28 @@ class TargetReader:
 
     def _target(self, columns: list[Profile], position: int) -> Target:
         expected = self.expected
-        name = label_sets.JOINED_COLUMNS.join(each.name for each in columns)
+        name = label_sets.JOINED_COLUMNS.join(c.name for c in columns)
         kind, known = self.settings.kind, expected.classes_of(position) if expected else ()
         if expected and position < len(expected.labels):
             kind = expected.labels[position][1]
         if columns[1:] and (kind == "multilabel" or (kind is None and lists_labels(self.rows, columns))):
-            by_name = {
-                each.name: self._label_cells([each], each.name, "classification")[0] for each in columns
-            }
-            if any(each.binary for each in columns):
-                return Target(
-                    name, "multilabel", label_sets.read_flags(by_name, self.lines, self.notes), position
-                )
+            by_name = {c.name: self._label_cells([c], c.name, "classification")[0] for c in columns}
+            if any(c.binary for c in columns):
+                sets = label_sets.read_flags(by_name, self.lines, self.notes)
+                return Target(name, "multilabel", sets, position)
             rows = [[*filter(None, row)] or None for row in zip(*by_name.values(), strict=True)]
             return Target(name, "multilabel", label_sets.as_sets(rows, name, self.notes), position)
         cells, column = self._label_cells(columns, name, kind)
         names = column.class_names if kind != "regression" and self.settings.label_names is not False else ()
         if kind and kind not in READ_KINDS:
-            return Target(
-                name, kind, read_labels(cells, self.lines, name, kind, None, self.notes)[1], position
-            )
+            return Target(name, kind, parse_labels(cells, self.lines, name, kind, self.notes), position)
         if kind in WORD_KINDS or column.tags(self.texts[0]):
             kind, labels = "tagging", self._tags(cells, column, kind)
         elif column.lists:
             kind, labels = self._lists(cells, column, kind)
         else:
-            kind, labels = self._single(
-                cells, column, kind or ("classification" if names else None), known, bool(names)
-            )
+            kind = kind or ("classification" if names else None)
+            kind, labels = self._single(cells, column, kind, known, bool(names))
         if names:
             labels = relabel(labels, kind, {str(number): name for number, name in enumerate(names)})
         return Target(column.name, kind, labels, position, names=names)
@@ -182,7 +176,7 @@ class TargetReader:
         if len(self.texts) > 1:
             raise UserError(
                 f"{path}: column {column.name!r} labels parts of one text, which is not "
-                f"{listing([own.name for own in self.texts])}. Name it with {option('text')}."
+                f"{listing([c.name for c in self.texts])}. Name it with {option('text')}."
             )
         words = self._words(spans and not text.lists)
         if spans:
@@ -216,6 +210,7 @@ class TargetReader:
     def _single(
         self, cells: list[str], column: Profile, kind: str | None, known: Sequence[str], named: bool
     ) -> tuple[str, list[Any]]:
+        """Returns the kind and the labels of a column of plain cells. `named`: it has class names."""
         settings, notes = self.settings, self.notes
         counts = collections.Counter(filter(None, cells))
         joined = kind is None and not settings.decimal and counts
@@ -229,9 +224,8 @@ class TargetReader:
         elif holds_classes(counts, kind):
             marks = missing_marks(counts, column.name, known, self.among_flags, notes)
         else:  # Exports of public sets put -1 in place of every score of a test file.
-            marks = (
-                set(counts) if len(cells) > 1 and all(label_key(cell) == "-1" for cell in counts) else set()
-            )
+            hidden = len(cells) > 1 and all(label_key(cell) == "-1" for cell in counts)
+            marks = set(counts) if hidden else set()
         if kind == "multilabel":
             rows = [None if cell in marks else cell for cell in cells]
             for line in (line for line, cell in zip(self.lines, cells, strict=True) if counts and not cell):

@@ -37,7 +37,7 @@ codecs.register_error("windows-1252", _as_windows)
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content, unpacked if it is gzipped, whatever its name."""
+    """Opens a file's content, unpacked if it is gzipped, whatever its name."""
     try:
         with path.open("rb") as file:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == _GZIP else file
@@ -48,7 +48,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_head(path: Path) -> bytes:
-    """The first bytes. An archive is also run through once, to refuse a damaged or huge one early."""
+    """Returns the first bytes. An archive is also run through once, to refuse a damaged or huge one early."""
     with open_bytes(path) as file:
         head = file.read(HEAD_BYTES)
         size = len(head)
@@ -104,7 +104,7 @@ class TextFile:
         self.newline = "" if 3 * bare_returns > start.count("\n") else "\n"
 
     def check_length(self) -> None:
-        """Refuse too many lines at the speed of counting them, before any is held in memory."""
+        """Refuses too many lines at the speed of counting them, before any is held in memory."""
         count = 0
         with open_bytes(self.path) as file:
             while block := file.read(8 * HEAD_BYTES):
@@ -121,7 +121,7 @@ class TextFile:
 def decode_lines(
     file: IO[bytes], encoding: str, newline: str, notes: Notes, limit: int = limits.MAX_ROW_CHARACTERS
 ) -> Iterator[Line]:
-    """Lines without their ends. Only CR and LF end one: U+0085 and U+2028 are text."""
+    """Yields numbered lines without their ends. Only CR and LF end one: U+0085 and U+2028 are text."""
     codec, _, handler = encoding.partition(":")
     reader = io.TextIOWrapper(file, codec, handler or "mark", newline)
     number = 0
@@ -161,7 +161,7 @@ def first_lines(lines: Iterator[Line]) -> list[Line]:
 
 
 def bounded_sample(items: Iterator[Item], count: int, characters: Callable[[Item], int]) -> list[Item]:
-    """The first items, to guess from: at most `count`, and fewer if they are long."""
+    """Returns the first items, to guess from: at most `count`, and fewer if they are long."""
     sample, size = [], 0
     for item in items:
         sample.append(item)

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import datetime
+import functools
 import itertools
 import json
 import math
@@ -37,10 +38,6 @@ def write_csv(path: Path, names: list[str], rows: Iterator[Row], notes: Notes, s
         writer = csv.writer(file, delimiter=separator)
         for number, row in enumerate(itertools.chain([names], rows), 1):
             writer.writerow([cell(number, value) for value in row])
-
-
-def write_tsv(path: Path, names: list[str], rows: Iterator[Row], notes: Notes) -> None:
-    write_csv(path, names, rows, notes, "\t")
 
 
 def write_xlsx(path: Path, names: list[str], rows: Iterator[Row], notes: Notes) -> None:
@@ -167,13 +164,13 @@ def _common_type(types: set[Any]) -> Any:
 
 
 def _whole(text: str) -> str:
-    """A command's arguments may hold bytes that are not Unicode."""
+    """Returns the text with U+FFFD for lone surrogates, which a command's arguments may hold."""
     return str(text) if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
 WRITERS: dict[str, Writer] = {
     ".csv": write_csv,
-    ".tsv": write_tsv,
+    ".tsv": functools.partial(write_csv, separator="\t"),
     ".xlsx": write_xlsx,
     ".parquet": write_parquet,
 }

@@ -200,16 +200,16 @@ def test_texts_that_nobody_may_have_opened(capsys):
 
 def test_a_stop_shows_the_first_rows_and_no_control_characters(save, capsys):
     rows = [f"\x1b[2J{review(at)},{FIRMS[at % 3]},{verdict(at)}" for at in ROWS]
-    assert main(["inspect", save("a.csv", ["text,shop,topic", *rows])]) == 2
+    assert main(["inspect", save("a.csv", ["text,shop,topic", *rows]), "--encoding", "utf-8"]) == 2
     said = capsys.readouterr().err
     assert f"line 2: text: '\\x1b[2J{review(0)}' -> shop: 'Marbex', topic: 'bad'" in said
     assert "\x1b" not in said
 
 
-@pytest.mark.parametrize(("roles", "column"), [("class\tmeta\tinclude=True", "Author"), ("\t\t", "Shop")])
+@pytest.mark.parametrize(("roles", "column"), [("class\tmeta\tinclude=True", "Author"), ("\t\t", "Topic")])
 def test_oranges_rows_of_types_and_roles_are_no_examples(look, roles, column):
     rows = [f"{verdict(at)}\t{verdict(at // 2)}\t{review(at)}" for at in ROWS]
-    read = look("a.tab", ["Author\tShop\tContent", "d\tdiscrete\tstring", roles, *rows])
+    read = look("a.tab", ["Author\tTopic\tContent", "d\tdiscrete\tstring", roles, *rows])
     assert (read["text_columns"], tasks(read)) == (["Content"], {column: TONES})
 
 

@@ -38,7 +38,8 @@ def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[in
 
 def _nested(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     questions = {
-        name: [(r.get("value"), r.get("status")) for r in each] for name, each in record["responses"].items()
+        name: [(r.get("value"), r.get("status")) for r in responses]
+        for name, responses in record["responses"].items()
     }
     return {"id": record.get("id"), **record["fields"], "metadata": record.get("metadata")}, questions
 

@@ -26,18 +26,17 @@ def without_brackets(marked: str) -> tuple[str, list[tuple[int, int, str]]]:
     """
     text, spans, done = "", [], 0
     for match in _ENTITY.finditer(marked):
-        types = (
-            _NAME_IN_OBJECT.findall(match["object"]) if match["object"] else [match["type"] or match["name"]]
-        )
-        if types:
-            text, words, done = (
-                text + marked[done : match.start()],
-                match["words"] or match["text"],
-                match.end(),
-            )
+        name, details = match["type"] or match["name"], match["object"]
+        if types := _NAME_IN_OBJECT.findall(details) if details else [name]:
+            text += marked[done : match.start()]
+            words, done = match["words"] or match["text"], match.end()
             spans += [(len(text), len(text) + len(words), name) for name in types]
             text += words
     return text + marked[done:], spans
+
+
+def _is_marked(cell: str) -> bool:
+    return "]" in cell and not isinstance(cell, ListCell) and bool(without_brackets(cell)[1])
 
 
 def table(source: Table, sample: list[Row], forced: bool, named: Sequence[str], notes: Notes) -> Table:
@@ -47,13 +46,7 @@ def table(source: Table, sample: list[Row], forced: bool, named: Sequence[str], 
     """
     width = len(source.names)
     rows = [row for _, row in sample if len(row) == width]
-    counts = [
-        sum(
-            "]" in row[at] and not isinstance(row[at], ListCell) and bool(without_brackets(row[at])[1])
-            for row in rows
-        )
-        for at in range(width)
-    ]
+    counts = [sum(_is_marked(row[at]) for row in rows) for at in range(width)]
     most = max(counts, default=0)
     if forced and not most:
         raise UserError(f"{notes.path} has no entities in brackets. Give another {option('format')}.")

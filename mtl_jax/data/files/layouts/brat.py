@@ -16,12 +16,8 @@ _SPAN = re.compile(r"T\S*\t(\S+) ([0-9]{1,9} [0-9]{1,9}(?:;[0-9]{1,9} [0-9]{1,9}
 def files(path: Path) -> list[Path]:
     """Returns each document's text and then its annotations. `path` is a folder, or one `.ann` file."""
     annotations = sorted(path.glob("[!.]*.ann")) if path.is_dir() else [path] if path.suffix == ".ann" else []
-    return [
-        file
-        for ann in annotations
-        if ann.with_suffix(".txt").is_file()
-        for file in (ann.with_suffix(".txt"), ann)
-    ]
+    pairs = [(ann.with_suffix(".txt"), ann) for ann in annotations]
+    return [file for pair in pairs if pair[0].is_file() for file in pair]
 
 
 def recognises(path: Path) -> bool:
@@ -40,16 +36,16 @@ def table(path: Path, encoding: str | None, notes: Notes) -> Table:
     def rows() -> Iterator[Row]:
         for number, (text, annotations) in enumerate(zip(paths[::2], paths[1::2], strict=True), 1):
             spans, causes = [], set()
-            for line in filter(
-                None, map(str.strip, read_text(annotations, encoding, number, notes).split("\n"))
-            ):
+            lines = read_text(annotations, encoding, number, notes).split("\n")
+            for line in filter(None, map(str.strip, lines)):
                 if match := _SPAN.fullmatch(line):
                     parts = [part.split() for part in match[2].split(";")]
                     quoted = {"text": match[3]} if match[3] and len(parts) == 1 else {}
                     spans += [
                         {"start": start, "end": end, "label": match[1]} | quoted for start, end in parts
                     ]
-                    causes |= {"each part of a discontinuous span became a span"} if parts[1:] else set()
+                    if len(parts) > 1:
+                        causes.add("each part of a discontinuous span became a span")
                 elif not line.startswith("#"):
                     causes.add("annotations other than spans, such as relations, are not used")
             for cause in sorted(causes):

@@ -23,16 +23,14 @@ def _examples(record: dict[str, Any]) -> list[dict[str, Any]]:
         examples = [
             line.strip().removeprefix("-") for line in examples.split("\n") if line.strip().startswith("-")
         ]
-    items = (
-        [item if isinstance(item, dict) else {"text": item} for item in examples]
-        if isinstance(examples, list)
-        else []
-    )
+    if not isinstance(examples, list):
+        return []
+    items = [item if isinstance(item, dict) else {"text": item} for item in examples]
     return items if all(isinstance(item.get("text"), str) for item in items) else []
 
 
 def recognises(sample: list[dict[str, Any]]) -> bool:
-    """Each class stands once, above several texts. Documents that are lists of sentences repeat theirs."""
+    """Returns whether each class stands once, above several texts. Documents repeat their classes."""
     names = [record.get(_key(record, _CLASS) or "") for record in sample]
     texts = [example["text"] for record in sample for example in _examples(record)]
     if not texts or not all(isinstance(name, str) for name in names):
@@ -51,12 +49,6 @@ def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[in
         labels += [name for name in (key, "entities") if name not in labels]
         for example in examples:
             text, spans = without_brackets(example["text"].strip())
-            spans = example.get("entities") or spans
-            yield (
-                number,
-                {
-                    "text": example["text"] if example.get("entities") else text,
-                    key: record[key],
-                    "entities": spans,
-                },
-            )
+            if example.get("entities"):
+                text, spans = example["text"], example["entities"]
+            yield number, {"text": text, key: record[key], "entities": spans}

@@ -23,20 +23,20 @@ def files(path: Path) -> list[Path]:
 
 
 def recognises(path: Path) -> bool:
-    found = files(path)
-    folders = {file.parent.name for file in found}
-    texts = all(re.fullmatch(r"|\.txt|\.\d+", file.suffix.lower()) and file.is_file() for file in found)
-    splits = any(map(split_of, folders)) or any(split_of(file.stem) == "train" for file in found)
+    paths = files(path)
+    folders = {file.parent.name for file in paths}
+    texts = all(re.fullmatch(r"|\.txt|\.\d+", file.suffix.lower()) and file.is_file() for file in paths)
+    splits = any(map(split_of, folders)) or any(split_of(file.stem) == "train" for file in paths)
     return texts and len(folders) > 1 and not splits
 
 
 def table(path: Path, encoding: str | None, notes: Notes) -> Table:
-    found = [file for file in files(path) if file.is_file()]
-    encoding = encoding or shared_encoding(found, notes)
+    paths = [file for file in files(path) if file.is_file()]
+    encoding = encoding or shared_encoding(paths, notes)
     notes.unit, notes.decisions["encoding"] = "file", encoding
 
     def rows() -> Iterator[Row]:
-        for number, file in enumerate(found, 1):
+        for number, file in enumerate(paths, 1):
             lines = read_text(file, encoding, number, notes).split("\n")
             text = "\n".join(line.rstrip("\r") for line in lines)
             label = "" if file.parent.name == _UNLABELLED else file.parent.name

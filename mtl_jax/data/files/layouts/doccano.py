@@ -19,7 +19,7 @@ def _is_doccano(record: dict[str, Any]) -> bool:
 
 
 def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[int, Any]]:
-    """Its other keys are the user's own, and may be labels too, so it declares none."""
+    """Yields the records without doccano's bookkeeping. Any key may be a label, so it declares none."""
     for number, record in records:
         if "Comments" in record:
             notes.decisions["exported"] = True  # By doccano itself, whose habits then apply.

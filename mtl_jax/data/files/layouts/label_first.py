@@ -12,17 +12,17 @@ _CODE = re.compile(r"(?:[+-]?[0-9]{1,3}|[A-Z]+:[\w-]+)(?:[ \xa0]+[^\t]*)?")
 
 
 def recognises(lines: list[str]) -> bool:
-    """A label that is a word could as well begin a text, so such a file needs `--format`."""
+    """Returns whether lines begin with a code. A word could begin a text, so that needs `--format`."""
     parted = 2 * sum(bool(re.match(r"\S+ +[,;|]", line)) for line in lines) > len(lines)
     coded = sum(bool(_CODE.fullmatch(line)) for line in lines) >= 0.9 * len(lines)
     return coded and plausible(lines) and not parted
 
 
 def plausible(lines: list[str]) -> bool:
-    """Whether a few first words recur, before texts that have no quotes around them."""
+    """Returns whether a few first words recur, before texts that have no quotes around them."""
     words = [line.split() for line in lines]
     quoted = 2 * sum(line.rstrip().endswith('"') for line in lines) > len(lines)
-    return 1 < len({own[0] for own in words}) <= len(lines) / 2 and max(map(len, words)) > 2 and not quoted
+    return 1 < len({line[0] for line in words}) <= len(lines) / 2 and max(map(len, words)) > 2 and not quoted
 
 
 def table(file: TextFile, notes: Notes) -> Table:

@@ -16,7 +16,7 @@ def recognises(sample: list[dict[str, Any]]) -> bool:
 
 
 def _is_whole(record: dict[str, Any]) -> bool:
-    """JSON-MIN and CSV instead have a row for each annotation, with data and answers side by side."""
+    """Returns whether the record is a full task. JSON-MIN and CSV have a row for each annotation."""
     return isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)
 
 
@@ -27,8 +27,12 @@ def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[in
         data, results = (record["data"], None) if _is_whole(record) else _minimal(record)
         try:
             if results is None:
-                done = [each for each in record["annotations"] if not each.get("was_cancelled")]
-                results = [each["result"] for each in [d for d in done if d.get("ground_truth")] or done]
+                done = [
+                    annotation for annotation in record["annotations"] if not annotation.get("was_cancelled")
+                ]
+                results = [
+                    annotation["result"] for annotation in [d for d in done if d.get("ground_truth")] or done
+                ]
             annotations = [_columns(result, unused) for result in results]
         except (AttributeError, KeyError, TypeError):
             notes.keep(number, "an annotation that is not in Label Studio's form was left out")

@@ -15,10 +15,10 @@ _TAGS, _LABELS = ("seq.out", "tags.txt"), ("label", "label.txt", "labels.txt")
 
 
 def _columns(path: Path) -> dict[str, Path]:
-    """The file of each column. `path` is the texts' file, or a folder with only one such."""
+    """Returns the file of each column. `path` is the texts' file, or a folder with only one such."""
     if path.is_dir():
-        found = [columns for file in path.iterdir() if file.is_file() and (columns := _columns(file))]
-        return found[0] if len(found) == 1 else {}
+        groups = [columns for file in path.iterdir() if file.is_file() and (columns := _columns(file))]
+        return groups[0] if len(groups) == 1 else {}
     if not (match := _TEXTS.fullmatch(path.name)):
         return {}
     tags, labels = (
@@ -40,8 +40,8 @@ def recognises(path: Path) -> bool:
 
 def table(path: Path, encoding: str | None, notes: Notes) -> Table:
     paths, columns = _columns(path), list[list[str]]()
-    for name, own in paths.items():
-        file = TextFile(own, read_head(own), encoding, notes)
+    for name, column_path in paths.items():
+        file = TextFile(column_path, read_head(column_path), encoding, notes)
         notes.decisions.setdefault("encoding", file.encoding)
         file.check_length()
         lines = [line for _, line in file.lines(notes)]
@@ -49,8 +49,9 @@ def table(path: Path, encoding: str | None, notes: Notes) -> Table:
             lines.pop()
         if columns and len(lines) != len(columns[0]):
             raise UserError(
-                f"{own} has {len(lines):,} lines, and {files(path)[0]} has {len(columns[0]):,}. Give each "
-                f"text one line in each. If they do not belong together, give the {option('format')}."
+                f"{column_path} has {len(lines):,} lines, and {files(path)[0]} has {len(columns[0]):,}. "
+                "Give each text one line in each. If they do not belong together, give the "
+                f"{option('format')}."
             )
         columns.append(
             [cell_text(line.split()) for line in lines] if name in ("words", "slots", "tags") else lines

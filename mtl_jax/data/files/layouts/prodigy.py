@@ -8,7 +8,7 @@ from mtl_jax.data.files.records import Records
 from mtl_jax.errors import UserError
 
 _ANSWERS = ("accept", "reject", "ignore")
-_OWN = ("answer", "label", "accept", "options", "spans", "tokens", "config", "score", "priority")
+_TOOL_KEYS = ("answer", "label", "accept", "options", "spans", "tokens", "config", "score", "priority")
 
 
 def recognises(sample: list[dict[str, Any]]) -> bool:
@@ -23,7 +23,9 @@ def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[in
                 f"{notes.place(number)}: this answer is about one suggested span, as in Prodigy's ner.teach, "
                 "and says nothing of the other words. Complete the texts with ner.silver-to-gold first."
             )
-        row = {key: value for key, value in record.items() if key not in _OWN and not key.startswith("_")}
+        row = {
+            key: value for key, value in record.items() if key not in _TOOL_KEYS and not key.startswith("_")
+        }
         if annotator := record.get("_annotator_id") or record.get("_session_id"):
             row["annotator"] = annotator
         answers = _answers(record)

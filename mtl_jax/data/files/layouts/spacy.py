@@ -28,7 +28,7 @@ def recognises(sample: list[dict[str, Any]]) -> bool:
 
 
 def rows(records: Records, labels: list[str], notes: Notes) -> Iterator[tuple[int, Any]]:
-    """With only one category, `cats.NAME` stays an ordinary column of 0 and 1."""
+    """Yields the records with `cats` as a list. A lone category stays a column of 0 and 1."""
     numbered = list(records)
     several = len(_categories(record for _, record in numbered)) > 1
     for number, record in numbered:

@@ -21,11 +21,12 @@ def _places(names: Sequence[str]) -> list[int | None]:
 
 
 def heads(names: Sequence[str]) -> bool:
+    """Returns whether the names include those of a sentence's id and of a word."""
     return None not in _places(names)
 
 
 def recognises(names: Sequence[str], sample: list[Row]) -> bool:
-    """Not a table that has a whole sentence in each row beside its id."""
+    """Returns whether the rows hold single words, and not whole sentences beside their ids."""
     sentence, word = _places(names)
     rows = [row for _, row in sample if len(row) == len(names)]
     if sentence is None or word is None:
@@ -35,30 +36,28 @@ def recognises(names: Sequence[str], sample: list[Row]) -> bool:
 
 
 def table(source: Table, notes: Notes) -> Table:
-    """A column with one value all through each sentence, such as an intent, labels the sentence."""
+    """Returns a row for each sentence. A column that is constant within each labels the whole."""
     names = list(source.names)
     sentence, word = _places(names)
     if sentence is None or word is None:
         raise UserError(f"{notes.path} has the columns {listing(names)}. Name two `sentence_id` and `word`.")
     sentences = _sentences(source.rows, len(names), sentence, notes)
-    sample = bounded_sample(sentences, 1000, lambda own: sum(len(cell) for row in own[1] for cell in row))
+    sample = bounded_sample(sentences, 1000, lambda words: sum(len(cell) for row in words[1] for cell in row))
     whole, constant = {sentence}, set()
     for at in set(range(len(names))) - {word}:
         values = [{row[at] for row in rows} - {""} for _, rows in sample]
-        if all(len(own) <= 1 and "O" not in own for own in values):
+        if all(len(distinct) <= 1 and "O" not in distinct for distinct in values):
             whole.add(at)
         if len(set().union(*values)) < 2:
             constant.add(at)
 
     def rows() -> Iterator[Row]:
-        for line, own in itertools.chain(sample, sentences):
-            columns = list(map(list, zip(*own, strict=True)))
+        for line, words in itertools.chain(sample, sentences):
+            columns = list(map(list, zip(*words, strict=True)))
             if any(len(set(columns[at]) - {""}) > 1 for at in whole):
                 notes.keep(line, "a sentence's own column changes within it, and its first value was taken")
-            yield (
-                line,
-                [next(filter(None, c), "") if at in whole else cell_text(c) for at, c in enumerate(columns)],
-            )
+            row = [next(filter(None, c), "") if at in whole else cell_text(c) for at, c in enumerate(columns)]
+            yield line, row
 
     others = [
         name for at, name in enumerate(names) if at not in (sentence, word, *constant) and not name.isdigit()
@@ -72,7 +71,7 @@ def table(source: Table, notes: Notes) -> Table:
 def _sentences(
     rows: Iterator[Row], width: int, at: int, notes: Notes
 ) -> Iterator[tuple[int, list[list[str]]]]:
-    """A sentence's name may stand in each of its rows, or only in the first."""
+    """Yields each sentence's first line and rows. Its id may stand in each row, or only in the first."""
     start, words = 0, list[list[str]]()
     for line, row in rows:
         if not row:

@@ -13,7 +13,7 @@ from mtl_jax.errors import UserError
 
 
 def recognises(lines: list[str]) -> bool:
-    """The intent is both a comment and the third column."""
+    """Returns whether the intent is both a comment and the third column."""
     intents = {line[8:].strip(" :=") for line in lines if line.startswith("# intent")}
     first = next((line.split("\t") for line in lines if not line.startswith("#")), [])
     return len(first) == 4 and first[2] in intents
@@ -21,7 +21,7 @@ def recognises(lines: list[str]) -> bool:
 
 class _Words(WordFile):
     def fits(self, cells: list[str]) -> bool:
-        """Some Chinese sentences have a space as a word."""
+        """Returns whether the line is whole. Some Chinese sentences have a space as a word."""
         return len(cells) == self.width and all(cells[2:])
 
 
