@@ -58,7 +58,12 @@ def run(arguments: argparse.Namespace) -> None:
     tasks = _tasks(models, arguments)
     known, seen = dict[str, Any](), dict[str, int]()
     if arguments.file or arguments.second:
-        rows, seen = unseen_rows(folders, _candidate_rows(folders, tasks, arguments))
+        rows, seen = unseen_rows(folders, _candidate_rows(folders, tasks, arguments), arguments.file)
+        if not rows:
+            raise UserError(
+                f"All {max(seen.values()):,} rows were seen in training, so a score on them would be too "
+                f"high. Give --file a file of new rows."
+            )
         splits = {"file" if arguments.file else "test": rows}
     else:
         splits, known = _own_splits(folders[0], models[0], tasks, arguments.split or "")

@@ -32,6 +32,8 @@ def load_tasks(config: Config, seen: SeenTexts = NOTHING_SEEN) -> dict[str, Task
         earlier: dict[str, TaskData] = {}
         for sources in _earlier_sources(config):
             earlier |= _split(_columns(sources), config.data, earlier=list(earlier.values()))
+        if config.data.overlap == "keep":  # As in an old study, whose further seeds must get the same rows.
+            seen = NOTHING_SEEN
         tasks = _split(columns, config.data, seen, list(earlier.values()))
         return tasks if frozen else earlier | tasks
     generations = [] if frozen else [_columns(sources) for sources in _earlier_sources(config)]

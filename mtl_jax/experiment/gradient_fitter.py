@@ -44,6 +44,8 @@ _tables = jax.jit(TaskStack.tables, static_argnums=0)
 
 
 class GradientFitter(Fitter, Callback):
+    """Trains each stage with a `Loop`. As that loop's first callback, it keeps the folder current."""
+
     resumes = True
 
     def create(self) -> None:
@@ -138,12 +140,12 @@ class GradientFitter(Fitter, Callback):
 
     def _score_dev(self, stage: Stage, params: StackedParams, step: int) -> DevScores:
         predicted = predict_dev(self.setup, stage, params, self.options.devices)
-        if self._is_slow:
+        if self._keeps_predictions:
             self._latest_dev = {(name, step): predictions for name, predictions in predicted.items()}
         return score_dev(self.setup, predicted, step)
 
     @property
-    def _is_slow(self) -> bool:
+    def _keeps_predictions(self) -> bool:
         """Whether predicting is slow enough to be worth keeping all tasks' predictions in memory."""
         return bool(self.spec.pretrained) and len(self.spec.stages) == 1
 
@@ -160,7 +162,7 @@ class GradientFitter(Fitter, Callback):
 
     def predictions(self, task: Task, split: str) -> Predictions:
         predictor, examples = self._predictors[task.name], self.corpus.split(split)
-        if not self._is_slow:
+        if not self._keeps_predictions:
             return predictor.same_inputs([task], examples)[task.name]
         if split == "dev" and (
             known := self._latest_dev.get((task.name, self._loops[0].progress.best_step or 0))

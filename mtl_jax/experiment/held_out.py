@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from mtl_jax.data.examples import Examples, concatenate
 from mtl_jax.data.files.labelled import label_set, read_task_column
 from mtl_jax.data.files.notes import quiet_readers
 from mtl_jax.data.identity import text_keys
+from mtl_jax.data.leaks import keys_in
 from mtl_jax.data.seen import union
 from mtl_jax.errors import UserError
 from mtl_jax.experiment.history import rows_of, texts_seen_by
@@ -53,7 +55,22 @@ def held_out_rows(folder: Folder, tasks: Mapping[str, Task]) -> HeldOut:
     for name in filter(data.__contains__, tasks):
         for split in sorted(data[name].splits.keys() - {"train"}):
             splits.setdefault(split, {})[name] = data[name].splits[split]
+    if config.data.overlap == "keep":
+        splits |= _unseen_test_rows(splits.get("test", {}), keys_in(data.values(), ["train", "dev"]))
     return HeldOut(dict(sorted(splits.items())), not changes)
+
+
+def _unseen_test_rows(test: Rows, seen: np.ndarray) -> dict[str, Rows]:
+    """Returns a further split for each task whose test rows include texts that the run has seen."""
+    unseen = {}
+    for name, examples in test.items():
+        if count := len(examples) - len(rest := _without(examples, seen)):
+            logger.warning(
+                f"{name}: {count:,} of {len(examples):,} test rows were seen in training, so its test score "
+                f"is too high. test_unseen has the score on any others."
+            )
+            unseen[name] = rest
+    return {"test_unseen": {name: rest for name, rest in unseen.items() if len(rest)}} if unseen else {}
 
 
 def test_rows_of(folders: Sequence[Folder], tasks: Mapping[str, Task]) -> Rows:
@@ -99,10 +116,20 @@ def file_rows(path: str, tasks: Sequence[Task], settings: TaskConfig, named: boo
     return rows
 
 
-def unseen_rows(folders: Sequence[Folder], rows: Rows) -> tuple[Rows, dict[str, int]]:
-    """Returns the rows whose texts no run trained or was tuned on, and the number of the others."""
-    at_hand = [(None, examples) for examples in rows.values()]
-    seen = union(texts_seen_by(folder, at_hand.copy).barred_from("test") for folder in folders)
+def unseen_rows(
+    folders: Sequence[Folder], rows: Rows, path: str | None = None
+) -> tuple[Rows, dict[str, int]]:
+    """Returns the rows whose texts no run trained or was tuned on, and the number of the others.
+
+    `path` is the file that they come from, which may be one that an old run trained on.
+    """
+
+    def seen_by(folder: Folder) -> np.ndarray:
+        files = {entry.train or entry.path: name for name, entry in folder.config().tasks.items()}
+        entry = files.get(os.path.abspath(os.path.expanduser(path))) if path else None
+        return texts_seen_by(folder, lambda: [(entry, part) for part in rows.values()]).barred_from("test")
+
+    seen = union(map(seen_by, folders))
     unseen = {name: _without(examples, seen) for name, examples in rows.items()}
     counts = {name: len(rows[name]) - len(unseen[name]) for name in rows}
     return {name: examples for name, examples in unseen.items() if len(examples)}, counts

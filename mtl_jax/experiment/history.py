@@ -2,14 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
 
 from mtl_jax.config import Config
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.data.sources import read_sources
 from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.migrations.data import recover_seen_texts
+from mtl_jax.runs.migrations.data import RowsAtHand, recover_seen_texts
 
 
 def texts_seen_before(config: Config) -> SeenTexts:
@@ -28,11 +27,8 @@ def rows_of(config: Config) -> list[tuple[str | None, Examples]]:
     ]
 
 
-def texts_seen_by(folder: Folder, at_hand: Callable[[], Iterable[tuple[str | None, Examples]]]) -> SeenTexts:
-    """Returns the texts that any model of a run or an export has seen.
-
-    `at_hand` gives the rows that are about to be used. See `recover_seen_texts`, for which they matter.
-    """
+def texts_seen_by(folder: Folder, at_hand: RowsAtHand) -> SeenTexts:
+    """Returns the texts that any model of a run or an export has seen. Only an old one asks for `at_hand`."""
     parts = dict.fromkeys(folder.serving().values())
     records = (part.seen_texts() or recover_seen_texts(part, at_hand) for part in parts)
     return functools.reduce(operator.or_, records)

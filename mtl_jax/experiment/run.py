@@ -19,13 +19,14 @@ from mtl_jax.evaluation.results import Results
 from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.fitter import FITTERS, Fitter, Options
 from mtl_jax.experiment.hardware import find_devices
+from mtl_jax.experiment.history import rows_of
 from mtl_jax.experiment.resolve import Resolved, resolve
 from mtl_jax.experiment.resume import KERNELS, MAY_GROW, check_same_run
 from mtl_jax.experiment.warm_start import add_earlier_scores, copy_kept_models
 from mtl_jax.methods import method_of
 from mtl_jax.runs.files import CHECKPOINTS, RESULTS, SEARCH
 from mtl_jax.runs.folder import Folder
-from mtl_jax.runs.migrations.data import recover_seen_texts
+from mtl_jax.runs.migrations.data import seen_behind
 from mtl_jax.runs.storage import Store
 from mtl_jax.system import hosts
 from mtl_jax.training.callbacks import Callback
@@ -112,7 +113,7 @@ def _open_or_create(fitter: Fitter) -> bool:
         return False
     if any(saved) and fitter.resumes:
         fitter.open(folder.spec())
-        hosts.on_process_zero(lambda: _upgrade(folder))
+        hosts.on_process_zero(lambda: _upgrade(fitter))
     else:  # Nothing can be lost, so the folder takes any config.
         fitter.create()
         hosts.on_process_zero(lambda: _write_folder(fitter))
@@ -157,18 +158,21 @@ def _write_folder(fitter: Fitter) -> None:
     folder, corpus = fitter.folder, fitter.corpus
     folder.clear()
     folder.write(fitter.spec, corpus.fingerprints)
-    seen = corpus.seen_before | SeenTexts.of(corpus.data.values()) | fitter.further_texts()
-    folder.write_seen_texts(
-        seen.with_dev_trained_on() if fitter.config.train.folds else seen, corpus.seen_before
-    )
+    folder.write_seen_texts(corpus.seen_before | _texts_of(fitter), corpus.seen_before)
     copy_kept_models(fitter.config, corpus.tasks, folder)
     fitter.write_start()
 
 
-def _upgrade(folder: Folder) -> None:
-    """Gives a run of an earlier format its record of seen texts, while its files are known to be intact."""
-    if folder.seen_texts() is None:
-        folder.write_seen_texts(recover_seen_texts(folder, list), NOTHING_SEEN)
+def _texts_of(fitter: Fitter) -> SeenTexts:
+    seen = SeenTexts.of(fitter.corpus.data.values()) | fitter.further_texts()
+    return seen.with_dev_trained_on() if fitter.config.train.folds else seen
+
+
+def _upgrade(fitter: Fitter) -> None:
+    """Gives a run of an earlier format its record of seen texts, now that its rows are at hand."""
+    if fitter.folder.seen_texts() is None:
+        behind = seen_behind(fitter.config, lambda: rows_of(fitter.config))
+        fitter.folder.write_seen_texts(_texts_of(fitter) | behind, NOTHING_SEEN)
 
 
 def _score(fitter: Fitter) -> Scored:

@@ -189,15 +189,18 @@ def add_earlier_scores(config: Config, corpus: Corpus, folder: Folder, scored: S
     if not config.init_from or config.init_keep != "all":
         return
     earlier = Folder(config.init_from)
-    if not earlier.holds():
-        logger.warning(f"{earlier.store} is gone, so the results say nothing of how its tasks scored.")
-        return
+    # A finished run whose earlier run is gone still has what it once took from that.
+    source = earlier if earlier.holds() else folder
     tasks = folder.served_tasks()
-    kept = [name for name in tasks if name not in corpus.tasks]
-    if kept and earlier.store.exists(RESULTS) and earlier.store.exists(PREDICTIONS):
-        before = Scored.read(earlier.store, tasks)
-        for name in kept:
+    if source.store.exists(RESULTS) and source.store.exists(PREDICTIONS):
+        before = Scored.read(source.store, tasks)
+        for name in (name for name in tasks if name not in corpus.tasks):
             scored.copy_task(name, before)
+        scored.results.moved = before.results.moved
+    elif source is folder:
+        logger.warning(f"{earlier.store} is gone, so the results say nothing of how its tasks scored.")
+    if source is folder:
+        return
     model, scored.results.moved = load(earlier.store, config.modules), {}
     for name, task in corpus.tasks.items():
         old, split = model.tasks.get(name), final_split(corpus.data[name].splits)

@@ -227,6 +227,16 @@ def test_every_mistake_is_written_with_its_text(reviews, tmp_path, capsys):
     assert "--overwrite" in capsys.readouterr().err
 
 
+def test_repeating_a_finished_warm_start_keeps_the_scores_of_a_run_that_is_gone(network, tmp_path):
+    earlier = shutil.copytree(network[0], tmp_path / "earlier")
+    changes = {"init_from": str(earlier), "model.freeze": "shared", "train.max_steps": 2}
+    config = config_of(write(tmp_path / "b.csv", rows(range(1000, 1100))), changes, "b")
+    first = mtl_jax.train(config, tmp_path / "run", devices=1)
+    shutil.rmtree(earlier)
+    assert list(first["test"]) == ["b", "a"]
+    assert mtl_jax.train(config, tmp_path / "run", devices=1)["test"] == first["test"]
+
+
 def test_a_linear_auto_run_is_continued_and_keeps_its_answers(tmp_path, capsys):
     first, texts = tmp_path / "first", [text for text, _ in rows(range(5))]
     mtl_jax.auto(config_of(write(tmp_path / "a.csv", rows(range(300))), {}), first, 0.001)

@@ -1,10 +1,13 @@
 """Finds the rows of a run again, although an earlier release read its files otherwise and kept no record."""
 
+import collections
 import contextlib
 import logging
+import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
+from pathlib import PurePath
 
 import numpy as np
 
@@ -22,6 +25,9 @@ from mtl_jax.runs.migrations.readings import earlier_entries
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
+
+# Gives the rows that are about to be used. Those of a training file come with the name of its entry.
+RowsAtHand = Callable[[], Iterable[tuple[str | None, Examples]]]
 
 _CHANCE_OVERLAP = 0.01
 
@@ -57,31 +63,36 @@ def read_again(
     return corpus, config
 
 
-def recover_seen_texts(
-    folder: Folder, at_hand: Callable[[], Iterable[tuple[str | None, Examples]]]
-) -> SeenTexts:
+def recover_seen_texts(folder: Folder, at_hand: RowsAtHand) -> SeenTexts:
     """Returns the texts that a run of format 1 or 2 has seen, from its files and those of the runs behind it.
 
-    If its files have changed or are gone, only the checksums of its dev and test texts are left. Then
-    `at_hand` gives the rows that are about to be used, each with the name of the task that it may have
-    trained, or None. Where they come from the run's data, all but its dev and test texts count as trained on.
+    If its files have changed or are gone, only the checksums of its dev and test texts are left. Then the
+    rows `at_hand` count as trained on if they come from its data and are not among those texts.
     """
-    config, recorded, seen = folder.config(), folder.fingerprints(), NOTHING_SEEN
-    intact = False
-    with contextlib.suppress(UserError), quiet_readers():
-        corpus = corpus_of(folder, config)
-        same = [name for name in corpus.tasks if corpus.fingerprints[name] == recorded.get(name)]
-        seen = SeenTexts.of(corpus.data[name] for name in same)
-        intact = all(name in same or folder.tasks()[name].auxiliary for name in recorded)
+    config, (seen, intact) = folder.config(), seen_in_files(folder)
     if not intact:
         seen |= _by_checksums(folder, at_hand())
-    if config.train.folds:
-        seen = seen.with_dev_trained_on()
+    return (seen.with_dev_trained_on() if config.train.folds else seen) | seen_behind(config, at_hand)
+
+
+def seen_in_files(folder: Folder) -> tuple[SeenTexts, bool]:
+    """Returns the texts of the run's tasks whose files are unchanged, and whether those are all of them."""
+    try:
+        with quiet_readers():
+            corpus, recorded = corpus_of(folder, folder.config()), folder.fingerprints()
+    except UserError:
+        return NOTHING_SEEN, False
+    same = [name for name in corpus.tasks if corpus.fingerprints[name] == recorded.get(name)]
+    intact = all(name in same or folder.tasks()[name].auxiliary for name in recorded)
+    return SeenTexts.of(corpus.data[name] for name in same), intact
+
+
+def seen_behind(config: Config, at_hand: RowsAtHand) -> SeenTexts:
+    """Returns the texts that an old run's `init_from` and `teacher` have seen, if those still exist."""
+    seen = NOTHING_SEEN
     for earlier in (Folder(place) for place in (config.init_from, config.teacher) if place):
         if not earlier.holds():
-            logger.warning(
-                f"{earlier.store} is gone, so {folder.store} may have seen more texts than is known."
-            )
+            logger.warning(f"{earlier.store} is gone, so it is not known which texts it had seen.")
             continue
         for part in dict.fromkeys(earlier.serving().values()):
             seen |= part.seen_texts() or recover_seen_texts(part, at_hand)
@@ -89,28 +100,47 @@ def recover_seen_texts(
 
 
 def _by_checksums(folder: Folder, at_hand: Iterable[tuple[str | None, Examples]]) -> SeenTexts:
-    held_out: dict[str, list[int]] = {"dev": [], "test": []}
-    if folder.store.exists(PREDICTIONS):
-        arrays = read_arrays(folder.store, PREDICTIONS)
-        for number, (split, _) in enumerate(arrays["index"].tolist()):
-            held_out[role_of(split)] += arrays[f"{number}_text_keys"].tolist()
-    names = {*folder.config().tasks, *folder.tasks()}
+    held_out, counts = _held_out_checksums(folder)
+    # A training file that had splits carved from it holds some of their texts. Any other holds none.
+    entries = folder.config().tasks
+    uncarved = {name for name, entry in entries.items() if not (counts and _was_carved(entry))}
     train, dev, test = [], [], []
     for name, examples in at_hand:
         texts = (text if isinstance(text, str) else " ".join(text) for text in examples.texts)
         checksums, keys = [zlib.crc32(text.encode(errors="replace")) for text in texts], text_keys(examples)
+        # A checksum covers only the first text of a pair, which training pairs may have too.
+        sharing = collections.Counter(checksum for checksum, _ in set(zip(checksums, keys, strict=True)))
+        certain = np.array([sharing[checksum] <= counts[checksum] for checksum in checksums], bool)
         in_dev, in_test = (np.isin(checksums, held_out[role]) for role in ("dev", "test"))
-        dev.append(keys[in_dev])
-        test.append(keys[in_test])
-        # A fifth of the run's texts were held out, so a file with hardly any of those is another file.
-        if name in names or (in_dev | in_test).mean() > _CHANCE_OVERLAP:
-            train.append(np.setdiff1d(keys, keys[in_dev | in_test]))
-    verdict = "only those that it held out count as unseen" if train else "it is not known which it has seen"
+        dev.append(keys[in_dev & certain])
+        test.append(keys[in_test & certain])
+        if name in uncarved or (in_dev | in_test).mean() > _CHANCE_OVERLAP:
+            train.append(np.setdiff1d(keys, keys[certain]))
+    verdict = "only those that it held out count as unseen" if train else "none is known to have been seen"
     logger.warning(
         f"{folder.store} is from a release that did not record its texts, and its files have changed or are "
-        f"gone. Of these rows, {verdict}."
+        f"gone. Of these rows, {verdict}. Restore its files to tell them apart, or give new rows in files "
+        f"of their own."
     )
     return SeenTexts.from_keys(train, dev, test)
+
+
+def _held_out_checksums(folder: Folder) -> tuple[dict[str, list[int]], collections.Counter[int]]:
+    """Returns the checksums of a run's dev and test texts, and the most rows that a task has with each."""
+    by_role: dict[str, list[int]] = {"dev": [], "test": []}
+    by_task: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+    if folder.store.exists(PREDICTIONS):
+        arrays = read_arrays(folder.store, PREDICTIONS)
+        for number, (split, task) in enumerate(arrays["index"].tolist()):
+            checksums = arrays[f"{number}_text_keys"].tolist()
+            by_role[role_of(split)] += checksums
+            by_task[task].update(checksums)
+    return by_role, reduce(operator.or_, by_task.values(), collections.Counter())
+
+
+def _was_carved(entry: TaskConfig) -> bool:
+    one_file = entry.train or (entry.path and PurePath(entry.path).suffix)
+    return bool(one_file) and not (entry.dev and entry.test)
 
 
 def reading_like(config: Config, other: Config) -> Config:
