@@ -16,8 +16,9 @@ from mtl_jax.data.tokens.words import WORD_PATTERN
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.windows import end_to_end
-from mtl_jax.runs.files import CONFIG, FUNCTIONS, RESULTS, SEEN
+from mtl_jax.runs.files import CONFIG, FUNCTIONS, PREDICTIONS, RESULTS, SEEN
 from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.migrations.data import copy_seen_texts
 from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.runs.storage import Store
 from mtl_jax.runs.weights import flat_weights, nested_weights, weights_file, write_weights
@@ -29,7 +30,7 @@ logger = logging.getLogger(__name__)
 DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
 _PART = "model_"
-_EXPORTED_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}")
+_EXPORTED_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}|{PREDICTIONS}")
 
 
 def export(
@@ -105,8 +106,7 @@ def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
         "tasks": {name: entries[name] for name in spec.tasks},
     }
     target.write(spec, source.fingerprints(), "export")
-    if source.store.exists(SEEN):
-        target.store.write(SEEN, source.store.read(SEEN))
+    copy_seen_texts(source, target)
     target.store.write_json(FUNCTIONS, manifest)
     return manifest
 

@@ -19,7 +19,7 @@ from mtl_jax.data.files.notes import quiet_readers
 from mtl_jax.data.identity import text_keys
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.errors import UserError
-from mtl_jax.runs.files import PREDICTIONS
+from mtl_jax.runs.files import PREDICTIONS, SEEN
 from mtl_jax.runs.folder import Folder, read_arrays
 from mtl_jax.runs.migrations.readings import earlier_entries
 from mtl_jax.tasks import Task
@@ -69,13 +69,23 @@ def recover_seen_texts(folder: Folder, at_hand: RowsAtHand) -> SeenTexts:
     If its files have changed or are gone, only the checksums of its dev and test texts are left. Then the
     rows `at_hand` count as trained on if they come from its data and are not among those texts.
     """
-    config, (seen, intact) = folder.config(), seen_in_files(folder)
+    config, (seen, intact) = folder.config(), _seen_in_files(folder)
     if not intact:
         seen |= _by_checksums(folder, at_hand())
     return (seen.with_dev_trained_on() if config.train.folds else seen) | seen_behind(config, at_hand)
 
 
-def seen_in_files(folder: Folder) -> tuple[SeenTexts, bool]:
+def copy_seen_texts(run: Folder, export: Folder) -> None:
+    """Gives an export what is known of its run's texts: a record, or else the checksums of an old run."""
+    if run.store.exists(SEEN):
+        export.store.write(SEEN, run.store.read(SEEN))
+    elif _seen_in_files(run)[1]:
+        export.write_seen_texts(recover_seen_texts(run, list), NOTHING_SEEN)
+    elif run.store.exists(PREDICTIONS):
+        export.store.write(PREDICTIONS, run.store.read(PREDICTIONS))
+
+
+def _seen_in_files(folder: Folder) -> tuple[SeenTexts, bool]:
     """Returns the texts of the run's tasks whose files are unchanged, and whether those are all of them."""
     try:
         with quiet_readers():
