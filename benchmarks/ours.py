@@ -135,7 +135,9 @@ class Training:
         epoch = [self.loader.schedule[step] for step in range(self.loader.schedule.steps_per_epoch)]
         self.planned = []
         count = STEPS_PER_ROUND // (2 if len(epoch[0].rows) > 1 else 1)  # Steps of several tasks are long.
-        for names in self.layout.members.values():  # A round takes a group's steps in their true proportion.
+        for (
+            names
+        ) in self.layout.tasks_by_group.values():  # A round takes a group's steps in their true proportion.
             own = [step for step in epoch if next(iter(step.rows)) in names]
             main = sum(not self.layout.tasks[next(iter(step.rows))].auxiliary for step in epoch)
             sizes = [
@@ -149,10 +151,10 @@ class Training:
         if self.handover is None:
             return {}
         losses, params = {}, self.stage.stack.unstack(to_host(self.state.params), self.layout.names)
-        for *_, name in self.layout.members.values():
+        for *_, name in self.layout.tasks_by_group.values():
             task, rows = self.layout.tasks[name], self.loader.rows[name]
             batch = task_batch(
-                task, self.layout.places[name], rows, np.arange(4), 4, int(rows.longest[:4].max())
+                task, self.layout.indices[name], rows, np.arange(4), 4, int(rows.longest[:4].max())
             )
             # With a bound, the layers skip the padding as they do in the timed steps.
             batch = batch._replace(buckets=Bounds(batch.mask.shape[-1:], (int(batch.mask.sum()),)))

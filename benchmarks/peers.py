@@ -108,7 +108,7 @@ class Training(nn.Module):
         self.config, self.layout, self.rows = shared["config"], shared["layout"], shared["rows"]
         self.weights, self.texts, self.made = shared["params"], shared["texts"], nn.ModuleDict()
         self.steps: list[tuple[tuple[str, np.ndarray], ...]] = []  # Each step's batches.
-        for names in self.layout.members.values():
+        for names in self.layout.tasks_by_group.values():
             count = sum(name in names for name in shared["tasks"])
             if self.config.train.schedule == "all":  # Short batches meet short ones.
                 self.steps += zip(*(self.some_batches([name], count) for name in names), strict=True)
@@ -146,7 +146,7 @@ class Training(nn.Module):
         return functional.dropout(values, self.config.model.dropout, self.training)
 
     def head_loss(self, name: str, inputs: torch.Tensor, batch: Any) -> torch.Tensor:
-        task, before = self.layout.tasks[name], self.layout.names[: self.layout.places[name]]
+        task, before = self.layout.tasks[name], self.layout.names[: self.layout.indices[name]]
         if "label_embedding" in self.weights and not task.level:
             start = sum(len(self.layout.tasks[other].labels) for other in before)
             logits, labels = (
@@ -175,7 +175,7 @@ class Training(nn.Module):
         self.train()
         del self.weights["embedding"]
         self.optimizer = torch.optim.AdamW(self.parameters(), self.config.train.learning_rate, fused=True)
-        return {names[-1]: losses[names[-1]] for names in self.layout.members.values()}
+        return {names[-1]: losses[names[-1]] for names in self.layout.tasks_by_group.values()}
 
     def round(self) -> float:
         for batches in self.steps:

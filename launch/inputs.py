@@ -13,7 +13,7 @@ from mtl_jax.data.files.folders import split_files
 from mtl_jax.data.files.opening import files_of
 from mtl_jax.data.hub import model_files
 from mtl_jax.data.public.catalogue import find_set
-from mtl_jax.data.public.locate import PublicFile, Recipe, own_copy
+from mtl_jax.data.public.locate import PublicFile, Recipe, users_copy
 from mtl_jax.data.public.tfds_folders import find_version_folder
 from mtl_jax.data.public.vectors import VECTORS
 from mtl_jax.data.sources import local_files, read_source
@@ -130,7 +130,7 @@ class Inputs:
 
     def _add_public(self, file: PublicFile) -> None:
         """Adds the user's copy of a public file, or of what it is made from. Workers download the rest."""
-        if copy := own_copy(file):
+        if copy := users_copy(file):
             self.files[f"{PUBLIC}/{Path(file.path).with_name(copy.name).as_posix()}"] = copy
         elif isinstance(file.origin, Recipe):
             for source in file.origin.inputs:

@@ -54,7 +54,7 @@ class Harness:
 
     def one_batch(self, name, rows=(0, 1, 2), size=4, length=24):
         task, encoded = self.layout.tasks[name], self.setup.training_rows[name]
-        return task_batch(task, self.layout.places[name], encoded, np.array(rows), size, length)
+        return task_batch(task, self.layout.indices[name], encoded, np.array(rows), size, length)
 
     def batch(self, names, *arguments, **options):
         """Of tasks of one group."""

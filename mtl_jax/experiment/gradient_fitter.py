@@ -169,7 +169,7 @@ class GradientFitter(Fitter, Callback):
         ):
             return known
         if split not in self._predicted:
-            self._predicted[split] = predictor.each(examples)
+            self._predicted[split] = predictor.predict_each(examples)
         return self._predicted[split][task.name]
 
     def steps_by_task(self) -> dict[str, int]:
@@ -208,7 +208,7 @@ class GradientFitter(Fitter, Callback):
         first, method = self.spec.stages[0], method_of(self.config)
         if method.learns_relations:
             tables = method.relations(first.model, *self.folder.checkpoints(first).best("params", "state")[1])
-            tables["alpha"] = tables["alpha"][:, :, [first.layout.places[name] for name in self.spec.tasks]]
+            tables["alpha"] = tables["alpha"][:, :, [first.layout.indices[name] for name in self.spec.tasks]]
             described = relations.describe(list(self.spec.tasks), tables, self.setup.training_rows.values())
             self.folder.store.write_json(RELATIONS, described, indent=None)
 
@@ -218,7 +218,7 @@ def predict_dev(
 ) -> dict[str, Predictions]:
     """Returns the dev predictions of a stage's tasks, from parameters that are on the devices."""
     runner = BatchRunner(stage, params, _tables(stage.stack, params), devices, setup.spec.preprocessor.limit)
-    return runner.each({name: setup.dev_rows[name] for name in stage.trains})
+    return runner.predict_each({name: setup.dev_rows[name] for name in stage.trains})
 
 
 def score_dev(setup: Setup, predicted: dict[str, Predictions], step: int) -> DevScores:

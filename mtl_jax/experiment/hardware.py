@@ -11,7 +11,7 @@ from mtl_jax.runs.folder import Folder
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices
 from mtl_jax.system.private_apis import has_nvidia_gpu, has_tpu
-from mtl_jax.training.kernel_choice import OWN, KernelTrial, kernels_named
+from mtl_jax.training.kernel_choice import DEFAULT_KERNELS, KernelTrial, kernels_named
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def find_devices(config: Config, most: int | None) -> Devices:
 
 def check_kernels(config: Config, devices: Devices) -> None:
     """Refuses a config that asks for cuDNN's kernels on other devices than NVIDIA GPUs."""
-    for layer in OWN:
+    for layer in DEFAULT_KERNELS:
         if getattr(config.model, f"{layer}_kernel") == "cudnn" and not devices.on_gpu:
             raise UserError(
                 f"model.{layer}_kernel=cudnn needs an NVIDIA GPU, and this run has {devices.description}. "
@@ -47,7 +47,7 @@ class Hardware:
     @classmethod
     def settle(cls, folder: Folder, trial: KernelTrial) -> "Hardware":
         """A run that resumes on a GPU keeps the kernels that it chose on one."""
-        devices, kernels = trial.devices, dict(OWN)
+        devices, kernels = trial.devices, dict(DEFAULT_KERNELS)
         if devices.on_gpu:
             before = hosts.on_process_zero(lambda: _record(folder))
             kernels = trial.choose(before["kernels"] if before.get("gpu") else {})

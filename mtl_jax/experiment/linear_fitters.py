@@ -130,7 +130,7 @@ class TfidfFitter(LinearFitter):
             training = [part for (_, split), part in rows.items() if split in self._fitted_splits]
             terms = tfidf.Terms.of(self.corpus.tasks[name], training)
             fitted = self._solve(
-                pool, {key: terms.features(part) for key, part in rows.items()}, tfidf.STRENGTHS
+                pool, {key: terms.features(part) for key, part in rows.items()}, tfidf.C_VALUES
             )
             self._waiting |= dict.fromkeys(pool, terms.params(fitted.weights))
         return self._waiting.pop(name)

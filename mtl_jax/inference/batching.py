@@ -46,7 +46,7 @@ class BatchRunner:
         self._fine_buckets = devices.on_cpu and limit is not None
         self._batch_tokens = 768 if self._fine_buckets else 2048 if devices.on_cpu else 8192  # Per device.
 
-    def each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
+    def predict_each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         """Returns each task's predictions on its rows. Tasks that have the same texts share one pass."""
         predictions: dict[str, Predictions] = {}
         for joint in find_joint_rows(map(self._stage.layout.tasks.__getitem__, rows), rows):
@@ -99,7 +99,7 @@ class BatchRunner:
 
         def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
             for group, arrays in to_host(outputs).items():
-                for row, name in enumerate(name for name in layout.members[group] if name in chosen):
+                for row, name in enumerate(name for name in layout.tasks_by_group[group] if name in chosen):
                     of_task = {key: _in_order(array[:, row]) for key, array in arrays.items()}
                     collectors[name].add(chosen[name], of_task, batches[name])
 
@@ -111,13 +111,13 @@ class BatchRunner:
                 chosen = {name: index for name, index in chosen.items() if not layout.tasks[name].word_level}
             batches = {
                 name: task_batch(
-                    layout.tasks[name], layout.places[name], rows[name], index, size, length, windows=windows
+                    layout.tasks[name], layout.indices[name], rows[name], index, size, length, windows=windows
                 )
                 for name, index in chosen.items()
             }
             inputs = {
                 group: split_rows(join_tasks(present), (len(devices),))
-                for group, names in layout.members.items()
+                for group, names in layout.tasks_by_group.items()
                 if (present := [batches[name] for name in names if name in batches])
             }
             outputs = function(self._variables, (), devices.split(inputs))

@@ -52,11 +52,11 @@ class Predictor:
         with _ON_DEVICES:
             return self._runner().together(rows)
 
-    def each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
+    def predict_each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
         """Returns each task's predictions on its own examples. Tasks with the same texts share a pass."""
         rows = {name: self._encode(self.spec.tasks[name], examples[name]) for name in examples}
         with _ON_DEVICES:
-            return self._runner().each(rows)
+            return self._runner().predict_each(rows)
 
     def tokenize(self, task: Task, examples: Examples) -> dict[str, np.ndarray]:
         """See `Model.tokenize`."""

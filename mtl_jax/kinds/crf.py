@@ -59,10 +59,10 @@ class CRFTagging(Tagging):
         """Returns the best tags, with the scores that `join_windows` needs to choose them again."""
         import jax.numpy as jnp
 
-        from mtl_jax.layers.crf import best_path_and_sureness
+        from mtl_jax.layers.crf import best_path_and_confidence
 
         assert batch.starts is not None
-        tags, confidence = best_path_and_sureness(outputs, batch.starts)
+        tags, confidence = best_path_and_confidence(outputs, batch.starts)
         transitions = jnp.broadcast_to(
             outputs.transitions, (batch.starts.shape[0], *outputs.transitions.shape)
         )
@@ -81,7 +81,7 @@ class CRFTagging(Tagging):
 
     def join_windows(self, task: "Task", windows: Sequence[Arrays]) -> Arrays:
         """Returns the best path through the whole text, so that a span may cross between windows."""
-        from mtl_jax.layers.crf import Chain, best_path_and_sureness
+        from mtl_jax.layers.crf import Chain, best_path_and_confidence
 
         if len(windows) == 1:
             return {name: windows[0][name] for name in ("tags", "confidence")}
@@ -91,5 +91,5 @@ class CRFTagging(Tagging):
         padded: Any = np.pad(scores, [(0, length - words), (0, 0)])[None]
         allowed: Any = np.array(allowed_moves(task.labels))
         chain = Chain(padded, windows[0]["transitions"], allowed)
-        tags, confidence = map(np.asarray, best_path_and_sureness(chain, np.arange(length)[None] < words))
+        tags, confidence = map(np.asarray, best_path_and_confidence(chain, np.arange(length)[None] < words))
         return {"tags": tags[0, :words], "confidence": confidence[0, :words]}

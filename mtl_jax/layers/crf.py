@@ -97,7 +97,7 @@ def best_path(chain: Chain, starts: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def best_path_and_sureness(chain: Chain, starts: jax.Array) -> tuple[jax.Array, jax.Array]:
+def best_path_and_confidence(chain: Chain, starts: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns `best_path`, and confidences [B, L] whose product over a row is its path's probability."""
     tags = best_path(chain, starts)
     # Where a token starts no word, its entry may be the text's edge, which is no tag.

@@ -15,7 +15,7 @@ from mtl_jax.models.base import EMBEDDING, Params
 from mtl_jax.models.tfidf import TERMS
 from mtl_jax.tasks import Task
 
-STRENGTHS = (1.0, 10.0, 100.0)
+C_VALUES = (1.0, 10.0, 100.0)
 _MOST_TERMS, _MOST_WEIGHTS, _FEWEST_TERMS = 200_000, 4_000_000, 2_000
 
 

@@ -28,6 +28,7 @@ class Method:
     fitter: ClassVar[str] = "gradient"  # A name in `experiment.fitter.FITTERS`.
     baseline: ClassVar[str] = "single-stack"  # The method that a study compares it with.
     is_baseline: ClassVar[bool] = False  # Whether a study compares others with it.
+    in_every_study: ClassVar[bool] = False  # Whether a study fits it unasked, so that it needs no arm.
     learns_shared_layers: ClassVar[bool] = True  # Whether a later run can start from its shared layers.
     learns_relations: ClassVar[bool] = False  # Whether it has `relations`.
     uses_encoder: ClassVar[bool] = True  # Whether its model has the field `encoder`.

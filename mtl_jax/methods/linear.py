@@ -24,6 +24,7 @@ _OF_NETWORKS = ("teacher", "regularisers", "train.fine_tune_epochs", "train.sour
 class Linear(Method):
     """What the linear methods have in common: no steps, no dropout and no CRF."""
 
+    in_every_study = True
     learns_shared_layers = False
 
     def check(self, config: Config) -> None:

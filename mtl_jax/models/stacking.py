@@ -65,7 +65,7 @@ class TaskStack:
         """Returns a model's `params` with each group's stacked. `names` lists the tasks by index."""
         stacked = {name: value for name, value in params.items() if name != TASKS}
         for group in self.groups:
-            rows = [params.get(TASKS, {}).get(names[index], {}) for index in group.places]
+            rows = [params.get(TASKS, {}).get(names[index], {}) for index in group.indices]
             for entry in rows[0]:
                 width = max(group.classes) if _is_padded(group, entry) else None
                 join = functools.partial(_stack_rows, width)
@@ -78,7 +78,7 @@ class TaskStack:
         for name, value in stacked.items():
             if group := self.group_of(name):
                 entry, rows = entry_of(name), _split_rows(value, group.size)
-                for index, classes, row in zip(group.places, group.classes, rows, strict=True):
+                for index, classes, row in zip(group.indices, group.classes, rows, strict=True):
                     if _is_padded(group, entry):
                         row = jax.tree.map(functools.partial(_unpad, classes), row)
                     params.setdefault(TASKS, {}).setdefault(names[index], {})[entry] = row
@@ -105,8 +105,8 @@ class TaskStack:
 
     def rows(self, group: Group, indices: jax.Array) -> jax.Array:
         """Returns the rows, in the group's stacks, of the tasks with these indices."""
-        table = np.zeros(max(group.places) + 1, np.int32)
-        table[list(group.places)] = np.arange(group.size)
+        table = np.zeros(max(group.indices) + 1, np.int32)
+        table[list(group.indices)] = np.arange(group.size)
         return jnp.asarray(table)[indices]
 
     def init(self, key: jax.Array, given: StackedParams) -> StackedParams:
@@ -123,7 +123,7 @@ class TaskStack:
                     if _is_padded(group, entry):
                         value = jax.tree.map(functools.partial(_zero_padding, group), value)
                 elif owner:
-                    rows = (of_group[TASKS][str(index)][entry] for index in owner.places)
+                    rows = (of_group[TASKS][str(index)][entry] for index in owner.indices)
                     value = jax.tree.map(lambda *rows: jnp.stack(rows), *rows)
                 else:
                     value = of_group[name]
@@ -211,7 +211,7 @@ def entry_of(name: str) -> str:
 
 
 def _stack_name(group: Group, entry: str) -> str:
-    return f"{TASKS}/{group.places[0]}/{entry}"
+    return f"{TASKS}/{group.indices[0]}/{entry}"
 
 
 def _is_padded(group: Group, entry: str) -> bool:
@@ -220,7 +220,7 @@ def _is_padded(group: Group, entry: str) -> bool:
 
 def _widest(group: Group) -> str:
     """Returns the name of the group's task with the most labels, which stands in for all of them."""
-    return str(group.places[int(np.argmax(group.classes))])
+    return str(group.indices[int(np.argmax(group.classes))])
 
 
 def _anonymous(task: Task, name: str, alone: bool) -> Task:

@@ -115,7 +115,7 @@ def task_gradients(spec: ModelSpec, params: Params, rows: dict[str, Rows]) -> di
     shared = {name: stacked[name] for name in names}
     rest, vectors = {name: value for name, value in stacked.items() if name not in shared}, {}
     for group in stack.main_groups:
-        members = zip(layout.members[group], group.places, strict=True)
+        members = zip(layout.tasks_by_group[group], group.indices, strict=True)
         indices = {name: index for name, index in members if name in rows}
         length = max((int(rows[name].longest.max()) for name in indices), default=0)
         for name, index in indices.items():

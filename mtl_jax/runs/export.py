@@ -158,7 +158,7 @@ def task_function(spec: ModelSpec, task: Task, variables: dict[str, Any]) -> jax
             fields["window"] = Window(length)
         if kind.word_level:
             fields.setdefault("starts", fields["mask"])
-        batch = Batch(jnp.array(stage.layout.places[task.name]), example_weights=jnp.ones(rows), **fields)
+        batch = Batch(jnp.array(stage.layout.indices[task.name]), example_weights=jnp.ones(rows), **fields)
         outputs: Any = stage.model.apply(nested_weights(weights), batch, task.name, method="predict")
         return kind.in_units(task, outputs)
 

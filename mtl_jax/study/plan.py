@@ -15,7 +15,7 @@ from mtl_jax.errors import UserError, suggest
 from mtl_jax.experiment.checks import check_config
 from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.kinds import KINDS
-from mtl_jax.methods import DEFAULT, LINEAR_BASELINES, METHODS, baseline_of, method_of, stand_in
+from mtl_jax.methods import DEFAULT, METHODS, baseline_of, method_of, stand_in
 
 Changes = dict[str, Any]  # By dotted key.
 
@@ -76,11 +76,11 @@ def plan_arms(
         raise UserError(f"--seeds takes how many seeds to train, 1 or more, not {seeds}.")
     import_modules(config.modules)
     if methods is None:
-        compared_with = method_of(config).is_baseline or config.method in LINEAR_BASELINES
+        compared_with = method_of(config).is_baseline or method_of(config).in_every_study
         methods = [DEFAULT if compared_with else config.method]
     else:
         # A linear baseline is fitted anyway, and needs no arm.
-        methods = [name for name in methods if not _is_linear_baseline(config, name)] or methods
+        methods = [name for name in methods if not _is_in_every_study(config, name)] or methods
     if not methods:
         raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
     numbers = tuple(range(config.seed, config.seed + seeds))
@@ -90,7 +90,7 @@ def plan_arms(
         _refuse_unpaired(f"Variant {name}", changes)
         try:
             arm = _configure(config, changes | point)
-            if arm.method in LINEAR_BASELINES:
+            if method_of(arm).in_every_study:
                 raise UserError("linear methods are among every study's baselines. Name only networks.")
             filled = with_defaults(arm)
             method, is_baseline = baseline_of(filled), method_of(filled).is_baseline
@@ -113,8 +113,10 @@ def common_config(config: Config) -> Config:
     return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
 
 
-def _is_linear_baseline(config: Config, name: str) -> bool:
-    return name not in config.variants and _look_up(config, name)[0] in LINEAR_BASELINES
+def _is_in_every_study(config: Config, name: str) -> bool:
+    return (
+        name not in config.variants and method_of(override(config, _look_up(config, name)[1])).in_every_study
+    )
 
 
 def _is_about_sharing(key: str) -> bool:

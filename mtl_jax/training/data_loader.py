@@ -121,14 +121,14 @@ class DataLoader:
                     for n in present
                 ]
             )
-            for group, names in self.layout.members.items()
+            for group, names in self.layout.tasks_by_group.items()
             if (present := [name for name in names if name in planned.rows])
         }
 
     def _padded(self, name: str, chosen: np.ndarray, length: int, phase: float = 0.5) -> Batch:
         train, layout = self.config.train, self.layout
         size = -(-train.batch_size // self.devices) * self.devices * train.accumulate
-        task, index = layout.tasks[name], layout.places[name]
+        task, index = layout.tasks[name], layout.indices[name]
         return task_batch(task, index, self.rows[name], chosen, size, length, phase=phase)
 
     def _renumber(self, batches: Batches, joint: bool = False) -> tuple[np.ndarray, Batches]:

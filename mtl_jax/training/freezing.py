@@ -72,7 +72,7 @@ def what_is_frozen(stage: Stage, config: Config) -> tuple[tuple[str, ...], Freez
         frozen += [path[0] for path in low if len(path) == 1]
         layers = tuple(path[1] for path in low if len(path) == 2)
     rows = {
-        key: tuple(task in stage.kept for task in stage.layout.members[owner])
+        key: tuple(task in stage.kept for task in stage.layout.tasks_by_group[owner])
         for group in (stack.groups if stage.kept else ())
         for key in stack.params_read(group)
         if (owner := stack.group_of(key))

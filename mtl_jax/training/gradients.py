@@ -116,7 +116,7 @@ class LossFunction:
             lambda rows: jnp.tensordot(weights.shared, rows, 1, precision="highest"), shared
         )
         for group, rows in private.items():
-            gradients |= jax.vmap(optax.tree.scale)(weights.own[np.array(group.places)], rows)
+            gradients |= jax.vmap(optax.tree.scale)(weights.own[np.array(group.indices)], rows)
         if auxiliary := {group: batch for group, batch in self.batches.items() if group.level}:
             extra, (more_values, _) = self._weighted_gradient(params, auxiliary, weights.own)
             gradients = extra | optax.tree.add(gradients, {name: extra[name] for name in gradients})
@@ -134,7 +134,7 @@ class LossFunction:
             outputs = task_gradients(gradient, stack, params, group, self.batches[group], task_axis=1)
             shared, of_private[group], values[group] = outputs
             of_shared.append(shared)
-        indices = np.concatenate([group.places for group in stack.main_groups])
+        indices = np.concatenate([group.indices for group in stack.main_groups])
         order = slice(None) if np.all(np.diff(indices) > 0) else np.argsort(indices)
         return jax.tree.map(lambda *rows: jnp.concatenate(rows)[order], *of_shared), of_private, values
 

@@ -23,7 +23,10 @@ from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)
 
-OWN = {"lstm": "scan", "attention": "plain"}  # By layer: what `model.LAYER_kernel` calls our own kernel.
+DEFAULT_KERNELS = {
+    "lstm": "scan",
+    "attention": "plain",
+}  # Ours, by layer.
 _TOLERANCE = 0.05  # Rounding to TF32 or bfloat16 stays well within this, and a wrong kernel does not.
 _TIMED_STEPS = 5
 
@@ -51,8 +54,8 @@ class KernelTrial:
 
         `kept` is the choice of an earlier start on like devices.
         """
-        chosen = dict(OWN)
-        for layer in OWN:
+        chosen = dict(DEFAULT_KERNELS)
+        for layer in DEFAULT_KERNELS:
             asked = getattr(self.config.model, f"{layer}_kernel")
             if asked == "auto" and not self._obstacle(layer):
                 if layer in kept:
@@ -119,7 +122,9 @@ class KernelTrial:
         return (fault or "it failed on another host") if hosts.any_host(bool(fault)) else None
 
     def _cudnn_wins(self, layer: str, chosen: dict[str, str]) -> bool:
-        logger.info(f"Trying cuDNN's {layer} kernel. model.{layer}_kernel={OWN[layer]} skips this.")
+        logger.info(
+            f"Trying cuDNN's {layer} kernel. model.{layer}_kernel={DEFAULT_KERNELS[layer]} skips this."
+        )
         if not (fault := self._fault(layer)):
             seconds, norm = self._time(chosen)
             try:

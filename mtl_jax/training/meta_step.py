@@ -40,7 +40,7 @@ class MetaDataLoader(DataLoader):
 
     def _batches(self, planned: PlannedStep) -> Batches:
         batches, room = {}, self.schedule.episodes * self.schedule.batches
-        for group, names in self.layout.members.items():
+        for group, names in self.layout.tasks_by_group.items():
             if not set(self.schedule.names).isdisjoint(names):
                 padded = functools.partial(
                     self._padded, length=planned.lengths[group.name], phase=planned.phase

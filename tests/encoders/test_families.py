@@ -292,6 +292,9 @@ def test_a_real_model_tokenises_and_encodes_as_in_transformers(transformers, nam
     batch = theirs([pair, *((text, "Yes.") for text in texts[:2])], padding=True)
     ids, mask = np.array(batch["input_ids"]), np.array(batch["attention_mask"], bool)
     segments = np.array(batch.get("token_type_ids", 0 * ids))
-    error = difference(name, transformers.AutoModel.from_pretrained(name).eval(), ids, mask, segments)
+    reference = transformers.AutoModel.from_pretrained(name).eval()
+    if reference.config.model_type == "modernbert":  # Its large states round badly in float32.
+        reference = reference.double()
+    error = difference(name, reference, ids, mask, segments)
     print(f"{name}: largest difference {error:.1e} over {ids.shape[1]} tokens")
     assert error < 1e-4

@@ -55,7 +55,7 @@ def test_a_balancer_sees_the_same_gradients_however_the_tasks_are_grouped(tmp_pa
     apart = Harness(config)
     monkeypatch.setattr("mtl_jax.data.batches.groups._FEW_LABELS", 64)
     together = Harness(config)
-    assert [[group.places for group in own.layout.groups] for own in (apart, together)] == [
+    assert [[group.indices for group in own.layout.groups] for own in (apart, together)] == [
         [(0, 2, 3), (1,)],
         [(0, 1, 2, 3)],
     ]

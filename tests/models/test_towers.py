@@ -64,7 +64,9 @@ def test_the_printed_label_embedding_equals_numpy():
 
 def gradients(harness, objective, names=None):
     def loss(params):
-        batches = (harness.batch(own) for own in ([names] if names else harness.layout.members.values()))
+        batches = (
+            harness.batch(own) for own in ([names] if names else harness.layout.tasks_by_group.values())
+        )
         return sum(objective(harness.values(params, group, batch)).sum() for group, batch in batches)
 
     return jax.jit(jax.value_and_grad(loss))(harness.random_params)

@@ -16,7 +16,7 @@ from mtl_jax.evaluation.calibration import (
 )
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
-from mtl_jax.layers.crf import Chain, best_path_and_sureness
+from mtl_jax.layers.crf import Chain, best_path_and_confidence
 from mtl_jax.tasks import Task
 
 LABELS = np.array(list("abcd"))
@@ -81,7 +81,7 @@ def test_the_error_is_the_weighted_gap_of_scikit_learns_curve():
     assert calibration_error(confidence, right) == pytest.approx(wanted)
 
 
-def test_a_crfs_sureness_multiplies_to_the_probability_of_its_path():
+def test_a_crfs_confidence_multiplies_to_the_probability_of_its_path():
     random = np.random.default_rng(0)
     scores, moves = np.float32(random.normal(size=(1, 5, 3))), np.float32(random.normal(size=(3, 3)))
     starts, words = np.array([[False, True, True, False, True]]), [1, 2, 4]
@@ -89,7 +89,7 @@ def test_a_crfs_sureness_multiplies_to_the_probability_of_its_path():
         scores[0, words, path].sum() + moves[path[:-1], path[1:]].sum()
         for path in itertools.product(range(3), repeat=3)
     ]
-    _, sureness = best_path_and_sureness(Chain(scores, moves, np.ones((4, 4), bool)), starts)
+    _, sureness = best_path_and_confidence(Chain(scores, moves, np.ones((4, 4), bool)), starts)
     assert np.asarray(sureness)[0, words].prod() == pytest.approx(
         scipy.special.softmax(paths).max(), rel=1e-4
     )

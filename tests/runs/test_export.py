@@ -213,7 +213,7 @@ def assert_function_is_the_network(spec, params, name):
     if task.kind == "parsing":
         inputs["starts"] = inputs["mask"][:, 0]
     fields = {key: own[:, 0] if own.shape[1] == 1 else own for key, own in inputs.items()}
-    batch = join_tasks([Batch(np.array(member.layout.places[name]), example_weights=np.ones(3), **fields)])
+    batch = join_tasks([Batch(np.array(member.layout.indices[name]), example_weights=np.ones(3), **fields)])
 
     def stacked(variables):
         stack, group = member.stack, member.layout.group_of[name]

@@ -27,7 +27,7 @@ from tests.layers.cudnn_stand_in import stand_in_for_cudnn
 from tests.runs.helpers import PLAIN, copy_of, interrupt, trained, usual
 from tests.tiny import tiny_config
 
-OWN = {"lstm": "scan", "attention": "plain"}
+DEFAULT_KERNELS = {"lstm": "scan", "attention": "plain"}
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def timed_as(monkeypatch, own, cudnn):
 def test_results_name_the_devices_that_trained(tmp_path):
     folder = copy_of(usual(), tmp_path)
     for results in (json.loads((folder / "results.json").read_text()), train(usual(), folder, devices=1)):
-        assert (results["train"]["device"], results["train"]["kernels"]) == ("4 × cpu", OWN)
+        assert (results["train"]["device"], results["train"]["kernels"]) == ("4 × cpu", DEFAULT_KERNELS)
 
 
 @pytest.mark.parametrize(
@@ -85,12 +85,12 @@ def test_auto_takes_cudnn_only_if_it_is_right_and_faster(
 ):
     stand_in_for_cudnn(monkeypatch, scale)
     timed_as(monkeypatch, (2.0, 5.0), cudnn)
-    assert trial_of(tiny_config()).choose({}) == OWN | {"lstm": chosen}
+    assert trial_of(tiny_config()).choose({}) == DEFAULT_KERNELS | {"lstm": chosen}
     assert warning in caplog.text if warning else not caplog.text
 
 
 def test_without_cudnn_auto_keeps_the_scan_and_asking_for_it_fails(as_gpu, caplog):
-    assert trial_of(tiny_config()).choose({}) == OWN
+    assert trial_of(tiny_config()).choose({}) == DEFAULT_KERNELS
     assert "is not used" in caplog.text
     with pytest.raises(UserError, match="cudnn cannot serve"):
         trial_of(tiny_config(model__lstm_kernel="cudnn")).choose({})
@@ -107,23 +107,23 @@ def test_without_cudnn_auto_keeps_the_scan_and_asking_for_it_fails(as_gpu, caplo
 )
 def test_what_rules_cudnn_out(layer, keys, obstacle, as_gpu, caplog):
     caplog.set_level(logging.INFO, "mtl_jax.training.kernel_choice")
-    assert trial_of(tiny_config(**keys)).choose({}) == OWN
+    assert trial_of(tiny_config(**keys)).choose({}) == DEFAULT_KERNELS
     assert "cuDNN" not in caplog.text
     with pytest.raises(UserError, match=obstacle):
         trial_of(tiny_config(**keys, **{f"model__{layer}_kernel": "cudnn"})).choose({})
 
 
 def test_determinism_overrules_the_kernel_that_a_run_has_kept(as_gpu):
-    kept = OWN | {"lstm": "cudnn"}
+    kept = DEFAULT_KERNELS | {"lstm": "cudnn"}
     assert trial_of(tiny_config()).choose(kept) == kept
-    assert trial_of(tiny_config(train__deterministic=True)).choose(kept) == OWN
+    assert trial_of(tiny_config(train__deterministic=True)).choose(kept) == DEFAULT_KERNELS
 
 
 def test_auto_tries_fused_attention_in_bfloat16(as_gpu, monkeypatch):
     stand_in_for_cudnn(monkeypatch)
     timed_as(monkeypatch, (2.0, 5.0), (1.0, 5.0))
     config = tiny_config(model__block="attention", model__dtype="bfloat16", model__dropout=0)
-    assert trial_of(config).choose({}) == OWN | {"attention": "cudnn"}
+    assert trial_of(config).choose({}) == DEFAULT_KERNELS | {"attention": "cudnn"}
 
 
 def test_a_run_keeps_its_kernel_when_it_resumes_and_can_move_to_a_cpu(as_gpu, monkeypatch, tmp_path):
@@ -145,7 +145,7 @@ def test_a_run_keeps_its_kernel_when_it_resumes_and_can_move_to_a_cpu(as_gpu, mo
 
     monkeypatch.setattr(Devices, "on_gpu", False)
     results = train(override(config, {"model.lstm_kernel": "scan"}), folder)
-    assert (results["train"]["resumed_from"], results["train"]["kernels"]) == (16, OWN)
+    assert (results["train"]["resumed_from"], results["train"]["kernels"]) == (16, DEFAULT_KERNELS)
     ours, undisturbed = (
         [json.loads(line)["gradient_norm"] for line in (run / "metrics.jsonl").read_text().splitlines()]
         for run in (folder, trained(config))

@@ -92,7 +92,7 @@ def labelled_batch(harness, name, planned):
     """Only the rows that the task labels, as a run without joint rows would pad them."""
     layout, rows = harness.layout, planned.rows[name]
     arguments = (harness.setup.training_rows[name], rows[rows >= 0], len(rows), max(planned.lengths.values()))
-    return task_batch(layout.tasks[name], layout.places[name], *arguments)
+    return task_batch(layout.tasks[name], layout.indices[name], *arguments)
 
 
 def separate_loss(harness):
@@ -209,7 +209,7 @@ def test_the_perturbation_shifts_each_text_along_the_gradient_of_all_its_losses(
     planned, layout = epoch(harness)[0], harness.layout
     batches = {
         name: task_batch(
-            layout.tasks[name], layout.places[name], harness.setup.training_rows[name], rows, 16, 24
+            layout.tasks[name], layout.indices[name], harness.setup.training_rows[name], rows, 16, 24
         )
         for name, rows in planned.rows.items()
     }

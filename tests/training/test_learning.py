@@ -40,7 +40,7 @@ class Trained:
     def on_dev(self):
         """By task: the batch of all its dev rows, and the model's output."""
         harness, found = self.harness, {}
-        for group, names in harness.layout.members.items():
+        for group, names in harness.layout.tasks_by_group.items():
             if group.level:
                 continue
             stack, units = harness.stack, self.state.params
@@ -56,7 +56,7 @@ class Trained:
                 task = harness.layout.tasks[name]
                 rows = harness.setup.spec.preprocessor.encode(task, harness.setup.corpus.split("dev")[name])
                 batch = task_batch(
-                    task, harness.layout.places[name], rows, np.arange(len(rows)), len(rows), 24
+                    task, harness.layout.indices[name], rows, np.arange(len(rows)), len(rows), 24
                 )
                 found[name] = batch, jax.device_get(forward(batch))
         return found

@@ -113,7 +113,7 @@ def test_windows_give_the_states_and_the_pooling_of_reading_each_alone(method, n
     rows = harness.setup.spec.preprocessor.encode(
         task, Examples(texts, None, texts[::-1] if task.pair else None)
     )
-    length, place = rows.window_length, harness.layout.places[name]
+    length, place = rows.window_length, harness.layout.indices[name]
     whole = harness.forward(
         params, name, task_batch(task, place, rows, np.arange(2), 2, 4 * length)
     ).activations

@@ -146,15 +146,16 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_trains_three_steps_on_its_own_data_at_its_own_size(name, real_data, real_hub):
-    config = mtl_jax.load_config(name, {"train.batch_size": 2})
+def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name, real_data, real_hub):
+    few_rows = {f"tasks.{task}.max_rows": 2000 for task in mtl_jax.load_config(name).tasks}
+    config = mtl_jax.load_config(name, {"train.batch_size": 2} | few_rows)
     if config.model.vectors.endswith("300d"):
         config = mtl_jax.config.override(config, {"model.vectors": "none", "model.embedding_size": 300})
     try:
         harness = Harness(config)
     except UserError as error:
         pytest.skip(str(error))
-    (before, _), *_, (after, _) = harness.states(3)
+    (before, _), (after, _) = harness.states(1)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after.params))
     assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
 

@@ -100,7 +100,7 @@ def test_a_balancer_weighs_a_task_together_with_its_regularisers_terms(monkeypat
     halves = balancers.get_balancer("fixed", {})._replace(
         update=lambda state, *_: (Weights(half, half), state), weights=lambda _: half
     )
-    monkeypatch.setitem(balancers._FACTORIES, "halves", lambda: halves)
+    monkeypatch.setitem(balancers.BALANCERS._entries, "halves", lambda: halves)
     settings = PLAIN | {"orthogonality__weight": 10}
     whole, _ = change(tiny_config("D", **settings))
     halved, _ = change(tiny_config("D", train__balancer="halves", **settings))
@@ -113,7 +113,7 @@ def test_what_sat_a_step_out_is_not_moved():
     assert {tasks[0] for _, tasks in states[1:]} == {"books", "kitchen"}
     kettle = harness.setup.spec.tokenizer.backend.token_to_id("kettle")
     for (before, _), (after, (task,)) in itertools.pairwise(states):
-        busy = harness.layout.places[task]
+        busy = harness.layout.indices[task]
         for part in ("tasks/0/tower", "tasks/0/head"):
             old, new = (
                 jax.tree.leaves((state.params[part], state.optimizer[part])) for state in (before, after)

@@ -16,14 +16,14 @@ _FEW_LABELS, _GROWTH = 32, 4
 class Group:
     """Tasks whose parameters are stacked, so that one compiled step serves them all."""
 
-    places: tuple[int, ...]  # Its tasks' indices in the model, where main tasks come before auxiliary ones.
+    indices: tuple[int, ...]  # Its tasks' indices in the model, where main tasks come before auxiliary ones.
     name: str  # Groups that differ only in the size of their heads have one name, and the same buckets.
     level: int  # See `Task.level`.
     classes: tuple[int, ...]  # Each task's number of labels.
 
     @property
     def size(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
 
 def group_name(task: Task) -> str:
@@ -35,29 +35,31 @@ def group_name(task: Task) -> str:
 class Layout:
     """The order of one model's tasks, and their groups.
 
-    `places` has each task's index in the model, `members` each group's tasks, and `group_of` the reverse.
+    `indices` has each task's index in the model, and `group_of` is the reverse of `tasks_by_group`.
     """
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self.tasks = {task.name: task for task in tasks}
         ordered = sorted(self.tasks.values(), key=lambda task: (task.level, task.kind, task.pair))
         self.names = [task.name for task in ordered]  # In the model's order.
-        self.places = {name: index for index, name in enumerate(self.names)}
+        self.indices = {name: index for index, name in enumerate(self.names)}
         self.by_kind: dict[str, list[str]] = {}  # By `Group.name`.
         alike: dict[Any, list[Task]] = {}
         for task in ordered:
             self.by_kind.setdefault(group_name(task), []).append(task.name)
             alike.setdefault((group_name(task), (task.as_words, _head(task))), []).append(task)
-        self.members: dict[Group, list[str]] = {}
+        self.tasks_by_group: dict[Group, list[str]] = {}
         for (name, _), members in alike.items():
-            indices = tuple(self.places[task.name] for task in members)
+            indices = tuple(self.indices[task.name] for task in members)
             classes = tuple(len(task.labels) for task in members)
-            self.members[Group(indices, name, members[0].level, classes)] = [task.name for task in members]
-        self.group_of = {name: group for group, names in self.members.items() for name in names}
+            self.tasks_by_group[Group(indices, name, members[0].level, classes)] = [
+                task.name for task in members
+            ]
+        self.group_of = {name: group for group, names in self.tasks_by_group.items() for name in names}
 
     @property
     def groups(self) -> tuple[Group, ...]:
-        return tuple(self.members)
+        return tuple(self.tasks_by_group)
 
     @property
     def main(self) -> list[str]:

@@ -68,7 +68,7 @@ def locate(file: PublicFile, folder: str | None = None) -> Path:
         raise UserError(
             f"{folder} has no {' or '.join(file.names)}. A public set's `path` is the folder of its files."
         )
-    if path := own_copy(file):
+    if path := users_copy(file):
         return path
     target, origin = cache_folder() / "public" / file.path, file.origin
     if users_inputs := _users_inputs(file):
@@ -110,7 +110,7 @@ def _expected_folder(file: PublicFile) -> str:
     return str(root / folder) if root else f"$MTL_JAX_DATA/{folder} (set that variable to any folder)"
 
 
-def own_copy(file: PublicFile) -> Path | None:
+def users_copy(file: PublicFile) -> Path | None:
     """Returns the user's copy of the file under $MTL_JAX_DATA, or None."""
     root = data_folder()
     return _find_in((root / file.path).parent, file) if root else None
@@ -120,7 +120,7 @@ def _users_inputs(file: PublicFile) -> list[Path]:
     """Returns the user's files that this one is made from. It must be made again when they change."""
     paths = []
     for source in file.origin.inputs if isinstance(file.origin, Recipe) else ():
-        paths += [path] if (path := own_copy(source)) else _users_inputs(source)
+        paths += [path] if (path := users_copy(source)) else _users_inputs(source)
     return paths
 
 

@@ -231,7 +231,7 @@ def test_mistakes_are_named(name, options, message):
 
 
 def test_registering(monkeypatch):
-    monkeypatch.setattr(balancers, "_FACTORIES", dict(balancers._FACTORIES))
+    monkeypatch.setattr(balancers.BALANCERS, "_entries", dict(balancers.BALANCERS._entries))
 
     def mine(strict=0.0):
         return get_balancer("fixed", {})._replace(needs_all_tasks=bool(strict))
