@@ -113,10 +113,8 @@ def test_a_file_is_scored_on_its_unseen_rows(network, tmp_path, capsys):
     assert printed["seen_rows"] == {"a": 360}
     assert_chance(printed["file"]["a"]["accuracy"], 140)
     only_seen = [row for row in rows(range(400)) if row[0] in texts(network[1], "train")]
-    assert evaluate(capsys, network[0], "--file", write(tmp_path / "seen.csv", only_seen)) == {
-        "file": {},
-        "seen_rows": {"a": 320},
-    }
+    assert main(["evaluate", str(network[0]), "--file", str(write(tmp_path / "seen.csv", only_seen))]) == 2
+    assert "All 320 rows were seen" in capsys.readouterr().err
 
 
 def test_a_run_whose_file_has_grown_is_scored_on_no_training_row(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Runs that lack a record of their texts, as those of formats 1 and 2 do. Their labels are random."""
 
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ import pytest
 import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.config import Config, TaskConfig, override
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.identity import text_keys
 from mtl_jax.experiment.history import texts_seen_before
 from mtl_jax.experiment.resolve import resolve
 from mtl_jax.runs.export import export
-from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.folder import Folder, read_arrays, write_arrays
 from tests.experiment.test_seen_texts import assert_chance, config_of, evaluate, rows, word, write
 from tests.formats import carved
 from tests.formats.samples import unpack
@@ -23,6 +25,13 @@ OLD = {"method": "tfidf", "data.split_version": 1, "data.overlap": "keep"}
 def old_run(config, folder):
     mtl_jax.train(override(config, OLD), folder)
     (folder / "seen.npz").unlink()
+    store, corpus = Folder(folder).store, Corpus.load(override(config, OLD))
+    arrays = read_arrays(store, "predictions.npz")
+    for number, (split, task) in enumerate(arrays["index"]):  # As those formats told texts apart.
+        arrays[f"{number}_text_keys"] = [
+            zlib.crc32(text.encode()) for text in corpus.split(split)[task].texts
+        ]
+    write_arrays(store, "predictions.npz", arrays)
     return folder
 
 
