@@ -24,7 +24,7 @@ test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-long: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m long
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m long
 
 test-all: install
 	XLA_FLAGS= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""

@@ -23,7 +23,7 @@ def test_every_form_of_the_layer_agrees():
         assert other.check() == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "tasks"), [("ABC", ["books", "kitchen"]), ("shared-private", ["similarity"])]
 )
@@ -36,7 +36,7 @@ def test_the_peer_has_the_same_loss(method, tasks, tmp_path):
     assert results["peer"].check == pytest.approx(results["ours"].check, rel=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_gpu_command_runs_to_its_end_without_a_gpu_or_the_larger_libraries(tmp_path):
     pytest.importorskip("transformers", reason="BERT's peer is written with Transformers")
     absent = ("platformdirs", "tensorflow_datasets", "array_record", "gcsfs", "openpyxl", "chardet")

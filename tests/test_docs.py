@@ -69,7 +69,7 @@ def test_example_configs_are_valid(page):
     assert isinstance(names["get_config"](), Config)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("page", ["balancers.md", "htan.md", "python.md", "runs.md", "studies.md"])
 def test_examples_run(page, real_hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -137,13 +137,13 @@ def test_no_text_stays_on_disk_or_in_a_pickle(frame, tmp_path, monkeypatch):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cross_validation_takes_gaps(frame):
     estimator = MultiTaskEstimator(overrides=SMALL)
     assert min(cross_val_score(estimator, frame["text"], frame[["region", "urgent"]], cv=KFold(2))) > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_scores_label_sets_and_pairs(frame):
     hot = frame["text"].str.contains("hot")
     sets = [[region, *["hot"] * own] for region, own in zip(frame["region"], hot, strict=True)]

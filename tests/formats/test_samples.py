@@ -23,7 +23,7 @@ def test_a_model_predicts_what_it_did(sample, name):
     assert_same_answers(mtl_jax.load(sample / name), json.loads((sample / "answers.json").read_text())[name])
 
 
-@pytest.mark.parametrize("name", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.long)])
 def test_a_run_trains_on(sample, name):
     config = override(Folder(sample / name).config(), {"train.max_steps": 5})
     training = mtl_jax.train(config, sample / name, devices=1)["train"]

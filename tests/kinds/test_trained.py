@@ -134,7 +134,7 @@ def test_the_linear_baselines_fit_multilabel_tasks(tmp_path):
     assert not (tmp_path / "tfidf-pooled").exists()  # The two label the same texts.
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["single", "ABCDE", "htan-spd", "cross-stitch", "mmoe"])
 def test_every_sort_of_method_learns_both(method, tmp_path):
     settings = config(
@@ -145,7 +145,7 @@ def test_every_sort_of_method_learns_both(method, tmp_path):
     assert test["brands"]["span_f1"] > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_crf_that_only_wants_i_gives_one_span_over_all_word_pieces_and_windows(tmp_path):
     pytest.importorskip("transformers", reason="needs requirements-peers.txt")
     encoder = {"model__pretrained": str(write_tiny_bert(tmp_path / "bert")), "model__embedding_size": None}

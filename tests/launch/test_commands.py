@@ -93,7 +93,7 @@ tasks.stars.dataset=synthetic/books tasks.brands.dataset=synthetic/kitchen"""  #
 
 @pytest.mark.parametrize(
     "settings",
-    [pytest.param(SHRUNK, marks=pytest.mark.long), pytest.param("", marks=pytest.mark.slow)],
+    [pytest.param(SHRUNK, marks=pytest.mark.long), pytest.param("", marks=pytest.mark.long)],
     ids=["shrunk", "whole"],
 )
 def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
@@ -122,7 +122,7 @@ def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
     assert not cloud.names()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_users_files_train_after_they_are_gone_from_this_side(cloud, tmp_path, monkeypatch):
     rows = [(number % 2, f"review {number} was {['bad', 'good'][number % 2]}") for number in range(300)]
     files = {

@@ -36,7 +36,7 @@ def test_a_queued_resource_waits_and_is_queued_again(cloud):
     assert not cloud.names()
 
 
-@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_dry_run_prints_what_a_launch_runs(cloud, queued):
     words = [
         "--spot",
@@ -88,7 +88,7 @@ def test_a_crash_that_turns_out_to_be_a_preemption_is_resumed(cloud):
     assert (result.status, cloud.starts()) == (0, 2)
 
 
-@pytest.mark.parametrize("cause", ["sigterm", pytest.param("reboot", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cause", ["sigterm", pytest.param("reboot", marks=pytest.mark.long)])
 def test_an_interrupted_slice_resumes_on_the_same_vm(cloud, cause):
     def interrupt():
         cloud.arguments(1)
@@ -150,7 +150,7 @@ def test_a_stopped_run_is_not_resumed(cloud):
     assert (result.status, cloud.starts()) == (143, 1)
 
 
-@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_vm_that_a_person_deleted_is_not_recreated(cloud, queued):
     events = [cloud.grant, partial(cloud.preempt, "USER")] if queued else [partial(cloud.command, "delete")]
     result = cloud.launch("--spot", *["--queued"] * queued, events=events)
@@ -170,7 +170,7 @@ def test_a_foreign_vm_is_used_but_never_deleted(cloud):
     assert cloud.calls("create") == cloud.calls("delete") == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_failed_request_gives_its_reason(cloud):
     def refuse():
         with cloud.editing() as world:
@@ -183,7 +183,7 @@ def test_a_failed_request_gives_its_reason(cloud):
     assert not cloud.names()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_failed_install_is_shown_and_trains_nothing(cloud):
     (cloud.path / "broken-installer").touch()
     result = cloud.launch("--delete-when-done")

@@ -102,10 +102,10 @@ def test_bfloat16_shards_are_read(transformers, tmp_path):
     "name",
     [
         "sentence-transformers/all-MiniLM-L6-v2",
-        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
-        pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.slow),
-        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
-        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
+        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.long),
+        pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.long),
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.long),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.long),
     ],
 )
 def test_a_real_model_equals_transformers_and_htan_starts_as_it(transformers, name, real_hub):

@@ -75,8 +75,8 @@ def test_tasks_that_agree_leave_the_net_where_it_is(start):
     ("steps", "positions", "layers", "learning_rate"),
     [
         (200, 16, 1, 1e-2),
-        pytest.param(1000, 512, 1, 1e-2, marks=pytest.mark.slow),
-        pytest.param(1000, 64, 2, 1.0, marks=pytest.mark.slow),
+        pytest.param(1000, 512, 1, 1e-2, marks=pytest.mark.long),
+        pytest.param(1000, 64, 2, 1.0, marks=pytest.mark.long),
     ],
 )
 def test_a_long_game_keeps_metrics_definite_and_rotations_orthogonal(steps, positions, layers, learning_rate):
@@ -108,7 +108,7 @@ def test_a_long_game_keeps_metrics_definite_and_rotations_orthogonal(steps, posi
     assert np.abs(rotation - np.eye(8)).max() > 0.01
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_manuals_example_finds_the_tasks_that_are_alike():
     page = (Path(__file__).parents[2] / "docs" / "htan.md").read_text(encoding="utf-8")
     example = {}

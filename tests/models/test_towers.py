@@ -90,7 +90,7 @@ def test_shared_layers_of_each_combination(letters):
     [
         pytest.param(
             c,
-            marks=[] if c == "ABCDE" else pytest.mark.long if len(c) == 1 or c == "ABC" else pytest.mark.slow,
+            marks=[] if c == "ABCDE" else pytest.mark.long,
         )
         for c in COMBINATIONS
     ],

@@ -18,7 +18,7 @@ from tests.runs.helpers import config_file
 from tests.tiny import tiny_config
 
 HAS_COMPILER = any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
-compiles = pytest.mark.slow if HAS_COMPILER else pytest.mark.skip(reason='needs pip install ".[plan]"')
+compiles = pytest.mark.long if HAS_COMPILER else pytest.mark.skip(reason='needs pip install ".[plan]"')
 
 HLO = """HloModule step
 

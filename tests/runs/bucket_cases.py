@@ -269,7 +269,7 @@ def test_a_wrong_bucket_or_account_is_the_users_to_mend(bucket, command, tmp_pat
     assert (result.status, cure in result.err) == (2, True), result.err
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("status", "clients", "times"), [(403, "", 1), (403, "", 1e9), (503, "gcsfs", 1e9)])
 def test_a_fault_at_any_request_of_a_resume_and_a_save_loses_nothing(bucket, capfd, status, clients, times):
     def save(checkpoints, step):

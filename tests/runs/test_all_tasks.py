@@ -63,7 +63,7 @@ def test_every_kind_answers_as_it_does_alone(beside_a_tagger):
         ("single", {}),
         ("hard", {"train__fine_tune_epochs": 1}),
         *(
-            pytest.param(name, {}, marks=pytest.mark.slow)
+            pytest.param(name, {}, marks=pytest.mark.long)
             for name in ("ABCDE", "htan-spd", "mmoe", "cross-stitch")
         ),
     ],

@@ -47,7 +47,7 @@ def test_text_without_spaces_has_terms(tmp_path):
     assert accuracies(tmp_path, corpus, "tfidf") == [1]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pooling_pays_on_amazon(real_data, tmp_path):
     domains = ("apparel", "baby", "books", "dvd", "electronics", "kitchen")
     corpus = Corpus.load(Config(tasks={name: TaskConfig(dataset=f"amazon/{name}") for name in domains}))

@@ -109,7 +109,7 @@ def in_browser(page, scratch):
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_runs_nothing(odd_study, tmp_path):
     page = in_browser(odd_study / "report.html", tmp_path)
@@ -287,7 +287,7 @@ document.title = `${innerWidth} wide, clipped: ${JSON.stringify(clipped)}`;
 </script>"""
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_nothing_is_clipped_at_1200_pixels(wide_study, tmp_path):
     text = re.sub("<meta http-equiv.*", "", (wide_study / "report.html").read_text())

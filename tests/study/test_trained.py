@@ -113,7 +113,7 @@ def test_a_step_along_a_tasks_gradient_changes_each_loss_by_the_inner_product(co
         assert gradients[name] @ direction == pytest.approx(slope, abs=2e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "tables"),
     [("BCDE", ["gates", "label_similarity"]), ("htan-spd", ["distances_block1"])],

@@ -38,7 +38,7 @@ def test_the_step_lowers_for_tpu_and_cuda(method):
         assert not [call for call in calls if "callback" in call or "lapack" in call]
 
 
-@pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.long)])
 def test_steps_run_under_the_transfer_guard(method, tmp_path, monkeypatch):
     """No callback could guard a step alone, without the set-up and the scoring around it."""
     step = loop.Loop._take_step
@@ -70,7 +70,7 @@ def test_nothing_is_read_back_between_logging_steps(tmp_path, monkeypatch):
     assert sorted(read_at) == [5, 10, 15, 20, 25, 30]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_bfloat16_scores_within_a_point_of_float32(real_data, tmp_path):
     config = Config(tasks={"chunks": TaskConfig(dataset="conll2000")})
     sizes = {"vectors": "none", "embedding_size": 48, "hidden_size": 48, "blocks": 1, "dropout": 0.2}

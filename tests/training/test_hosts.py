@@ -44,7 +44,7 @@ def assert_statuses(hosts, *statuses):
     assert tuple(host.returncode for host in hosts) == statuses, "\n".join(host.stderr for host in hosts)
 
 
-@pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.long)])
 def test_two_hosts_train_as_one_device_does(tmp_path, method):
     config = all_at_once(method)
     folder, hosts = on_two_hosts(config, tmp_path, [{"at": 1, "sockets": True}] * 2)
@@ -75,7 +75,7 @@ def test_sigterm_on_either_host_stops_both_at_one_step_and_one_process_resumes(t
 
 
 @pytest.mark.parametrize(
-    "victim", [pytest.param(1, marks=pytest.mark.long), pytest.param(0, marks=pytest.mark.slow)]
+    "victim", [pytest.param(1, marks=pytest.mark.long), pytest.param(0, marks=pytest.mark.long)]
 )
 def test_a_killed_host_makes_the_other_fail_and_loses_only_unsaved_steps(tmp_path, victim):
     config, plans = usual(**PLAIN), [{}, {}]

@@ -23,7 +23,7 @@ from tests.runs.helpers import interrupt
 from tests.tiny import tiny_config, write_tiny_bert
 from tests.training.test_step import PLAIN, assert_close, same
 
-slow = pytest.mark.slow
+slow = pytest.mark.long
 COLUMNS = [f"c{n}" for n in range(6)]
 KINDS = ("c0", "gaps", "score", "slots")  # Two of one group, and two more groups.
 

@@ -206,8 +206,8 @@ def test_frozen_encodes_a_text_once_for_all_tasks(tiny_bert, tmp_path, monkeypat
     [
         pytest.param(ENGLISH, None, marks=pytest.mark.long),
         pytest.param("intfloat/e5-small-v2", "query: ", marks=pytest.mark.long),
-        pytest.param(MULTILINGUAL, None, marks=pytest.mark.slow),
-        pytest.param("sentence-transformers/all-mpnet-base-v2", None, marks=pytest.mark.slow),
+        pytest.param(MULTILINGUAL, None, marks=pytest.mark.long),
+        pytest.param("sentence-transformers/all-mpnet-base-v2", None, marks=pytest.mark.long),
     ],
 )
 def test_frozen_vectors_equal_those_of_sentence_transformers(source, prompt, real_hub, tmp_path):

@@ -38,10 +38,10 @@ def in_float64(harness):
     [
         pytest.param("hard", {}, id="bilstm"),
         pytest.param("hard", {"model__block": "attention", "model__attention_heads": 2}, id="transformer"),
-        pytest.param("htan-gauss", {"htan__learning_rate": RATE}, id="htan", marks=pytest.mark.slow),
-        pytest.param("BCD", {}, id="towers", marks=pytest.mark.slow),
+        pytest.param("htan-gauss", {"htan__learning_rate": RATE}, id="htan", marks=pytest.mark.long),
+        pytest.param("BCD", {}, id="towers", marks=pytest.mark.long),
         pytest.param(
-            "hard", {"model__block": "attention", "model__remat": True}, id="remat", marks=pytest.mark.slow
+            "hard", {"model__block": "attention", "model__remat": True}, id="remat", marks=pytest.mark.long
         ),
     ],
 )
@@ -117,7 +117,7 @@ def test_first_order_steps_equal_a_numpy_loop(algorithm, slope):
         assert_close(plus(harness.by_name(after.params), -1, start), plus(expected, -1, start))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "method"), [("maml", "hard"), ("maml", "htan-spd"), ("fomaml", "ABCDE"), ("reptile", "DE")]
 )
@@ -133,7 +133,7 @@ def test_one_and_four_devices_take_the_same_steps(algorithm, method):
             assert_close(learned(four_state.regularisers[name]), learned(one_state.regularisers[name]))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_task_that_a_step_did_not_draw_is_not_moved():
     settings = {"train__optimizer": "adam", "train__learning_rate": 0.01, "train__weight_decay": 0.1}
     harness = Harness(meta_config("reptile", "C", TASKS, episodes=2, **settings))

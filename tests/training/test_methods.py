@@ -144,7 +144,7 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
         assert mtl_jax.config.override(config, changes) != config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name, real_data, real_hub):
     few_rows = {f"tasks.{task}.max_rows": 2000 for task in mtl_jax.load_config(name).tasks}

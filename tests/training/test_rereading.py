@@ -61,7 +61,7 @@ def test_data_that_really_changed_are_read_as_today(folder):
     assert not config_differences(config, config_of(folder / "names.parquet", **NUMBERS))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_and_a_study_on_numbers_go_on(folder, capsys):
     path, run = folder / "names.parquet", folder / "run"
     mtl_jax.train(override(config_of(path, **NUMBERS), {"train.max_steps": 2}), run, devices=1)

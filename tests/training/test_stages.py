@@ -111,7 +111,7 @@ def test_fine_tuning_starts_from_the_best_checkpoint_with_new_heads_and_a_new_op
 
 @pytest.mark.parametrize(
     "algorithm",
-    ["maml", *(pytest.param(name, marks=pytest.mark.slow) for name in ("fomaml", "reptile", "joint"))],
+    ["maml", *(pytest.param(name, marks=pytest.mark.long) for name in ("fomaml", "reptile", "joint"))],
 )
 def test_resuming_is_exact_in_either_stage(algorithm, tmp_path, monkeypatch):
     config, whole = staged(algorithm), trained(staged(algorithm), 1)
@@ -144,7 +144,7 @@ def test_an_export_holds_each_tasks_model(run, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == {"test": results(run)["test"]}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_finished_run_takes_fine_tuning_and_makes_it_anew_if_the_first_stage_goes_on(tmp_path, caplog):
     plain = staged("joint", train__source_tasks="", train__fine_tune_tasks="", train__fine_tune_epochs=0)
     tuned = override(plain, {"train.fine_tune_epochs": 1, "train.fine_tune_learning_rate": 0.01})
@@ -171,7 +171,7 @@ def test_a_finished_run_takes_fine_tuning_and_makes_it_anew_if_the_first_stage_g
     assert same(exported.variables, mtl_jax.load(folder).variables)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
@@ -192,7 +192,7 @@ def test_other_methods_take_both_stages_and_report(method, settings, tmp_path):
     assert "went on alone" in Path(report(tmp_path)).read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_study_compares_them_with_one_baseline(tmp_path):
     config = staged("joint", train__max_steps=None, train__epochs=1)
     variants = {

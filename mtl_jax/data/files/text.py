@@ -62,9 +62,8 @@ def guess_encoding(sample: bytes, notes: Notes) -> str:
     """Returns the encoding that chardet finds, and notes a guess that could spoil the texts."""
     import chardet
 
-    encoding = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)[
-        "encoding"
-    ]
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(sample, encoding_era=era, compat_names=False)["encoding"]
     if encoding is None:
         raise UserError(f"{notes.path} is not text, xlsx or Parquet. For text, give {option('encoding')}.")
     encoding = _READ_AS.get(encoding, encoding)
@@ -72,6 +71,12 @@ def guess_encoding(sample: bytes, notes: Notes) -> str:
     if not (encoding.startswith(("utf-8", "utf-16")) or harmless):
         notes.remarks.append(f"not UTF-8, and seems to be {encoding}. If not, give its {option('encoding')}.")
     return encoding
+
+
+def _telling_block(path: Path) -> bytes | None:
+    """Returns the first block that is not all ASCII, which says nothing about the encoding of the rest."""
+    with open_bytes(path) as file:
+        return next((block for block in iter(lambda: file.read(200_000), b"") if not block.isascii()), None)
 
 
 def shared_encoding(paths: list[Path], notes: Notes) -> str:
@@ -96,7 +101,7 @@ class TextFile:
 
     def __init__(self, path: Path, head: bytes, encoding: str | None, notes: Notes) -> None:
         self.path = path
-        self.encoding = encoding = encoding or guess_encoding(head, notes)
+        self.encoding = encoding = encoding or guess_encoding(_telling_block(path) or head, notes)
         self.marked = head.startswith(codecs.BOM_UTF8)
         self.start = start = head.decode(encoding.partition(":")[0], "replace")
         # Where lines end in LF, a stray CR is part of a text.

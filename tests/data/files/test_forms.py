@@ -155,15 +155,10 @@ def test_a_late_stray_byte_leaves_the_rest_as_utf8(read):
     assert read(content)[-2:] == [ROWS[-1], ("caf\ufffd again", "pos")]
 
 
-def test_after_a_long_start_in_ascii_utf8_is_read_and_other_bytes_are_reported(read, caplog):
-    rows = [("plain " * 1000, "pos")] * 200 + [("Очень хорошая книга", "neg")] * 9
-    content = table([HEADER, *rows])
-    assert read(content.encode())[-1] == rows[-1]
-    assert not caplog.text
-    read(content.encode("cp1251"))
-    assert "lines 202, 203" in caplog.text
-    assert "--encoding" in caplog.text
-    assert read(content.encode("cp1251"), encoding="cp1251")[-1] == rows[-1]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_a_long_start_in_ascii_does_not_decide_the_encoding(read, encoding):
+    last = ("Очень хорошая книга, я прочитал её за один вечер", "neg")
+    assert read(table([HEADER, *[("plain " * 1000, "pos")] * 200, *[last] * 9]).encode(encoding))[-1] == last
 
 
 @pytest.mark.parametrize(

@@ -315,7 +315,7 @@ def test_real_chunks(real_data):
     assert test - train == {"I-LST"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "view"),
     [("amazon/dvd", "label"), ("glue/stsb", "label"), ("ud_english_ewt", "parse"), ("conll2000", "chunk")],
