@@ -23,7 +23,7 @@ from tests.runs.helpers import interrupt
 from tests.tiny import tiny_config, write_tiny_bert
 from tests.training.test_step import PLAIN, assert_close, same
 
-slow = pytest.mark.long
+long = pytest.mark.long
 COLUMNS = [f"c{n}" for n in range(6)]
 KINDS = ("c0", "gaps", "score", "slots")  # Two of one group, and two more groups.
 
@@ -167,10 +167,10 @@ def test_other_runs_keep_their_rows_and_their_schedule(folder, names, settings):
     ("method", "settings"),
     [
         ("hard", {}),
-        pytest.param("hard", {"model__block": "attention", "model__remat": True}, marks=slow),
-        pytest.param("hard", {"tasks__slots__head": "crf"}, marks=slow),
+        pytest.param("hard", {"model__block": "attention", "model__remat": True}, marks=long),
+        pytest.param("hard", {"tasks__slots__head": "crf"}, marks=long),
         *(
-            pytest.param(m, {}, marks=slow)
+            pytest.param(m, {}, marks=long)
             for m in ("DE", "BCDE", "htan-spd", "taan", "mmoe", "cross-stitch")
         ),
     ],
@@ -235,9 +235,9 @@ def test_the_perturbation_shifts_each_text_along_the_gradient_of_all_its_losses(
 @pytest.mark.parametrize(
     ("method", "names"),
     [
-        pytest.param("hard", COLUMNS, marks=slow),
+        pytest.param("hard", COLUMNS, marks=long),
         ("hard", KINDS),
-        *(pytest.param(m, KINDS, marks=slow) for m in ("mmoe", "B", "cross-stitch")),
+        *(pytest.param(m, KINDS, marks=long) for m in ("mmoe", "B", "cross-stitch")),
     ],
 )
 def test_the_shared_layers_run_once(folder, method, names):
@@ -309,10 +309,10 @@ def test_a_task_without_a_label_in_the_step_is_neither_logged_nor_balanced(folde
     ("method", "settings"),
     [
         ("hard", {}),
-        pytest.param("AC", {"train__schedule": "jmt", "auxiliary__tasks": "pos"}, marks=slow),
+        pytest.param("AC", {"train__schedule": "jmt", "auxiliary__tasks": "pos"}, marks=long),
         # With joint rows or without, the slots of this small network leave a plateau late.
         pytest.param(
-            "A", {"train__schedule": "all", "auxiliary__tasks": "pos", "train__epochs": 48}, marks=slow
+            "A", {"train__schedule": "all", "auxiliary__tasks": "pos", "train__epochs": 48}, marks=long
         ),
     ],
 )
@@ -320,7 +320,7 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
     folder, tmp_path, monkeypatch, method, settings
 ):
     sizes = {"model__hidden_size": 8, "train__max_steps": None, "train__epochs": 24, "train__patience": None}
-    sizes |= {"train__eval_every": 48, "train__learning_rate": 0.03}
+    sizes |= {"train__eval_every": 48, "train__learning_rate": 0.03, "data__split_version": 1}
     config = config_of(folder, ("c0", "gaps", "slots"), method, **sizes | settings)
     results = mtl_jax.train(config, tmp_path / "whole", devices=1)
     assert results["test"]["c0"]["accuracy"] > 0.9
