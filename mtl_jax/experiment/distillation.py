@@ -18,6 +18,7 @@ from mtl_jax.data.leaks import keys_in
 from mtl_jax.data.tokens.rows import Preprocessor, Rows, SoftTargets
 from mtl_jax.data.unlabelled import in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.warm_start import described
 from mtl_jax.inference.model import load
 from mtl_jax.kinds import kind_of
 from mtl_jax.system.cache import cached_arrays, digest
@@ -59,7 +60,7 @@ class Teacher:
     def identity(self) -> dict[str, str]:
         """What must stay the same for a run to resume."""
         return {"teacher": self._checksum} | {
-            f"unlabelled texts of {name}": fingerprint(own) for name, own in self.unlabelled.items()
+            f"unlabelled texts of {name}": fingerprint(texts) for name, texts in self.unlabelled.items()
         }
 
     def rows(self, task: Task, layout: Layout, preprocessor: Preprocessor) -> Rows:
@@ -76,7 +77,7 @@ class Teacher:
         if settings.piece_words and task.name in self.taught and not task.pair:
             pieces = in_pieces(labelled, settings.piece_words, self._held_out)
             logger.info(f"{task.name}: {len(pieces):,} pieces of training texts.")
-        parts = [own for own in (labelled, further, pieces) if len(own)]
+        parts = [part for part in (labelled, further, pieces) if len(part)]
         whole = labelled
         for part in parts[1:]:  # Their labels have no weight, so any will do.
             whole = _joined(whole, part, list(labelled.labels or ())[:1] * len(part))
@@ -92,25 +93,25 @@ class Teacher:
         weights = np.zeros(len(targets), np.float32)
         if task.name not in self.taught:
             return SoftTargets(targets, weights, 1 - weights, settings.temperature)
-        answers = np.concatenate([self._answers(task, own) for own in parts])
+        answers = np.concatenate([self._answers(task, part) for part in parts])
         if answers.ndim == 2:
-            answers = answers[:, [self._model.tasks[task.name].labels.index(own) for own in task.labels]]
-        own = kind_of(task).teacher_targets(task, answers)
-        targets[:, : own.shape[1]] = own
+            answers = answers[:, [self._model.tasks[task.name].labels.index(label) for label in task.labels]]
+        taught = kind_of(task).teacher_targets(task, answers)
+        targets[:, : taught.shape[1]] = taught
         weights[:labelled], weights[labelled:] = settings.weight, 1
         label_weights = 1 - weights
         if settings.balance and unlabelled:
-            classes = own[: labelled + unlabelled].argmax(1)
+            classes = taught[: labelled + unlabelled].argmax(1)
             weights[labelled : labelled + unlabelled] = _balancing(classes[labelled:], classes[:labelled])
         return SoftTargets(targets, weights, label_weights, settings.temperature)
 
     def _answers(self, task: Task, examples: Examples) -> np.ndarray:
-        """Probabilities [N, classes] where the kind has them, and else predictions [N]."""
+        """Returns the teacher's probabilities [N, classes] if the kind has them, or else predictions [N]."""
 
         def answer(chunk: Examples) -> dict[str, np.ndarray]:
             logger.info(f"{task.name}: the teacher answers {len(chunk):,} texts.")
-            found = self._model.predictions(self._model.tasks[task.name], chunk)
-            return {"answers": found.predicted if found.probabilities is None else found.probabilities}
+            predicted, probabilities, *_ = self._model.predictions(self._model.tasks[task.name], chunk)
+            return {"answers": predicted if probabilities is None else probabilities}
 
         parts = []
         for start in range(0, len(examples), _CHUNK):
@@ -148,8 +149,8 @@ class Teacher:
             kind_of(task).reads_as,
         ):
             raise UserError(
-                f"{where} has {task.name} as {theirs.kind}{' of pairs' * theirs.pair}, and here it is "
-                f"{task.kind}{' of pairs' * task.pair}. Choose another teacher, or rename the task."
+                f"{where} has {task.name} as {described(theirs)}, and here it is {described(task)}. "
+                f"Choose another teacher, or rename the task."
             )
         if differing := sorted(set(theirs.labels) ^ set(task.labels)):
             raise UserError(
@@ -161,9 +162,9 @@ class Teacher:
 
 
 def _balancing(classes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Weights [N] under which `classes` [N] are about as common as they are among `wanted`."""
+    """Returns weights [N] under which `classes` [N] are about as common as they are among `wanted`."""
     size = max(classes.max(), wanted.max()) + 1
-    shares, wanted_shares = (np.bincount(own, minlength=size) / len(own) for own in (classes, wanted))
+    shares, wanted_shares = (np.bincount(rows, minlength=size) / len(rows) for rows in (classes, wanted))
     return np.minimum(wanted_shares[classes] / shares[classes], _MOST_WEIGHT)
 
 

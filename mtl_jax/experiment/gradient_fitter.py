@@ -27,6 +27,7 @@ from mtl_jax.methods import method_of
 from mtl_jax.models.base import HEAD
 from mtl_jax.models.stacking import StackedParams, TaskStack, entry_of
 from mtl_jax.runs.files import RELATIONS, RESULTS, TEACHER
+from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.spec import FINE_TUNED, ModelSpec, Stage
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices
@@ -54,7 +55,7 @@ class GradientFitter(Fitter, Callback):
     def open(self, stored: ModelSpec) -> None:
         self._prepare(Setup(self.corpus, dataclasses.replace(stored, config=self.config)))
         if self.setup.teacher:
-            check_same_teacher(self.folder, self.setup.teacher.identity)
+            check_same_teacher(self.folder, Folder(str(self.config.teacher)), self.setup.teacher.identity)
 
     def _prepare(self, setup: Setup) -> None:
         self.setup, self.spec, self.corpus = setup, setup.spec, setup.corpus

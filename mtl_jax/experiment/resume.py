@@ -79,8 +79,11 @@ def _limit(value: int | None) -> float:
     return math.inf if value is None else value
 
 
-def check_same_teacher(folder: Folder, identity: Mapping[str, str]) -> None:
+def check_same_teacher(folder: Folder, teacher: Folder, identity: Mapping[str, str]) -> None:
+    """Refuses a teacher or unlabelled texts that are not those that the run began with."""
     before = folder.store.read_json(TEACHER)
+    if folder.seen_texts() is None and len(set(teacher.serving().values())) > 1:
+        before["teacher"] = identity["teacher"]  # Format 2 summed a teacher of several parts otherwise.
     if changed := [key for key in {**before, **identity} if before.get(key) != identity.get(key)]:
         raise _refusal(folder, "teaching", [f"the {key} changed" for key in changed])
 

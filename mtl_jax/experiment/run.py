@@ -171,6 +171,7 @@ def _texts_of(fitter: Fitter) -> SeenTexts:
 def _upgrade(fitter: Fitter) -> None:
     """Gives a run of an earlier format its record of seen texts, now that its rows are at hand."""
     if fitter.folder.seen_texts() is None:
+        fitter.write_start()
         behind = seen_behind(fitter.config, lambda: rows_of(fitter.config))
         fitter.folder.write_seen_texts(_texts_of(fitter) | behind, NOTHING_SEEN)
 

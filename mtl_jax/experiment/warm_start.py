@@ -118,7 +118,7 @@ class WarmStart:
         """Returns a task that goes on. New labels come after the old ones, which keep their outputs."""
         if (task.kind, task.pair, task.options) != (old.kind, old.pair, old.options):
             raise UserError(
-                f"{task.name} is {_described(old)} in {self.folder.store}, and here {_described(task)}. "
+                f"{task.name} is {described(old)} in {self.folder.store}, and here {described(task)}. "
                 f"Give it the same kind and head, or another name."
             )
         kind, labels = kind_of(task), tuple(dict.fromkeys([*old.labels, *task.labels]))
@@ -212,6 +212,7 @@ def add_earlier_scores(config: Config, corpus: Corpus, folder: Folder, scored: S
             }
 
 
-def _described(task: Task) -> str:
+def described(task: Task) -> str:
+    """Returns a task's form in words, such as `classification of pairs`."""
     options = "".join(f" with {key}={value}" for key, value in task.options)
     return f"{task.kind} of pairs{options}" if task.pair else task.kind + options
