@@ -180,7 +180,7 @@ def test_loss_and_gradient_equal_those_of_separate_passes(folder, method, settin
     assert_same_loss_and_gradient(harness, step_loss(harness), separate_loss(harness))
 
 
-@slow
+@long
 def test_a_pretrained_encoder_takes_joint_rows(folder, tmp_path):
     pytest.importorskip("transformers")
     settings = {"model__pretrained": str(write_tiny_bert(tmp_path)), "model__embedding_size": None}
@@ -270,7 +270,7 @@ def test_what_depends_on_the_task_is_never_shared(folder):
     )
 
 
-@slow
+@long
 def test_devices_and_accumulation_leave_the_step_as_it_is(folder):
     settings = PLAIN | {"train__batch_size": 7, "train__accumulate": 2, "model__causal": True}
     harness = Harness(config_of(folder, ("c0", "gaps", "slots"), **settings))
@@ -292,7 +292,7 @@ def test_compilations_do_not_grow_with_the_columns(folder):
     assert len(shapes(["c0"])) == len(shapes([*COLUMNS, "gaps"])) == 1
 
 
-@slow
+@long
 def test_a_task_without_a_label_in_the_step_is_neither_logged_nor_balanced(folder, tmp_path):
     settings = {"train__batch_size": 1, "train__log_every": 1, "train__balancer": "famo"}
     config = config_of(folder, ("c0", "gaps"), "E", **settings)
@@ -339,7 +339,7 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
         )
 
 
-@slow
+@long
 def test_a_run_from_before_joint_rows_keeps_its_schedule(folder, tmp_path):
     def config(steps, **settings):
         return config_of(folder, ("c0", "slots"), train__max_steps=steps, **settings)
@@ -366,7 +366,7 @@ def test_a_score_that_is_still_rising(scores, rising):
     assert Progress(lines=lines).still_rising == rising
 
 
-@slow
+@long
 def test_a_run_that_ends_too_soon_says_what_continues_it(folder, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     settings = {
