@@ -130,7 +130,7 @@ def test_a_dataframe_with_gaps_gives_predictions_and_a_run(tmp_path, monkeypatch
 @pytest.mark.long
 def test_both_models_learn_in_a_plain_loop_and_a_runs_module_applies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    first, _, _, loop, module, _ = examples("python.md")
+    first, _, _, _, loop, module, _ = examples("python.md")
     names = {}
     with jax.numpy_rank_promotion("allow"):
         exec(first + loop + module, names)

@@ -32,7 +32,7 @@ def without_leaks(
         barred = seen.barred_from(role)
         beyond_published = np.setdiff1d(barred, published.barred_from(role))
         tasks = {
-            name: leave_out(name, data, role, beyond_published if name in exempt else barred, _SEEN_BEFORE)
+            name: _leave_out(name, data, role, beyond_published if name in exempt else barred, _SEEN_BEFORE)
             for name, data in tasks.items()
         }
     tasks = _leave_out_overlap(tasks, exempt, "dev", ["test"])
@@ -40,15 +40,19 @@ def without_leaks(
     return _leave_out_overlap(tasks, exempt, "train", ["dev", "test"])
 
 
-def leave_out(name: str, data: TaskData, role: str, barred: np.ndarray, reason: str) -> TaskData:
-    """Returns the task without the rows of one role whose keys are barred. It counts and reports them."""
+def without_rows(name: str, data: TaskData, split: str, leaking: np.ndarray, reason: str) -> TaskData:
+    """Returns the task without the rows of one split that `leaking` [rows] marks, and reports them."""
+    if not (count := int(leaking.sum())):
+        return data
+    logger.warning(f"{name}: left out {count:,} of {len(leaking):,} {split} rows, since {reason}.")
+    splits = data.splits | {split: data.splits[split].take(np.flatnonzero(~leaking).tolist())}
+    left_out = data.left_out | {split: data.left_out.get(split, 0) + count}
+    return dataclasses.replace(data, splits=splits, left_out=left_out)
+
+
+def _leave_out(name: str, data: TaskData, role: str, barred: np.ndarray, reason: str) -> TaskData:
     for split in [split for split in data.splits if role_of(split) == role and len(barred)]:
-        leaking = np.isin(data.keys[split], barred)
-        if count := int(leaking.sum()):
-            logger.warning(f"{name}: left out {count:,} of {len(leaking):,} {split} rows, since {reason}.")
-            splits = data.splits | {split: data.splits[split].take(np.flatnonzero(~leaking).tolist())}
-            left_out = data.left_out | {split: data.left_out.get(split, 0) + count}
-            data = dataclasses.replace(data, splits=splits, left_out=left_out)
+        data = without_rows(name, data, split, np.isin(data.keys[split], barred), reason)
     return data
 
 
@@ -63,7 +67,7 @@ def _leave_out_overlap(tasks: Tasks, exempt: Collection[str], role: str, others:
     of_checked = keys_in([data for name, data in tasks.items() if name not in exempt], others)
     reason = f"their texts are in {' or '.join(others)} too"
     return {
-        name: leave_out(name, data, role, of_checked if name in exempt else of_all, reason)
+        name: _leave_out(name, data, role, of_checked if name in exempt else of_all, reason)
         for name, data in tasks.items()
     }
 

@@ -1,7 +1,7 @@
 """Loads each task's train, dev and test examples from a config."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
 from mtl_jax.data.files.reading import Target
 from mtl_jax.data.identity import shuffled, text_keys
-from mtl_jax.data.leaks import keys_in, leave_out, without_leaks
-from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
+from mtl_jax.data.leaks import without_leaks, without_rows
+from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts, union
 from mtl_jax.data.sources import Source, read_source, read_sources
 from mtl_jax.errors import UserError
 
@@ -50,10 +50,13 @@ def load_auxiliary(config: Config, main: Mapping[str, TaskData] | None = None) -
     for view in dict.fromkeys(config.auxiliary.tasks):
         field = "chunks" if view == "chunk" else "treebank"
         sources.append(read_source(view, f"auxiliary.{field}", getattr(config.auxiliary, field), view))
-    held_out = keys_in((main or {}).values(), ["dev", "test"])
+    keys_of = _keys_of(config.data)
+    parts = (part for data in (main or {}).values() for part in data.splits.items())
+    held_out = union(keys_of(examples) for split, examples in parts if split != "train")
     tasks = {}
     for name, data in split_sources(sources, config.data).items():
-        tasks[name] = leave_out(name, data, "train", held_out, "they are a main task's dev or test texts")
+        leaking = np.isin(keys_of(data.splits["train"]), held_out)
+        tasks[name] = without_rows(name, data, "train", leaking, "they are a main task's dev or test texts")
         if not len(tasks[name].splits["train"]):
             raise UserError(
                 f"Every training sentence of auxiliary task {name!r} is a main task's dev or test text."
@@ -148,7 +151,7 @@ def _sampled(
     name: str, parts: dict[str, Examples], source: Source, settings: DataConfig
 ) -> dict[str, Examples]:
     """Applies `max_rows`. Rows are drawn by their texts, so a larger sample holds a smaller one."""
-    most, keys_of = source.max_rows, splits_v1.text_keys if settings.split_version == 1 else text_keys
+    most, keys_of = source.max_rows, _keys_of(settings)
     if not most or not (large := {split: part for split, part in parts.items() if len(part) > most}):
         return parts
     sizes = ", ".join(f"{len(part):,} {split}" for split, part in large.items())
@@ -157,6 +160,11 @@ def _sampled(
         order = np.argsort(shuffled(keys_of(part), settings.split_seed), kind="stable")
         parts = parts | {split: part.take(np.sort(order[:most]).tolist())}
     return parts
+
+
+def _keys_of(settings: DataConfig) -> Callable[[Examples], np.ndarray]:
+    """Returns the hash of texts by which this version of the splits chooses rows."""
+    return splits_v1.text_keys if settings.split_version == 1 else text_keys
 
 
 def _check_sizes(name: str, data: TaskData, source: Source, seen: SeenTexts) -> None:

@@ -82,8 +82,10 @@ def _limit(value: int | None) -> float:
 def check_same_teacher(folder: Folder, teacher: Folder, identity: Mapping[str, str]) -> None:
     """Refuses a teacher or unlabelled texts that are not those that the run began with."""
     before = folder.store.read_json(TEACHER)
-    if folder.seen_texts() is None and len(set(teacher.serving().values())) > 1:
-        before["teacher"] = identity["teacher"]  # Format 2 summed a teacher of several parts otherwise.
+    if folder.seen_texts() is None:
+        # Format 2 left out slightly other unlabelled texts, and summed a teacher of several parts otherwise.
+        one_part = len(set(teacher.serving().values())) == 1
+        before = {**identity, "teacher": before["teacher"] if one_part else identity["teacher"]}
     if changed := [key for key in {**before, **identity} if before.get(key) != identity.get(key)]:
         raise _refusal(folder, "teaching", [f"the {key} changed" for key in changed])
 
