@@ -17,7 +17,9 @@ from tests.runs.helpers import lines
 RUNS = ["mechanism", "mechanism-on-c", "pretrained", "jmt", "taan"]
 
 
-@pytest.fixture(params=[*range(1, FORMAT_VERSION), pytest.param(FORMAT_VERSION, marks=pytest.mark.long)])
+@pytest.fixture(
+    params=[pytest.param(n, marks=[] if n == 2 else pytest.mark.long) for n in range(1, FORMAT_VERSION + 1)]
+)
 def answers(request, tmp_path, monkeypatch):
     unpack(f"version{request.param}_unfinished", tmp_path)
     shutil.copy(HERE / "mechanisms.py", tmp_path)

@@ -135,7 +135,7 @@ def test_the_linear_baselines_fit_multilabel_tasks(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("method", ["single", "ABCDE", "htan-spd", "cross-stitch", "mmoe"])
+@pytest.mark.parametrize("method", ["single", "ABCDE", "htan-spd"])
 def test_every_sort_of_method_learns_both(method, tmp_path):
     settings = config(
         method, ("mentions", "brands", "books", "kitchen"), train__max_steps=600, train__eval_every=600

@@ -68,6 +68,7 @@ def planted(run_of):
     return run_of("htan-spd").store.read_json("relations.json")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["htan", "htan-gauss", "htan-spd"])
 def test_htan_beats_hard_sharing(run_of, method):
     def accuracy(run):

@@ -47,6 +47,7 @@ def test_the_mixture_of_experts_equals_numpy():
     assert_predicts(Harness(tiny_config("mmoe", options__mmoe__experts=3)), words_of)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["cross-stitch", "mmoe"])
 def test_it_learns_the_uci_domains_and_exports(method, real_data, tmp_path):
     files = sorted((real_data / "uci_sentiment_sentences").glob("*_labelled.txt"))

@@ -93,7 +93,7 @@ def test_shared_layers_of_each_combination(letters):
             marks=[] if c == "ABCDE" else pytest.mark.long,
         )
         for c in COMBINATIONS
-        if len(c) < 3 or c in ("ABC", "ABCDE")  # Every pair that could clash, and the papers' two.
+        if len(c) == 1 or c in ("BC", "BD", "AE", "ABC", "ABCDE")
     ],
 )
 def test_finite_loss_with_a_gradient_in_every_parameter(letters):

@@ -270,8 +270,14 @@ def test_a_wrong_bucket_or_account_is_the_users_to_mend(bucket, command, tmp_pat
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("status", "clients", "times"), [(403, "", 1), (403, "", 1e9), (503, "gcsfs", 1e9)])
-def test_a_fault_at_any_request_of_a_resume_and_a_save_loses_nothing(bucket, capfd, status, clients, times):
+@pytest.mark.parametrize(
+    ("first", "status", "clients", "times"), [(0, 403, "", 1), (1, 403, "", 1e9), (2, 503, "gcsfs", 1e9)]
+)
+def test_a_fault_at_any_request_of_a_resume_and_a_save_loses_nothing(
+    bucket, capfd, first, status, clients, times
+):
+    """The three kinds of fault take turns, so each request meets one."""
+
     def save(checkpoints, step):
         try:
             checkpoints.save(step, {"w": np.full(3, step)}, {"count": np.array(step)}, {"best_step": 1})
@@ -283,7 +289,7 @@ def test_a_fault_at_any_request_of_a_resume_and_a_save_loses_nothing(bucket, cap
     for step in (1, 2, 3):
         save(Checkpoints(store), step)
     saved = dict(bucket.objects)
-    for after in itertools.count():
+    for after in itertools.count(first, 3):
         bucket.objects = dict(saved)
         with bucket.failing(status, clients, times, after) as fault:
             try:

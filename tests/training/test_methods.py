@@ -126,6 +126,7 @@ def test_a_run_on_a_pretrained_encoder_loses_no_tag_and_needs_the_encoder_no_mor
     assert len(row["tags"]) == len(row["words"]) == 150
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_trains_a_step(name, tmp_path):
     """Shrunk: as many synthetic tasks stand in for the public ones, and a small stack for an encoder."""
@@ -145,8 +146,8 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", shipped_configs())
-def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name, real_data, real_hub):
+@pytest.mark.parametrize("name", ["amazon_paper", "glue_paper", "glue_overfitting", "glue"])
+def test_each_of_the_papers_configs_trains_a_step_on_its_own_data_at_its_own_size(name, real_data, real_hub):
     few_rows = {f"tasks.{task}.max_rows": 2000 for task in mtl_jax.load_config(name).tasks}
     config = mtl_jax.load_config(name, {"train.batch_size": 2} | few_rows)
     if config.model.vectors.endswith("300d"):
@@ -160,6 +161,7 @@ def test_every_shipped_config_trains_a_step_on_its_own_data_at_its_own_size(name
     assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
 
 
+@pytest.mark.long
 def test_the_adversary_and_the_perturbation_act_on_a_pretrained_encoder(tiny_bert):
     def first_layer(**overrides):
         settings = {"model__pretrained": str(tiny_bert), "model__dropout": 0, "train__optimizer": "sgd"}

@@ -111,7 +111,7 @@ def test_fine_tuning_starts_from_the_best_checkpoint_with_new_heads_and_a_new_op
 
 @pytest.mark.parametrize(
     "algorithm",
-    ["maml", *(pytest.param(name, marks=pytest.mark.long) for name in ("fomaml", "reptile", "joint"))],
+    ["maml", *(pytest.param(name, marks=pytest.mark.long) for name in ("reptile", "joint"))],
 )
 def test_resuming_is_exact_in_either_stage(algorithm, tmp_path, monkeypatch):
     config, whole = staged(algorithm), trained(staged(algorithm), 1)

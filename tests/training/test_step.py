@@ -61,6 +61,7 @@ def test_one_and_four_devices_give_the_same_gradients(method):
     assert_close(four_learned, one_learned)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("balancer", ["uncertainty", "dwa", "gradnorm", "mgda", "pcgrad", "cagrad", "famo"])
 def test_one_and_four_devices_agree_under_each_balancer(balancer):
     options = {"train__balancer_options": {"window": 1}} if balancer == "dwa" else {}
