@@ -84,7 +84,9 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), wanted, atol=1e-5)
     assert main(["predict", str(run), "--text", TEXTS[0]]) == 0
     assert list(json.loads(capsys.readouterr().out)) == list(config.tasks)
-    further = tiny_config(tasks=("dvd",), init_from=str(run), model__freeze="shared", train__max_steps=2)
+    further = tiny_config(
+        tasks=("dvd",), init_from=str(run), model__freeze="shared", **LEARNS | {"train__max_steps": 2}
+    )
     assert mtl_jax.train(further, tmp_path / "next")["test"]["mentions"] == results["test"]["mentions"]
     export(tmp_path / "next", tmp_path / "next-export")
     shutil.move(run, tmp_path / "moved")
