@@ -85,15 +85,15 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
     assert main(["predict", str(run), "--text", TEXTS[0]]) == 0
     assert list(json.loads(capsys.readouterr().out)) == list(config.tasks)
     further = tiny_config(
-        tasks=("dvd",), init_from=str(run), model__freeze="shared", **LEARNS | {"train__max_steps": 2}
+        tasks=("brands",), init_from=str(run), model__freeze="shared", **LEARNS | {"train__max_steps": 2}
     )
     assert mtl_jax.train(further, tmp_path / "next")["test"]["mentions"] == results["test"]["mentions"]
     export(tmp_path / "next", tmp_path / "next-export")
     shutil.move(run, tmp_path / "moved")
     for place in ("next", "next-export"):
-        answers = mtl_jax.load(tmp_path / place).predict_all(TEXTS)
-        assert answers[0].keys() == {*config.tasks, "dvd"}
-        assert [row["mentions"] for row in answers] == model.predict("mentions", TEXTS)
+        continued = mtl_jax.load(tmp_path / place)
+        assert continued.predict_all(TEXTS)[0].keys() == {*config.tasks, "brands"}
+        assert continued.predict("mentions", TEXTS) == model.predict("mentions", TEXTS)
 
 
 @pytest.mark.long

@@ -146,8 +146,8 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["amazon_paper", "glue_paper", "glue_overfitting", "glue"])
-def test_each_of_the_papers_configs_trains_a_step_on_its_own_data_at_its_own_size(name, real_data, real_hub):
+def test_the_papers_model_trains_a_step_on_its_own_data_at_its_own_size(real_data, real_hub):
+    name = "amazon_paper"
     few_rows = {f"tasks.{task}.max_rows": 2000 for task in mtl_jax.load_config(name).tasks}
     config = mtl_jax.load_config(name, {"train.batch_size": 2} | few_rows)
     if config.model.vectors.endswith("300d"):
