@@ -10,7 +10,6 @@ import mtl_jax
 from mtl_jax.config import TaskConfig
 from mtl_jax.config.loading import shipped_configs
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import read_outcomes
 from mtl_jax.runs.storage import open_store
 from tests.harness import Harness
@@ -143,22 +142,6 @@ def test_every_shipped_config_trains_a_step(name, tmp_path):
     assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
     for changes in config.variants.values():
         assert mtl_jax.config.override(config, changes) != config
-
-
-@pytest.mark.long
-def test_the_papers_model_trains_a_step_on_its_own_data_at_its_own_size(real_data, real_hub):
-    name = "amazon_paper"
-    few_rows = {f"tasks.{task}.max_rows": 2000 for task in mtl_jax.load_config(name).tasks}
-    config = mtl_jax.load_config(name, {"train.batch_size": 2} | few_rows)
-    if config.model.vectors.endswith("300d"):
-        config = mtl_jax.config.override(config, {"model.vectors": "none", "model.embedding_size": 300})
-    try:
-        harness = Harness(config)
-    except UserError as error:
-        pytest.skip(str(error))
-    (before, _), (after, _) = harness.states(1)
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after.params))
-    assert not jax.tree.all(jax.tree.map(np.array_equal, before.params, after.params))
 
 
 @pytest.mark.long

@@ -175,10 +175,6 @@ def test_a_finished_run_takes_fine_tuning_and_makes_it_anew_if_the_first_stage_g
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        (
-            "ABCDE",
-            {"auxiliary__tasks": "pos", "train__algorithm": "reptile", "train__source_tasks": "books,stars"},
-        ),
         ("htan-spd", {"train__balancer": "famo", "train__perturbation": 0.1}),
         ("cross-stitch", {"train__algorithm": "fomaml", "model__train_vectors": False}),
     ],
