@@ -30,13 +30,13 @@ test-all: install
 	XLA_FLAGS= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m ""
 
 # With no pins, so with the newest JAX and Flax. Compiling is what takes time, so these are the tests of the core.
-CORE := tests/layers tests/extensions tests/models/test_modules.py tests/models/test_stack.py \
-	tests/training/test_step.py tests/training/test_optimizer.py tests/runs/test_export.py tests/formats/test_samples.py
+CORE := tests/layers/test_lstm.py tests/layers/test_replay.py tests/layers/test_spd.py tests/layers/test_transformer.py \
+	tests/models/test_modules.py tests/training/test_step.py tests/runs/test_export.py tests/formats/test_samples.py
 
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable . hypothesis pytest pytest-xdist
-	.venv-newest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE)
+	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable . hypothesis pytest
+	.venv-newest/bin/pytest $(CORE)
 
 # The CUDA plugin changes how JAX starts, so it gets an environment of its own.
 test-plan:

@@ -8,7 +8,6 @@ import sys
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import mtl_jax
 from mtl_jax import Task, UserError
@@ -91,6 +90,8 @@ def test_the_loss_is_the_cross_entropy_of_the_outputs(made):
 
 @pytest.mark.parametrize("model_class", [HardSharing, HTAN, SharedPrivate])
 def test_the_nnx_bridge_wraps_a_model_with_its_default_layers(model_class):
+    # NNX reads JAX's private names, so the newest JAX is at times ahead of it. The package never imports it.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     model = model_class({"topics": 5}, 50, embedding_size=4, max_length=7)
 
     def bridged():
