@@ -20,7 +20,8 @@ from mtl_jax.config import Config, TaskConfig, load_config, override
 
 Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
 LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
-PLAIN = {"data.max_length": 256, "train.perturbation": 0}  # The peers have no perturbation.
+# The peers have neither a perturbation nor word shapes.
+PLAIN = {"data.max_length": 256, "train.perturbation": 0, "model.word_shapes": False}
 ON_MINILM = PLAIN | {
     "data.max_length": 254,  # 256 with [CLS] and [SEP].
     "model.dropout": 0.1,

@@ -10,7 +10,7 @@ SMALL_GLUE_TASKS, LARGE_GLUE_TASKS = ("cola", "mrpc", "stsb", "rte"), ("sst2", "
 LARGE_THEN_SMALL = {"train.source_tasks": LARGE_GLUE_TASKS, "train.fine_tune_tasks": SMALL_GLUE_TASKS}
 
 # On a CPU, 48 units train a fifth faster than 50: they fill its vector registers.
-SMALL_MODEL = ModelConfig(vectors="glove.6B.50d.top100k", hidden_size=48, dropout=0.3)
+SMALL_MODEL = ModelConfig(vectors="glove.6B.50d.top100k", hidden_size=48, dropout=0.3, word_shapes=False)
 
 # Li et al.'s Tables 4 to 7, by the names that `compare --methods` takes.
 HIERARCHY_VARIANTS: dict[str, dict[str, Any]] = {

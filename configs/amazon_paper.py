@@ -13,7 +13,12 @@ def get_config() -> Config:
         tasks=amazon_tasks(),
         data=DataConfig(max_length=256, long_texts="cut", split_version=1),
         model=ModelConfig(
-            vectors="glove.6B.300d", hidden_size=100, dropout=0.5, word_dropout=0, embedding_std=1
+            vectors="glove.6B.300d",
+            hidden_size=100,
+            dropout=0.5,
+            word_dropout=0,
+            embedding_std=1,
+            word_shapes=False,
         ),
         # The paper gives no optimiser settings.
         train=TrainConfig(

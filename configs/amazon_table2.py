@@ -18,7 +18,12 @@ def get_config() -> Config:
         data=DataConfig(max_length=256, buckets=4, long_texts="cut", split_version=1),
         # The table's first 300 principal components stand in for 300-d GloVe.
         model=ModelConfig(
-            vectors=f"hub:{MINILM}", embedding_size=300, hidden_size=100, dropout=0.3, dtype="bfloat16"
+            vectors=f"hub:{MINILM}",
+            embedding_size=300,
+            hidden_size=100,
+            dropout=0.3,
+            dtype="bfloat16",
+            word_shapes=False,
         ),
         train=TrainConfig(epochs=3, patience=None, learning_rate=5e-3, perturbation=0, log_every=100),
         auxiliary=AuxiliaryConfig(ratio=0.17, weight=0.1),

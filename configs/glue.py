@@ -15,6 +15,13 @@ def get_config() -> Config:
         data=DataConfig(max_length=128, buckets=4, long_texts="cut", split_version=1),
         model=ModelConfig(pretrained="google-bert/bert-base-uncased"),
         # The paper gives no settings; these are usual for multi-task BERT.
-        train=TrainConfig(epochs=4, learning_rate=5e-5, warmup=0.1, weight_decay=0.01, checkpoint_every=2000),
+        train=TrainConfig(
+            epochs=4,
+            learning_rate=5e-5,
+            warmup=0.1,
+            weight_decay=0.01,
+            checkpoint_every=2000,
+            scale_losses=False,
+        ),
         variants=two_stage_variants(LARGE_THEN_SMALL | {"train.fine_tune_epochs": 4}),
     )

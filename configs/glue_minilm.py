@@ -16,7 +16,9 @@ def get_config() -> Config:
         tasks=glue_tasks(*SMALL_GLUE_TASKS),
         data=DataConfig(max_length=64, buckets=4, long_texts="cut", split_version=1),
         model=ModelConfig(pretrained=MINILM),
-        train=TrainConfig(epochs=3, learning_rate=1e-4, warmup=0.1, weight_decay=0.01, log_every=50),
+        train=TrainConfig(
+            epochs=3, learning_rate=1e-4, warmup=0.1, weight_decay=0.01, log_every=50, scale_losses=False
+        ),
         # All four tasks are in both stages. They are small, so a meta step has fewer batches than on `glue`.
         variants=two_stage_variants({"train.fine_tune_epochs": 3}, tasks_per_step=4, inner_steps=2),
     )

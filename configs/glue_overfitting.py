@@ -18,5 +18,6 @@ def get_config() -> Config:
         warmup=0,
         decay="none",
         perturbation=0,
+        scale_losses=False,
     )
     return load_config("glue_paper").model_copy(update={"train": train})

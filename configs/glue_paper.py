@@ -13,11 +13,22 @@ def get_config() -> Config:
         tasks=glue_tasks(*LI_GLUE_TASKS),
         data=DataConfig(max_length=96, buckets=3, long_texts="cut", split_version=1),
         model=ModelConfig(
-            vectors="glove.6B.300d", hidden_size=300, dropout=0.5, word_dropout=0, embedding_std=1
+            vectors="glove.6B.300d",
+            hidden_size=300,
+            dropout=0.5,
+            word_dropout=0,
+            embedding_std=1,
+            word_shapes=False,
         ),
         # The paper gives no optimiser settings.
         train=TrainConfig(
-            schedule="all", epochs=10, eval_every=1000, patience=8, learning_rate=5e-4, perturbation=0
+            schedule="all",
+            epochs=10,
+            eval_every=1000,
+            patience=8,
+            learning_rate=5e-4,
+            perturbation=0,
+            scale_losses=False,
         ),
         auxiliary=AuxiliaryConfig(weight=1, ratio=1),
         adversarial=AdversarialConfig(form="reversal"),

@@ -24,7 +24,13 @@ def get_config() -> Config:
         data=DataConfig(max_length=64, buckets=4, long_texts="cut", split_version=1),
         model=ModelConfig(pretrained=MINILM, train_vectors=False, dtype="bfloat16"),
         train=TrainConfig(
-            epochs=2, learning_rate=2e-4, layer_decay=0.85, warmup=0.1, weight_decay=0.01, log_every=50
+            epochs=2,
+            learning_rate=2e-4,
+            layer_decay=0.85,
+            warmup=0.1,
+            weight_decay=0.01,
+            log_every=50,
+            scale_losses=False,
         ),
         # With so few rows, a meta step of the usual size would leave only a dozen steps.
         variants=two_stage_variants(

@@ -16,7 +16,9 @@ def get_config() -> Config:
         tasks=glue_tasks(*LI_GLUE_TASKS),
         data=DataConfig(max_length=48, buckets=3, long_texts="cut", split_version=1),
         model=SMALL_MODEL,
-        train=TrainConfig(epochs=4, patience=None, learning_rate=5e-3, perturbation=0, log_every=250),
+        train=TrainConfig(
+            epochs=4, patience=None, learning_rate=5e-3, perturbation=0, log_every=250, scale_losses=False
+        ),
         auxiliary=AuxiliaryConfig(ratio=0.1, weight=0.1),
         adversarial=AdversarialConfig(form="reversal"),
         variants=HIERARCHY_VARIANTS,

@@ -16,7 +16,9 @@ def get_config() -> Config:
             "slots": TaskConfig(dataset="snips", label="slots", head="crf"),
         },
         data=DataConfig(buckets=4, long_texts="cut"),
-        model=ModelConfig(vectors=f"hub:{MINILM}", hidden_size=128, dropout=0.4, word_dropout=0.05),
+        model=ModelConfig(
+            vectors=f"hub:{MINILM}", hidden_size=128, dropout=0.4, word_dropout=0.05, word_shapes=False
+        ),
         # On texts of nine words the default perturbation moves each word too far.
-        train=TrainConfig(epochs=12, patience=None, perturbation=0),
+        train=TrainConfig(epochs=12, patience=None, perturbation=0, scale_losses=False),
     )

@@ -15,9 +15,11 @@ def get_config() -> Config:
         method="htan-gauss",
         tasks={
             "intent": TaskConfig(dataset="snips", label="intent", weight=0.3),
-            "slots": TaskConfig(dataset="snips", label="slots"),
+            "slots": TaskConfig(dataset="snips", label="slots", head="softmax"),
         },
         data=DataConfig(max_length=48, buckets=2, long_texts="cut"),
-        model=SMALL_MODEL,
-        train=TrainConfig(epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=200),
+        model=SMALL_MODEL.model_copy(update={"valid_tags": False}),
+        train=TrainConfig(
+            epochs=6, patience=None, learning_rate=1e-2, perturbation=0, log_every=200, scale_losses=False
+        ),
     )

@@ -32,9 +32,11 @@ class Task:
     level: int = 0  # An auxiliary task's shared layer, from 1. Main tasks have 0.
     text_columns: tuple[str, ...] = ()  # As in the training file, to find them in files to predict.
     label_column: str | None = None
-    options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, and a `head` if not the softmax.
+    options: tuple[tuple[str, Any], ...] = ()  # Its kind's config keys, and a tagger's `head`.
     thresholds: tuple[float, ...] = ()  # For each label of a multi-label task. Without any, all are 0.5.
     as_words: bool = False  # Whether it reads its texts as a tagger does, to share a pass with one.
+    descriptions: tuple[tuple[str, str], ...] = ()  # Labels, each with the text that the user gave for it.
+    usual_words: int | None = None  # A tagger reads a longer text sentence by sentence.
     temperature: float | None = None  # Of its confidence, fitted on dev once training has ended.
 
     @property

@@ -74,8 +74,7 @@ def _logs_reach_caplog():
 
 @pytest.fixture
 def no_encoders(monkeypatch, tmp_path):
-    """`auto` can have no encoder, and what it begins does not depend on this machine's speed."""
-    for name in ("ENGLISH", "MULTILINGUAL", "LARGER", "FOR_FINE_TUNING"):
+    """`auto` can have no encoder."""
+    for name in ("ENGLISH", "MULTILINGUAL", "E5", "LARGER"):
         monkeypatch.setattr(f"mtl_jax.search.candidates.{name}", str(tmp_path / f"no {name}"))
     monkeypatch.setattr("mtl_jax.data.languages.ENGLISH", str(tmp_path / "no encoder"))
-    monkeypatch.setattr("mtl_jax.search.costs.Costs.speed", 1e11)

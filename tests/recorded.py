@@ -11,11 +11,14 @@ import jax
 import numpy as np
 
 import mtl_jax
-from mtl_jax.config import TaskConfig
+from mtl_jax.config import TaskConfig, override
 from mtl_jax.data.synthetic import load_synthetic
 from tests.tiny import tiny_config, write_word_bert
 
 FILE = Path(__file__).with_name("recorded.json")
+_AS_RECORDED = dict.fromkeys(
+    ["model.word_shapes", "model.valid_tags", "train.scale_losses", "train.learn_label_names"], False
+)
 _TWO_STAGES = {"train__fine_tune_epochs": 1, "train__fine_tune_tasks": "stars"}
 _EPISODES = {"options__fomaml__tasks_per_step": 2, "options__fomaml__inner_steps": 1}
 
@@ -56,7 +59,9 @@ CONFIGS = {
 def measure(name, folder, encoder):
     """Trains one config. Each array is summed up by its norm, and by its product with a fixed direction."""
     devices, make_config = CONFIGS[name]
-    results = mtl_jax.train(make_config(str(encoder)), folder, devices=devices)
+    config = make_config(str(encoder))
+    config = override(config, _AS_RECORDED | {f"tasks.{task}.head": "softmax" for task in config.tasks})
+    results = mtl_jax.train(config, folder, devices=devices)
     params = {}
     for path, array in jax.tree.leaves_with_path(mtl_jax.load(folder).variables):
         array = np.asarray(array, float).ravel()

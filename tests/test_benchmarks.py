@@ -29,7 +29,10 @@ def test_every_form_of_the_layer_agrees():
 )
 def test_the_peer_has_the_same_loss(method, tasks, tmp_path):
     entries = {
-        "ours": ("benchmarks.ours:Training", (tiny_config(method, tasks), tmp_path / "handover")),
+        "ours": (
+            "benchmarks.ours:Training",
+            (tiny_config(method, tasks, model__word_shapes=False), tmp_path / "handover"),
+        ),
         "peer": ("benchmarks.peers:Towers", (tmp_path / "handover", "tuned")),
     }
     results = contest(entries, rounds=1)

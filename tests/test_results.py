@@ -22,7 +22,6 @@ from mtl_jax.config.loading import shipped_configs
 from mtl_jax.config.overrides import flatten, with_fallbacks
 from mtl_jax.configs import amazon, amazon_distilled, amazon_e5, amazon_minilm
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.data.tokens.vocabulary import resolve_vectors
 from mtl_jax.evaluation.statistics import Sample
 from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.methods import method_of
@@ -39,12 +38,14 @@ _tables = functools.cache(kept_tables)
 # Their defaults are newer than some kept runs. That the last two change no row is tested on the data.
 NEWER = (
     *("label_embedding.form", "adversarial.memory", "train.joint_rows", "train.packing", "train.recipe"),
+    *("model.word_shapes", "model.valid_tags", "train.scale_losses", "train.learn_label_names"),
     *("data.overlap", "data.split_version"),
 )
 
 
 def with_forms(shipped, kept):
-    return with_fallbacks(shipped, {key: flatten(kept)[key] for key in NEWER})
+    heads = [f"tasks.{name}.head" for name in shipped.tasks]
+    return with_fallbacks(shipped, {key: flatten(kept)[key] for key in (*NEWER, *heads)})
 
 
 def test_the_page_is_current():
@@ -94,7 +95,8 @@ def test_a_shipped_config_gives_the_rows_of_its_study(name, real_data):
 @pytest.mark.parametrize("name", ["amazon", "amazon_distilled", "amazon_e5", "amazon_minilm"])
 def test_a_lone_run_has_the_settings_of_its_shipped_config(name):
     shipped = mtl_jax.load_config(name)
-    shipped = mtl_jax.config.override(shipped, {"model.vectors": resolve_vectors(shipped.model)})
+    if shipped.model.pretrained:
+        shipped = mtl_jax.config.override(shipped, {"model.vectors": "none"})
     kept = Folder(unpacked(name) / "seed0").config()
     unused = {"auxiliary", "teacher"}  # These methods have no auxiliary tasks, and only a path's end is kept.
     assert kept.model_dump(exclude=unused) == with_defaults(with_forms(shipped, kept)).model_dump(

@@ -12,7 +12,8 @@ from mtl_jax.config import Config, load_config
 
 Lines = Iterator[tuple[bool | None, str]]
 _ROUNDS = 5
-_COMMON = {"data.buckets": 1, "train.perturbation": 0}  # The peers have no perturbation.
+# The peers have neither a perturbation nor word shapes.
+_COMMON = {"data.buckets": 1, "train.perturbation": 0, "model.word_shapes": False}
 
 
 def shared_private(scratch: Path, on_gpu: bool) -> Lines:

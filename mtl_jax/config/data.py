@@ -53,8 +53,10 @@ class TaskConfig(Section):
     """The column that names each row's split. If it is empty, no column does."""
     kind: str | None = None
     """`classification`, `multilabel`, `regression`, `tagging` or your own. By default the labels decide."""
-    head: Literal["softmax", "crf"] = "softmax"
-    """For tagging. `crf` chooses a text's tags together, and never gives an invalid sequence."""
+    head: Literal["auto", "softmax", "crf"] = "auto"
+    """For tagging. `crf` learns which tags follow which. `auto` takes it for tags that mark spans."""
+    descriptions: dict[str, str] = Field(default_factory=dict)
+    """A text for each label, by default its name. A label that is described needs no rows."""
     metric: str | None = None
     """The metric that picks the best checkpoint."""
     positive: str | None = None

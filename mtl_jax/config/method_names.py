@@ -25,6 +25,7 @@ METHODS: "Registry[Method]" = Registry(
         "mmoe": "mtl_jax.methods.mmoe:Mmoe",
         "lora": "mtl_jax.methods.lora:Lora",
         "frozen": "mtl_jax.methods.linear:Frozen",
+        "contrastive": "mtl_jax.methods.linear:Contrastive",
         "tfidf": "mtl_jax.methods.linear:Tfidf",
         "tfidf-pooled": "mtl_jax.methods.linear:TfidfPooled",
     },

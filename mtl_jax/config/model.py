@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 
 from mtl_jax.config.data import TaskConfig
 from mtl_jax.config.section import Section
@@ -19,12 +19,16 @@ class ModelConfig(Section):
     """By default 0.25, or 0.1 on a pretrained encoder. 0 turns off all randomness in a step."""
     word_dropout: float = Field(0.05, ge=0, lt=1)
     """The share of tokens whose whole vector is dropped in training. Not for pretrained encoders."""
+    word_shapes: bool = True
+    """Whether a tagger also reads each word's shape, prefix and suffix. Not for pretrained encoders."""
+    valid_tags: bool = True
+    """Whether a softmax, like a CRF, answers only with tags that form valid spans."""
     vectors: str = "auto"
-    """A word-vector file, a name such as `glove.6B.50d`, `hub:ID`, `none`, or `auto` for MiniLM's table."""
+    """A vector file, a name such as `glove.6B.50d`, `hub:ID` or `none`. `auto` follows the language."""
     train_vectors: bool = True
     """Whether training changes the embedding table."""
     max_vectors: int = Field(100_000, ge=0)
-    """How many of a vector file's first words are kept besides those in the training data."""
+    """How many words of a vector file or a multilingual table are kept besides the training data's."""
     embedding_std: float | None = Field(None, gt=0)
     """Spread of the random vectors of words that have none. By default that of the others, or 0.3."""
     pretrained: str | None = None
@@ -54,9 +58,9 @@ class AuxiliaryConfig(Section):
 
     tasks: tuple[Literal["pos", "chunk", "parse"], ...] = Field(("pos", "chunk", "parse"), min_length=1)
     """The auxiliary tasks to train."""
-    treebank: TaskConfig = TaskConfig(dataset="ud_english_ewt")
+    treebank: TaskConfig = TaskConfig(dataset="ud_english_ewt", head="softmax")
     """The data of `pos` and `parse`."""
-    chunks: TaskConfig = TaskConfig(dataset="conll2000")
+    chunks: TaskConfig = TaskConfig(dataset="conll2000", head="softmax")
     """The data of `chunk`."""
     weight: float = Field(0.1, ge=0)
     """Multiplies each auxiliary loss."""
@@ -64,6 +68,11 @@ class AuxiliaryConfig(Section):
     """Under the sampled schedule, the batches of each auxiliary task per main batch."""
     delta: float = Field(1e-3, ge=0)
     """Under the JMT schedule, how firmly the lower levels are held in place."""
+
+    @field_validator("treebank", "chunks")
+    @classmethod
+    def _softmax_as_in_the_paper(cls, entry: TaskConfig) -> TaskConfig:
+        return entry.model_copy(update={"head": "softmax"}) if entry.head == "auto" else entry
 
 
 class LabelEmbeddingConfig(Section):

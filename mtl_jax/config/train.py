@@ -12,6 +12,8 @@ class TrainConfig(Section):
 
     epochs: int = Field(10, ge=1)
     """An epoch is as many examples as the main tasks hold together."""
+    min_steps: int = Field(0, ge=0)
+    """Epochs are added until there are so many steps. The recipe sets it, unless you set the length."""
     max_steps: int | None = Field(None, ge=1)
     """Training ends at this step or at the last epoch, whichever comes first. Fine-tuning comes on top."""
     patience: int | None = Field(4, ge=1)
@@ -49,7 +51,13 @@ class TrainConfig(Section):
     learning_rate: float | None = Field(None, gt=0)
     """The peak rate. By default 5e-3, or 2e-3 on attention blocks. Pretrained encoders follow the recipe."""
     recipe: bool = True
-    """Whether a pretrained encoder without a learning rate gets settings that suit it."""
+    """Whether the length of training, and a pretrained encoder's settings, follow the data."""
+    scale_losses: bool = True
+    """Whether the losses of different kinds of task are brought to one scale."""
+    learn_label_names: bool = True
+    """Whether a linear model learns from the labels' names, if they agree with the training rows."""
+    head_rate: float = Field(1.0, gt=0)
+    """The heads learn at so many times the learning rate."""
     layer_decay: float = Field(1.0, gt=0, le=1)
     """Each layer of a pretrained encoder learns at this share of the rate of the layer above."""
     warmup: float = Field(0.05, ge=0, le=1)
@@ -65,7 +73,7 @@ class TrainConfig(Section):
     deterministic: bool = False
     """On a GPU, use only kernels that give the same bits each time. It changes nothing elsewhere."""
     eval_every: int | None = Field(None, ge=1)
-    """Steps between evaluations on dev. By default one epoch."""
+    """Steps between evaluations on dev. By default one epoch, or several under `train.min_steps`."""
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints. Each evaluation saves one too."""
     log_every: int = Field(25, ge=1)

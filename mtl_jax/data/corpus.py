@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from mtl_jax.config import Config
 from mtl_jax.data.describe import describe_task
-from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.examples import Examples, TaskData, role_of
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
@@ -36,7 +36,7 @@ class Corpus:
             name: entry for run in (*config.earlier_tasks, config.tasks) for name, entry in run.items()
         }
         tasks = {
-            name: describe_task(name, task, entries.get(name) or entries[task.source or name], config.options)
+            name: describe_task(name, task, entries.get(name) or entries[task.source or name], config)
             for name, task in data.items()
         }
         return cls(tasks, data, seen_before)
@@ -45,6 +45,24 @@ class Corpus:
         """Returns the corpus of the named tasks alone, with the same splits."""
         tasks = {name: self.tasks[name] for name in names}
         return Corpus(tasks, {name: self.data[name] for name in tasks}, self.seen_before)
+
+    def with_splits(self, *kept: str) -> "Corpus":
+        """Returns the same tasks with only these splits."""
+        data = {
+            name: dataclasses.replace(task, splits={split: task.splits[split] for split in kept})
+            for name, task in self.data.items()
+        }
+        return dataclasses.replace(self, data=data)
+
+    def rows(self, role: str) -> int:
+        """Returns the number of `train`, `dev` or `test` rows, counted once for all columns of a file."""
+        counts = {
+            data.source or name: sum(
+                len(part) for split, part in data.splits.items() if role_of(split) == role
+            )
+            for name, data in self.data.items()
+        }
+        return sum(counts.values())
 
     def split(self, split: str) -> dict[str, Examples]:
         """Returns one split's examples, by the name of each task that has it."""

@@ -1,24 +1,29 @@
 """Derives a task's labels, metrics and weights from its training rows and its settings."""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from mtl_jax.config import TaskConfig
+from mtl_jax.config import Config, TaskConfig
+from mtl_jax.data.descriptions import with_descriptions
 from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.tokens.words import usual_length
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import KINDS, has_other_heads, kind_of
+from mtl_jax.kinds.tags import marks_spans
 from mtl_jax.metrics import is_registered
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
 
-def describe_task(
-    name: str, data: TaskData, settings: TaskConfig, options: Mapping[str, Any] | None = None
-) -> Task:
-    """Returns the `Task` that describes `data`. `options` is `config.options`."""
+def describe_task(name: str, data: TaskData, settings: TaskConfig, config: Config | None = None) -> Task:
+    """Returns the `Task` that describes `data`, under its `settings` and those of the whole config."""
+    config, labels = config or Config(), data.splits["train"].labels or ()
+    if settings.head == "crf" and not has_other_heads(data.kind) and data.source is None:
+        raise UserError(f"{name} is a {data.kind} task, and a CRF is for tagging. Remove tasks.{name}.head.")
     task = Task(
         name,
         data.kind,
@@ -26,10 +31,14 @@ def describe_task(
         weight=settings.weight,
         text_columns=data.text_columns,
         label_column=data.label_column,
-        options=(*KINDS.options(data.kind, options or {}).items(), *_head(name, data, settings)),
+        options=tuple(KINDS.options(data.kind, config.options).items()),
     )
+    task = with_head(task, labels, settings.head, config.model.valid_tags)
     kind = kind_of(task)
-    task = kind.describe(task, data.splits["train"].labels or (), settings)
+    task = with_descriptions(task, data, settings)
+    task = kind.describe(task, [*labels, *(kind.label_of(label) for label, _ in task.descriptions)], settings)
+    if kind.word_level and config.data.long_texts == "windows":
+        task = dataclasses.replace(task, usual_words=usual_length(data.splits["train"].texts))
     for split, examples in data.splits.items():
         if split != "train":
             warn_of_unseen_labels(task, examples, split)
@@ -41,15 +50,17 @@ def describe_task(
     return dataclasses.replace(task, metrics=tuple(dict.fromkeys([deciding, *metrics])))
 
 
-def _head(name: str, data: TaskData, settings: TaskConfig) -> list[tuple[str, str]]:
-    """Returns the task's `head` option. Of an entry's several tasks, only those that can take it get it."""
-    if settings.head == "softmax":
-        return []
-    if has_other_heads(data.kind):
-        return [("head", settings.head)]
-    if data.source is None:
-        raise UserError(f"{name} is a {data.kind} task, and a CRF is for tagging. Remove tasks.{name}.head.")
-    return []
+def with_head(task: Task, labels: Sequence[Any], head: str, valid_tags: bool) -> Task:
+    """Returns a tagger with the option `head`, which a softmax that decodes each word alone goes without."""
+    if not has_other_heads(task.kind):
+        return task
+    spans = marks_spans(set(itertools.chain.from_iterable(labels)))
+    options = tuple(option for option in task.options if option[0] != "head")
+    if head == "crf" or (head == "auto" and spans):
+        options += (("head", "crf"),)
+    elif spans and valid_tags:
+        options += (("head", "softmax"),)
+    return dataclasses.replace(task, options=options)
 
 
 def unseen_labels(task: Task, examples: Examples) -> list[str]:

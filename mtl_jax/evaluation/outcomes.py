@@ -10,7 +10,7 @@ from mtl_jax.data.examples import Examples
 from mtl_jax.data.identity import text_keys
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
-from mtl_jax.runs.files import PREDICTIONS
+from mtl_jax.runs.files import DEV_PREDICTIONS, PREDICTIONS
 from mtl_jax.runs.folder import read_arrays, write_arrays
 from mtl_jax.runs.storage import Store
 from mtl_jax.tasks import Task
@@ -68,3 +68,21 @@ def read_outcomes(store: Store, file: str = PREDICTIONS) -> Outcomes:
         fields = {field: arrays[key] for field, key in keys.items() if key in arrays}
         outcomes.setdefault(split, {})[task] = Outcome(**fields)
     return outcomes
+
+
+def write_dev_predictions(store: Store, predictions: dict[str, Predictions]) -> None:
+    """Writes each task's whole predictions on dev, probabilities included."""
+    arrays = {"index": np.array(list(predictions), str)}
+    for number, of_task in enumerate(predictions.values()):
+        arrays |= {
+            f"{number}_{field}": array for field, array in of_task._asdict().items() if array is not None
+        }
+    write_arrays(store, DEV_PREDICTIONS, arrays)
+
+
+def read_dev_predictions(store: Store) -> dict[str, Predictions]:
+    arrays = read_arrays(store, DEV_PREDICTIONS)
+    return {
+        task: Predictions._make(arrays.get(f"{number}_{field}") for field in Predictions._fields)
+        for number, task in enumerate(arrays["index"].tolist())
+    }

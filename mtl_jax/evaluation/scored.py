@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.examples import Examples
 from mtl_jax.evaluation.calibration import before_and_after, with_temperature
 from mtl_jax.evaluation.mistakes import worst_mistakes
 from mtl_jax.evaluation.outcomes import Outcome, Outcomes, read_outcomes, write_outcomes
@@ -32,24 +33,26 @@ class Scored:
         """Scores each task of the corpus. `predict` takes a task and the name of a split."""
         scored = cls(dict(tasks))
         for name, data in corpus.data.items():
-            task = dataclasses.replace(tasks[name], temperature=None)
+            scored.tasks[name] = dataclasses.replace(tasks[name], temperature=None)
             # Dev comes first. With thousands of classes, one split's probabilities are all that fits.
             for split in sorted(data.splits.keys() - {"train"}):
-                examples, predictions = data.splits[split], predict(task, split)
-                if split == "dev":
-                    task = kind_of(task).tuned(task, examples, predictions)
-                outcome = Outcome.of(task, examples, predictions)
-                if split == "dev":
-                    task = with_temperature(task, examples, predictions, outcome)
-                    scored.mistakes[name] = worst_mistakes(task, examples, outcome)
-                if task.temperature:
-                    errors = scored.results.calibration.setdefault(name, {"temperature": task.temperature})
-                    errors[split] = before_and_after(task, examples, predictions, outcome)
-                scored.outcomes.setdefault(split, {})[name] = outcome
-                scored.results.scores.setdefault(split, {})[name] = outcome.scores(task)
-                del predictions
-            scored.tasks[name] = task
+                scored.add(name, split, data.splits[split], predict(scored.tasks[name], split))
         return scored
+
+    def add(self, name: str, split: str, examples: Examples, predictions: Predictions) -> None:
+        """Scores a task on one split. Dev also sets the task's thresholds and temperature."""
+        task = self.tasks[name]
+        if split == "dev":
+            task = kind_of(task).tuned(task, examples, predictions)
+        outcome = Outcome.of(task, examples, predictions)
+        if split == "dev":
+            task = self.tasks[name] = with_temperature(task, examples, predictions, outcome)
+            self.mistakes[name] = worst_mistakes(task, examples, outcome)
+        if task.temperature:
+            errors = self.results.calibration.setdefault(name, {"temperature": task.temperature})
+            errors[split] = before_and_after(task, examples, predictions, outcome)
+        self.outcomes.setdefault(split, {})[name] = outcome
+        self.results.scores.setdefault(split, {})[name] = outcome.scores(task)
 
     @classmethod
     def read(cls, store: Store, tasks: dict[str, Task]) -> "Scored":

@@ -8,7 +8,10 @@ from typing import Any, ClassVar
 import jax
 import optax
 
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
+from mtl_jax.evaluation.results import Diagnostic
+from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.resolve import Resolved
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.base import EMBEDDING, Params
@@ -26,6 +29,7 @@ FITTERS: "Registry[Fitter]" = Registry(
         "tfidf": "mtl_jax.experiment.linear_fitters:TfidfFitter",
         "tfidf-pooled": "mtl_jax.experiment.linear_fitters:PooledTfidfFitter",
         "frozen": "mtl_jax.experiment.linear_fitters:FrozenFitter",
+        "contrastive": "mtl_jax.experiment.linear_fitters:ContrastiveFitter",
     },
 )
 
@@ -38,6 +42,9 @@ class Options:
     callbacks: Sequence[Callback] = ()
     optimizer: optax.GradientTransformation | None = None
     profile: bool = False
+    # Whether this is one of several models that are chosen among. It leaves its test rows alone, and keeps
+    # its predictions on dev.
+    trial: bool = False
 
 
 class Fitter:
@@ -54,6 +61,11 @@ class Fitter:
             options,
         )
         self._sizes: dict[int, tuple[int, int]] = {}  # By stage: all parameters, and those of the embedding.
+
+    @property
+    def splits_in_use(self) -> Corpus:
+        """The corpus with only the splits that are fitted or scored."""
+        return self.corpus.with_splits("train", "dev") if self.options.trial else self.corpus
 
     def create(self) -> None:
         """Sets `spec` for a new run."""
@@ -85,6 +97,10 @@ class Fitter:
     def steps_by_task(self) -> dict[str, int]:
         """Returns how many steps each task took part in, if there were steps."""
         return {}
+
+    def diagnostics(self, scored: Scored) -> list[Diagnostic]:
+        """Returns the warnings that only this way of fitting has cause for."""
+        return []
 
     def summary(self) -> dict[str, Any]:
         """Returns the entry `train` of the results."""

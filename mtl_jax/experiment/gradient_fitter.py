@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +16,13 @@ from mtl_jax.data.seen import SeenTexts
 from mtl_jax.errors import Interrupted
 from mtl_jax.evaluation import relations
 from mtl_jax.evaluation.outcomes import Outcome
+from mtl_jax.evaluation.results import Diagnostic
+from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.fitter import Fitter
 from mtl_jax.experiment.hardware import Hardware, trained_on
 from mtl_jax.experiment.resume import check_same_teacher
 from mtl_jax.experiment.setup import Setup, trainer_of
+from mtl_jax.experiment.yardstick import beaten_by_linear_model
 from mtl_jax.inference.batching import BatchRunner
 from mtl_jax.inference.predictor import Predictor, predictors_of
 from mtl_jax.kinds import kind_of
@@ -181,6 +185,27 @@ class GradientFitter(Fitter, Callback):
                 for name in schedule[step].rows:
                     counts[name] += 1
         return counts
+
+    def diagnostics(self, scored: Scored) -> list[Diagnostic]:
+        rivals = [] if self.options.trial else beaten_by_linear_model(scored, self.corpus)
+        return [*rivals, *self._still_rising()]
+
+    def _still_rising(self) -> Iterator[Diagnostic]:
+        """Yields a warning for each task whose model ended on its best dev score, and clearly so."""
+        for name, task in self.corpus.tasks.items():
+            stage = self.spec.stage_of(name)
+            loop, key = self._loops[stage.index], f"dev/{name}/{task.metric}"
+            if task.auxiliary or not (loop.progress.still_rising("dev") and loop.progress.still_rising(key)):
+                continue
+            epochs = loop.step / loop.loader.schedule.steps_per_epoch
+            setting = f"train.{'fine_tune_epochs' if stage.fine_tuned else 'epochs'}={math.ceil(2 * epochs)}"
+            if (most := self.config.train.max_steps) and not stage.fine_tuned:
+                setting += f" and train.max_steps={2 * most}"
+            cure = f"Try {setting}, with which `train` goes on in the same folder."
+            if self.options.trial:
+                cure = "With more --minutes, `auto` goes on."
+            message = f"the dev score was still rising at the last step, {loop.step:,}. {cure}"
+            yield Diagnostic(name, "still_rising", message)
 
     def summary(self) -> dict[str, Any]:
         if not self._best_steps:  # Every prediction was known from training.

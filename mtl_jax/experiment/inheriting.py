@@ -3,6 +3,7 @@
 import collections
 import logging
 import os
+from typing import Any
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import flatten, given_keys, with_fallbacks
@@ -21,7 +22,14 @@ _OF_THE_SPLITS = ("data.split_seed", "data.dev_fraction", "data.test_fraction")
 # What the earlier parameters and tokenizer cannot follow.
 _SHAPING = (
     *("model.vectors", "model.embedding_size", "model.pretrained", "model.hidden_size", "model.block"),
-    *("model.blocks", "model.attention_heads", "model.causal", "htan.basis", "htan.generator_size"),
+    *(
+        "model.blocks",
+        "model.attention_heads",
+        "model.causal",
+        "model.word_shapes",
+        "htan.basis",
+        "htan.generator_size",
+    ),
 )
 _OF_ITS_ANSWERS = ("data.max_length", "data.long_texts", "model.dtype")
 
@@ -29,7 +37,8 @@ _OF_ITS_ANSWERS = ("data.max_length", "data.long_texts", "model.dtype")
 def starting_point(earlier: Folder) -> Folder:
     """Returns the model that a warm start goes on from: the shared network that serves most tasks, if any."""
     served = collections.Counter(earlier.serving().values())
-    return max(served, key=lambda part: (method_of(part.config()).learns_shared_layers, served[part]))
+    part = max(served, key=lambda part: (method_of(part.config()).learns_shared_layers, served[part]))
+    return next(iter(part.members()), part)  # An ensemble has the config of its first member.
 
 
 def refuse_inside(folder: Folder, earlier: Folder) -> None:
@@ -59,10 +68,14 @@ def inherit(config: Config) -> Config:
         keys = list(_OF_THE_SPLITS)
     elif config.model.vectors == "auto":
         config = override(config, {"model.vectors": before.model.vectors})
-    changes = {
+    changes: dict[str, Any] = {
         "options": before.options | config.options,
         "earlier_tasks": (*whole.earlier_tasks, whole.tasks) if keeps_tasks else (),
     }
+    if warm and keeps_tasks:  # A task that goes on keeps its head.
+        entries = (entry for run in changes["earlier_tasks"] for entry in run.items())
+        heads = {f"tasks.{name}.head": entry.head for name, entry in entries if name in config.tasks}
+        config = with_fallbacks(config, heads)
     config = override(with_fallbacks(config, {key: values[key] for key in keys}), changes)
     if not warm:
         if (

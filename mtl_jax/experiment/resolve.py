@@ -14,7 +14,7 @@ from mtl_jax.data.sources import local_files
 from mtl_jax.experiment.checks import check_config, check_tasks, options_in_use
 from mtl_jax.experiment.history import texts_seen_before
 from mtl_jax.experiment.inheriting import inherit, refuse_inside
-from mtl_jax.experiment.recipe import with_recipe
+from mtl_jax.experiment.recipe import with_encoder_for_language, with_recipe
 from mtl_jax.experiment.resume import stored_config_of, with_stored_values
 from mtl_jax.methods import method_name, method_of
 from mtl_jax.runs.folder import Folder
@@ -42,7 +42,7 @@ def resolve(
     """Checks a config, loads its data, and fills in every key that it leaves out.
 
     Such a key takes the first value that one of these has: the run that is resumed, the run that `init_from`
-    names, the recipe for a pretrained encoder, and the defaults.
+    names, the recipe, and the defaults.
 
     Args:
         config: The config as the user gave it.
@@ -66,6 +66,8 @@ def resolve(
         corpus = corpus_of(folder, config)
     elif corpus is None:
         corpus = Corpus.load(config, texts_seen_before(config))
+    if download:
+        config = with_encoder_for_language(config, corpus)
     method = method_of(config)
     corpus = method.corpus(config, corpus)
     if not (config.init_from and method.learns_shared_layers):  # Or else once the earlier tasks have joined.

@@ -14,7 +14,7 @@ from mtl_jax.runs.files import CHECKPOINTS, RESULTS, TEACHER
 from mtl_jax.runs.folder import Folder
 from mtl_jax.system import hosts
 
-MAY_GROW = ("train.epochs", "train.max_steps", "train.patience", "train.fine_tune_epochs")
+MAY_GROW = ("train.epochs", "train.min_steps", "train.max_steps", "train.patience", "train.fine_tune_epochs")
 # They choose among forms of one computation, so a run may change them when it moves to other hardware.
 KERNELS = ("model.lstm_kernel", "model.attention_kernel", "train.deterministic")
 _SHOWN_BY_DATA = (*PATH_KEYS, *READING_KEYS, "unlabelled")  # Of a task's keys.

@@ -15,6 +15,7 @@ from mtl_jax.config.overrides import flatten
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.errors import ModelError, UserError, require
 from mtl_jax.evaluation.diagnostics import assess
+from mtl_jax.evaluation.outcomes import write_dev_predictions
 from mtl_jax.evaluation.results import Results
 from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.fitter import FITTERS, Fitter, Options
@@ -177,12 +178,18 @@ def _upgrade(fitter: Fitter) -> None:
 
 
 def _score(fitter: Fitter) -> Scored:
-    spec, corpus = fitter.spec, fitter.corpus
-    scored = Scored.of(spec.tasks, corpus, fitter.predictions)
+    spec, corpus = fitter.spec, fitter.splits_in_use
+    if fitter.options.trial:
+        on_dev = {name: fitter.predictions(spec.tasks[name], "dev") for name in corpus.tasks}
+        write_dev_predictions(fitter.folder.store, on_dev)
+        scored = Scored.of(spec.tasks, corpus, lambda task, _: on_dev[task.name])
+    else:
+        scored = Scored.of(spec.tasks, corpus, fitter.predictions)
     results = scored.results
     results.diagnostics, results.majority = assess(
         scored.tasks, corpus.data, scored.outcomes, spec.tokenizer, fitter.steps_by_task()
     )
+    results.diagnostics += fitter.diagnostics(scored)
     results.train = fitter.summary()
     if left_out := {name: data.left_out for name, data in corpus.data.items() if data.left_out}:
         results.train["left_out_rows"] = left_out

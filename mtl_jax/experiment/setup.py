@@ -15,11 +15,13 @@ from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.joint_rows import JointSchedule, find_joint_rows, read_as_words
 from mtl_jax.data.batches.schedule import Buckets, Schedule, apportion, choose_buckets
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.data.examples import Examples
+from mtl_jax.data.descriptions import description_rows
+from mtl_jax.data.examples import Examples, concatenate
 from mtl_jax.data.tokens.rows import MAX_STEP_TOKENS, Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
 from mtl_jax.experiment.distillation import Teacher
+from mtl_jax.experiment.recipe import loss_scales
 from mtl_jax.experiment.warm_start import WarmStart
 from mtl_jax.losses.perturbation import Perturbation
 from mtl_jax.methods import method_of
@@ -34,6 +36,8 @@ from mtl_jax.training.meta_step import MetaDataLoader, MetaTrainer
 from mtl_jax.training.step import Trainer
 
 logger = logging.getLogger(__name__)
+
+_COPIES = 2  # Of a label's description among the training rows.
 
 
 @dataclasses.dataclass
@@ -74,7 +78,10 @@ class Setup:
             return {EMBEDDING: table, ENCODER: weights}
         if self.table is None:
             texts = _vocabulary_texts(self.corpus, self.teacher)
-            _, self.table = build_vocabulary(config.model, texts, config.seed)
+            tokenizer, self.table = build_vocabulary(config.model, texts, config.seed)
+            if tokenizer.backend.get_vocab_size() < self.spec.vocabulary_size:  # Format 2 never pruned one.
+                whole = config.model.model_copy(update={"max_vectors": self.spec.vocabulary_size})
+                _, self.table = build_vocabulary(whole, texts, config.seed)
         return {EMBEDDING: self.table}
 
     @functools.cached_property
@@ -85,7 +92,10 @@ class Setup:
             if self.teacher:
                 rows[name] = self.teacher.rows(task, Layout(self.spec.tasks.values()), preprocessor)
             else:
-                rows[name] = preprocessor.encode(task, examples)
+                described = [description_rows(task)] * _COPIES if task.descriptions else []
+                rows[name] = preprocessor.encode(
+                    task, concatenate([examples, *described]) if described else examples
+                )
             kind = f"{task.kind} of pairs" if task.pair else task.kind
             note = _long_texts_note(rows[name], self.spec.config.data.max_length)
             logger.info(f"{name}: {kind}, {len(examples):,} training examples{note}.")
@@ -114,7 +124,8 @@ class Setup:
         buckets = choose_buckets(config, self.corpus.tasks, rows)
         trained = (Layout(stage.layout.tasks[name] for name in stage.trains) for stage in stages)
         schedules: tuple[Any, ...] = tuple(_schedule(config, layout, rows, buckets) for layout in trained)
-        steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * config.train.epochs
+        epochs = [max(config.train.epochs, each.epochs_for(config.train.min_steps)) for each in schedules]
+        steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
             steps = np.array(apportion(config.train.max_steps, steps))
         loader, vocabulary = (
@@ -123,7 +134,18 @@ class Setup:
         )
         return [
             loader(
-                config, stage.layout, rows, schedule, int(count), stage.index, vocabulary, devices, schedules
+                *(
+                    config,
+                    stage.layout,
+                    rows,
+                    schedule,
+                    int(count),
+                    stage.index,
+                    vocabulary,
+                    devices,
+                    schedules,
+                ),
+                loss_scales=loss_scales(self.corpus.only(stage.trains)) if config.train.scale_losses else {},
             )
             for stage, schedule, count in zip(stages, schedules, steps, strict=True)
         ]
@@ -145,6 +167,7 @@ def _fine_tuning_config(config: Config) -> Config:
     train = config.train
     changes: dict[str, Any] = {
         "epochs": train.fine_tune_epochs,
+        "min_steps": train.min_steps // 4,  # It starts from a model that has learnt already.
         "max_steps": None,
         "learning_rate": train.fine_tune_learning_rate or train.learning_rate,
         "algorithm": "joint" if meta_algorithm(config) else train.algorithm,
@@ -189,4 +212,5 @@ def _long_texts_note(rows: Rows, max_length: int) -> str:
 
 
 def _vocabulary_texts(corpus: Corpus, teacher: Teacher | None) -> list[Examples]:
-    return [*corpus.split("train").values(), *(teacher.unlabelled.values() if teacher else ())]
+    described = [description_rows(task) for task in corpus.tasks.values() if task.descriptions]
+    return [*corpus.split("train").values(), *described, *(teacher.unlabelled.values() if teacher else ())]

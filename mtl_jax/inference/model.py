@@ -15,6 +15,7 @@ from mtl_jax.data.examples import Examples
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.inference.answers import Answer, answers
+from mtl_jax.inference.ensemble import EnsemblePredictor
 from mtl_jax.inference.inputs import Input, as_examples, chunks, each_input
 from mtl_jax.inference.predictor import Predictor, predictors_of
 from mtl_jax.kinds import kind_of
@@ -36,14 +37,17 @@ _LONG_TEXTS = (256, 1024, 4096)  # In words. Joining a tagger's windows may comp
 class Model:
     """A trained model: a map from each task to the predictor that answers it. `mtl_jax.load` gives one."""
 
-    def __init__(self, config: Config, predictors: Mapping[str, Predictor]) -> None:
+    def __init__(self, config: Config, predictors: Mapping[str, Predictor | EnsemblePredictor]) -> None:
         self.config, self.predictors = config, predictors
-        self.tasks = {name: predictor.spec.tasks[name] for name, predictor in predictors.items()}
+        self.tasks = {name: predictor.tasks[name] for name, predictor in predictors.items()}
         self._compiled: dict[str, list[Task]] = {}  # By task: the tasks that `compile` put in its pass.
 
     @property
     def module(self) -> Any:
-        """The Flax module that was trained. If there are several, one that holds them all."""
+        """The Flax module that was trained. If there are several, one that holds them all.
+
+        A task that an ensemble answers is given to the ensemble's first member.
+        """
         if shared := self._shared_predictor:
             return shared.stage.model
         served = self._served
@@ -62,7 +66,7 @@ class Model:
 
     def trained_on_dev(self, task: str) -> bool:
         """Returns whether the task's model was fitted to its dev rows too, as after cross-validation."""
-        return bool(self.predictors[task].spec.config.train.folds)
+        return any(member.spec.config.train.folds for member in self.predictors[task].members(task))
 
     def tokenize(self, task: str, inputs: Iterable[Input]) -> dict[str, np.ndarray]:
         """Returns `tokens`, `mask` and `marks` for `module.apply`, padded to the longest input.
@@ -72,7 +76,8 @@ class Model:
         described = self.task(task)
         if not (items := list(each_input(inputs, [described]))):
             raise UserError("tokenize takes a list of one input or more.")
-        return self.predictors[task].tokenize(described, as_examples(described, items))
+        first = self.predictors[task].members(task)[0]
+        return first.tokenize(first.tasks[task], as_examples(described, items))
 
     def task(self, name: str) -> Task:
         """Returns the description of a task, with its kind and labels."""
@@ -214,13 +219,15 @@ class Model:
         """The tasks that each predictor answers, in the order of the stages."""
         served: dict[Predictor, tuple[str, ...]] = {}
         for name, predictor in self.predictors.items():
-            served[predictor] = (*served.get(predictor, ()), name)
+            first, *others = predictor.members(name)
+            served[first] = (*served.get(first, ()), name)
+            served |= dict.fromkeys(others, ())
         return dict(sorted(served.items(), key=lambda item: item[0].stage.index))
 
     @property
     def _shared_predictor(self) -> Predictor | None:
         """The predictor of all tasks, if they were trained as one model."""
-        first, *others = set(self.predictors.values())
+        first, *others = self._served
         return first if not others and first.stage.checkpoints == CHECKPOINTS else None
 
 
@@ -229,6 +236,19 @@ def _examples(tasks: list[Task], inputs: list[Input], beside_tagger: bool) -> di
     forms = {(task.word_level, task.pair): task for task in tasks}
     made = {form: as_examples(task, inputs, beside_tagger) for form, task in forms.items()}
     return {task.name: made[task.word_level, task.pair] for task in tasks}
+
+
+def predictors_in(
+    folder: Folder, modules: Sequence[str], devices: Devices
+) -> Mapping[str, Predictor | EnsemblePredictor]:
+    """Returns the predictor of each task of a folder's own model, or of its ensemble."""
+    members = [
+        predictors_of(each.spec_with(modules), each.variables, devices)
+        for each in folder.members() or [folder]
+    ]
+    if len(members) == 1:
+        return members[0]
+    return dict.fromkeys(tasks := folder.tasks(), EnsemblePredictor(tasks, members))
 
 
 def load(
@@ -250,10 +270,7 @@ def load(
     if folder.holds() == "export" and not folder.store.read_json(FUNCTIONS).get("finished", True):
         logger.warning(f"{folder.store} was exported from a run that had not finished training.")
     serving = folder.serving()
-    parts = {
-        part: predictors_of(part.spec_with(modules), part.variables, Devices.local())
-        for part in dict.fromkeys(serving.values())
-    }
+    parts = {part: predictors_in(part, modules, Devices.local()) for part in dict.fromkeys(serving.values())}
     config = (folder if len(parts) > 1 else next(iter(parts))).config()
     model = Model(config, {name: parts[part][name] for name, part in serving.items()})
     return model.compile() if compile else model

@@ -36,6 +36,14 @@ class Predictor:
     compiled: bool = False  # Then it stays loaded.
     _loaded: BatchRunner | None = None
 
+    @property
+    def tasks(self) -> Mapping[str, Task]:
+        return self.spec.tasks
+
+    def members(self, task: str) -> list["Predictor"]:
+        """Returns the predictors that answer the task, as an ensemble does: just this one."""
+        return [self]
+
     def same_inputs(self, tasks: list[Task], examples: Mapping[str, Examples]) -> dict[str, Predictions]:
         """Returns the predictions of tasks with the same inputs, from one pass through what they share.
 
@@ -46,7 +54,9 @@ class Predictor:
         encoded: dict[Any, Rows] = {}
         rows = {}
         for task in tasks:
-            if (encoding := (task.word_level, kind_of(task).needs_whole_sentence)) not in encoded:
+            if (
+                encoding := (task.word_level, kind_of(task).needs_whole_sentence, task.usual_words)
+            ) not in encoded:
                 encoded[encoding] = self._encode(task, examples[task.name])
             rows[task.name] = encoded[encoding]
         with _ON_DEVICES:

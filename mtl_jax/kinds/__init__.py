@@ -19,8 +19,10 @@ KINDS: "Registry[Kind]" = Registry(
     },
 )
 register_kind = KINDS.register
-# Tagging with another head than the softmax, by the `head` in a task's options.
-_HEADS: "Registry[Kind]" = Registry("head", {"crf": "mtl_jax.kinds.crf:CRFTagging"})
+# Taggers that choose a text's tags together, by the `head` in a task's options.
+_HEADS: "Registry[Kind]" = Registry(
+    "head", {"softmax": "mtl_jax.kinds.sequences:SequenceTagging", "crf": "mtl_jax.kinds.crf:CRFTagging"}
+)
 
 
 def has_other_heads(kind: str) -> bool:
@@ -31,7 +33,9 @@ def has_other_heads(kind: str) -> bool:
 def kind_of(task: "Task") -> "Kind":
     """Returns the task's kind, with the task's options."""
     options = dict(task.options)
-    return (_HEADS[options.pop("head")] if "head" in options else KINDS[task.kind])(**options)
+    if "head" in options:
+        return _HEADS[options["head"]](task.labels)
+    return KINDS[task.kind](**options)
 
 
 def __getattr__(name: str) -> Any:

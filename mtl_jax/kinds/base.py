@@ -99,6 +99,10 @@ class Kind:
         """Returns each occurrence of a class in the labels, or nothing if they are not classes."""
         return labels
 
+    def label_of(self, name: str) -> Any:
+        """Returns the label of a text that has just this class, or None if no text can stand for a class."""
+        return None
+
     def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
         """Returns `task` with what follows from its training labels, such as its classes."""
         counts = collections.Counter(self.classes(labels))
@@ -152,6 +156,13 @@ class Kind:
     def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
         """Returns the factor for each of a batch's losses, or None if all count the same."""
         return np.array(task.class_weights, np.float32)[targets] if task.class_weights else None
+
+    def guessing_loss(self, task: "Task", labels: Sequence[Any]) -> float:
+        """Returns the least mean loss without reading the texts, by which the kinds' losses are scaled."""
+        if not task.labels:
+            return 1.0
+        counts = np.array(list(collections.Counter(self.classes(labels)).values()))
+        return float(-(counts * np.log(counts / counts.sum())).sum() / counts.sum())
 
     def indices(self, known: Sequence[str], labels: Iterable[Any]) -> np.ndarray:
         """Returns the index in `known` of each class that occurs in the labels."""
@@ -234,6 +245,10 @@ class Kind:
         """Returns the predictions that `predict`'s arrays [N, ...] stand for."""
         probabilities = self.in_units(task, arrays)["probabilities"]
         return Predictions(probabilities.argmax(1), probabilities)
+
+    def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
+        """Returns an ensemble's predictions from its members', or None if the kind has no ensembles."""
+        return None
 
     def answers(
         self, task: "Task", examples: "Examples", predictions: Predictions
@@ -326,7 +341,7 @@ class Kind:
         weights = self.weights(task, gold)
         return gold, np.ones(len(gold)) if weights is None else weights
 
-    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+    def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         """Returns the predictions for a linear model's scores [N, classes], which it may overwrite."""
         scores -= scores.max(1, keepdims=True)
         np.exp(scores, out=scores)

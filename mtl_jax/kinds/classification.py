@@ -1,8 +1,11 @@
 """One class for each text or pair, by softmax and cross-entropy."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from mtl_jax.kinds.base import Arrays, Kind
+import numpy as np
+
+from mtl_jax.kinds.base import Arrays, Kind, Predictions
 
 if TYPE_CHECKING:
     from mtl_jax.tasks import Task
@@ -13,11 +16,18 @@ class Classification(Kind):
 
     pads = True
 
+    def label_of(self, name: str) -> Any:
+        return name
+
     def anchors(self, task: "Task") -> dict[str, float]:
         return {label: float(index) for index, label in enumerate(task.labels)}
 
     def in_units(self, task: "Task", arrays: Arrays) -> Arrays:
         return {"probabilities": arrays["probabilities"][:, : len(task.labels)]}
+
+    def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
+        probabilities: Any = [member.probabilities for member in members]
+        return self.decode(task, {"probabilities": np.mean(probabilities, axis=0)})
 
     def linear_model(self, strength: float) -> Any:
         from mtl_jax.kinds.linear_models import Softmax

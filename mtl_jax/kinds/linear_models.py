@@ -20,7 +20,7 @@ class Softmax:
     """A logistic regression or, for very many classes, the cosine with each class's centroid."""
 
     def __init__(self, strength: float) -> None:
-        self.strength = strength
+        self.strength, self.max_iter = strength, 200
 
     def fit(self, inputs: Any, targets: np.ndarray, weights: np.ndarray) -> Self:
         present = np.bincount(targets) > 0
@@ -30,7 +30,7 @@ class Softmax:
             return self
         self.coef_ = np.zeros((len(present), inputs.shape[1]))
         if present.sum() > 1:
-            model = LogisticRegression(C=self.strength, max_iter=200).fit(inputs, targets, weights)
+            model = LogisticRegression(C=self.strength, max_iter=self.max_iter).fit(inputs, targets, weights)
             scored = model.classes_[-len(model.coef_) :]  # Of two classes, the first keeps a score of 0.
             self.coef_[scored], self.intercept_[scored] = model.coef_, model.intercept_
         return self
@@ -40,14 +40,14 @@ class OneVsRest:
     """A logistic regression for each label. Unlike scikit-learn's, it takes weights for each label."""
 
     def __init__(self, strength: float) -> None:
-        self.strength = strength
+        self.strength, self.max_iter = strength, 200
 
     def fit(self, inputs: Any, targets: np.ndarray, weights: np.ndarray) -> Self:
         """Fits each label's regression. `targets` and `weights` are [N, labels]."""
         self.coef_ = np.zeros((targets.shape[1], inputs.shape[1]))
         self.intercept_ = np.where(targets.all(0), -NEVER, NEVER)
         for label in np.flatnonzero(targets.any(0) & ~targets.all(0)):
-            model = LogisticRegression(C=self.strength, max_iter=200)
+            model = LogisticRegression(C=self.strength, max_iter=self.max_iter)
             model.fit(inputs, targets[:, label], weights[:, label])
             self.coef_[label], self.intercept_[label] = model.coef_[0], model.intercept_[0]
         return self

@@ -32,6 +32,9 @@ class MultiLabel(Kind):
     def classes(self, labels: Iterable[Any]) -> Iterable[str]:
         return itertools.chain.from_iterable(labels)
 
+    def label_of(self, name: str) -> Any:
+        return (name,)
+
     def describe(self, task: "Task", labels: Sequence[Any], settings: "TaskConfig") -> "Task":
         if settings.positive:
             raise UserError(f"{task.name} is a multi-label task. Remove tasks.{task.name}.positive.")
@@ -61,6 +64,12 @@ class MultiLabel(Kind):
 
     def weights(self, task: "Task", targets: np.ndarray) -> np.ndarray | None:
         return None
+
+    def guessing_loss(self, task: "Task", labels: Sequence[Any]) -> float:
+        from scipy.special import entr
+
+        shares = np.array(list(Counter(self.classes(labels)).values())) / len(labels)
+        return float((entr(shares) + entr(1 - shares)).sum())
 
     def _present(self, known: Sequence[str], labels: Sequence[Any]) -> np.ndarray:
         present = np.zeros((len(labels), len(known)), bool)
@@ -104,6 +113,10 @@ class MultiLabel(Kind):
 
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
         return Predictions(self.in_units(task, arrays)["chosen"], arrays["probabilities"])
+
+    def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
+        probabilities: Any = [member.probabilities for member in members]
+        return self.decode(task, {"probabilities": np.mean(probabilities, axis=0)})
 
     def tuned(self, task: "Task", dev: "Examples", predictions: Predictions) -> "Task":
         assert predictions.probabilities is not None
@@ -172,7 +185,7 @@ class MultiLabel(Kind):
 
         return OneVsRest(strength)
 
-    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+    def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         from scipy.special import expit
 
         return self.decode(task, {"probabilities": expit(scores)})

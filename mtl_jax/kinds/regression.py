@@ -90,6 +90,9 @@ class Regression(Kind):
     def decode(self, task: "Task", arrays: Arrays) -> Predictions:
         return Predictions(self.in_units(task, {"score": arrays["score"].astype(float)})["score"])
 
+    def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
+        return Predictions(np.mean([member.predicted for member in members], axis=0))
+
     def answers(
         self, task: "Task", examples: "Examples", predictions: Predictions
     ) -> Iterator[dict[str, Any]]:
@@ -117,5 +120,5 @@ class Regression(Kind):
     def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
         return self.targets(task, examples.labels or ()), np.ones(len(examples))
 
-    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
+    def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         return self.decode(task, {"score": scores[:, 0]})

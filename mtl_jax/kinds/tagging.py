@@ -88,7 +88,7 @@ class Tagging(Kind):
 
         return Softmax(strength)
 
-    def linear_predictions(self, task: "Task", scores: np.ndarray) -> Predictions:
-        tags, probabilities, *_ = super().linear_predictions(task, scores)
+    def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
+        tags, probabilities, *_ = super().linear_predictions(task, scores, examples)
         assert probabilities is not None
         return Predictions(tags, confidence=probabilities.max(1))

@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from mtl_jax.layers.pooling import EXCLUDED
 
@@ -35,7 +36,12 @@ class CRF(nn.Module):
         allowed, tags = np.array(self.allowed), len(self.allowed) - 1
         scores = nn.Dense(tags, kernel_init=nn.initializers.normal(0.02), name="scores")(states)
         transitions = self.param("transitions", nn.initializers.zeros, (tags, tags))
-        return Chain(scores, transitions - _PENALTY * ~allowed[:-1, :-1], jnp.asarray(allowed))
+        return constrained_chain(scores, allowed, transitions)
+
+
+def constrained_chain(scores: jax.Array, allowed: np.ndarray, transitions: ArrayLike = 0.0) -> Chain:
+    """Returns the `Chain` in which the moves that are not `allowed` are penalised."""
+    return Chain(scores, jnp.asarray(transitions) - _PENALTY * ~allowed[:-1, :-1], jnp.asarray(allowed))
 
 
 def log_partition(scores: jax.Array, transitions: jax.Array, starts: jax.Array) -> jax.Array:

@@ -5,6 +5,8 @@ N is the number of examples, or of words for a word-level task. F features give 
 
 import dataclasses
 import functools
+import math
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -18,9 +20,11 @@ from mtl_jax.data.identity import text_keys
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
+from mtl_jax.system.deadline import current_deadline
 from mtl_jax.tasks import Task
 
 _BLOCK = 4_000_000  # Scores computed at once.
+_USUAL_ITERATIONS = 40  # Of a solver.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Part:
     task: Task
     examples: Examples
     inputs: Any  # [N, F], dense or sparse.
+    weight: float = 1.0  # Of each example in the fit.
 
     @property
     def owners(self) -> np.ndarray:
@@ -41,7 +46,8 @@ class Part:
         """Returns the examples, with their features, at which `chosen` [examples] is true."""
         if chosen.all():
             return self
-        return Part(self.task, self.examples.take(np.flatnonzero(chosen)), self.inputs[chosen[self.owners]])
+        examples = self.examples.take(np.flatnonzero(chosen))
+        return dataclasses.replace(self, examples=examples, inputs=self.inputs[chosen[self.owners]])
 
     def followed_by(self, following: "Part") -> "Part":
         examples = concatenate([self.examples, following.examples])
@@ -75,7 +81,7 @@ class Weights:
         return scores
 
     def predictions(self, part: Part) -> Predictions:
-        return kind_of(part.task).linear_predictions(part.task, self.scores(part.inputs))
+        return kind_of(part.task).linear_predictions(part.task, self.scores(part.inputs), part.examples)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,47 +110,89 @@ def pools_of(corpus: Corpus) -> list[list[str]]:
     return list(pools.values())
 
 
-def fit(train: list[Part], dev: list[Part], c_values: Sequence[float], folds: int, seed: int) -> Fit:
+def fit(
+    train: list[Part],
+    dev: list[Part],
+    c_values: Sequence[float],
+    folds: int,
+    seed: int,
+    labels: Sequence[Part] = (),
+) -> Fit:
     """Fits one model to all tasks, at the inverse penalty C that scores best.
 
     Args:
         train: Each task's training examples.
         dev: Each task's dev examples, in the same order.
-        c_values: The values to try, ascending. The search ends once the score falls.
+        c_values: The values to try. From the first, the search goes up and then down while the score holds.
         folds: If not 0, C is chosen by cross-validation on train and dev, and the model is fitted to both.
         seed: Of the folds.
+        labels: Rows that describe the labels. Every fit has them, and they are never scored.
     """
+    deadline = current_deadline()
+    if deadline.end < math.inf:
+        deadline.expect(_seconds_to_solve(train, c_values[0]) * (1 + folds))
     both = [first.followed_by(second) for first, second in zip(train, dev, strict=True)] if folds else []
-    best: Any = None
-    for c in c_values:
+
+    def attempt(c: float) -> tuple[float, float, Any, dict[str, Outcome]]:
         if folds:
-            result: Any = _out_of_fold(both, c, folds, seed)
+            result: Any = _out_of_fold(both, labels, c, folds, seed)
             pairs = zip(both, (scores.copy() for scores in result), strict=True)
         else:
-            result = _solve(train, c)
+            result = _solve([*train, *labels], c)
             pairs = zip(dev, (result.scores(part.inputs) for part in dev), strict=True)
         outcomes = {part.task.name: _outcome(part, scores) for part, scores in pairs}
         score = sum(outcomes[part.task.name].scores(part.task)[part.task.metric] for part in dev)
-        if best is None or score > best[0]:
-            best = (score, c, result, outcomes)
-        elif score < best[0]:
-            break
+        return score, c, result, outcomes
+
+    began = time.monotonic()
+    first, *others = c_values
+    best = attempt(first)
+    seconds = time.monotonic() - began
+    higher, lower = (sorted(c for c in others if c > first), sorted(c for c in others if c < first))
+    for direction in (higher, lower[::-1]):
+        for c in direction if best[1] == first else ():
+            if 2 * seconds > deadline.left or (tried := attempt(c))[0] < best[0]:
+                break
+            if tried[0] > best[0]:
+                best = tried
     _, c, result, outcomes = best
     if not folds:
         return Fit(result, c)
     on_dev = {part.task.name: rows[-part.inputs.shape[0] :] for part, rows in zip(dev, result, strict=True)}
-    return Fit(_solve([part.with_known_labels() for part in both], c), c, outcomes, on_dev)
+    return Fit(_solve([*(part.with_known_labels() for part in both), *labels], c), c, outcomes, on_dev)
 
 
-def _solve(parts: list[Part], c: float) -> Weights:
+def refit(fitted: Fit, train: list[Part], dev: list[Part], labels: Sequence[Part]) -> Fit:
+    """Returns the model of all rows at the same C, with the dev scores of the one that had not seen dev."""
+    on_dev = {part.task.name: fitted.weights.scores(part.inputs) for part in dev}
+    parts = [*train, *(part.with_known_labels() for part in dev), *labels]
+    return Fit(_solve(parts, fitted.strength), fitted.strength, dev_scores=on_dev)
+
+
+def _seconds_to_solve(parts: list[Part], c: float) -> float:
+    """Returns about how long one fit takes, from two that are cut short."""
+    seconds = []
+    for iterations in (1, 4):
+        began = time.monotonic()
+        _solve(parts, c, iterations)
+        seconds.append(time.monotonic() - began)
+    return min(seconds) + _USUAL_ITERATIONS * max(seconds[1] - seconds[0], 0) / 3
+
+
+def _solve(parts: list[Part], c: float, iterations: int | None = None) -> Weights:
     from sklearn.exceptions import ConvergenceWarning
 
     from mtl_jax.kinds.linear_models import NEVER
 
     kind = kind_of(parts[0].task)
     by_part = (kind.linear_targets(part.task, part.examples) for part in parts)
-    targets, weights = map(np.concatenate, zip(*by_part, strict=True))
+    weighted = (
+        (targets, part.weight * weights) for part, (targets, weights) in zip(parts, by_part, strict=True)
+    )
+    targets, weights = map(np.concatenate, zip(*weighted, strict=True))
     inputs, model = _stacked([part.inputs for part in parts]), kind.linear_model(c)
+    if iterations:
+        model.max_iter = iterations
     # NumPy and SciPy each have threads of their own, which mostly wait for each other.
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"), _threads().limit(limits=1):
         model = model.fit(inputs, targets, weights)
@@ -165,7 +213,9 @@ def _threads() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _out_of_fold(parts: list[Part], c: float, folds: int, seed: int) -> list[np.ndarray]:
+def _out_of_fold(
+    parts: list[Part], labels: Sequence[Part], c: float, folds: int, seed: int
+) -> list[np.ndarray]:
     """Returns each part's scores [N, K], each row's from a model that was fitted without its fold."""
     dealt = deal_folds(parts, folds, seed)
     scores = [np.zeros((part.inputs.shape[0], max(len(part.task.labels), 1)), np.float32) for part in parts]
@@ -174,7 +224,7 @@ def _out_of_fold(parts: list[Part], c: float, folds: int, seed: int) -> list[np.
             part.where(fold_of != fold).with_known_labels()
             for part, fold_of in zip(parts, dealt, strict=True)
         ]
-        weights = _solve(rest, c)
+        weights = _solve([*rest, *labels], c)
         for part, fold_of, filled in zip(parts, dealt, scores, strict=True):
             rows = (fold_of == fold)[part.owners]
             filled[rows] = weights.scores(part.inputs[rows])
@@ -194,7 +244,7 @@ def deal_folds(parts: list[Part], folds: int, seed: int) -> list[np.ndarray]:
 
 def _outcome(part: Part, scores: np.ndarray) -> Outcome:
     kind = kind_of(part.task)
-    predictions = kind.linear_predictions(part.task, scores)
+    predictions = kind.linear_predictions(part.task, scores, part.examples)
     return Outcome.of(kind.tuned(part.task, part.examples, predictions), part.examples, predictions)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import time
 import zlib
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar, cast
@@ -15,6 +16,7 @@ from mtl_jax.models.base import Params
 from mtl_jax.models.frozen import FrozenEncoder, pair_features
 from mtl_jax.system.cache import cached_arrays
 from mtl_jax.system.collectives import all_gather
+from mtl_jax.system.deadline import current_deadline
 from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.system.heap import HEAP
 
@@ -35,14 +37,14 @@ def encode(
     """
     numbers: dict[bytes, int] = {}
     texts_of = {
-        key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in _sentences(split)])
+        key: np.array([numbers.setdefault(text.tobytes(), len(numbers)) for text in sentences(split)])
         for key, split in rows.items()
     }
     texts = [np.frombuffer(text, np.int32) for text in numbers]
     tagged = np.zeros(len(texts), bool)
     for key, split in rows.items():
         tagged[texts_of[key]] |= split.starts is not None
-    encoder = _Encoder(model, params, limit, devices)
+    encoder = _Encoder(model, params, limit, devices, sum(map(len, texts)), len(texts))
     vectors, states = np.zeros((len(texts), model.width), np.float32), dict[int, np.ndarray]()
     order = np.argsort([-len(text) for text in texts], kind="stable")
     logger.info(f"Encoding {len(texts):,} texts.")
@@ -69,8 +71,14 @@ def encode(
 class _Encoder:
     """Runs the frozen encoder on texts of token ids, in batches of a few fixed shapes."""
 
-    def __init__(self, model: FrozenEncoder, params: Params, limit: int, devices: Devices) -> None:
+    def __init__(
+        self, model: FrozenEncoder, params: Params, limit: int, devices: Devices, tokens: int, texts: int
+    ) -> None:
+        """It is to read so many `tokens` of so many `texts`, and gives up if that would pass the deadline."""
         self._model, self._params, self._limit, self._devices = model, params, limit, devices
+        self._tokens_left, self._text_tokens, self._deadline = tokens, tokens / texts, current_deadline()
+        self._lengths: set[int] = set()  # Those that are compiled.
+        self._timed = [0, 0.0]  # The tokens and the seconds of the batches that needed no compiling.
 
     def __call__(
         self, texts: list[np.ndarray], bar: tqdm, states: bool
@@ -84,17 +92,44 @@ class _Encoder:
             mask = np.arange(length) < np.pad([len(text) for text in batch], (0, size - len(batch)))[:, None]
             tokens[mask] = np.concatenate(batch)
             HEAP.between_steps()
+            began = time.monotonic()
             inputs = devices.split(tuple(array.reshape(len(devices), -1, length) for array in (tokens, mask)))
             pooled, *rest = to_host(_compiled(self._model, devices, states)(self._placed, (), inputs))
             vectors.append(pooled[: len(batch)])
             words += [row[: len(text)] for array in rest for row, text in zip(array, batch, strict=False)]
             start += size
             bar.update(int(mask.sum()))
+            self._time(length, int(mask.sum()), time.monotonic() - began)
         return np.concatenate(vectors), words
 
     def cached(self, texts: list[np.ndarray], bar: tqdm) -> np.ndarray:
-        key = ["vectors", self._identity, *(text.tobytes().hex() for text in texts)]
-        return cached_arrays(key, lambda: {"vectors": self(texts, bar, False)[0]})["vectors"]
+        key = ["timed vectors", self._identity, *(text.tobytes().hex() for text in texts)]
+        deadline = self._deadline
+
+        def compute() -> dict[str, np.ndarray]:
+            vectors = self(texts, bar, False)[0]
+            return {
+                "vectors": vectors,
+                "seconds": np.array([deadline.text_seconds, deadline.compile_seconds]),
+            }
+
+        arrays = cached_arrays(key, compute)
+        if not deadline.text_seconds:
+            deadline.text_seconds, deadline.compile_seconds = arrays["seconds"].tolist()
+        return arrays["vectors"]
+
+    def _time(self, length: int, tokens: int, seconds: float) -> None:
+        """Notes a batch's time, and holds the work that is left against the deadline."""
+        self._tokens_left -= tokens
+        if length in self._lengths:
+            self._timed = [self._timed[0] + tokens, self._timed[1] + seconds]
+            token_seconds = self._timed[1] / self._timed[0]
+            self._deadline.text_seconds = token_seconds * self._text_tokens
+            if self._tokens_left > 2 * self._timed[0]:  # What is well on its way is finished.
+                self._deadline.expect(token_seconds * self._tokens_left)
+        else:
+            self._lengths.add(length)
+            self._deadline.compile_seconds += seconds
 
     @functools.cached_property
     def _placed(self) -> Params:
@@ -103,7 +138,8 @@ class _Encoder:
     @functools.cached_property
     def _identity(self) -> str:
         sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(self._params)]
-        return f"{self._model.pooling} {self._model.normalise} {self._model.encoder!r} {sums}"
+        model = self._model
+        return f"{model.pooling} {model.normalise} {model.lower_layer} {model.encoder!r} {sums}"
 
 
 @functools.lru_cache(maxsize=4)
@@ -115,5 +151,6 @@ def _compiled(model: FrozenEncoder, devices: Devices, states: bool) -> Any:
     return devices.spread(read)
 
 
-def _sentences(rows: Rows) -> list[np.ndarray]:
+def sentences(rows: Rows) -> list[np.ndarray]:
+    """Returns the token ids of each sequence of each window."""
     return np.split(rows.tokens.astype(np.int32, copy=False), rows.offsets.ravel()[1:])

@@ -78,7 +78,9 @@ class Method:
         """Raises `UserError` for a key that the method cannot follow."""
         self._check_model(config)
         if config.train.folds:
-            raise UserError("train.folds is for frozen, tfidf and tfidf-pooled. Leave it out, or choose one.")
+            raise UserError(
+                "train.folds is for the linear methods, such as frozen. Leave it out, or choose one."
+            )
         for name, task in config.tasks.items():
             if task.unlabelled and not config.teacher:
                 raise UserError(f"tasks.{name}.unlabelled needs a run to answer its texts. Set teacher=RUN.")
@@ -102,6 +104,7 @@ class Method:
         return {
             "model.dropout": (0.1 if model.pretrained else 0.25) if model.dropout is None else model.dropout,
             "model.train_vectors": model.train_vectors and not frozen and model.freeze in ("none", 0),
+            "model.word_shapes": model.word_shapes and not model.pretrained,
             "train.learning_rate": rate,
             "train.perturbation": encoder.perturbation if train.perturbation is None else train.perturbation,
             "htan.learning_rate": config.htan.learning_rate or generator_rate,
@@ -109,9 +112,9 @@ class Method:
 
     def downloads(self, config: Config, corpus: "Corpus") -> dict[str, Any]:
         """Returns the keys that name the vectors or the encoder to start from. It may fetch them."""
-        from mtl_jax.data.tokens.vocabulary import resolve_vectors
+        from mtl_jax.data.languages import resolve_vectors
 
-        return {"model.vectors": resolve_vectors(config.model)}
+        return {"model.vectors": resolve_vectors(config.model, corpus)}
 
     def fixed_by_warm_start(self, config: Config, earlier: Config, earlier_method: "Method") -> list[str]:
         """Returns keys that must be as in the earlier run. Refuses a run that it cannot start from."""

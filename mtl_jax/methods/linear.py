@@ -1,12 +1,16 @@
-"""`frozen`, `tfidf` and `tfidf-pooled`: linear models on fixed features, which a convex solver fits."""
+"""`frozen`, `contrastive`, `tfidf` and `tfidf-pooled`: linear models, which a convex solver fits."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat
 
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.config.overrides import flatten, given_keys
 from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.describe import with_head
+from mtl_jax.data.descriptions import labels_single_texts
 from mtl_jax.data.languages import default_encoder
 from mtl_jax.encoders.sentences import sentence_settings
 from mtl_jax.errors import UserError
@@ -18,6 +22,7 @@ from mtl_jax.models.tfidf import TfidfModel
 from mtl_jax.tasks import Task
 
 WHOLE_TEXT = 20_000  # Tokens that TF-IDF reads at once, since length costs it little.
+LOWER_LAYER = 0.33
 _OF_NETWORKS = ("teacher", "regularisers", "train.fine_tune_epochs", "train.source_tasks")
 
 
@@ -45,18 +50,18 @@ class Linear(Method):
 
     def defaults(self, config: Config) -> dict[str, Any]:
         no_steps = {"model.dropout": 0.0, "train.learning_rate": None, "htan.learning_rate": None}
-        return super().defaults(config) | no_steps | {"model.vectors": "none"}
+        return super().defaults(config) | no_steps | {"model.vectors": "none", "model.word_shapes": False}
 
     def corpus(self, config: Config, main: Corpus) -> Corpus:
         """Returns the tasks with a softmax in the place of any CRF."""
         tasks = dict(main.tasks)
         for name, task in main.tasks.items():
-            if "head" in (options := dict(task.options)):
-                del options["head"]
-                plain = dataclasses.replace(task, options=tuple(options.items()))
-                tasks[name] = kind_of(plain).describe(
-                    plain, main.data[name].splits["train"].labels or (), TaskConfig()
-                )
+            labels = main.data[name].splits["train"].labels or ()
+            plain = with_head(task, labels, "softmax", config.model.valid_tags)
+            if plain.options != task.options:
+                # Without any constraint, a span may open with an `I-` tag again.
+                constrained = "head" in dict(plain.options)
+                tasks[name] = plain if constrained else kind_of(plain).describe(plain, labels, TaskConfig())
         return main if tasks == main.tasks else dataclasses.replace(main, tasks=tasks)
 
 
@@ -88,6 +93,7 @@ class Frozen(Linear):
     # By default the encoder's own.
     pooling: Literal["mean", "cls", "max"] | None = None
     prompt: str | None = None
+    lower_layer: Annotated[float, Field(gt=0, lt=1)] | None = None  # See `FrozenEncoder`.
 
     fitter = "frozen"
     joins_pairs = False
@@ -105,5 +111,26 @@ class Frozen(Linear):
 
     def sentence_settings(self, source: str) -> dict[str, Any]:
         """Returns how the encoder makes a sentence's vector, with the config's own choices."""
-        chosen = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
-        return sentence_settings(source) | chosen
+        chosen = {key: getattr(self, key) for key in ("pooling", "prompt", "lower_layer")}
+        return sentence_settings(source) | {key: value for key, value in chosen.items() if value is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Contrastive(Frozen):
+    """Fine-tunes a sentence encoder to put texts with the same labels together, then fits linear heads."""
+
+    lower_layer: Annotated[float, Field(gt=0, lt=1)] | None = LOWER_LAYER
+    epochs: PositiveFloat = 3
+    learning_rate: PositiveFloat = 1.5e-4
+    temperature: PositiveFloat = 0.05
+
+    fitter = "contrastive"
+    in_every_study = False
+
+    def check_tasks(self, config: Config, tasks: Mapping[str, Task]) -> None:
+        super().check_tasks(config, tasks)
+        if not any(map(labels_single_texts, tasks.values())):
+            raise UserError(
+                "method contrastive learns from classes or label sets of single texts, and no task has any. "
+                "Choose frozen, or hard with model.pretrained."
+            )

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from mtl_jax.config import Config, override
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS
+from mtl_jax.data.languages import ENGLISH
 from mtl_jax.errors import UserError
 from mtl_jax.methods.base import Method
 from mtl_jax.models import HardSharing
@@ -83,4 +83,4 @@ class Lora(Method):
 
 
 def _encoder(config: Config) -> dict[str, str]:
-    return {"model.pretrained": config.model.pretrained or DEFAULT_VECTORS}
+    return {"model.pretrained": config.model.pretrained or ENGLISH}

@@ -112,6 +112,6 @@ def _with_hierarchy(config: "Config", main: "Corpus") -> "Corpus":
         level, metric = _HIERARCHY[name]
         changes = {"weight": config.auxiliary.weight * source.weight, "metric": metric}
         tasks[name] = dataclasses.replace(
-            describe_task(name, data, source.model_copy(update=changes)), level=level
+            describe_task(name, data, source.model_copy(update=changes), config), level=level
         )
     return dataclasses.replace(main, tasks=tasks, data=main.data | auxiliary)

@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 
 from mtl_jax.data.batches.padding import Batch, Window
-from mtl_jax.data.tokens.rows import MARKS
+from mtl_jax.data.tokens.marks import MARKS, SHAPE_SIZES
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import LABELS
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.packing import at_most
+from mtl_jax.layers.shapes import ShapeEmbedding
 from mtl_jax.models.windows import end_to_end, mean_max_of_windows, read_windows
 from mtl_jax.tasks import Task
 
@@ -85,6 +86,7 @@ class MultiTaskModel(nn.Module):
         dropout: The dropout rate in training.
         word_dropout: The share of tokens whose whole vector is dropped in training.
         max_length: The number of positions, for a model that has parameters for each.
+        word_shapes: Whether a tagger reads the shapes and affixes in its words' marks.
     """
 
     tasks: Mapping[str, Any]
@@ -93,6 +95,7 @@ class MultiTaskModel(nn.Module):
     dropout: float = 0.25
     word_dropout: float = 0.05
     max_length: int = 512
+    word_shapes: bool = False
 
     joins_pairs: ClassVar[bool] = True  # Whether a pair is one sequence [B, L], and not two [B, 2, L].
     # Whether `once` may cache a result for all tasks that label the same rows. This is not inherited, since
@@ -227,7 +230,7 @@ class MultiTaskModel(nn.Module):
     @property
     def levels(self) -> dict[str, int]:
         """The level of each shared parameter in JMT's hierarchy, where the embedding is at 0."""
-        return {EMBEDDING: 0, "marks": 0}
+        return {EMBEDDING: 0, "marks": 0, "shapes": 0}
 
     @nn.nowrap
     def layers_above(self, path: Sequence[str]) -> int:
@@ -325,14 +328,16 @@ class MultiTaskModel(nn.Module):
 
     @nn.nowrap
     def add_marks(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> jax.Array:
-        """Adds embeddings of letter case and of a pair's second text to the vectors, and applies dropout."""
+        """Adds embeddings of the marks to the vectors, and applies dropout."""
         if train and self.dropout:
             vectors = dropout(vectors, self.word_dropout, self.make_rng("dropout"), shared_axes=(-1,))
         if task.cased or (task.pair and self.joins_pairs):
             layer = nn.Dense(
                 self.embedding_size, False, kernel_init=nn.initializers.normal(0.1), name="marks"
             )
-            vectors += layer(jax.nn.one_hot(batch.marks - 1, MARKS - 1))
+            vectors += layer(jax.nn.one_hot(batch.marks % MARKS - 1, MARKS - 1))
+        if task.cased and self.word_shapes:
+            vectors += ShapeEmbedding(SHAPE_SIZES, self.embedding_size, name="shapes")(batch.marks // MARKS)
         return self.drop(vectors, train)
 
     # Inputs.

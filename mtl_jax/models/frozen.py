@@ -19,13 +19,24 @@ class FrozenEncoder(HardSharing):
     """A frozen sentence encoder under linear heads.
 
     Its activation `pooled` is the sentence's vector [B, W], or `pair_features` [B, 4W].
+
+    Attributes:
+        pooling: How the last layer's states become one vector: `mean`, `max` or `cls`.
+        normalise: Whether that vector is scaled to unit length.
+        lower_layer: A share of the depth. That layer's states and their mean are then appended to the last
+            layer's, since they know more about the words themselves.
     """
 
     pooling: str = "mean"
     normalise: bool = True
+    lower_layer: float | None = None
 
     joins_pairs = False
     reuses_passes = True
+
+    @property
+    def width(self) -> int:
+        return self.encoder.width * (2 if self.lower_layer else 1)
 
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
         mask = batch.mask.reshape(-1, batch.mask.shape[-1])  # A pair's texts are rows of their own.
@@ -45,10 +56,7 @@ class FrozenEncoder(HardSharing):
     @nn.nowrap
     def normalised(self, vectors: Any) -> Any:
         """Returns JAX's or NumPy's vectors [..., W] at unit length, if the encoder's settings ask for it."""
-        if not self.normalise:
-            return vectors
-        numpy = vectors.__array_namespace__()
-        return vectors / numpy.maximum(numpy.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+        return unit_length(vectors) if self.normalise else vectors
 
     def vectors(self, tokens: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the tokens' states [B, L, W] and the texts' vectors [B, W], from tokens and mask [B, L]."""
@@ -60,10 +68,31 @@ class FrozenEncoder(HardSharing):
         return outputs, None if batch.labels is None else kind.losses(outputs, batch)
 
     def _read(self, vectors: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-        words = self.encoder(vectors, mask, jnp.zeros(mask.shape, jnp.int32), 0.0, lambda hidden, _: hidden)
-        mean, largest = jnp.split(mean_max_pool(words, mask), 2, axis=-1)
-        pooled = {"mean": mean, "max": largest, "cls": words[:, 0]}[self.pooling]
+        layers = []
+
+        def keep(hidden: jax.Array, _: int) -> jax.Array:
+            layers.append(hidden)
+            return hidden
+
+        words = self.encoder(vectors, mask, jnp.zeros(mask.shape, jnp.int32), 0.0, keep)
+        pooled = pool(words, mask, self.pooling)
+        if self.lower_layer:
+            lower = layers[max(round(self.lower_layer * len(layers)), 1) - 1]
+            words = jnp.concatenate([words, lower], -1)
+            pooled = jnp.concatenate([unit_length(pooled), unit_length(pool(lower, mask, "mean"))], -1)
         return words, self.normalised(pooled)
+
+
+def pool(words: jax.Array, mask: jax.Array, pooling: str) -> jax.Array:
+    """Returns each text's vector [B, W], from its tokens' states [B, L, W]."""
+    mean, largest = jnp.split(mean_max_pool(words, mask), 2, axis=-1)
+    return {"mean": mean, "max": largest, "cls": words[:, 0]}[pooling]
+
+
+def unit_length(vectors: Any) -> Any:
+    """Returns JAX's or NumPy's vectors [..., W] at unit length."""
+    numpy = vectors.__array_namespace__()
+    return vectors / numpy.maximum(numpy.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def pair_features(first: Any, second: Any) -> Any:

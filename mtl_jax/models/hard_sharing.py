@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.tokens.rows import SECOND_TEXT
+from mtl_jax.data.tokens.marks import SECOND_TEXT
 from mtl_jax.encoders import Encoder, PretrainedEncoder
 from mtl_jax.encoders.base import AfterLayer
 from mtl_jax.encoders.lstm import LSTMEncoder

@@ -16,7 +16,7 @@ from mtl_jax.data.tokens.words import WORD_PATTERN
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.windows import end_to_end
-from mtl_jax.runs.files import CONFIG, FUNCTIONS, PREDICTIONS, RESULTS, SEEN
+from mtl_jax.runs.files import CONFIG, FUNCTIONS, MEMBERS, PREDICTIONS, RESULTS, SEEN
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.migrations.data import copy_seen_texts
 from mtl_jax.runs.spec import ModelSpec
@@ -54,7 +54,10 @@ def export(
         model = mtl_jax.load("model")
     """
     source, target = Folder(run), Folder(out)
-    specs = {part: part.spec_with(modules) for part in dict.fromkeys(source.serving().values())}
+    models = (
+        model for part in dict.fromkeys(source.serving().values()) for model in part.members() or [part]
+    )
+    specs = {model: model.spec_with(modules) for model in models}
     if source.holds() != "run":
         raise UserError(f"{source.store} is an export already. Copy it, or name the run that it came from.")
     target.refuse_unless_free_for("export", "--out")  # Before a lock file is left among a user's files.
@@ -81,7 +84,7 @@ def _header() -> dict[str, Any]:
 
 def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
     """Writes one model's weights, functions and description, and returns its manifest."""
-    finished, entries = source.store.exists(RESULTS), dict[str, Any]()
+    finished, entries = source.store.exists(RESULTS) or source.holds() == "export", dict[str, Any]()
     for stage in spec.stages:
         if served := [task for task in spec.tasks.values() if spec.stage_of(task.name) is stage]:
             variables = stage.model.for_inference(source.variables(stage))
@@ -101,6 +104,7 @@ def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
         "long_texts": preprocessor.long_texts,
         "keeps_tail": preprocessor.keeps_tail,
         "word_pattern": WORD_PATTERN,
+        "word_shapes": preprocessor.word_shapes,
         "unknown": preprocessor.tokenizer.unknown,
         "finished": finished,
         "tasks": {name: entries[name] for name in spec.tasks},
@@ -115,15 +119,29 @@ def _write_parts(source: Folder, modules: Sequence[str], target: Folder) -> dict
     """Writes each of a run's several models as an export in a subfolder, since each has its tokenizer."""
     serving = source.serving()
     folders = {part: f"{_PART}{number}" for number, part in enumerate(dict.fromkeys(serving.values()))}
-    for part, folder in folders.items():
-        _write(part, part.spec_with(modules), Folder(target.store / folder))
+    entries = {part: _write_part(part, modules, target, folder) for part, folder in folders.items()}
     parts = {task: folders[part] for task, part in serving.items()}
-    tasks = {task: {"export": folder} for task, folder in parts.items()}
+    tasks = {task: entries[part] for task, part in serving.items()}
     manifest = _header() | {"finished": True, "tasks": tasks}
     target.write_config(source.config(), "export")
     target.write_parts(source.served_tasks(), parts, source.fingerprints())
     target.store.write_json(FUNCTIONS, manifest)
     return manifest
+
+
+def _write_part(part: Folder, modules: Sequence[str], export: Folder, name: str) -> dict[str, Any]:
+    """Writes one model or one ensemble into a subfolder, and returns its tasks' entry in the manifest."""
+    target = Folder(export.store / name)
+    if not (members := part.members()):
+        _write(part, part.spec_with(modules), target)
+        return {"export": name}
+    places = [f"{name}/{MEMBERS}/{number}" for number in range(len(members))]
+    for member, place in zip(members, places, strict=True):
+        _write(member, member.spec_with(modules), Folder(export.store / place))
+    target.write_config(part.config(), "export")
+    target.write_parts(part.tasks(), {}, part.fingerprints())
+    copy_seen_texts(part, target)
+    return {"export": places[0], "ensemble": places}
 
 
 def _put_in_place(draft: Store, target: Store) -> None:

@@ -100,6 +100,12 @@ class Folder:
         folders = {part: Folder(self.store / part) for part in parts.values()}
         return {name: folders[parts[name]] if name in parts else self for name in self.served_tasks()}
 
+    def members(self) -> list["Folder"]:
+        """Returns the models of an ensemble, the best first. Any other folder has none."""
+        return [
+            Folder(self.store / files.MEMBERS / name) for name in sorted((self.store / files.MEMBERS).names())
+        ]
+
     def spec(self) -> ModelSpec:
         """Returns the description of its own model."""
         config, model, text = self.config(), self.store.read_json(MODEL), self.store.read(TOKENIZER)

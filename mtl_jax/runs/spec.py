@@ -67,6 +67,7 @@ class ModelSpec:
         data, method = self.config.data, method_of(self.config)
         limit = self.pretrained["max_positions"] if self.pretrained else None
         preprocessor = Preprocessor(self.tokenizer, data.max_length, method.joins_pairs, limit)
+        preprocessor = dataclasses.replace(preprocessor, word_shapes=self.config.model.word_shapes)
         if data.long_texts != "cut":
             preprocessor = dataclasses.replace(preprocessor, long_texts=method.long_texts)
         if not (limit and self.sentences):
@@ -116,9 +117,12 @@ class ModelSpec:
         return next((stage for stage in training if stage.fine_tuned and task in stage.trains), training[0])
 
     def _model(self, layout: Layout) -> MultiTaskModel:
-        fields = {"vocabulary_size": self.vocabulary_size, "embedding_size": self.embedding_size}
+        fields: dict[str, Any] = {
+            "vocabulary_size": self.vocabulary_size,
+            "embedding_size": self.embedding_size,
+        }
         if self.sentences:
-            fields |= {key: self.sentences[key] for key in ("pooling", "normalise")}
+            fields |= {key: self.sentences.get(key) for key in ("pooling", "normalise", "lower_layer")}
         longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
         # In `Independent`, Flax would take one encoder in several models for one set of parameters.
         return _model(self.config, layout, self.encoder.clone(), max_length=longest, **fields)
@@ -155,6 +159,7 @@ def _model(config: Config, layout: Layout, encoder: Encoder, **fields: Any) -> M
     method = method_of(config)
     fields["tasks"] = {name: layout.tasks[name] for name in layout.names}
     fields |= {"dropout": config.model.dropout or 0.0, "word_dropout": config.model.word_dropout}
+    fields["word_shapes"] = config.model.word_shapes
     if method.uses_encoder:
         fields["encoder"] = encoder
     return method.model(config, **fields)

@@ -1,7 +1,5 @@
 """`auto`: from a config to a run folder whose models lie in `trials/`."""
 
-import dataclasses
-import gc
 import logging
 import math
 import numbers
@@ -11,34 +9,25 @@ from typing import Any
 
 import jax
 
-from mtl_jax.config import Config, override
+from mtl_jax.config import Config
 from mtl_jax.config.overrides import given_keys
-from mtl_jax.data.corpus import Corpus
 from mtl_jax.encoders import describe_pretrained
-from mtl_jax.errors import ModelError, RunError, UserError, require
-from mtl_jax.evaluation.outcomes import read_outcomes
+from mtl_jax.errors import RunError, UserError, require
 from mtl_jax.evaluation.results import Results
-from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.checks import check_config
-from mtl_jax.experiment.fitter import Options
 from mtl_jax.experiment.hardware import find_devices
 from mtl_jax.experiment.resolve import Resolved, resolve
 from mtl_jax.experiment.resume import config_differences, data_differences
-from mtl_jax.experiment.run import run
-from mtl_jax.runs.faults import StorageError
-from mtl_jax.runs.files import CHECKPOINTS, FOLDS, MODEL, RESULTS, SEARCH
+from mtl_jax.runs.files import MODEL, RESULTS, SEARCH
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store
-from mtl_jax.search.candidates import Candidate, Planner
-from mtl_jax.search.choosing import Trial, choose
+from mtl_jax.search.candidates import Candidates
 from mtl_jax.search.clock import Clock
-from mtl_jax.system.devices import Devices
-from mtl_jax.system.heap import HEAP
-from mtl_jax.training.compiling import compiled_steps
+from mtl_jax.search.conclusion import Conclusion
+from mtl_jax.search.race import Race
+from mtl_jax.search.trials import TRIALS, Trials, trial_folder
 
 logger = logging.getLogger(__name__)
-
-TRIALS = "trials"
 
 
 def auto(
@@ -86,17 +75,19 @@ def auto(
         folder.write_config(resolved.config)
         clock = Clock(folder.store, minutes, began)
         clock.save()
-        planner = Planner(resolved, given_keys(config), placement, clock)
-        search = _Search(folder, resolved.corpus, placement, clock, planner)
+        trials = Trials(folder, resolved.corpus, placement, clock)
         try:
-            search.run()
+            Race(Candidates(resolved, given_keys(config), minutes), trials).run()
+            if waiting := [name for name, candidate in trials.tried.items() if candidate.retry]:
+                logger.warning(f"Could not run {', '.join(waiting)}. The same command tries again.")
+            if not trials.have_all_tasks:
+                notes = "".join(f"\n  {name}: {candidate.note}" for name, candidate in trials.tried.items())
+                raise RunError(f"No trial gave a model:{notes}")
+            if settled and not trials.changed and folder.store.exists(RESULTS):
+                return before.to_json()
+            return Conclusion(trials).write(minutes).to_json()
         finally:
             clock.save()
-        if waiting := [name for name, candidate in search.tried.items() if candidate.retry]:
-            logger.warning(f"Could not run {', '.join(waiting)}. The same command tries again.")
-        if settled and search.trials.keys() == {row["name"] for row in settled if row["dev"]}:
-            return before.to_json()
-        return search.conclude(minutes).to_json()
 
 
 def _check(config: Config, minutes: float, devices: int | None) -> None:
@@ -123,7 +114,7 @@ def _check(config: Config, minutes: float, devices: int | None) -> None:
 
 
 def _begun_trials(folder: Folder) -> list[Folder]:
-    trials = (_trial_folder(folder, name) for name in (folder.store / TRIALS).names())
+    trials = (trial_folder(folder, name) for name in (folder.store / TRIALS).names())
     return [trial for trial in trials if trial.store.exists(MODEL)]
 
 
@@ -140,117 +131,3 @@ def _refuse_other_work(folder: Folder, resolved: Resolved) -> None:
             f"{folder.store} holds a search whose config or data differed:{listed}\n"
             f"Undo the change, or choose another --workdir. Only --minutes may change."
         )
-
-
-def _trial_folder(folder: Folder, name: str) -> Folder:
-    return Folder(folder.store / TRIALS / name)
-
-
-@dataclasses.dataclass
-class _Search:
-    """One call's search: trains the planner's candidates in turn, and then chooses among them."""
-
-    folder: Folder
-    corpus: Corpus
-    devices: Devices
-    clock: Clock
-    planner: Planner
-    trials: dict[str, Trial] = dataclasses.field(default_factory=dict)  # Those that have finished.
-    tried: dict[str, Candidate] = dataclasses.field(default_factory=dict)  # Each with what became of it.
-
-    def run(self) -> None:
-        for candidate in self.planner.candidates(self.trials):
-            self.tried[candidate.name] = self._try(candidate)
-        if not self.trials:
-            notes = "".join(f"\n  {name}: {candidate.note}" for name, candidate in self.tried.items())
-            raise RunError(f"No trial gave a model:{notes}")
-
-    def _try(self, candidate: Candidate) -> Candidate:
-        """Trains a candidate unless that is done or ruled out, and returns it with a note for the table."""
-        name, folder = candidate.name, _trial_folder(self.folder, candidate.name)
-        if not folder.store.exists(RESULTS):
-            begun = (folder.store / CHECKPOINTS).names()
-            config = folder.config() if begun else None if candidate.note else candidate.config
-            if config is None:
-                logger.info(f"{name}: {candidate.note}.")
-                return candidate
-            logger.info(f"Trying {name}: {candidate.description}. {max(self.clock.left, 0):,.0f} s are left.")
-            try:
-                self._train(name, config, self.corpus.only(candidate.tasks))
-            except UserError as error:
-                hopeless = isinstance(error, ModelError)
-                if isinstance(error, RunError | StorageError) and not hopeless:
-                    raise  # A full disk says nothing about the trial, which goes on with the next command.
-                logger.warning(f"{name} failed: {error}")
-                note = f"failed: {str(error).partition('. ')[0]}"
-                return dataclasses.replace(candidate, note=note, retry=not hopeless)
-        folds = read_outcomes(folder.store, FOLDS)["folds"] if folder.store.exists(FOLDS) else {}
-        self.trials[name] = Trial(name, folder.tasks(), read_outcomes(folder.store)["dev"], folds)
-        steps = Results.read(folder.store).train["steps"]
-        encoder = folder.config().model.pretrained  # An earlier command may have begun it with another.
-        note = f"{steps:,} steps" if steps else ""
-        return dataclasses.replace(candidate, note=note, retry=False, encoder=encoder)
-
-    def _train(self, name: str, config: Config, corpus: Corpus) -> None:
-        folder, began = _trial_folder(self.folder, name), time.monotonic()
-        try:
-            resolved = resolve(config, folder, on_cpu=self.devices.on_cpu, corpus=corpus)
-            options = Options(self.devices, [self.planner.time_budget(resolved.config, corpus)])
-            if steps := run(resolved, folder, options).train["steps"]:
-                # So that the folder's config describes what was done.
-                folder.write_config(override(folder.config(), {"train.max_steps": steps}))
-        finally:
-            self.clock.by_trial[name] = self.clock.by_trial.get(name, 0) + time.monotonic() - began
-            self.clock.save()
-            _release_memory()
-
-    def conclude(self, minutes: float) -> Results:
-        """Chooses each task's trial, and makes the folder a run that those trials serve."""
-        chosen, reasons = choose(list(self.trials.values()), list(self.corpus.tasks))
-        serving = {trial.name: trial for trial in chosen.values()}
-        read = {
-            name: Scored.read(_trial_folder(self.folder, name).store, trial.tasks)
-            for name, trial in serving.items()
-        }
-        scored = Scored()
-        for task, trial in chosen.items():
-            scored.copy_task(task, read[trial.name])
-        training = [trial.results.train for trial in read.values()]
-        sizes = ("steps", "parameters", "embedding_parameters")
-        scored.results.train = training[0] | {key: sum(entry[key] for entry in training) for key in sizes}
-        scored.results.train["seconds"] = self.clock.spent
-        scored.results.train["best_step"] = {
-            task: read[trial.name].results.train["best_step"][task] for task, trial in chosen.items()
-        }
-        scored.results.auto = {
-            "trials": [self._row(candidate, chosen) for candidate in self.tried.values()],
-            "reasons": reasons,
-            "minutes": minutes,
-            "seconds": self.clock.spent,
-        }
-        self.folder.store.delete(RESULTS)
-        parts = {task: f"{TRIALS}/{trial.name}" for task, trial in chosen.items()}
-        self.folder.write_parts(scored.tasks, parts, self.corpus.fingerprints)
-        scored.write(self.folder.store)
-        return scored.results
-
-    def _row(self, candidate: Candidate, chosen: dict[str, Trial]) -> dict[str, Any]:
-        trial = self.trials.get(candidate.name)
-        return {
-            "name": candidate.name,
-            "description": candidate.description,
-            "seconds": self.clock.by_trial.get(candidate.name),
-            "dev": trial.scores("dev") if trial else None,
-            "cross_validated": trial.scores("folds") if trial and trial.folds else None,
-            "serves": [task for task, serving in chosen.items() if serving is trial],
-            "note": candidate.note,
-            "retry": candidate.retry,
-        }
-
-
-def _release_memory() -> None:
-    """Frees what was compiled, since the next trial has other shapes."""
-    compiled_steps.cache_clear()
-    jax.clear_caches()
-    gc.collect()
-    HEAP.trim()

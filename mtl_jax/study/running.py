@@ -16,7 +16,7 @@ from tqdm import tqdm
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import flatten, with_values
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.data.tokens.vocabulary import resolve_vectors
+from mtl_jax.data.languages import resolve_vectors
 from mtl_jax.errors import RunError, UserError, require
 from mtl_jax.experiment.hardware import check_kernels
 from mtl_jax.experiment.history import texts_seen_before
@@ -162,9 +162,9 @@ def _open(
         config = reading_like(config, reading)
         config = resolve(config, on_cpu=devices.on_cpu, stored=stored, corpus=corpus, download=False).config
         if config.model.vectors == "auto" and not config.model.pretrained:
-            auto_vectors = auto_vectors or resolve_vectors(config.model)
+            auto_vectors = auto_vectors or resolve_vectors(config.model, corpus)
             return override(config, {"model.vectors": auto_vectors})
-        return override(config, {"model.vectors": resolve_vectors(config.model)})
+        return override(config, {"model.vectors": resolve_vectors(config.model, corpus)})
 
     arms = plan(complete)
     study = Study(store, common_config(config), corpus.fingerprints, auto_vectors, arms)

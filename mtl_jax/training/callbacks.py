@@ -87,19 +87,10 @@ class ShowProgress(Callback):
 
     def on_end(self, loop: "Loop") -> None:
         self._bar.close()
-        train = loop.loader.config.train
         if loop.finished and loop.step < loop.total_steps:
             logger.info(
                 f"{loop.name}: stopped early at step {loop.step}, after {loop.progress.stale} evaluations "
                 f"without a gain. A higher train.patience continues it."
-            )
-        elif (
-            loop.finished and loop.progress.still_rising and not (loop.rescheduled or train.fine_tune_epochs)
-        ):
-            capped = loop.total_steps < train.epochs * loop.loader.schedule.steps_per_epoch
-            logger.info(
-                f"{loop.name}: the dev score was still rising at the last step. A higher "
-                f"train.{'max_steps' if capped else 'epochs'} continues the run."
             )
 
 

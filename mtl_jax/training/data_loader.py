@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -19,6 +20,7 @@ from mtl_jax.training.optimizer import learning_rates
 from mtl_jax.training.step import StepInputs
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly between whole numbers.
+_EVALUATIONS = 10  # Within `train.min_steps`.
 
 
 class StepData(NamedTuple):
@@ -52,6 +54,7 @@ class DataLoader:
     # Those of all stages with this config, which are padded alike so that they share compiled steps.
     schedules: tuple[Schedule, ...] = ()
     on_cpu: bool = False
+    loss_scales: Mapping[str, float] = dataclasses.field(default_factory=dict)  # By task. See `loss_scales`.
 
     @functools.cached_property
     def seed(self) -> np.ndarray:
@@ -62,12 +65,23 @@ class DataLoader:
         """The learning rate of each step."""
         return learning_rates(self.config.train, self.steps)
 
+    @property
+    def eval_every(self) -> int:
+        """The steps between evaluations: whole epochs, and enough of them for a score to move."""
+        train, epoch = self.config.train, self.schedule.steps_per_epoch
+        return train.eval_every or epoch * max(self.schedule.epochs_for(train.min_steps) // _EVALUATIONS, 1)
+
+    @functools.cached_property
+    def _task_weights(self) -> np.ndarray:
+        tasks = map(self.layout.tasks.__getitem__, self.layout.names)
+        return np.array([task.weight * self.loss_scales.get(task.name, 1) for task in tasks], np.float32)
+
     def __getitem__(self, step: int) -> StepData:
         return self.assemble(self.schedule[step], step)
 
     def assemble(self, planned: PlannedStep, step: int) -> StepData:
         """Returns the inputs of step number `step`, which holds the `planned` rows."""
-        train, layout = self.config.train, self.layout
+        train = self.config.train
         bounds = self._bounds(planned)
         lengths = planned.lengths | {name: bound.lengths[-1] for name, bound in bounds.items()}
         batches = self._batches(planned._replace(lengths=lengths, phase=step * _GOLDEN % 1))
@@ -79,7 +93,7 @@ class DataLoader:
             self.seed,
             Clock(np.int32(step), np.float32(step / self.steps), np.int32(tokens)),
             self.rates[step],
-            np.array([layout.tasks[name].weight for name in layout.names], np.float32),
+            self._task_weights,
             embedding_rows,
         )
         batches = {

@@ -44,7 +44,7 @@ class Loop:
     score_dev: Callable[[StackedParams, int], DevScores]  # Of the parameters at a step.
     callbacks: Sequence[Callback]
     stop: StopRequest
-    rescheduled: bool = False  # Whether a callback decides the number of steps.
+    _pause: int | None = None  # The step after which this call ends.
 
     @property
     def step(self) -> int:
@@ -64,9 +64,13 @@ class Loop:
 
     def reschedule(self, total_steps: int) -> None:
         """Moves the end of training, towards which the learning rate then falls. One more step is taken."""
-        self.rescheduled, total_steps = True, max(total_steps, self.step + 1)
+        total_steps = max(total_steps, self.step + 1)
         if total_steps != self.total_steps:
             self.loader = dataclasses.replace(self.loader, steps=total_steps)
+
+    def pause(self) -> None:
+        """Ends the stage after one more step, which is scored. The next command goes on from there."""
+        self._pause = self._pause or self.step + 1
 
     def interrupt(self) -> None:
         """Saves a checkpoint and stops, as SIGTERM does. The same command then resumes the run."""
@@ -113,15 +117,17 @@ class Loop:
 
     def _train(self) -> None:
         train = self.loader.config.train
-        eval_every = train.eval_every or self.loader.schedule.steps_per_epoch
         self._pending: list[tuple[int, list[str], StepMetrics]] = []  # Still on the devices.
         if not self.finished:
             self.loader.rates  # noqa: B018  (worked out on a device, which no step should wait for)
         self._clock = time.perf_counter()
-        while not self.finished:
+        while not (self.finished or self.step == self._pause):
             self._take_step()
             self._notify("on_step")
-            evaluating = self.step % eval_every == 0 or self.step == self.total_steps
+            evaluating = self.step % self.loader.eval_every == 0 or self.step in (
+                self.total_steps,
+                self._pause,
+            )
             logs = evaluating or self.step % train.log_every == 0
             saving = evaluating or self.step % train.checkpoint_every == 0
             # Hosts can agree to stop only where they meet anyway.

@@ -56,10 +56,9 @@ class Progress:
         else:
             self.stale += 1
 
-    @property
-    def still_rising(self) -> bool:
-        """Whether the last score is clearly the best. That says little if it is only the second."""
-        scores = [line["dev"] for line in self.lines if "dev" in line]
+    def still_rising(self, key: str) -> bool:
+        """Returns whether the last score of this name is clearly the best, and more than the second."""
+        scores = [line[key] for line in self.lines if key in line]
         return len(scores) > 2 and scores[-1] > max(scores[:-1]) + 0.005
 
 

@@ -11,7 +11,7 @@ from mtl_jax.config import Config
 from mtl_jax.layers.hashed_keys import hashed_key
 from mtl_jax.losses import STATISTIC, Clock, Regulariser, Statistics
 from mtl_jax.methods import method_of
-from mtl_jax.models.base import EMBEDDING
+from mtl_jax.models.base import EMBEDDING, HEAD
 from mtl_jax.models.stacking import StackedParams, TaskStack
 from mtl_jax.runs.spec import Stage, build_regularisers
 from mtl_jax.training.algorithms import ALGORITHMS
@@ -94,7 +94,10 @@ class Trainer:
         if transformation:
             optimizer = CustomOptimizer(stack, transformation, tuple(stage.layout.names), frozen)
         else:
-            scales = tuple(method_of(config).rate_scales(config, stage.model).items())
+            scales = (
+                (HEAD, config.train.head_rate),
+                *method_of(config).rate_scales(config, stage.model).items(),
+            )
             settings = (train.weight_decay, train.clip_norm, train.layer_decay, scales)
             optimizer = Optimizer(stack, train.optimizer == "adam", *settings)
         regularisers = tuple(build_regularisers(config, stage.model).items())

@@ -11,9 +11,9 @@ import safetensors.numpy
 
 from mtl_jax.config import ModelConfig
 from mtl_jax.data import hub
-from mtl_jax.data.examples import Examples
-from mtl_jax.data.languages import in_english
-from mtl_jax.data.tokens.vocabulary import DEFAULT_VECTORS, resolve_vectors
+from mtl_jax.data.corpus import Corpus
+from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.languages import ENGLISH, in_english, resolve_vectors
 from mtl_jax.errors import HubError, OfflineError, UserError
 from tests.encoders.local_hub import serve_model
 
@@ -243,10 +243,15 @@ def test_offline_a_copy_without_a_listing_serves_if_it_has_the_files(local_hub, 
     assert hub.load_tokenizer(str(hub.model_folder(NAME))).encode("read").ids == [2, 5, 3]
 
 
+def default_vectors():
+    rows = TaskData("classification", {"train": Examples(["read"], ["a"])})
+    return resolve_vectors(ModelConfig(), Corpus({}, {"task": rows}))
+
+
 @pytest.fixture
 def default_hub(tmp_path, monkeypatch):
     """A hub with the model that gives the default vectors and tells English from other languages."""
-    with serve_model(DEFAULT_VECTORS, FILES, tmp_path / "cache", monkeypatch) as state:
+    with serve_model(ENGLISH, FILES, tmp_path / "cache", monkeypatch) as state:
         yield state
 
 
@@ -254,10 +259,10 @@ def default_hub(tmp_path, monkeypatch):
 def test_one_refusal_of_any_request_is_waited_out(default_hub, request_number):
     refusal = (429, {"Retry-After": "7"})
     default_hub.refuse = lambda path: len(default_hub.requests) == request_number and refusal
-    assert resolve_vectors(ModelConfig()) == f"hub:{DEFAULT_VECTORS}"
+    assert default_vectors() == f"hub:{ENGLISH}"
     assert len(default_hub.requests) > request_number
     default_hub.go_offline()
-    np.testing.assert_array_equal(hub.load_token_table(DEFAULT_VECTORS), TABLE)
+    np.testing.assert_array_equal(hub.load_token_table(ENGLISH), TABLE)
 
 
 @pytest.mark.parametrize(
@@ -272,7 +277,7 @@ def test_one_refusal_of_any_request_is_waited_out(default_hub, request_number):
 def test_a_hub_that_keeps_refusing_stops_the_run(default_hub, status, headers, pauses):
     default_hub.refuse = lambda path: (status, headers)
     with pytest.raises(HubError, match=f"HTTP {status}.*again"):
-        resolve_vectors(ModelConfig())
+        default_vectors()
     assert default_hub.pauses == pauses
     with pytest.raises(HubError):
         in_english(Examples(["Ein Satz auf Deutsch"]))
@@ -291,16 +296,16 @@ def test_plainly_offline_the_vectors_are_random_and_the_user_is_told(default_hub
         monkeypatch.setattr(huggingface_hub.constants, how, True)
     else:
         monkeypatch.setattr(socket, "create_connection", connect)
-    assert resolve_vectors(ModelConfig()) == "none"
+    assert default_vectors() == "none"
     assert "start at random" in caplog.text
     assert not default_hub.requests
     assert not default_hub.pauses
 
 
 def test_offline_a_cached_tokenizer_without_weights_gives_no_vectors(default_hub):
-    hub.load_tokenizer(DEFAULT_VECTORS)
+    hub.load_tokenizer(ENGLISH)
     default_hub.go_offline()
-    assert resolve_vectors(ModelConfig()) == "none"
+    assert default_vectors() == "none"
 
 
 COVID = {"content": "Covid", "normalized": True, "special": False}

@@ -68,7 +68,11 @@ def example_terms(harness, params, name, number):
     spans = [slice(at, at + n) for at, n in zip(rows.offsets[number], rows.lengths[number], strict=True)]
     embedded = [params["embedding"][rows.tokens[span]] for span in spans]
     if task.word_level:
-        embedded[0] = embedded[0] + np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[rows.marks[spans[0]]]
+        marks, shapes = rows.marks[spans[0]], params["shapes"]
+        fields = {"shape": marks >> 2 & 255, "prefix": marks >> 10 & 511, "suffix": marks >> 19}
+        looked_up = np.hstack([shapes[name][index] * (index > 0)[:, None] for name, index in fields.items()])
+        case = np.pad(params["marks"]["kernel"], ((1, 0), (0, 0)))[marks & 3]
+        embedded[0] = embedded[0] + case + looked_up @ shapes["Dense_0"]["kernel"]
     label = rows.targets["labels"][spans[0] if task.word_level else number]
     shared = [[] for _ in embedded]
     for level in range(1, (task.level or harness.model.shared_layers) + 1):

@@ -11,6 +11,7 @@ from tests.tiny import tiny_config
 
 MIX = ("books", "agreement", "stars", "brands", "kitchen")
 COMBINATIONS = ["".join(c) for n in range(1, 6) for c in itertools.combinations("ABCDE", n)]
+AS_THE_REFERENCE = {"tasks__brands__head": "softmax", "train__scale_losses": False}
 
 
 def assert_equals_reference(harness, names):
@@ -39,12 +40,12 @@ def assert_equals_reference(harness, names):
 
 @pytest.mark.parametrize("names", [["books", "kitchen"], ["agreement"], ["stars"], ["brands"]])
 def test_shared_private_equals_numpy(names):
-    assert_equals_reference(Harness(tiny_config("shared-private", MIX)), names)
+    assert_equals_reference(Harness(tiny_config("shared-private", MIX, **AS_THE_REFERENCE)), names)
 
 
 @pytest.mark.parametrize("name", ["kitchen", "agreement", "stars", "brands", "pos", "chunk", "parse"])
 def test_all_mechanisms_together_equal_numpy(name):
-    assert_equals_reference(Harness(tiny_config("ABCDE", MIX)), [name])
+    assert_equals_reference(Harness(tiny_config("ABCDE", MIX, **AS_THE_REFERENCE)), [name])
 
 
 def test_gate_with_several_tasks_in_a_batch_and_raw_orthogonality_equal_numpy():
@@ -114,7 +115,7 @@ def test_the_pos_loss_sends_no_gradient_above_layer_one():
         for name, part in (gradient | tasks).items()
         if any(np.any(leaf) for leaf in jax.tree.leaves(part))
     }
-    assert reached - {"marks"} == {"embedding", "shared_1", "pos"}
+    assert reached - {"marks", "shapes"} == {"embedding", "shared_1", "pos"}
 
 
 def test_the_discriminator_descends_its_loss_and_the_shared_layer_ascends_it():

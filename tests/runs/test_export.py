@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import mtl_jax
 from mtl_jax.data.batches import Batch, join_tasks
+from mtl_jax.data.tokens.marks import shape_mark
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.experiment.resolve import with_defaults
@@ -31,7 +32,8 @@ INPUTS = {
     "brands": [["the", "Acme", "kettle", "is", "dull"], ["good"]],
 }
 
-# A program that follows the first release's docs, and so knows nothing of windows.
+# A program that follows the first release's docs, and so knows nothing of windows. Its tagger has taken
+# the changelog's upgrade steps: it gets its words' marks, and passes `starts`.
 STRANGER = """
 import json, pathlib, sys
 import jax, numpy as np, safetensors.numpy, tokenizers
@@ -50,7 +52,7 @@ for name, task in manifest["tasks"].items():
             first, second = ids(item[0]) + manifest["middle"], ids(item[1])
             rows.append((first + second, [0] * len(first) + [1] * len(second)))
         elif task["kind"] == "tagging":
-            rows.append(([ids(word)[0] for word in item], [2 * word[0].isupper() for word in item]))
+            rows.append(([ids(word)[0] for word in item], [inputs["marks"][word] for word in item]))
         else:
             rows.append((ids(item), [0] * len(ids(item))))
     # One length within the tables of alpha and beta, and one beyond them.
@@ -58,7 +60,8 @@ for name, task in manifest["tasks"].items():
     for at, (own, own_marks) in enumerate(rows):
         tokens[at, 0, : len(own)], marks[at, 0, : len(own)], mask[at, 0, : len(own)] = own, own_marks, 1
     weights = safetensors.numpy.load_file(folder / task["weights"])
-    outputs = function.call(weights, {"tokens": tokens, "marks": marks, "mask": mask > 0})
+    arrays = {"tokens": tokens, "marks": marks, "mask": mask > 0, "starts": mask[:, 0] > 0}
+    outputs = function.call(weights, {key: arrays[key] for key in task["inputs"]})
     answers[name] = {key: value.tolist() for key, value in outputs.items()}
 assert not {"mtl_jax", "flax"} & set(sys.modules)
 print(json.dumps(answers))
@@ -95,6 +98,7 @@ def test_it_holds_tables_and_nothing_of_training(exported):
         "encoder",
         "in_both",
         "marks",
+        "shapes",
         "tasks",
     }
     assert {name[3] for name in names if name[1] == "tasks"} == {"head"}
@@ -105,7 +109,8 @@ def test_it_holds_tables_and_nothing_of_training(exported):
 
 
 def test_its_stablehlo_runs_without_mtl_jax(exported):
-    done = subprocess.run([sys.executable, "-c", STRANGER, exported, json.dumps(INPUTS)], capture_output=True)
+    given = INPUTS | {"marks": {word: shape_mark(word) for words in INPUTS["brands"] for word in words}}
+    done = subprocess.run([sys.executable, "-c", STRANGER, exported, json.dumps(given)], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     answers, model = json.loads(done.stdout), mtl_jax.load(trained(every_kind()))
     wanted = {task: model.predict(task, inputs) for task, inputs in INPUTS.items()}

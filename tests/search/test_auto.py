@@ -9,12 +9,13 @@ import pytest
 
 import mtl_jax
 from mtl_jax.cli import main
-from mtl_jax.config import override
+from mtl_jax.config import Config, override
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import Interrupted, RunError, UserError
+from mtl_jax.evaluation.statistics import Difference
 from mtl_jax.runs.export import export
 from mtl_jax.search import candidates
-from mtl_jax.search import run as search
+from mtl_jax.search.race import Race
 from mtl_jax.study import report
 from tests.tiny import tiny_config
 
@@ -32,13 +33,22 @@ def test_offline_it_finds_that_a_network_beats_tfidf_and_the_folder_is_a_run(tmp
     run, config = tmp_path / "run", tiny_config(**LEARNS)
     results = mtl_jax.auto(config, run, 60, devices=1)
     table = rows(results)
-    assert list(table) == ["tfidf", "tfidf-pooled", "frozen", "frozen-large", "fine-tuned", "bilstm"]
+    assert list(table) == [
+        "tfidf",
+        "tfidf-pooled",
+        "frozen",
+        "frozen-e5",
+        "frozen-large",
+        "bilstm",
+        "fine-tuned",
+    ]
     assert table["frozen"]["note"].startswith("not available")
     assert table["frozen"]["dev"] is None
     assert table["tfidf"]["cross_validated"]
     assert table["bilstm"]["serves"] == ["books", "kitchen"]  # Negation is beyond a linear model.
     assert results["test"]["books"]["accuracy"] > 0.9
     assert results["warnings"] == []
+    assert "test" not in json.loads((run / "trials" / "tfidf" / "results.json").read_text())
     assert set(results["majority"]) == {"books", "kitchen"}
     assert main(["evaluate", str(run), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["test"] == results["test"]
@@ -97,7 +107,7 @@ def test_a_task_that_sharing_hurts_gets_its_own_model(tmp_path, capsys):
 
 
 @pytest.mark.long
-def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatch):
+def test_training_is_cut_to_the_time_and_resumes(tmp_path, monkeypatch):
     """The clock advances by a second with each step, and with nothing else."""
     now, stop_at = types.SimpleNamespace(seconds=0.0), [40]
 
@@ -109,29 +119,60 @@ def test_training_is_cut_to_the_time_and_resumes(tiny_bert, tmp_path, monkeypatc
             loop.interrupt()
 
     monkeypatch.setattr("mtl_jax.search.clock.TimeBudget.on_step", take_a_second)
-    for module in ("clock", "run"):
-        monkeypatch.setattr(
-            f"mtl_jax.search.{module}.time", types.SimpleNamespace(monotonic=lambda: now.seconds)
-        )
-    config = tiny_config(tasks=("books",), model__pretrained=str(tiny_bert), model__embedding_size=None)
+    for module in ("search.clock", "search.run", "search.trials", "system.deadline", "linear.fitting"):
+        monkeypatch.setattr(f"mtl_jax.{module}.time", types.SimpleNamespace(monotonic=lambda: now.seconds))
+    config = tiny_config(tasks=("books",), train__max_steps=380, train__patience=None)
+
+    def training():
+        return json.loads((tmp_path / "trials" / "bilstm" / "results.json").read_text())["train"]
+
     with pytest.raises(Interrupted):
-        mtl_jax.auto(config, tmp_path, 3, devices=1)
+        mtl_jax.auto(config, tmp_path, 4, devices=1)
     with pytest.raises(UserError, match="has not finished"):
         mtl_jax.load(tmp_path)
     now.seconds += 1000  # The pause does not count.
     monkeypatch.setattr("mtl_jax.experiment.linear_fitters.fit", None)  # Nor is anything fitted again.
-    results = mtl_jax.auto(config, tmp_path, 3, devices=1)
-    training = json.loads((tmp_path / search.TRIALS / "fine-tuned" / "results.json").read_text())["train"]
-    assert training["resumed_from"] == 40
-    assert 100 < training["steps"] < 180  # Of the 380 that it wanted.
-    assert results["auto"]["seconds"] <= 180
-    assert rows(results)["frozen"]["dev"]
+    results = mtl_jax.auto(config, tmp_path, 4, devices=1)
+    assert 100 < training()["steps"] == now.seconds - 1000 == results["auto"]["seconds"] <= 240
+    assert rows(results)["bilstm"]["note"].startswith("stopped after")
+    assert rows(mtl_jax.auto(config, tmp_path, 60, devices=1))["bilstm"]["note"] == "380 steps"
+    assert now.seconds == 1380
 
 
 @pytest.fixture
 def linear_only(monkeypatch):
-    monkeypatch.setattr(candidates.Planner, "_too_long", lambda *arguments: "skipped: no network here")
+    monkeypatch.setattr(Race, "_first_round", lambda self: [])
     return tiny_config(tasks=("books",))
+
+
+@pytest.mark.long
+def test_an_ensemble_that_wins_is_served_exported_and_continued(
+    linear_only, tiny_bert, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mtl_jax.search.ensembles.lead", lambda *_: (Difference(0.1, 0.01, 1), "dev"))
+    shutil.copytree(tiny_bert, candidates.ENGLISH)
+    run, config = tmp_path / "run", tiny_config(tasks=("mentions", "stars"))
+    results = mtl_jax.auto(config, run, 60, devices=1)
+    assert [rows(results)[f"ensemble-{n}"]["serves"] for n in (1, 2)] == [["mentions"], ["stars"]]
+    members = [mtl_jax.load(run / "trials" / name).predict_all(TEXTS) for name in ("tfidf", "frozen")]
+    for name in ("tfidf", "frozen"):
+        shutil.rmtree(run / "trials" / name)
+    manifest = export(run, tmp_path / "export")
+    assert len(manifest["tasks"]["stars"]["ensemble"]) == 2
+    assert (tmp_path / "export" / manifest["tasks"]["stars"]["export"] / "functions.json").exists()
+    mtl_jax.train(Config(tasks=linear_only.tasks, init_from=str(run)), tmp_path / "next", devices=1)
+    assert report(run)
+    for place in ("run", "export"):
+        model = mtl_jax.load(tmp_path / place)
+        for answers, *apart in zip(model.predict_all(TEXTS), *members, strict=True):
+            assert answers["stars"]["score"] == pytest.approx(
+                np.mean([each["stars"]["score"] for each in apart])
+            )
+            probabilities = [list(each["mentions"]["probabilities"].values()) for each in (answers, *apart)]
+            np.testing.assert_allclose(probabilities[0], np.mean(probabilities[1:], axis=0), atol=1e-5)
+        for task, test in Corpus.load(config).split("test").items():
+            assert model.evaluate(task, test) == pytest.approx(results["test"][task])
+    assert set(mtl_jax.load(tmp_path / "next").tasks) == {"mentions", "stars", "books"}
 
 
 def test_a_full_disk_stops_it_and_the_trial_is_tried_again(linear_only, tmp_path, monkeypatch):

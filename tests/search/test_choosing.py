@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 
 from mtl_jax.evaluation.outcomes import Outcome
@@ -47,3 +49,42 @@ def test_cross_validation_outweighs_a_small_dev_split():
 
 def test_a_tie_goes_to_the_cheaper():
     assert served(trial("cheap", {"a": range(10)}), trial("dear", {"a": range(10, 20)})) == {"a": "cheap"}
+
+
+def test_among_equal_trials_a_task_seldom_changes_its_model():
+    random, tasks = np.random.default_rng(0), "abcd"
+
+    def changes():
+        trials = [
+            trial(str(n), {task: np.flatnonzero(random.random(100) < 0.2) for task in tasks})
+            for n in range(4)
+        ]
+        return len(set(served(*trials).values())) > 1
+
+    assert sum(changes() for _ in range(60)) <= 4
+
+
+def test_a_kind_moves_on_the_evidence_of_all_its_tasks():
+    def of_two_kinds(name, dev):
+        plain = trial(name, dev)
+        pairs = {task: dataclasses.replace(plain.tasks[task], pair=True) for task in "cdef"}
+        return dataclasses.replace(plain, tasks=plain.tasks | pairs)
+
+    network = of_two_kinds("network", dict.fromkeys("ab", range(5)) | dict.fromkeys("cdef", range(10)))
+    linear = of_two_kinds("linear", dict.fromkeys("ab", range(50)) | dict.fromkeys("cdef", range(7)))
+    assert served(linear, network) == dict.fromkeys("ab", "network") | dict.fromkeys("cdef", "linear")
+    assert served(of_two_kinds("linear", linear_errors()), network) == dict.fromkeys("abcdef", "network")
+
+
+def linear_errors():
+    """Only one task of the kind is a little better."""
+    return dict.fromkeys("ab", range(50)) | {"c": range(7)} | dict.fromkeys("def", range(10))
+
+
+def test_a_fine_tuned_encoder_replaces_the_frozen_one_unless_it_is_clearly_worse():
+    frozen = trial("frozen", {"a": range(10)}, {"a": range(100)})
+
+    def after(wrong):
+        return served(frozen, dataclasses.replace(trial("tuned", {"a": wrong}), parent="frozen"))["a"]
+
+    assert [after(range(5, 16)), after(range(20))] == ["tuned", "frozen"]

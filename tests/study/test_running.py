@@ -117,7 +117,7 @@ def test_auto_vectors_stay_what_they_first_were(fabricator, tmp_path, monkeypatc
     for seeds, methods, auto in ((1, ["hard"], "none"), (2, ["hard", "mmoe"], "hub:some/model")):
         monkeypatch.setattr(
             "mtl_jax.study.running.resolve_vectors",
-            lambda model, auto=auto: model.vectors.replace("auto", auto),
+            lambda model, corpus, auto=auto: model.vectors.replace("auto", auto),
         )
         compare(config, tmp_path, methods, seeds)
     for run in ("hard-seed1", "mmoe-seed0"):

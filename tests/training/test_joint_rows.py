@@ -1,7 +1,6 @@
 import collections
 import dataclasses
 import json
-import logging
 
 import jax
 import numpy as np
@@ -241,7 +240,11 @@ def test_the_perturbation_shifts_each_text_along_the_gradient_of_all_its_losses(
     ],
 )
 def test_the_shared_layers_run_once(folder, method, names):
-    harness = Harness(config_of(folder, names, method, train__perturbation=0.1))
+    config = config_of(folder, names, method, train__perturbation=0.1)
+    # A CRF has a scan of its own.
+    harness = Harness(
+        mtl_jax.config.override(config, {f"tasks.{name}.head": "softmax" for name in config.tasks})
+    )
     params = harness.random_state.params
     joint, apart = (scanned(jax.grad(step_loss(harness, joint)), params) for joint in (True, False))
     assert apart / joint == pytest.approx(len(names), rel=0.1)
@@ -273,7 +276,7 @@ def test_what_depends_on_the_task_is_never_shared(folder):
 @long
 def test_devices_and_accumulation_leave_the_step_as_it_is(folder):
     settings = PLAIN | {"train__batch_size": 7, "train__accumulate": 2, "model__causal": True}
-    harness = Harness(config_of(folder, ("c0", "gaps", "slots"), **settings))
+    harness = Harness(config_of(folder, ("c0", "gaps", "slots"), train__scale_losses=False, **settings))
     (before, _), (after, _) = harness.states(1, devices=2)
     assert epoch(harness)[0].joint
     expected = jax.tree.map(
@@ -337,7 +340,7 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
             {key: best[f"dev/{name}/{key}"] for key in results["dev"][name]}
         )
     if method == "AC":
-        reason = "under C with JMT's schedule, this tagger stays on a plateau at a span F1 of 0.33"
+        reason = "under C with JMT's schedule, this tagger can stay on a plateau at a span F1 of 0.33"
         request.applymarker(pytest.mark.xfail(reason=reason))
     assert results["test"]["slots"]["span_f1"] > 0.9
 
@@ -366,17 +369,18 @@ def test_a_run_from_before_joint_rows_keeps_its_schedule(folder, tmp_path):
 )
 def test_a_score_that_is_still_rising(scores, rising):
     lines = [line for score in scores for line in ({"loss": 1.0}, {"dev": score})]
-    assert Progress(lines=lines).still_rising == rising
+    assert Progress(lines=lines).still_rising("dev") == rising
 
 
 @long
-def test_a_run_that_ends_too_soon_says_what_continues_it(folder, tmp_path, caplog):
-    caplog.set_level(logging.INFO)
+def test_a_run_that_ends_too_soon_says_what_continues_it(folder, tmp_path):
     settings = {
         "train__max_steps": None,
-        "train__epochs": 5,
+        "train__epochs": 3,
         "train__learning_rate": 0.03,
         "train__decay": "none",
     }
-    mtl_jax.train(config_of(folder, ("c0", "slots"), **settings), tmp_path, devices=1)
-    assert "still rising at the last step. A higher train.epochs" in caplog.text
+    results = mtl_jax.train(config_of(folder, ("c0", "slots"), **settings), tmp_path, devices=1)
+    rising = [each["message"] for each in results["diagnostics"] if each["code"] == "still_rising"]
+    assert rising
+    assert all("Try train.epochs=6," in message for message in rising)

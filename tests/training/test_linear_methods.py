@@ -194,6 +194,7 @@ def test_frozen_encodes_a_text_once_for_all_tasks(tiny_bert, tmp_path, monkeypat
     config = config_of(
         "frozen", ["books"], model__pretrained=str(tiny_bert), tasks__again__dataset="synthetic/books"
     )
+    config = override(config, {"train.learn_label_names": False})  # Those are further texts.
     mtl_jax.train(config, tmp_path / "run", devices=1)
     texts = {text for own in Corpus.load(config).data["books"].splits.values() for text in own.texts}
     assert len(seen) == len(texts)

@@ -97,7 +97,7 @@ TASKS, WEIGHTS = ("books", "kitchen", "stars"), {"books": 1, "kitchen": 2, "star
 def test_first_order_steps_equal_a_numpy_loop(algorithm, slope):
     """On four devices and two accumulated batches, in steps that draw a task twice or a group not at all."""
     settings = {"train__batch_size": 7, "train__accumulate": 2, "tasks__kitchen__weight": 2}
-    harness = Harness(meta_config(algorithm, tasks=TASKS, **settings))
+    harness = Harness(meta_config(algorithm, tasks=TASKS, train__scale_losses=False, **settings))
     schedule, states = harness.setup.data_loaders(1)[0].schedule, list(harness.states(5, devices=4))
     assert any(len(set(tasks)) < len(tasks) for _, tasks in states)
     assert {"stars" in tasks for _, tasks in states[1:]} == {True, False}

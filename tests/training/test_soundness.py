@@ -10,6 +10,7 @@ import pytest
 import tokenizers
 from sklearn.metrics import f1_score
 
+import mtl_jax
 from mtl_jax.cli import main
 from mtl_jax.cli.tables import print_results
 from mtl_jax.config import TaskConfig
@@ -20,7 +21,7 @@ from mtl_jax.evaluation.diagnostics import assess
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
-from tests.tiny import TINY
+from tests.tiny import TINY, tiny_config
 
 USELESS = Path(__file__).with_name("useless")
 
@@ -71,7 +72,7 @@ def assessed(labels, predicted=None, kind="classification", text="a", train=None
     data = TaskData(
         kind, {"train": examples(train or labels), **dict.fromkeys(("dev", "test"), examples(labels))}
     )
-    task = describe_task("task", data, TaskConfig(path="unread"), {})
+    task = describe_task("task", data, TaskConfig(path="unread"))
     said = kind_of(task).gold(task.labels, examples(predicted or labels))
     outcome = Outcome.of(task, examples(labels), Predictions(said, said * 1.0 if said.ndim == 2 else None))
     outcomes = {split: {"task": outcome} for split in ("dev", "test")}
@@ -169,3 +170,14 @@ def test_the_terminal_gets_moved_scores_and_trials_with_the_reasons_last(capsys)
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "b f1 0.5000 0.2500 -0.2500" in lines
     assert lines[-4:] == ["tfidf 2 0.7500 a Adapters", "lora Adapters (no time)", "", "It was best."]
+
+
+def test_a_network_that_a_linear_model_beats_or_that_was_still_rising_says_so(tmp_path):
+    """Each topic has a word of its own, which TF-IDF sees at once and a tiny network learns slowly."""
+    rows = {"text": [f"w{n % 12} and {n}" for n in range(600)], "label": [f"c{n % 12}" for n in range(600)]}
+    config = tiny_config(train__max_steps=120, train__decay="none").model_copy(
+        update={"tasks": {"topic": TaskConfig(train=rows)}}
+    )
+    results = mtl_jax.train(config, tmp_path, devices=1)
+    assert [each["code"] for each in results["diagnostics"]] == ["linear_model_is_better", "still_rising"]
+    assert "train.epochs=8 and train.max_steps=240" in results["warnings"][1]

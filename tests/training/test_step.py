@@ -200,12 +200,13 @@ def test_jmt_moves_only_its_stage_and_anchors_the_levels_below():
     states = list(harness.states(7))
     assert [tasks[0] for _, tasks in states[1:7]] == ["pos"] * 3 + ["parse"] * 3
     moved = {name for name, part in states[3][0].params.items() if not same(part, states[0][0].params[name])}
-    assert moved == {"embedding", "marks", "shared_1", "tasks/2/head"}
+    assert moved == {"embedding", "marks", "shapes", "shared_1", "tasks/2/head"}
     assert same(states[3][0].params["tasks/2/head"], states[7][0].params["tasks/2/head"])
 
     def held(task):
         return set(harness.trainer.algorithm.held(harness.stack, harness.layout.tasks[task].level)) - {
-            "marks"
+            "marks",
+            "shapes",
         }
 
     assert held("pos") == {"embedding"}

@@ -41,6 +41,10 @@ class EpisodeSchedule(Schedule):
         self.steps_per_epoch = math.ceil(max(odds.sum() / batches, len(odds)) / episodes)
         self._counts = dict(zip(self._counts, apportion(self.steps_per_epoch * episodes, odds), strict=True))
 
+    def epochs_for(self, steps: int) -> int:
+        """Returns the number of epochs that give as many batches as so many steps of joint training."""
+        return super().epochs_for(-(-steps // (self.episodes * self.batches)))
+
     def _packs(self, name: str) -> bool:
         """Returns False: episodes are drawn freely, so their tokens have no bound."""
         return False

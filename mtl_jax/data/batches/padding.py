@@ -96,7 +96,7 @@ def task_batch(
     batch = Batch(
         cast(Any, np.array(task_index, np.int32)),
         padded(rows.tokens),
-        padded(rows.marks),
+        padded(rows.marks).astype(np.int32),  # One type for all rows, so one compiled step.
         mask,
         example_weights,
         starts,

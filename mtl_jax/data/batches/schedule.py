@@ -16,6 +16,7 @@ from mtl_jax.tasks import Task
 
 Buckets = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
 _ALIKE = 8  # The fewest rows that may take each other's places.
+_TRANSFORMER_COST = 6  # Of a token beside that of compiling, where a BiLSTM has 1.
 
 
 class PlannedStep(NamedTuple):
@@ -56,11 +57,15 @@ def _one_window_buckets(config: Config, layout: Layout, rows: Mapping[str, Rows]
         lengths = rows[name].longest[rows[name].window_counts == 1]
         needs[name] = np.sort(lengths)[::-size][::-1] if len(lengths) else np.ones(1, np.int64)
     widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
+    gain = 1.0
+    if config.train.min_steps:  # Few rows are read many times over, and a transformer reads them slowly.
+        epochs = max(config.train.epochs, config.train.min_steps / max(map(len, needs.values())))
+        gain = epochs / 10 * (_TRANSFORMER_COST if config.model.pretrained else 1)
     if config.train.schedule != "all":
         buckets = {}
         for group, names in members.items():
             pooled = np.sort(np.concatenate([needs[name] for name in names]))
-            buckets[group] = choose_shapes(pooled[:, None], np.array([widths[group]]), most)[:, 0]
+            buckets[group] = choose_shapes(pooled[:, None], np.array([widths[group]]), most, gain)[:, 0]
         return buckets
     steps = round(np.mean([len(needs[name]) for name in layout.main]))
     ranks = np.arange(1, steps + 1) / steps
@@ -69,7 +74,7 @@ def _one_window_buckets(config: Config, layout: Layout, rows: Mapping[str, Rows]
         for names in members.values()
     ]
     step_rows = np.array([widths[group] * len(names) for group, names in members.items()])
-    shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most)
+    shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most, gain)
     return dict(zip(members, shapes.T, strict=True))
 
 
@@ -150,6 +155,10 @@ class Schedule:
         if self._epoch[0] != epoch:
             self._epoch = (epoch, self._plan(epoch))
         return self._epoch[1][index]
+
+    def epochs_for(self, steps: int) -> int:
+        """Returns the number of epochs that give `train.min_steps` steps."""
+        return -(-steps // self.steps_per_epoch)
 
     def packed_batches(self) -> Iterator[tuple[str, int, np.ndarray]]:
         """Yields each packed batch's group name, padded length and rows' token bounds, as in every pass."""

@@ -18,7 +18,10 @@ from mtl_jax.errors import UserError
 from mtl_jax.system.cache import cached
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
-_ABOUT_TRAINING = ("unlabelled", "head", "metric", "positive", "weight", "class_weights", "max_rows")
+_ABOUT_TRAINING = (
+    *("unlabelled", "head", "descriptions", "metric"),
+    *("positive", "weight", "class_weights", "max_rows"),
+)
 _COLUMNS = ("texts", "seconds", "heads", "words", "splits")  # Of a `Reading`.
 
 

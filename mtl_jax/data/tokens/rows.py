@@ -4,22 +4,19 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.tokens.marks import SECOND_TEXT, case_mark, shape_mark
 from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
-from mtl_jax.data.tokens.words import split_words
+from mtl_jax.data.tokens.words import sentences, split_words
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.system.cache import cached_arrays
 from mtl_jax.tasks import Task
-
-# What a token's mark says besides its id. Most tokens have 0.
-SECOND_TEXT, CAPITALISED, UPPER_CASE = 1, 2, 3
-MARKS = 4
 
 MAX_PARSED_TOKENS = 1024  # A tree cannot be cut into windows, and its scores grow with the square.
 MAX_STEP_TOKENS = 8192  # Of one text in a training step. Each step takes other windows of a longer one.
@@ -113,6 +110,7 @@ class Preprocessor:
     keeps_tail: bool = True  # Otherwise a text that is cut keeps its head alone.
     # What happens to a text over the limits. `whole` leaves it in one piece, for a model of any length.
     long_texts: Literal["windows", "cut", "whole"] = "cut"
+    word_shapes: bool = False  # Whether a word's mark holds its shape and affixes, besides its case.
 
     @functools.cached_property
     def prompt_ids(self) -> list[int]:
@@ -156,7 +154,7 @@ class Preprocessor:
             arrays = compute()
         else:
             limits = (self.max_length, self.limit, self.keeps_tail, self.long_texts)
-            settings = repr((*limits, self.joined, self.prompt, task.as_words))
+            settings = repr((*limits, self.joined, self.prompt, task.as_words, self.word_shapes))
             arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
         too_long = int(arrays["too_long"].sum())
         return Rows(
@@ -208,14 +206,19 @@ class Preprocessor:
 
     def _tokenize_by_words(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the ids that a tagger gets for the texts, each text's length, and the marks of case."""
-        sentences = [split_words(text) for text in texts]
-        words = list(itertools.chain.from_iterable(sentences))
+        split = [split_words(text) for text in texts]
+        words = list(itertools.chain.from_iterable(split))
         pieces = self.tokenizer.pieces(words)
         begins = np.cumsum([0, *(len(pieces[word]) for word in words)])
-        marks = np.zeros(begins[-1], np.int8)
-        marks[begins[:-1]] = [_case_mark(word) for word in words]
+        marks = self._marks(words, begins[:-1], begins[-1])
         ids = np.array([token for word in words for token in pieces[word]], np.int32)
-        return ids, np.diff(begins[np.cumsum([0, *map(len, sentences)])]), marks
+        return ids, np.diff(begins[np.cumsum([0, *map(len, split)])]), marks
+
+    def _marks(self, words: list[str], first_tokens: Any, tokens: int) -> np.ndarray:
+        """Returns the marks [tokens]: each word's at its first token, and 0 elsewhere."""
+        marks = np.zeros(tokens, np.int32 if self.word_shapes else np.int8)
+        marks[first_tokens] = list(map(shape_mark if self.word_shapes else case_mark, words))
+        return marks
 
     def _kept_lengths(self, lengths: np.ndarray) -> np.ndarray:
         """Returns how many tokens of each text [N, texts] fit one window. A pair's longer text gives way."""
@@ -242,10 +245,14 @@ class Preprocessor:
         words = list(itertools.chain.from_iterable(examples.texts))
         pieces = {word: ids[:room] for word, ids in self.tokenizer.pieces(words).items()}
         tokens: list[int] = []
-        first_tokens, lengths, counts = [], [], []
+        first_tokens, lengths, counts, too_long = [], [], [], 0
+        # Training keeps its texts whole, so that they stay joint rows with those of other tasks.
+        usual = task.usual_words if examples.labels is None and not whole else None
         for sentence in examples.texts:
-            word_ids = [pieces[word] for word in sentence]
-            parts = [word_ids] if whole else list(_split_between_words(word_ids, room))
+            parts = [[pieces[word] for word in part] for part in sentences(sentence, usual)]
+            if not whole:
+                too_long += sum(len(ids) for part in parts for ids in part) > room
+                parts = [window for part in parts for window in _split_between_words(part, room)]
             counts.append(len(parts))
             for part in parts:
                 begin = len(tokens)
@@ -260,13 +267,13 @@ class Preprocessor:
                     f"{task.name}: the text that begins {' '.join(sentence[:6])!r} has {lengths[-1]} tokens, "
                     f"and the parser takes {MAX_PARSED_TOKENS}. Split it into sentences."
                 )
-        starts, marks = np.zeros(len(tokens), bool), np.zeros(len(tokens), np.int8)
-        starts[first_tokens], marks[first_tokens] = True, [_case_mark(word) for word in words]
+        starts = np.zeros(len(tokens), bool)
+        starts[first_tokens] = True
         return Rows(
             np.array(tokens, np.int32),
-            marks,
+            self._marks(words, first_tokens, len(tokens)),
             np.array(lengths, np.int64)[:, None],
-            too_long=sum(count > 1 for count in counts),
+            too_long=too_long,
             starts=starts,
             rows_per_example=np.array(counts, np.int64),
         )
@@ -300,8 +307,3 @@ def _split_between_words(words: list[list[int]], room: int) -> Iterator[list[lis
         window.append(ids)
         used += len(ids)
     yield window
-
-
-def _case_mark(word: str) -> int:
-    """Returns the mark for a word's letter case, which a lower-case vocabulary would hide from a tagger."""
-    return UPPER_CASE if word.isupper() and len(word) > 1 else CAPITALISED if word[:1].isupper() else 0

@@ -58,11 +58,12 @@ def read_vectors(path: Path, wanted: Collection[str], first: int) -> tuple[list[
     return unpack_words(arrays["words"]), arrays["vectors"]
 
 
-def hub_vectors(source: str, width: int | None) -> np.ndarray:
-    """Returns a model's token table [vocabulary, width], centred, with a spread of 0.5 to suit an LSTM."""
+def hub_vectors(source: str, width: int | None, ids: np.ndarray | None = None) -> np.ndarray:
+    """Returns a model's token table, or its rows `ids`, centred and with a spread of 0.5 to suit an LSTM."""
     from mtl_jax.data.hub import load_token_table
 
     table = load_token_table(source)
+    table = table if ids is None else table[ids]
     table = table - table.mean(0)
     if width is not None and width > table.shape[1]:
         raise UserError(f"{source} has {table.shape[1]}-d vectors. Lower model.embedding_size or unset it.")

@@ -8,32 +8,14 @@ import numpy as np
 from mtl_jax.config import ModelConfig
 from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.fingerprint import fingerprint
-from mtl_jax.data.hub import load_token_table, load_tokenizer, model_folder
+from mtl_jax.data.hub import load_token_table, load_tokenizer
 from mtl_jax.data.tokens import vectors
+from mtl_jax.data.tokens.pruning import pruned
 from mtl_jax.data.tokens.tokenizer import Tokenizer, words_by_frequency
-from mtl_jax.errors import OfflineError, UserError
+from mtl_jax.errors import UserError
 from mtl_jax.system.cache import cached_arrays, pack_words, unpack_words
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def resolve_vectors(model: ModelConfig) -> str:
-    """Returns `model.vectors` with `auto` settled: the default hub model, or `none` offline without it."""
-    if model.vectors != "auto":
-        return model.vectors
-    if model.pretrained:
-        return "none"
-    try:
-        model_folder(DEFAULT_VECTORS)
-    except OfflineError:
-        logger.warning(
-            f"Cannot fetch {DEFAULT_VECTORS} while offline, so all word vectors start at random, which costs "
-            "accuracy. Set model.vectors to a file, or to none to say that this is meant."
-        )
-        return "none"
-    return vectors.HUB + DEFAULT_VECTORS
 
 
 def build_vocabulary(
@@ -44,7 +26,8 @@ def build_vocabulary(
         return Tokenizer(load_tokenizer(model.pretrained)), load_token_table(model.pretrained)
     if model.vectors.startswith(vectors.HUB):
         source = model.vectors.removeprefix(vectors.HUB)
-        return Tokenizer(load_tokenizer(source)), vectors.hub_vectors(source, model.embedding_size)
+        tokenizer, kept = pruned(Tokenizer(load_tokenizer(source)), training, model.max_vectors)
+        return tokenizer, vectors.hub_vectors(source, model.embedding_size, kept)
 
     path = None if model.vectors == "none" else vectors.find_vector_file(model.vectors)
     lowercase = path is None or vectors.is_lowercase(path)

@@ -1,5 +1,7 @@
 """Splits raw text into the words that a tagger or parser labels, by Unicode's character properties."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 import regex
 
 # Scripts that put no spaces between words. `SA` is Thai, Lao, Khmer, Myanmar and their relatives, and the
@@ -28,6 +30,7 @@ _FORMS = (
 )
 WORD_PATTERN = rf"(?V1)(?:{'|'.join(_FORMS)})[{_MARK}]*"
 _WORD = regex.compile(WORD_PATTERN)
+_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}+")
 
 
 def split_words(text: str) -> list[str]:
@@ -37,3 +40,28 @@ def split_words(text: str) -> list[str]:
 def word_offsets(text: str) -> list[tuple[int, int]]:
     """Returns where each word of `split_words` starts and ends, in characters."""
     return [match.span() for match in _WORD.finditer(text)]
+
+
+def usual_length(texts: Iterable[Sequence[str]]) -> int:
+    """Returns the number of words that all but one in twenty of the texts stay within."""
+    lengths = sorted(map(len, texts))
+    return lengths[19 * len(lengths) // 20]
+
+
+def sentences(words: Sequence[str], usual: int | None) -> Iterator[Sequence[str]]:
+    """Yields a text that is longer than `usual` in parts, which end where its sentences do.
+
+    A part has a quarter of the usual length at least, so a tagger that learnt paragraphs gets several
+    sentences at once.
+    """
+    begin = 0
+    if usual and len(words) > usual:
+        for at in range(1, len(words)):
+            ends = _SENTENCE_END.fullmatch(words[at - 1]) and not _SENTENCE_END.fullmatch(words[at])
+            initial = (
+                at > 1 and len(words[at - 2]) == 1 and words[at - 2].isascii()
+            )  # As in "p.m." or "J. Doe".
+            if ends and not initial and 4 * min(at - begin, len(words) - at) >= usual:
+                yield words[begin:at]
+                begin = at
+    yield words[begin:]

@@ -11,7 +11,8 @@ _BEFORE: dict[str, dict[str, Any]] = {
     "data": {"long_texts": "cut", "overlap": "keep", "split_version": 1},
     "label_embedding": {"form": "printed"},
     "adversarial": {"memory": 0},
-    "train": {"joint_rows": False, "packing": False, "recipe": False},
+    "model": {"word_shapes": False, "valid_tags": False},
+    "train": dict.fromkeys(["joint_rows", "packing", "recipe", "scale_losses", "learn_label_names"], False),
 }
 _REMOVED = {"htan": ("form",)}
 _CODES = {
@@ -30,6 +31,7 @@ def stored_config(tree: Mapping[str, Any]) -> Config:
     for section, values in _BEFORE.items():
         stored = tree.get(section, {})
         tree[section] = stored | {key: value for key, value in values.items() if stored.get(key) is None}
+    tree["tasks"] = {name: {"head": "softmax"} | entry for name, entry in tree.get("tasks", {}).items()}
     for section, keys in _REMOVED.items():
         tree[section] = {key: value for key, value in tree.get(section, {}).items() if key not in keys}
     return validate(tree)
