@@ -11,8 +11,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks import auto, claims, published
+from benchmarks import claims, published
 from benchmarks.archive import KEPT, unpacked
+from benchmarks.defaults.sets import SETS
 from benchmarks.rows import Table, commands, gains, kept_tables
 from benchmarks.sizes import sizes
 from mtl_jax.methods import method_of
@@ -36,19 +37,27 @@ def lone_runs(name: str) -> dict[str, Any]:
     return {"scores": scores, "mean": statistics.mean(scores)}
 
 
-def auto_rows() -> list[dict[str, Any]]:
-    """For each set of `benchmarks.auto`: what `auto` did, and each method's test scores by task."""
-    rows, kept = [], json.loads(auto.SCORES.read_text())
-    for name in auto.SETS:
-        found = kept.get(name, {})
-        scores = {
-            method: [next(iter(task.values())) for task in own["test"].values()]
-            for method, own in found.items()
-        }
-        if "auto" in found:
-            chosen = [trial["description"] for trial in found["auto"]["auto"]["trials"] if trial["serves"]]
-            rows.append({"name": name, "scores": scores, "chosen": chosen, **found["auto"]})
+def default_rows() -> list[dict[str, Any]]:
+    """Returns a row for each set of `benchmarks.defaults` and each of its tasks, or their mean if alike."""
+    rows = []
+    for name, data_set in SETS.items():
+        files = sorted((KEPT / "defaults").glob(f"{name}.*.json"))
+        runs = {path.stem.removeprefix(f"{name}."): json.loads(path.read_text()) for path in files}
+        metrics = {task: next(iter(scores)) for run in runs.values() for task, scores in run["test"].items()}
+        for metric in dict.fromkeys(metrics.values()):
+            tasks = [task for task in metrics if metrics[task] == metric]
+            cells = {who: _cell(run, tasks, metric) for who, run in runs.items() if tasks[0] in run["test"]}
+            trials = runs["auto"]["auto"]["trials"] if "auto" in runs else []
+            chosen = [trial["description"] for trial in trials if set(trial["serves"]) & set(tasks)]
+            rows.append({"name": name, "set": data_set, "metric": metric, "cells": cells, "chosen": chosen})
     return rows
+
+
+def _cell(run: dict[str, Any], tasks: list[str], metric: str) -> str:
+    """Returns a mean test score with its seconds. A peer's is marked if it beats `auto` beyond noise."""
+    ahead = any(run["lead"][task][1] > 0 for task in tasks) if "lead" in run else False
+    score = statistics.mean(run["test"][task][metric] for task in tasks)
+    return f"{score:.3f}{' †' if ahead else ''} ({run['seconds']})"
 
 
 def fall(run: Run) -> float:
@@ -92,7 +101,7 @@ def page(tables: dict[str, Table]) -> str:
         commands=lambda name: commands(name, tables[name]),
         gains=gains,
         lone_runs=lone_runs,
-        auto_rows=auto_rows(),
+        default_rows=default_rows(),
         distilled=json.loads((KEPT / "amazon_distilled" / "speed.json").read_text()),
         published=published,
         li_claims=judged(claims.LI),
