@@ -1,5 +1,6 @@
 """What the labels themselves say, as further training rows: their descriptions, or else their names."""
 
+import collections
 import dataclasses
 import logging
 
@@ -53,15 +54,9 @@ def name_rows(task: Task) -> Examples:
     if not labels_single_texts(task):
         return _rows(task, {})
     texts = {label: " ".join(_WORD.findall(label)).lower() for label in task.labels}
-    said, described = list(texts.values()), dict(task.descriptions)
-    return _rows(
-        task,
-        {
-            label: text
-            for label, text in texts.items()
-            if text and said.count(text) == 1 and label not in described
-        },
-    )
+    uses, described = collections.Counter(texts.values()), dict(task.descriptions)
+    telling = {label: text for label, text in texts.items() if text and uses[text] == 1}
+    return _rows(task, {label: text for label, text in telling.items() if label not in described})
 
 
 def labels_single_texts(task: Task) -> bool:

@@ -91,11 +91,11 @@ class Setup:
             task = self.spec.tasks[name]
             if self.teacher:
                 rows[name] = self.teacher.rows(task, Layout(self.spec.tasks.values()), preprocessor)
+            elif task.descriptions:
+                described = concatenate([examples, *[description_rows(task)] * _COPIES])
+                rows[name] = preprocessor.encode(task, described)
             else:
-                described = [description_rows(task)] * _COPIES if task.descriptions else []
-                rows[name] = preprocessor.encode(
-                    task, concatenate([examples, *described]) if described else examples
-                )
+                rows[name] = preprocessor.encode(task, examples)
             kind = f"{task.kind} of pairs" if task.pair else task.kind
             note = _long_texts_note(rows[name], self.spec.config.data.max_length)
             logger.info(f"{name}: {kind}, {len(examples):,} training examples{note}.")
@@ -134,17 +134,15 @@ class Setup:
         )
         return [
             loader(
-                *(
-                    config,
-                    stage.layout,
-                    rows,
-                    schedule,
-                    int(count),
-                    stage.index,
-                    vocabulary,
-                    devices,
-                    schedules,
-                ),
+                config,
+                stage.layout,
+                rows,
+                schedule,
+                int(count),
+                stage.index,
+                vocabulary,
+                devices,
+                schedules,
                 loss_scales=loss_scales(self.corpus.only(stage.trains)) if config.train.scale_losses else {},
             )
             for stage, schedule, count in zip(stages, schedules, steps, strict=True)

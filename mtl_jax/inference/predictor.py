@@ -54,9 +54,8 @@ class Predictor:
         encoded: dict[Any, Rows] = {}
         rows = {}
         for task in tasks:
-            if (
-                encoding := (task.word_level, kind_of(task).needs_whole_sentence, task.usual_words)
-            ) not in encoded:
+            encoding = (task.word_level, kind_of(task).needs_whole_sentence, task.usual_words)
+            if encoding not in encoded:
                 encoded[encoding] = self._encode(task, examples[task.name])
             rows[task.name] = encoded[encoding]
         with _ON_DEVICES:

@@ -86,11 +86,8 @@ class TimeBudget(Callback):
             self.dev_texts + self.test_texts, deadline.text_seconds, deadline.compile_seconds
         )
         steps = min(loop.step + int((deadline.left - scoring) / step_seconds), self._wanted)
-        if (
-            self.fewest_steps
-            and progress.best_step is None
-            and steps < (fewest := min(self.fewest_steps, self._wanted))
-        ):
+        fewest = min(self.fewest_steps, self._wanted)
+        if fewest and steps < fewest and progress.best_step is None:
             raise OutOfTime(scoring + fewest * step_seconds)
         if steps == self._wanted or abs(steps - loop.total_steps) > _TOLERANCE * loop.total_steps:
             loop.reschedule(steps)

@@ -157,7 +157,7 @@ class Schedule:
         return self._epoch[1][index]
 
     def epochs_for(self, steps: int) -> int:
-        """Returns the number of epochs that give `train.min_steps` steps."""
+        """Returns the number of epochs that hold at least so many steps."""
         return -(-steps // self.steps_per_epoch)
 
     def packed_batches(self) -> Iterator[tuple[str, int, np.ndarray]]:
