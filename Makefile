@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 
-.PHONY: install demo test test-long test-all test-newest test-plan lint
+.PHONY: install demo test test-long test-all test-newest test-plan lint docs
 
 install: .venv/.installed
 
@@ -48,3 +48,6 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/mkdocs build

@@ -8,7 +8,8 @@ from benchmarks.rows import Table
 from mtl_jax.evaluation.statistics import contrast
 
 HOLDS, FAILS, UNKNOWN, NOT_TESTED = "holds", "does not hold", "cannot tell", "not tested"
-TABLE2, AMAZON, GLUE = "amazon_table2", "amazon_small", "glue_small"
+UNCONFIRMED = "unconfirmed"
+AMAZON, GLUE = "amazon_small", "glue_small"
 MINILM, EWT, SNIPS = "glue_sampled", "ewt_small", "snips_small"
 
 Published = Mapping[str, Mapping[str, float]]  # By study and method, in percent.
@@ -19,6 +20,14 @@ class Measured(NamedTuple):
     published: float | None
     figures: tuple[float, float, float] | None = None  # The value and its interval,
     lack: str = ""  # or why there are none.
+    confirmed: bool = True  # Whether every method in it has several seeds.
+
+    @property
+    def holds_published(self) -> bool | None:
+        """Whether the published gap lies inside the interval, if there are both."""
+        if self.published is None or self.figures is None:
+            return None
+        return self.figures[1] <= self.published <= self.figures[2]
 
 
 class Gap(NamedTuple):
@@ -41,7 +50,8 @@ class Gap(NamedTuple):
                 tasks = ", ".join(sorted(learnable - table[method].learnt)) or "anything"
                 return Measured(self, published, lack=f"{method} did not learn {tasks}")
         own = contrast([(weight, table[method].sample) for method, weight in self.weights.items()])
-        return Measured(self, published, (own.value, *own.interval(comparisons)))
+        confirmed = all(len(table[method].sample.scores) > 1 for method in self.weights)
+        return Measured(self, published, (own.value, *own.interval(comparisons)), confirmed=confirmed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +69,14 @@ class Claim:
 
     def verdict(self, measured: Sequence[Measured]) -> str:
         least, most = (0, float("inf")) if self.margin is None else (-self.margin, self.margin)
-        intervals = [each.figures[1:] for each in measured if each.figures]
-        if any(high < least or low > most for low, high in intervals):
-            return FAILS
+        intervals = [(*each.figures[1:], each.confirmed) for each in measured if each.figures]
+        if against := [confirmed for low, high, confirmed in intervals if high < least or low > most]:
+            return FAILS if any(against) else UNCONFIRMED
         if len(intervals) < len(measured):
             return NOT_TESTED
-        return HOLDS if all(least < low and high < most for low, high in intervals) else UNKNOWN
+        if not all(least < low and high < most for low, high, _ in intervals):
+            return UNKNOWN
+        return HOLDS if all(each.confirmed for each in measured) else UNCONFIRMED
 
 
 def _over(study: str, first: str, second: str) -> Gap:
@@ -73,30 +85,36 @@ def _over(study: str, first: str, second: str) -> Gap:
 
 def _lost_in_combining(letters: str) -> Gap:
     weights = {**dict.fromkeys(letters, 1.0), letters: -1.0, "single": 1.0 - len(letters)}
-    return Gap(TABLE2, f"The gains of {' + '.join(letters)} − that of {letters}", weights)
+    return Gap(AMAZON, f"The gains of {' + '.join(letters)} − that of {letters}", weights)
 
 
+# A as it learns its syntax, and E as the paper prints it.
+_ALONE = ("A-syntax", "B", "C", "D", "E-printed")
+_CONTROLS = {
+    "A-syntax": "shared-private",
+    "C": "shared-embedding",
+    "D": "shared-layer",
+    "E-printed": "shared-layer",
+}
 LI = (
-    Claim("Every mechanism beats single-task training", [_over(TABLE2, one, "single") for one in "ABCDE"]),
-    Claim("A and ABC do so on unrelated tasks too", [_over(GLUE, one, "single") for one in ("A", "ABC")]),
-    Claim("A is the best mechanism alone", [_over(TABLE2, "A", other) for other in "BCDE"]),
-    Claim("Gains do not add up", [_lost_in_combining("ABC"), _lost_in_combining("ABCDE")]),
     Claim(
-        "ABC is the best",
-        [*(_over(TABLE2, "ABC", other) for other in (*"ABCDE", "ABCDE")), _over(GLUE, "ABC", "A")],
+        "Each mechanism's network beats single-task training",
+        [_over(AMAZON, one, "single") for one in _ALONE],
     ),
-    Claim("All three auxiliary tasks are not the best set", [_over(AMAZON, "A-parse", "A")]),
-    Claim("Joint training matches JMT, to within 0.01", [_over(AMAZON, "ABCDE", "ABCDE-jmt")], margin=0.01),
+    Claim(
+        "Each mechanism beats that network without it", [_over(AMAZON, *pair) for pair in _CONTROLS.items()]
+    ),
+    Claim("A and ABC help unrelated tasks too", [_over(GLUE, one, "single") for one in ("A", "ABC")]),
+    Claim("A is the best mechanism alone", [_over(AMAZON, _ALONE[0], other) for other in _ALONE[1:]]),
+    Claim("Gains do not add up", [_lost_in_combining("ABC"), _lost_in_combining("ABCDE")]),
+    Claim("ABC is the best", [_over(AMAZON, "ABC", other) for other in (*_ALONE, "ABCDE")]),
 )
 # Amazon's domains are one task in all but name, so they cannot show what HTAN is for.
 YANG = (
     Claim("HTAN beats hard sharing on GLUE", [_over(MINILM, "htan-spd", "hard")]),
-    Claim(
-        "HTAN beats hard sharing where tasks label the same words",
-        [_over(EWT, "htan-spd", "hard"), _over(SNIPS, "htan-gauss", "hard")],
-    ),
+    Claim("HTAN beats two-stage MT-DNN on GLUE", [_over(MINILM, "htan-spd", "mt-dnn")]),
+    Claim("HTAN beats Reptile on GLUE", [_over(MINILM, "htan-spd", "reptile")]),
     Claim(
         "Activations gain from varying by position", [_over(s, "htan-gauss", "taan") for s in (EWT, SNIPS)]
     ),
-    Claim("The SPD metric beats the Gaussian one", [_over(EWT, "htan-spd", "htan-gauss")]),
 )

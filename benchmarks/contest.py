@@ -87,4 +87,4 @@ def _serve(target: str, arguments: tuple, pipe: Any) -> None:
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{named[1] if named else platform.processor()}, {cores()} cores"
+    return f"{named[1] if named else platform.processor()}, {cores()} {'core' if cores() == 1 else 'cores'}"

@@ -1,6 +1,6 @@
 """Prints what six label columns cost against one: `python -m benchmarks.joint_rows [METHOD ...]`.
 
-Needs GoEmotions and MiniLM. See docs/speed.md for the method.
+Needs GoEmotions and MiniLM.
 """
 
 import argparse

@@ -22,6 +22,7 @@ from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study.analysis.summary import samples_of, summarise
 from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
+from mtl_jax.study.trials import TUNING
 
 SAMPLES = "samples.npz"
 
@@ -44,6 +45,8 @@ def keep(source: Path, target: Path) -> None:
         _keep_scores(results.parent, target / results.parent.name)
     if study:
         _copy_without_paths(source, target, STUDY)
+        for log in source.glob(f"{TUNING}/*.json"):
+            _copy_without_paths(log.parent, target / TUNING, log.name)
         run = next(run for own in study.finished.values() for run in own.values())
         word_level = any(run.tasks[name].word_level for name in run.main)
         open_store(target).write_json(SUMMARY, summarise(source if word_level else target))

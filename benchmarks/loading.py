@@ -1,8 +1,9 @@
-"""Time and peak memory of loading a large file of sentence pairs, first cold and then from the cache.
+"""Time and peak memory of training on a large file of sentence pairs, first cold and then from the cache.
 
     python -m benchmarks.loading --rows 100000 1000000
 
-Each load runs in a process of its own, from the imports through tokenising to the first batch.
+Each is a process that reads, tokenises, takes 50 steps of the default model and scores it. The memory is the
+process's own, without the pages of mapped files, which the system takes back when it needs them. Linux only.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -37,21 +39,26 @@ def write_pairs(path: Path, rows: int) -> None:
 
 
 def load(path: str, vectors: str) -> dict[str, float]:
-    started = time.perf_counter()
-    from mtl_jax.config import load_config
-    from mtl_jax.data.corpus import Corpus
-    from mtl_jax.experiment.resolve import with_defaults
-    from mtl_jax.experiment.setup import Setup
+    started, peak = time.perf_counter(), 0
 
-    config = with_defaults(load_config(None, {"tasks.pairs.path": path, "model.vectors": vectors}))
-    corpus = Corpus.load(config)
-    Setup.fresh(config, corpus).data_loaders(1)[0][0]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    def watch() -> None:
+        nonlocal peak
+        while True:
+            resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
+            peak = max(peak, (resident - of_files) * resource.getpagesize())
+            time.sleep(0.02)
+
+    threading.Thread(target=watch, daemon=True).start()
+    import mtl_jax
+
+    mtl_jax.configure()
+    settings = {"tasks.pairs.path": path, "model.vectors": vectors, "train.max_steps": 50}
+    with tempfile.TemporaryDirectory() as folder:
+        mtl_jax.train(mtl_jax.load_config(None, settings), folder)
     return {
-        "rows": sum(map(len, corpus.data["pairs"].splits.values())),
         "seconds": time.perf_counter() - started,
-        "cpu_seconds": time.process_time(),
         "gigabytes": peak / 1e9,
+        "with_files": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
     }
 
 
@@ -60,23 +67,26 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", choices=["csv", "tsv"], default="csv")
     parser.add_argument("--vectors", default="auto", help="model.vectors, which decides the tokenizer")
+    parser.add_argument("--once", action="store_true", help="leave out the run from the cache")
     parser.add_argument("--load", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.load:
         print(json.dumps(load(arguments.load, arguments.vectors)))
         return
-    print("| Rows | File | Load | Seconds | CPU seconds | Peak GB |\n|---|---|---|---|---|---|")
+    print("| Rows | File | Load | Seconds | Peak GB | With mapped files |\n|---|---|---|---|---|---|")
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / f"pairs.{arguments.format}"
             write_pairs(path, rows)
-            for attempt in ("first", "cached"):
+            for attempt in ("first", "cached")[: 2 - arguments.once]:
                 command = [sys.executable, __file__, "--load", str(path), "--vectors", arguments.vectors]
                 found = json.loads(
                     subprocess.check_output(command, env=os.environ | {"MTL_JAX_CACHE": folder})
                 )
-                figures = "{seconds:.1f} | {cpu_seconds:.1f} | {gigabytes:.2f}".format(**found)
-                print(f"| {found['rows']:,} | {path.stat().st_size / 1e6:.0f} MB | {attempt} | {figures} |")
+                figures = "{seconds:.0f} | {gigabytes:.2f} | {with_files:.2f}".format(**found)
+                print(
+                    f"| {rows:,} | {path.stat().st_size / 1e6:.0f} MB | {attempt} | {figures} |", flush=True
+                )
 
 
 if __name__ == "__main__":

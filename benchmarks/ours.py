@@ -1,5 +1,6 @@
 """The contenders in JAX: mtl_jax, and the same models on Flax's `RNN`."""
 
+import argparse
 import dataclasses
 import functools
 import pickle
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.inputs import STEPS_PER_ROUND, evenly, layer_inputs, random_texts
+from mtl_jax.cli.options import add_config_arguments, config_from
 from mtl_jax.config import Config
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.batches.padding import Bounds
@@ -130,7 +132,7 @@ class Training:
         self.kernels = trial.choose({})  # As a run would.
         kernels = kernels_named(self.kernels, self.devices.on_cpu)
         self.steps = compiled_steps(trainer, dataclasses.replace(self.devices, kernels=kernels))
-        self.state = self.steps.place(self.steps.init(self.loader.seed, self.setup.initial_params()))
+        self.state = self.steps.start(self.loader.seed, self.setup.initial_params())
         self.done, self.handover = 0, handover
         epoch = [self.loader.schedule[step] for step in range(self.loader.schedule.steps_per_epoch)]
         self.planned = []
@@ -182,6 +184,23 @@ class Training:
             self.done, tokens = self.done + 1, tokens + inputs.tokens
         jax.block_until_ready(self.state)
         return tokens
+
+
+def whole_run(handover: str, *settings: str) -> None:
+    """Writes what `peers.whole_run` needs: the first weights, and the tokenised rows of every split."""
+    parser = argparse.ArgumentParser()
+    add_config_arguments(parser)
+    training = Training(config_from(parser.parse_args(["amazon", *settings])), Path(handover))
+    training.check()
+    spec, corpus = training.setup.spec, training.setup.corpus
+    held_out = {
+        split: {
+            name: spec.preprocessor.encode(spec.tasks[name], rows)
+            for name, rows in corpus.split(split).items()
+        }
+        for split in ("dev", "test")
+    }
+    Path(f"{handover}.held_out").write_bytes(pickle.dumps(held_out))
 
 
 class Shapes(Training):

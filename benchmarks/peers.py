@@ -4,6 +4,7 @@ On a GPU `nn.LSTM` is cuDNN's.
 """
 
 import pickle
+import random
 from pathlib import Path
 from typing import Any
 
@@ -262,6 +263,33 @@ class Towers(Training):
         return (losses * batch.label_weights).sum()
 
 
+def whole_run(handover: str) -> None:
+    """Trains as the command does: after each epoch it scores dev and saves, and at the end it scores test."""
+    model, held_out = Towers(Path(handover), "tuned"), pickle.loads(Path(f"{handover}.held_out").read_bytes())
+    model.check()
+    training, size = model.rows, model.config.train.batch_size
+
+    def batches() -> list[tuple[tuple[str, np.ndarray], ...]]:
+        return [
+            ((name, chosen),)
+            for name, rows in model.rows.items()
+            for chosen in np.array_split(np.argsort(rows.longest), -(-len(rows) // size))
+        ]
+
+    def score(split: str) -> float:
+        model.eval().rows = held_out[split]
+        with torch.inference_mode():
+            return sum(float(model.loss(*batch)) for (batch,) in batches())
+
+    for _ in range(model.config.train.epochs):
+        model.train().rows = training
+        model.steps = random.sample(steps := batches(), len(steps))
+        model.round()
+        score("dev")
+        torch.save([model.state_dict(), model.optimizer.state_dict()], f"{handover}.checkpoint")
+    score("test")
+
+
 class Transformer(Training):
     """`hard` on a pretrained encoder, with Hugging Face Transformers."""
 
@@ -270,8 +298,13 @@ class Transformer(Training):
 
         super().__init__(handover)
         del self.weights["encoder"]
+        model = self.config.model
         self.encoder = transformers.AutoModel.from_pretrained(
-            self.config.model.pretrained, add_pooling_layer=False
+            self.config.model.pretrained,
+            add_pooling_layer=False,
+            attention_probs_dropout_prob=model.dropout
+            if model.attention_dropout is None
+            else model.attention_dropout,
         )
         self.encoder.to(DEVICE)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.config.model.pretrained)

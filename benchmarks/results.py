@@ -1,4 +1,4 @@
-"""Writes docs/results.md from `benchmarks/scores/`: `python -m benchmarks.results`."""
+"""Writes the results page from `benchmarks/scores/`: `python -m benchmarks.results`."""
 
 import json
 import re
@@ -20,11 +20,11 @@ from mtl_jax.methods import method_of
 from mtl_jax.runs.folder import MODEL, RESULTS
 from mtl_jax.study.folder import SUMMARY, Run, Study
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "results.md"
 _SMOOTHING = 5  # Li et al.'s Figure 8 takes means of five epochs.
 _PUBLISHED = {
-    claims.TABLE2: published.LI_AMAZON,
-    claims.AMAZON: published.LI_AMAZON,
+    claims.AMAZON: published.LI_AMAZON
+    | {"A-syntax": published.LI_AMAZON["A"], "E-printed": published.LI_AMAZON["E"]},
     claims.GLUE: published.means(published.LI_GLUE),
     claims.MINILM: published.means(published.YANG),
 }
@@ -91,6 +91,8 @@ def page(tables: dict[str, Table]) -> str:
         "score": lambda value: "" if value is None else f"{value:.3f}",
         "gain": lambda value: "" if value is None else f"{value:+z.3f}",
         "fraction": lambda percent: None if percent is None else percent / 100,
+        "mean": statistics.mean,
+        "std": lambda values: statistics.stdev(values) if len(values) > 1 else None,
         "count": "{:,}".format,
     }
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text())
@@ -103,6 +105,10 @@ def page(tables: dict[str, Table]) -> str:
         lone_runs=lone_runs,
         default_rows=default_rows(),
         distilled=json.loads((KEPT / "amazon_distilled" / "speed.json").read_text()),
+        **{name: json.loads((KEPT / f"{name}.json").read_text()) for name in ("labelling", "questions")},
+        parser=json.loads((KEPT / "ewt_parser" / RESULTS).read_text()),
+        controls={path.stem: json.loads(path.read_text()) for path in KEPT.glob("controls/*.json")},
+        timings={path.stem: path.read_text().strip() for path in KEPT.glob("timings/*.md")},
         published=published,
         li_claims=judged(claims.LI),
         yang_claims=judged(claims.YANG),
@@ -113,21 +119,37 @@ def page(tables: dict[str, Table]) -> str:
     return re.sub(r"\n{3,}", "\n\n", text) + "\n"
 
 
-def draw_gains(table: Table, path: Path) -> None:
-    found = sorted(gains(table).items(), key=lambda item: item[1])
-    figure = Figure(figsize=(7, 0.9 + 0.22 * len(found)), layout="constrained")
+def draw_sharing(table: Table, linear: dict[str, Any], path: Path) -> None:
+    """Draws each Amazon domain's accuracy with a model of its own and with one for all domains."""
+    series = {
+        "A small network for each product": (table["single-stack"].summary, "o", "#7b8494"),
+        "One small network for all six": (table["hard"].summary, "o", "#1a5fa8"),
+        "A linear model for each product": (linear["tfidf"], "x", "#7b8494"),
+        "One linear model for all six": (linear["tfidf-pooled"], "x", "#1a5fa8"),
+    }
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    for method, (gain, low, high) in found:
-        colour = "#1a5fa8" if low > 0 or high < 0 else "#7b8494"
-        axes.errorbar(gain, method, xerr=[[gain - low], [high - gain]], fmt="o", color=colour)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel("Gain in mean test accuracy over training each task alone, with 95% intervals")
-    axes.grid(axis="x", color="#e3e6ea")
+    scores = {
+        name: [100 * task["mean"] for task in entry["tasks"].values()] for name, (entry, *_) in series.items()
+    }
+    domains = list(linear["tfidf"]["tasks"])
+    names = list(series)
+    for alone, shared, shift in zip(names[::2], names[1::2], (-0.15, 0.15), strict=True):
+        rows = np.arange(len(domains)) + shift
+        axes.hlines(rows, scores[alone], scores[shared], color="#d3d8e0", zorder=0)
+        for name in (alone, shared):
+            axes.scatter(scores[name], rows, marker=series[name][1], color=series[name][2], label=name)
+    axes.set_yticks(range(len(domains)), domains)
+    axes.invert_yaxis()
+    axes.set_title("Is a review positive? One model for all products does better", fontsize=11)
+    axes.set_xlabel("Reviews that are judged rightly, in percent")
     axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=120)
 
 
 if __name__ == "__main__":
     kept = kept_tables()
     PAGE.write_text(page(kept))
-    draw_gains(kept[claims.AMAZON], PAGE.parent / "images" / "study.png")
+    linear = json.loads((KEPT / claims.AMAZON / SUMMARY).read_text())["linear"]
+    draw_sharing(kept[claims.AMAZON], linear, PAGE.parents[1] / "images" / "study.png")

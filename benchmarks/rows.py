@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.archive import unpacked
 from benchmarks.keep import kept_samples
-from benchmarks.studies import PLANS, chosen, command, trials
+from benchmarks.studies import PLANS, command, trials, tuning_flags
 from mtl_jax.config import Config
 from mtl_jax.evaluation.statistics import Sample, difference
 from mtl_jax.study.folder import SUMMARY, Study
@@ -39,9 +39,14 @@ def _table(name: str, study: Study) -> Table:
         plan, own = study.arms[arm], summary["methods"][arm]
         learnt = {task for task in tasks if own["tasks"][task]["learnt"]}
         baseline = plan.baseline.partition(",")[0]
-        return Row(arm, plan.config, baseline, len(tried[method]), minutes, samples[arm], own, learnt)
+        count = len(study.tuning[arm].trials if arm in study.tuning else tried[method])
+        return Row(arm, study.config_of(plan, 0), baseline, count, minutes, samples[arm], own, learnt)
 
-    return {method: row(method, chosen(tried[method])) for method in PLANS[name].seeds if method in tried}
+    return {
+        method: row(method, max(tried[method], key=tried[method].__getitem__))
+        for method in PLANS[name].seeds
+        if method in tried
+    }
 
 
 def gains(table: Table, over: str | None = None) -> dict[str, tuple[float, float, float]]:
@@ -58,10 +63,12 @@ def kept_tables() -> dict[str, Table]:
 
 def commands(name: str, table: Table) -> list[str]:
     """Those that train the table's rows."""
+    study = Study.find(unpacked(name))
+    tuning = tuning_flags(name) if study and study.tuning else []
     alike = collections.defaultdict(list)
     for method, row in table.items():
         alike[-len(row.sample.scores), tuple(row.arm.split(",")[1:])].append(method)
     return [
-        " ".join(["mtl-jax", *command(name, f"runs/{name}", methods, -seeds, grid)])
+        " ".join(["mtl-jax", *command(name, f"runs/{name}", methods, -seeds, grid), *tuning])
         for (seeds, grid), methods in sorted(alike.items())
     ]

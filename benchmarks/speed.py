@@ -1,10 +1,11 @@
 """Prints the speed table: `python -m benchmarks.speed [ROW ...]`, on an otherwise idle machine.
 
-Needs requirements-peers.txt, the public data and MiniLM. See docs/speed.md for the method.
+Needs requirements-peers.txt, the public data and MiniLM. The results page has the method.
 """
 
 import argparse
 import importlib.metadata
+import json
 import os
 import statistics
 import subprocess
@@ -16,12 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contest import Result, contest, processor
+from benchmarks.defaults.sets import SETS
 from mtl_jax.config import Config, TaskConfig, load_config, override
 
 Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
 LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
 # The peers have neither a perturbation nor word shapes.
-PLAIN = {"data.max_length": 256, "train.perturbation": 0, "model.word_shapes": False}
+PLAIN = {
+    "data.max_length": 256,
+    "data.long_texts": "cut",
+    "train.perturbation": 0,
+    "model.word_shapes": False,
+}
 ON_MINILM = PLAIN | {
     "data.max_length": 254,  # 256 with [CLS] and [SEP].
     "model.dropout": 0.1,
@@ -29,6 +36,7 @@ ON_MINILM = PLAIN | {
     "train.layer_decay": 1,  # The peer has one rate.
 }
 TRAINED_300 = PLAIN | {"model.vectors": "none", "model.embedding_size": 300, "model.hidden_size": 100}
+RELEASE = "a1ca473"  # Version 0.1.
 OURS, PEERS = "benchmarks.ours:", "benchmarks.peers:"
 
 
@@ -192,6 +200,63 @@ def jobs(scratch: Path, rounds: int) -> Iterator[Row]:
     )
 
 
+def _timed(words: list[Any], scratch: Path, **options: Any) -> float:
+    """Returns the seconds that a Python command takes, with no compiled step in its cache."""
+    with tempfile.TemporaryDirectory(dir=scratch) as cache:
+        began = time.perf_counter()
+        subprocess.run(
+            [sys.executable, *words], env=_with_cache(Path(cache)), capture_output=True, check=True, **options
+        )
+        return time.perf_counter() - began
+
+
+def default_run(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Each version trains its own default model for ten epochs. It needs the repository's history."""
+    release = scratch / "release"
+    release.mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE, "mtl_jax", "configs", "launch"])
+    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    settings = ["--set", "train.epochs=10", "--set", "train.patience=none"]
+    words = ["-m", "mtl_jax", "train", *SETS["uci"].arguments, *settings, "--workdir"]
+    ours, before = (
+        _timed([*words, scratch / f"uci_{name}"], scratch, cwd=source)
+        for name, source in (("ours", Path.cwd()), ("release", release))
+    )
+    yield (
+        "The default run on the UCI files: version 0.1",
+        f"{ours:.0f} against {before:.0f} s",
+        f"{before / ours:.2f}x",
+    )
+
+
+def whole_command(scratch: Path, rounds: int, epochs: int = 3) -> Iterator[Row]:
+    """PyTorch gets its rows tokenised and its weights made, and is timed from its start."""
+    changes = TRAINED_300 | {"method": "shared-private", "train.epochs": epochs}
+    settings = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
+    handover, script = (
+        scratch / "whole",
+        "from benchmarks import {0}; import sys; {0}.whole_run(*sys.argv[1:])",
+    )
+    _timed(["-c", script.format("ours"), handover, *settings], scratch)
+    ours = _timed(
+        ["-m", "mtl_jax", "train", "amazon", *settings, "--workdir", scratch / "whole_run"], scratch
+    )
+    theirs = _timed(["-c", script.format("peers"), handover], scratch)
+    training = json.loads((scratch / "whole_run" / "results.json").read_text())["train"]
+    measured = (
+        f"{ours:.0f} against {theirs:.0f} s; our steps at {training['tokens_per_second']:,.0f} tokens/s"
+    )
+    yield (
+        f"`shared-private`, epochs={epochs}, whole command: PyTorch tuned",
+        measured,
+        f"{theirs / ours:.2f}x",
+    )
+
+
+def one_epoch(scratch: Path, rounds: int) -> Iterator[Row]:
+    return whole_command(scratch, rounds, epochs=1)
+
+
 def _with_cache(folder: Path) -> dict[str, str]:
     cache = {"JAX_COMPILATION_CACHE_DIR": str(folder), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
     return os.environ | cache
@@ -228,6 +293,9 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 _IN_ORDER = (
+    default_run,
+    whole_command,
+    one_epoch,
     layer,
     shared_private,
     every_task,

@@ -1,27 +1,32 @@
 """Tunes and trains the studies behind the results page: `python -m benchmarks.studies NAME`.
 
-Each method tries every value of each tuned key on the first seed, one key after the other. The settings
-with the best mean on dev then get the other seeds. A run whose scores are kept is not trained again,
-except in a word-level study, which resumes only from its own folder.
+Each method chooses its settings on dev with `compare --tune`, and then gets its seeds. A run whose scores are
+kept is not trained again, except in a word-level study, which resumes only from its own folder.
+
+A study may also hold each setting as an arm, from `compare --grid`. A method's row is then the best on
+dev of its arms with the most seeds.
 """
 
 import argparse
 import collections
 import dataclasses
+import shutil
 import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from benchmarks.archive import KEPT, unpack
+from benchmarks.archive import KEPT, unpack, unpacked
 from benchmarks.keep import SAMPLES, keep_packed
+from mtl_jax.config import load_config
 from mtl_jax.configs._shared import SMALL_GLUE_TASKS
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.study.folder import Run, Study
+from mtl_jax.study.spaces import value_of
 
 RATE, LAMBDA = "train.learning_rate", "htan.weight"
 STACKS = ("single-stack", "hard", "taan", "htan", "htan-gauss", "htan-spd")
-_REGULARISED = ("taan", "htan-gauss", "htan-spd")  # Only these have a λ.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +40,20 @@ class Plan:
 
 
 _UNPACKED = ("--set", "train.packing=false")
+_CONSTANT = ("--set", "adversarial.ramp=false")
 _WORD_LEVEL = {RATE: (3e-2,), LAMBDA: (0.001, 10.0)}
 PLANS = {
     "amazon_small": Plan(
-        dict.fromkeys(("single", "shared-private", *"ABCDE", "E-fitted", "ABC", "ABCDE"), 3)
-        | dict.fromkeys(("slh", "A-parse", "ABCDE-jmt"), 1)
+        dict.fromkeys(("single", "shared-private", *"ABCDE", "ABC", "ABCDE"), 3)
+        | dict.fromkeys(("A-syntax", "E-printed", "E-rising", "E-fitted", "E-fitted-rising"), 3)
+        | dict.fromkeys(("shared-embedding", "shared-layer"), 3)
         | dict.fromkeys((*STACKS, "cross-stitch", "mmoe"), 3),
         {RATE: (3e-3, 3e-2)},
-        _UNPACKED,
+        (*_UNPACKED, *_CONSTANT),
     ),
-    "amazon_table2": Plan(dict.fromkeys(("single", *"ABCDE", "ABC", "ABCDE"), 1), {RATE: (2.5e-3, 1e-2)}),
+    "amazon_table2": Plan(
+        dict.fromkeys(("single", *"ABCDE", "ABC", "ABCDE"), 1), {RATE: (2.5e-3, 1e-2)}, _CONSTANT
+    ),
     "ewt_small": Plan(dict.fromkeys(STACKS, 3), _WORD_LEVEL),
     # With two tasks, Eq. 8 is a constant and the SPDNet has nothing to learn.
     "snips_small": Plan(dict.fromkeys(STACKS[:-1], 3), _WORD_LEVEL),
@@ -64,51 +73,42 @@ def command(name: str, workdir: str, methods: Sequence[str], seeds: int, grid: S
     return [*words, "--methods", ",".join(methods), *(word for item in grid for word in ("--grid", item))]
 
 
-def trials(study: Study) -> dict[str, dict[str, float]]:
-    """By method and arm, the first seed's mean on dev. An arm's name is its method, then its settings."""
-    found: dict[str, dict[str, float]] = collections.defaultdict(dict)
+def trials(study: Study) -> dict[str, dict[str, tuple[int, float]]]:
+    """Returns by method and arm its seeds and their mean on dev. An arm's name is its method and settings."""
+    by_method: dict[str, dict[str, tuple[int, float]]] = collections.defaultdict(dict)
     for arm, runs in study.finished.items():
-        if 0 in runs:
-            found[arm.partition(",")[0]][arm] = _dev(runs[0])
-    return dict(found)
-
-
-def chosen(tried: Mapping[str, float], without: Sequence[str] = ()) -> str:
-    """The best of a method's arms, among those that leave the keys `without` as the config has them."""
-    return max((arm for arm in tried if not any(key in arm for key in without)), key=tried.__getitem__)
+        by_method[arm.partition(",")[0]][arm] = len(runs), statistics.mean(map(_dev, runs.values()))
+    return dict(by_method)
 
 
 def _dev(run: Run) -> float:
     return statistics.mean(run.results.scores["dev"][name][run.tasks[name].metric] for name in run.main)
 
 
+def tuning_flags(name: str) -> list[str]:
+    """The flags with which each method tries the config's own value of each tuned key, and the plan's."""
+    config = with_defaults(load_config(name))
+    spaces = {key: [value_of(config, key), *values] for key, values in PLANS[name].tuned.items()}
+    return [f"--tune={key}={','.join(map(str, values))}" for key, values in spaces.items()]
+
+
 def train(name: str, workdir: Path, methods: Sequence[str], more: Sequence[str]) -> None:
-    """`more` are further flags of `compare`."""
+    """Trains and keeps some methods of a study. `more` are further flags of `compare`."""
     plan, kept = PLANS[name], KEPT / name
-    if not workdir.exists() and not (kept / SAMPLES).exists():
+    before = Study.find(unpacked(name))
+    by_grid = before is not None and bool(plan.tuned) and not before.config.study.tune
+    if not (workdir.exists() or by_grid or (kept / SAMPLES).exists()):
         unpack(kept, workdir)
-
-    def compare(seeds: Mapping[str, int], grids: Mapping[str, Sequence[str]]) -> None:
-        alike = collections.defaultdict(list)
-        for method, grid in grids.items():
-            alike[seeds[method], tuple(grid)].append(method)
-        for (count, grid), own in alike.items():
-            words = [*command(name, str(workdir), own, count, grid), "--no-gradients", *more]
-            subprocess.run([sys.executable, "-m", "mtl_jax", *words], check=True)
-            keep_packed(workdir, kept)
-
-    def best(without: Sequence[str] = ()) -> dict[str, list[str]]:
-        study = Study.find(workdir)
-        assert study is not None
-        found = trials(study)
-        return {method: chosen(found[method], without).split(",")[1:] for method in methods}
-
-    first = dict.fromkeys(methods, 1)
-    compare(first, dict.fromkeys(methods, ()))
-    for place, (key, values) in enumerate(plan.tuned.items()):
-        so_far, item = best(without=[*plan.tuned][place:]), f"{key}={','.join(map(str, values))}"
-        compare(first, {m: [*so_far[m], item] for m in methods if key != LAMBDA or m in _REGULARISED})
-    compare(plan.seeds, {method: grid for method, grid in best().items() if plan.seeds[method] > 1})
+    for seeds in sorted({plan.seeds[method] for method in methods}):
+        some = [method for method in methods if plan.seeds[method] == seeds]
+        words = [*command(name, str(workdir), some, seeds, ()), *tuning_flags(name), "--no-gradients", *more]
+        subprocess.run([sys.executable, "-m", "mtl_jax", *words], check=True)
+    if by_grid and set(methods) != set(plan.seeds):
+        print(f"{kept} has other arms, so it is replaced only once all methods are in {workdir}.")
+        return
+    if by_grid:
+        shutil.rmtree(kept)
+    keep_packed(workdir, kept)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mtl_jax.config import ModelConfig, TaskConfig
+from mtl_jax.config import Config, ModelConfig, TaskConfig, override
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LI_GLUE_TASKS = ("sst2", "cola", "mnli", "mrpc", "qnli", "stsb")
@@ -20,6 +20,21 @@ HIERARCHY_VARIANTS: dict[str, dict[str, Any]] = {
     },
     "ABCDE-jmt": {"method": "ABCDE", "train.schedule": "jmt"},
 }
+MECHANISMS = (*"ABCDE", "ABC", "ABCD", "ABCDE")
+HIERARCHIES = ("shared-private", *(name for name in HIERARCHY_VARIANTS if name.startswith("A-")), "A")
+TRAININGS = ("slh", "A", "ABCDE", "ABCDE-jmt")
+YANG_METHODS = ("hard", "mt-dnn", "maml", "fomaml", "reptile", "htan-spd")
+
+
+def paper_table(
+    config: Config, methods: tuple[str, ...], rates: tuple[float, ...] = (5e-4, 1e-3, 2e-3)
+) -> Config:
+    """Returns a config as a study of these methods, on all of GLUE's training rows, as both papers have it.
+
+    Neither gives a learning rate, so each method and baseline chooses its own on dev.
+    """
+    study = {"study.methods": methods, "study.tune": {"train.learning_rate": rates}}
+    return override(config, study | {"data.official_dev": "both"})
 
 
 def two_stage_variants(stages: dict[str, Any], **episodes: int) -> dict[str, dict[str, Any]]:

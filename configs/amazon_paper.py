@@ -25,6 +25,6 @@ def get_config() -> Config:
             schedule="all", epochs=30, patience=6, batch_size=16, learning_rate=1e-3, perturbation=0
         ),
         auxiliary=AuxiliaryConfig(weight=1, ratio=1),
-        adversarial=AdversarialConfig(form="reversal"),
+        adversarial=AdversarialConfig(form="printed"),
         variants=HIERARCHY_VARIANTS,
     )

@@ -31,6 +31,6 @@ def get_config() -> Config:
             scale_losses=False,
         ),
         auxiliary=AuxiliaryConfig(weight=1, ratio=1),
-        adversarial=AdversarialConfig(form="reversal"),
+        adversarial=AdversarialConfig(form="printed"),
         variants=HIERARCHY_VARIANTS,
     )

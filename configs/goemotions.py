@@ -1,7 +1,5 @@
 """GoEmotions' 28 labels, several to a comment, on a fine-tuned all-MiniLM-L6-v2.
 
-On test, with one seed: 0.534 macro-F1 and 0.595 micro-F1, in 21 minutes on one core of a server.
-
 mtl-jax train goemotions --workdir runs/goemotions
 """
 

@@ -1,7 +1,5 @@
 """SNIPS's intents and slots on joint rows, with two shared BiLSTM layers and a CRF for the slots.
 
-On test, with one seed: 0.989 intent accuracy and 0.953 slot F1, in 6 minutes on one core of a server.
-
 mtl-jax train snips --workdir runs/snips
 """
 

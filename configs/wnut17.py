@@ -1,7 +1,5 @@
 """WNUT-17's rare entities, with a CRF on a fine-tuned DistilRoBERTa.
 
-On test, with one seed: 0.558 entity F1, in 25 minutes on one core of a server.
-
 mtl-jax train wnut17 --workdir runs/wnut17
 """
 

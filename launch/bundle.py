@@ -30,13 +30,15 @@ def get_config():
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A training run as the workers get it: its files, folder, variables and libraries."""
+    """A run or a study as the workers get it: its files, folder, variables and libraries."""
 
     inputs: Inputs
     workdir: str
-    distributed: bool
+    hosts: int
     environment: Mapping[str, str]
     libraries: Sequence[str]  # Besides our own.
+    study: bool = False  # Whether it trains the config's `study`, with a run on each chip.
+    profile: bool = False
 
     def __post_init__(self) -> None:
         in_bucket = re.match(r"gs://[a-z0-9][a-z0-9._-]+[a-z0-9]/[^/]", self.workdir)
@@ -53,21 +55,34 @@ class Job:
     @property
     def id(self) -> str:
         """A hash of the config and the folder, which tells this run from another on the same VM."""
-        text = self.inputs.config.model_dump_json() + self.workdir.rstrip("/")
+        text = (
+            self.inputs.config.model_dump_json() + self.workdir.rstrip("/") + ("study" if self.study else "")
+        )
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @property
     def arguments(self) -> list[str]:
-        """The arguments of `mtl-jax` on each worker."""
-        words = ["train", "config.py", f"--workdir={self.workdir}"]
-        return [*words, "--distributed"] if self.distributed else words
+        """The arguments of `mtl-jax` on each worker, which puts its number in the place of `WORKER`."""
+        if self.study:
+            words = ["compare", "config.py", f"--workdir={self.workdir}", "--executor=local"]
+            return [*words, f"--shard=WORKER/{self.hosts}"] if self.hosts > 1 else words
+        flags = {"--distributed": self.hosts > 1, "--profile": self.profile}
+        return ["train", "config.py", f"--workdir={self.workdir}", *filter(flags.get, flags)]
+
+    @property
+    def _further_libraries(self) -> list[str]:
+        trackers = {"mlflow": "mlflow-skinny", "wandb": "wandb"}
+        return [
+            *(trackers[name] for name in self.inputs.config.train.trackers if name in trackers),
+            *self.libraries,
+        ]
 
     def contents(self) -> list[str]:
         """Describes what the archive holds. The variables' values are left out, as they may be secrets."""
         python, _ = worker_requirements()
         return [
             f"mtl_jax {mtl_jax.__version__} from {Path(mtl_jax.__file__).parent}",
-            f"its requirements for Python {python}, and {', '.join(['jax[tpu]', *self.libraries])}",
+            f"its requirements for Python {python}, and {', '.join(['jax[tpu]', *self._further_libraries])}",
             f"the config {self.inputs.config.model_dump_json(exclude_defaults=True)}",
             *(f"the variable {name}" for name in self.environment),
             *(f"{name} from {path}" for name, path in self.inputs.files.items()),
@@ -82,7 +97,7 @@ class Job:
             "config.json": self.inputs.config.model_dump_json(indent=2, exclude_unset=True),
             "environment.sh": "".join([f'export MTL_JAX_DATA="$PWD/{PUBLIC}"\n', *exports]),
             "python-version": f"{python}\n",
-            "requirements.txt": "".join(f"{line}\n" for line in [*requirements, *self.libraries]),
+            "requirements.txt": "".join(f"{line}\n" for line in [*requirements, *self._further_libraries]),
             # Read as text, which undoes the line ends of a checkout on Windows.
             "worker.sh": (shipped_folder("launch") / "worker.sh").read_text(),
         }

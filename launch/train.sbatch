@@ -7,7 +7,7 @@
 #
 #SBATCH --job-name=mtl-jax
 #SBATCH --nodes=1
-# Keep the next two equal: JAX gives each task the GPU of its rank on the node.
+# Keep the next two equal: each task uses one GPU.
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=4
@@ -34,20 +34,24 @@ if ! answers=$(XLA_PYTHON_CLIENT_PREALLOCATE=false srun python3 -c "$probe"); th
 fi
 tasks=$(grep -c 'platform: ' <<<"$answers")
 gpus=$(grep -c 'platform: gpu' <<<"$answers")
-if ((tasks == 0 || gpus < tasks)); then
+if ((tasks == 0 || gpus < tasks)) && [[ ${MTL_JAX_ALLOW_CPUS:-} != 1 ]]; then
   echo "error: Only $gpus of $tasks tasks see a GPU, and the rest would train on CPUs. Choose a GPU" \
-    "partition, install mtl_jax[cuda], and unset JAX_PLATFORMS." >&2
+    "partition, install mtl_jax[cuda], and unset JAX_PLATFORMS. For CPUs, set MTL_JAX_ALLOW_CPUS=1." >&2
   exit 2
 fi
-if ((tasks > 1)); then
-  set -- "$@" --distributed
+command=(mtl-jax train "$@")
+if ((tasks > 1)); then # Task 0 is on this node, and each task takes the GPU of its rank on its own.
+  coordinator=$SLURMD_NODENAME:$((20000 + SLURM_JOB_ID % 10000))
+  # shellcheck disable=SC2016
+  command=(bash -c 'JAX_LOCAL_DEVICE_IDS=$SLURM_LOCALID exec "$@" --process-id="$SLURM_PROCID"' task
+    "${command[@]}" --coordinator="$coordinator" --num-processes="$tasks")
 fi
 
 # This shell is signalled only by scancel or a preemption, and then Slurm decides what follows.
 ended_by_slurm=false
 trap 'ended_by_slurm=true' TERM
 
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" mtl-jax train "$@"
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${command[@]}"
 status=$?
 
 if ((status == 143)) && ! $ended_by_slurm; then

@@ -255,6 +255,8 @@ class _Watch:
             logger.info("Training was stopped. The same command resumes it.")
             return _STOPPED_STATUS
         interrupted = any(report.interrupted for report in reports)
+        if self.plan.job.study and running and not interrupted:  # Its hosts do not need each other.
+            return None
         # A preemption can kill training before the VM's state shows it, so trouble must be seen twice.
         was_troubled, self.troubled = self.troubled, interrupted or any(report.crashed for report in reports)
         if not (was_troubled and self.troubled):

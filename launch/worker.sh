@@ -16,6 +16,10 @@ is_running() {
   ! flock --nonblock --shared "$lock" true
 }
 
+worker_number() {
+  if [[ $(hostname) =~ -w-([0-9]+) ]]; then echo "${BASH_REMATCH[1]}"; else echo 0; fi
+}
+
 current_state() {
   # The lock is read first, because the exit status is written before the lock is let go.
   if [[ ! -e $state/job ]]; then
@@ -85,7 +89,7 @@ supervise() {
       export JAX_PLATFORMS=${JAX_PLATFORMS:-tpu,cpu}
     fi
     export PYTHONPATH=$here/code${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
-    exec "$root/venv/bin/python" -m mtl_jax "$@"
+    exec "$root/venv/bin/python" -m mtl_jax "${@/#--shard=WORKER/--shard=$(worker_number)}"
   ) || status=$?
   date +%s.%N >"$state/ended"
   echo "$status" >"$state/status"
@@ -93,15 +97,14 @@ supervise() {
 
 # One line in one write, since gcloud mixes the workers' output.
 report() {
-  local worker=0 now job ended size last
-  [[ ! $(hostname) =~ -w-([0-9]+) ]] || worker=${BASH_REMATCH[1]}
+  local now job ended size last
   now=$(current_state)
   job=$(cat "$state/job" 2>/dev/null || true)
   ended=$(cat "$state/ended" 2>/dev/null || true)
   touch "$log"
   size=$(wc -c <"$log")
   last=$(tail -c 1000 "$log" | tr '\r' '\n' | tr -d '\000-\011\013-\037' | tail -n 1)
-  echo "mtl-jax-report $now $worker ${job:--} ${ended:-0} $size $last"
+  echo "mtl-jax-report $now $(worker_number) ${job:--} ${ended:-0} $size $last"
 }
 
 logs() {

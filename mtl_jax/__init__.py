@@ -13,10 +13,14 @@ _HOMES = {
     "TaskConfig": "mtl_jax.config",
     "Task": "mtl_jax.tasks",
     "UserError": "mtl_jax.errors",
+    "audit": "mtl_jax.labelling.auditing",
     "auto": "mtl_jax.search.run",
     "configure": "mtl_jax.system.runtime",
-    "load": "mtl_jax.inference.model",
+    "export": "mtl_jax.shipping.exporting",
+    "group": "mtl_jax.grouping.run",
+    "load": "mtl_jax.inference.loading",
     "load_config": "mtl_jax.config",
+    "suggest": "mtl_jax.labelling.suggesting",
     "train": "mtl_jax.experiment.run",
 }
 __all__ = list(_HOMES)

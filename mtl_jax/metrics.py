@@ -1,4 +1,4 @@
-"""Scores of predictions. Higher is always better, and none is ever NaN.
+"""Scores of predictions. Higher is better in all but `mae`, and none is ever NaN.
 
 `gold` and `predicted` have the same form:
 
@@ -7,12 +7,15 @@
     regression       float[N]
     tagging          int[words], with `offsets` int[N + 1] bounding the sentences
     parsing          int[words, 2] of head and relation, with `offsets`
+    ranking          bool[N, C] of the right candidates, and int[N, C] of their ranks
+    span             str[N], normalised
 
 Each metric is written once, as a function of how often each example counts. The plain score counts each
 once; a bootstrap passes all its resamples in one call.
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +23,8 @@ import numpy as np
 
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.ordinal import numbers_in
+from mtl_jax.kinds.span import BETWEEN_ANSWERS
 from mtl_jax.kinds.tags import split_tag
 from mtl_jax.registry import Registry
 from mtl_jax.tasks import Task
@@ -134,7 +139,63 @@ def _group_sums(counts: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray
 
 
 def _accuracy(outcome: _Outcome) -> Scorer:
-    return _share(outcome, outcome.gold == outcome.predicted)
+    return _share(outcome, kind_of(outcome.task).right(outcome.gold, outcome.predicted))
+
+
+def _f1(outcome: _Outcome) -> Scorer:
+    return _answer_f1(outcome) if outcome.gold.dtype.kind == "U" else _binary_f1(outcome)
+
+
+def _answer_f1(outcome: _Outcome) -> Scorer:
+    """Returns SQuAD's F1: that of an answer's words against those of the right answer that suits it best."""
+
+    def f1(right: str, given: str) -> float:
+        true, said = Counter(right.split()), Counter(given.split())
+        return 2 * (true & said).total() / (true + said).total() if true and said else float(true == said)
+
+    rows = zip(outcome.gold, outcome.predicted, strict=True)
+    return _share(
+        outcome,
+        np.array([max(f1(each, given) for each in gold.split(BETWEEN_ANSWERS)) for gold, given in rows]),
+    )
+
+
+def _right_ranks(outcome: _Outcome) -> np.ndarray:
+    """Returns the ranks [N, C] of the right candidates from 1, ascending, and then infinity."""
+    return np.sort(np.where(outcome.gold, outcome.predicted + 1, np.inf))
+
+
+def _mean_average_precision(outcome: _Outcome) -> Scorer:
+    ranks = _right_ranks(outcome)
+    return _share(outcome, (np.arange(1, ranks.shape[1] + 1) / ranks).sum(1) / outcome.gold.sum(1))
+
+
+def _mean_reciprocal_rank(outcome: _Outcome) -> Scorer:
+    return _share(outcome, 1 / _right_ranks(outcome)[:, 0])
+
+
+def _on_scale(outcome: _Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Returns ordered classes [N] as the numbers that they are, or else as their places in the order."""
+    values = np.array(numbers_in(outcome.labels) or range(len(outcome.labels)), float)
+    return values[outcome.gold], values[outcome.predicted]
+
+
+def _mean_absolute_error(outcome: _Outcome) -> Scorer:
+    gold, predicted = _on_scale(outcome)
+    return _share(outcome, np.abs(gold - predicted))
+
+
+def _quadratic_kappa(outcome: _Outcome) -> Scorer:
+    """Returns 1 less the mean squared difference, over what it would be if the two were independent."""
+    gold, predicted = _on_scale(outcome)
+    terms = np.stack([gold, predicted, gold**2 + predicted**2, (gold - predicted) ** 2], axis=1)
+
+    def scorer(counts: np.ndarray) -> np.ndarray:
+        first, second, squares, observed = _divide(counts @ terms, counts.sum(1, keepdims=True)).T
+        expected = (squares - 2 * first * second).round(12)
+        return _divide(expected - observed, expected)
+
+    return scorer
 
 
 def _binary_f1(outcome: _Outcome) -> Scorer:
@@ -247,7 +308,7 @@ def _unlabelled_attachment(outcome: _Outcome) -> Scorer:
 
 _BUILT_IN: dict[str, Callable[[_Outcome], Scorer]] = {
     "accuracy": _accuracy,
-    "f1": _binary_f1,
+    "f1": _f1,
     "macro_f1": _macro_f1,
     "micro_f1": _micro_f1,
     "matthews": _matthews,
@@ -257,5 +318,11 @@ _BUILT_IN: dict[str, Callable[[_Outcome], Scorer]] = {
     "word_accuracy": _accuracy,
     "las": _labelled_attachment,
     "uas": _unlabelled_attachment,
+    "exact_match": _accuracy,
+    "map": _mean_average_precision,
+    "mrr": _mean_reciprocal_rank,
+    "mae": _mean_absolute_error,
+    "quadratic_kappa": _quadratic_kappa,
+    "masked_accuracy": lambda outcome: _ratio(outcome.predicted, outcome.gold),  # Each text's counts.
 }
 _METRICS: Registry[float] = Registry("metric", _BUILT_IN)  # It holds the built-in names, so none is taken.

@@ -37,7 +37,14 @@ class Task:
     as_words: bool = False  # Whether it reads its texts as a tagger does, to share a pass with one.
     descriptions: tuple[tuple[str, str], ...] = ()  # Labels, each with the text that the user gave for it.
     usual_words: int | None = None  # A tagger reads a longer text sentence by sentence.
+    rate: float | None = None  # Its share of the steps.
+    shared_head: str | None = None  # The parameter that is its head, if other tasks have the same.
+    # If a checkpoint's head started it: the activation of the layer before the last, or `linear` for none.
+    pretrained_head: str | None = None
+    # A task whose class determines this one's, and the pairs of its classes with this one's.
+    follows: tuple[str, tuple[tuple[str, str], ...]] | None = None
     temperature: float | None = None  # Of its confidence, fitted on dev once training has ended.
+    statistics: str | None = dataclasses.field(default=None, repr=False)  # Packed `DevStatistics`, likewise.
 
     @property
     def metric(self) -> str:
@@ -50,6 +57,11 @@ class Task:
         return kind_of(self).word_level
 
     @property
+    def pools(self) -> bool:
+        """Whether its head reads one vector for a whole text, however many windows that has."""
+        return not (self.word_level or kind_of(self).reads_tokens)
+
+    @property
     def cased(self) -> bool:
         """Whether its tokens' marks say which words are capitalised."""
         return self.word_level or self.as_words
@@ -57,3 +69,16 @@ class Task:
     @property
     def auxiliary(self) -> bool:
         return self.level > 0
+
+    def uncalibrated(self) -> "Task":
+        """Returns the task without the temperature and the statistics of one trained model."""
+        return dataclasses.replace(self, temperature=None, statistics=None)
+
+
+def task_from_json(fields: dict[str, Any]) -> Task:
+    """Returns the task whose fields JSON holds, with tuples in the place of its lists."""
+    return Task(**{name: _frozen(value) for name, value in fields.items()})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,4 +1,5 @@
 import atexit
+import gc
 import logging
 import os
 import shutil
@@ -14,6 +15,7 @@ from tests.tiny import write_word_bert
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MTL_JAX_OFFLINE"] = "1"
+os.environ["MTL_JAX_BFLOAT16"] = "0"  # So that the tests compare the same numbers on any CPU.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 # Tests' models are tiny, so the quickest compiler serves. `make test-all` uses the product's own.
 # JAX has the second flag only before 0.11.
@@ -31,6 +33,7 @@ REAL_DATA = os.environ.pop("MTL_JAX_DATA", None) or os.environ.get("MTL_JAX_TEST
 if REAL_DATA:
     REAL_DATA = os.environ["MTL_JAX_TEST_DATA"] = os.path.abspath(REAL_DATA)  # For pytest-xdist's workers.
 
+gc.set_threshold(20_000, 20, 100)  # Full collections of JAX's caches would take a fifteenth of the time.
 mtl_jax.configure()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -86,11 +86,10 @@ class Harness:
             self.setup.data_loaders(len(devices), on_cpu=True)[0],
             compiled_steps(self.trainer, devices),
         )
-        state = compiled.place(compiled.init(loader.seed, self.setup.initial_params()))
-        yield compiled.whole(state), []
+        state = compiled.start(loader.seed, self.setup.initial_params())
+        yield compiled.on_host(state)[0], []
         for step in range(steps):
             inputs = loader[step]
-            if not compiled.ready_for(inputs):
-                compiled.compile_from(state, dataclasses.replace(loader, steps=steps), step)
+            compiled.compile(state, [inputs])
             state, _ = compiled(state, inputs)
-            yield compiled.whole(state), inputs.tasks
+            yield compiled.on_host(state)[0], inputs.tasks

@@ -18,7 +18,7 @@ from tests.tiny import tiny_config, write_word_bert
 FILE = Path(__file__).with_name("recorded.json")
 _AS_RECORDED = dict.fromkeys(
     ["model.word_shapes", "model.valid_tags", "train.scale_losses", "train.learn_label_names"], False
-)
+) | {"model.attention_dropout": None}
 _TWO_STAGES = {"train__fine_tune_epochs": 1, "train__fine_tune_tasks": "stars"}
 _EPISODES = {"options__fomaml__tasks_per_step": 2, "options__fomaml__inner_steps": 1}
 
@@ -36,7 +36,7 @@ def _one_table():
 CONFIGS = {
     "hard": (2, lambda _: tiny_config(train__perturbation=0.1, train__accumulate=2)),
     "single": (1, lambda _: tiny_config("single")),
-    "ACDE": (1, lambda _: tiny_config("ACDE", auxiliary__tasks="parse")),
+    "ACDE": (1, lambda _: tiny_config("ACDE", auxiliary__tasks="parse", adversarial__form="fitted")),
     "htan-spd": (2, lambda _: tiny_config("htan-spd", ("books", "brands"), train__schedule="all")),
     "pcgrad": (2, lambda _: tiny_config(train__balancer="pcgrad")),
     "fomaml": (

@@ -42,16 +42,17 @@ def test_the_peer_has_the_same_loss(method, tasks, tmp_path):
 @pytest.mark.long
 def test_the_gpu_command_runs_to_its_end_without_a_gpu_or_the_larger_libraries(tmp_path):
     pytest.importorskip("transformers", reason="BERT's peer is written with Transformers")
-    absent = ("platformdirs", "tensorflow_datasets", "array_record", "gcsfs", "openpyxl", "chardet")
+    absent = ("platformdirs", "tensorflow_datasets", "gcsfs", "openpyxl", "chardet")
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
     root = Path(__file__).parents[1]
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root}", "JAX_PLATFORMS": "cpu"}
     environment["JAX_NUM_CPU_DEVICES"] = "1"
-    command = [sys.executable, "-m", "benchmarks.gpu", "--minutes", "30"]
+    parts = ("kernels", "training", "shared-private", "bert-bfloat16")  # The others differ only in a config.
+    command = [sys.executable, "-m", "benchmarks.gpu", *parts, "--minutes", "30"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(": done in ") == 6
+    assert done.stdout.count(": done in ") == len(parts)
     assert "skipped cuDNN's LSTM: it needs an NVIDIA GPU" in done.stdout
 
 

@@ -12,9 +12,10 @@ ROOT = Path(__file__).parents[1]
 # Each may import from its own line and from those below it.
 LAYERS = [
     "cli __main__ launch estimator",
-    "search planning study report",
+    "search grouping planning study report shipping labelling",
     "experiment",
     "training",
+    "tracking",
     "linear",
     "inference",
     "evaluation",
@@ -84,7 +85,7 @@ def test_what_has_one_home_stays_there(pattern, homes):
 
 
 def documented_names():
-    text = "\n".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    text = "\n".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("[sg]*/*.md")])
     names = set(re.findall(r"(?<![\w/])(?<!from )mtl_jax(?:\.\w+)+", text))
     for module, listed in re.findall(r"from (mtl_jax[\w.]*) import ([\w, ]+)", text):
         names |= {f"{module}.{name.strip()}" for name in listed.split(",")}

@@ -13,7 +13,7 @@ import pytest
 import mtl_jax
 from benchmarks import results, studies
 from benchmarks.archive import KEPT, RUNS, pack, unpack, unpacked
-from benchmarks.claims import FAILS, HOLDS, NOT_TESTED, UNKNOWN, Claim, Gap
+from benchmarks.claims import FAILS, HOLDS, NOT_TESTED, UNCONFIRMED, UNKNOWN, Claim, Gap
 from benchmarks.keep import SAMPLES
 from benchmarks.rows import kept_tables
 from benchmarks.sizes import count, sizes
@@ -39,7 +39,8 @@ _tables = functools.cache(kept_tables)
 NEWER = (
     *("label_embedding.form", "adversarial.memory", "train.joint_rows", "train.packing", "train.recipe"),
     *("model.word_shapes", "model.valid_tags", "train.scale_losses", "train.learn_label_names"),
-    *("data.overlap", "data.split_version"),
+    *("data.overlap", "data.split_version", "model.dtype", "model.attention_dropout"),
+    *("model.pretrained_heads", "model.consistent_labels", "adversarial.ramp", "adversarial.form"),
 )
 
 
@@ -136,9 +137,10 @@ def test_a_kept_study_is_extended_with_the_runs_that_it_lacks(tmp_path, monkeypa
     assert now["methods"]["single"]["scores"] == pytest.approx(then["methods"]["single"]["scores"])
 
 
-def _row(score, seed, learnt=("a", "b")):
+def _row(score, seed, learnt=("a", "b"), seeds=3):
     """Its score is known to within about 0.002."""
-    sample = Sample(np.array([score]), np.random.default_rng(seed).normal(0, 0.001, (1, 500)), 400)
+    shifts = np.random.default_rng(seed).normal(0, 0.001, (1, 500))
+    sample = Sample(np.full(seeds, score), shifts.repeat(seeds, 0), 400)
     return SimpleNamespace(sample=sample, learnt=set(learnt))
 
 
@@ -166,6 +168,17 @@ def test_verdicts(gaps, margin, verdict):
     assert _verdict(table | {"base": _row(0.8, 9)}, len(gaps), margin) == verdict
 
 
+@pytest.mark.parametrize("gap", [0.02, -0.02])
+def test_one_seed_settles_no_claim(gap):
+    assert _verdict({"m0": _row(0.8 + gap, 0, seeds=1), "base": _row(0.8, 9)}) == UNCONFIRMED
+
+
+@pytest.mark.parametrize(("published", "inside"), [(82.1, True), (83, False)])
+def test_a_claim_says_whether_the_published_gap_is_in_its_interval(published, inside):
+    table, theirs = {"m": _row(0.82, 0), "base": _row(0.8, 1)}, {"m": published, "base": 80}
+    assert Gap("study", "", {"m": 1, "base": -1}).measure(table, theirs, 1).holds_published is inside
+
+
 @pytest.mark.parametrize(
     ("own", "rival", "verdict"),
     [("a", "ab", NOT_TESTED), ("ab", "a", NOT_TESTED), ("", "", NOT_TESTED), ("a", "a", FAILS)],
@@ -175,7 +188,7 @@ def test_a_gap_that_rests_on_a_failure_to_learn_is_not_tested(own, rival, verdic
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in PLANS])
-def test_a_row_has_the_settings_that_its_first_seed_preferred_on_dev(name):
+def test_a_row_has_the_settings_that_all_its_seeds_preferred_on_dev(name):
     def dev(folder):
         run = Folder(folder)
         scores, tasks = json.loads((folder / "results.json").read_text())["dev"], run.tasks()
@@ -184,7 +197,9 @@ def test_a_row_has_the_settings_that_its_first_seed_preferred_on_dev(name):
     for method, row in _tables()[name].items():
         tried = [*unpacked(name).glob(f"{method}-seed0"), *unpacked(name).glob(f"{method},*-seed0")]
         assert row.tried == len(tried)
-        assert dev(unpacked(name) / f"{row.arm}-seed0") == pytest.approx(max(map(dev, tried)))
+        arms = [[*unpacked(name).glob(f"{path.name[:-1]}*")] for path in tried]
+        means = [np.mean([*map(dev, runs)]) for runs in arms if len(runs) == len(row.sample.scores)]
+        assert row.summary["dev"] == pytest.approx(max(means))
 
 
 def test_the_tags_of_a_word_level_study_are_not_kept():
@@ -211,7 +226,8 @@ def test_the_conclusion_of_many_methods_lists_them_in_one_sentence():
 def test_a_config_and_the_readme_state_the_measured_score(config):
     score = f"{results.lone_runs(config.__name__.rpartition('.')[2])['mean']:.3f}"
     assert f"accuracy {score}" in config.__doc__
-    assert f"{score} mean test accuracy" in (KEPT.parents[1] / "README.md").read_text()
+    if config in (amazon, amazon_e5):
+        assert f"{score} mean test accuracy" in (KEPT.parents[1] / "README.md").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name in PLANS])

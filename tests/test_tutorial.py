@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as its reader would, and holds the output against what the page shows."""
+"""Follows the tutorial as its reader would, and holds the output against what the page shows."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from mtl_jax.data.hub import model_folder
 from mtl_jax.errors import UserError
 from tests.test_docs import PAGES, commands
 
-PAGE = PAGES["tutorial.md"].read_text()
+PAGE = PAGES["start/tutorial.md"].read_text()
 _ONLY_FOR_TESTS = ("XLA_FLAGS", "JAX_NUM_CPU_DEVICES", "JAX_NUMPY_RANK_PROMOTION")
 
 
@@ -42,12 +42,14 @@ def test_the_tutorial_gives_what_it_shows(real_data, real_hub, tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    inspected, compared, continued, _ = map(run, commands("tutorial.md"))
-    layout, verdict, moved = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
+    inspected, compared, _, _ = map(run, commands("start/tutorial.md"))
+    layout, verdict = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
     assert inspected.startswith(layout)
     assert _tables(compared) == _tables(verdict)
-    assert _tables(continued)[-3:] == _tables(moved)
-    assert json.loads((tmp_path / "runs/three/results.json").read_text())["test"]["films"]["accuracy"] > 0.8
+    gains = json.loads((tmp_path / "runs/study/summary.json").read_text())["methods"]["hard"]["tasks"]
+    assert gains["restaurants"]["gain"] > 0.08
+    # On a busy machine, the minute may suffice only for TF-IDF.
+    assert json.loads((tmp_path / "runs/best/results.json").read_text())["test"]["films"]["accuracy"] > 0.75
 
     header, _, *rows = (line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("|"))
     names, *answered = openpyxl.load_workbook(tmp_path / "answered.xlsx").active.values

@@ -14,6 +14,7 @@ TINY = {
     "train.batch_size": 16,
     "train.max_steps": 12,
     "train.log_every": 4,
+    "train.trackers": [],  # TensorBoard's writer imports PyTorch if it can, which takes seconds.
     "train.learning_rate": 1e-2,
     "train.perturbation": 0,
     "auxiliary.treebank.dataset": "synthetic/syntax",

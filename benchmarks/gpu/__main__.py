@@ -16,11 +16,11 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_TIMING = ("pydantic", "torch")
+_TIMING = ("pydantic", "grain", "torch")
 # Each part's function, and the libraries that it needs beyond JAX's. The most telling come first.
 PARTS = {
     "kernels": ("kernels:check", ()),
-    "training": ("training:check", ("pydantic", "tensorboardX")),
+    "training": ("training:check", ("pydantic", "grain", "tensorboard")),
     "shared-private": ("timings:shared_private", _TIMING),
     "bert-bfloat16": ("timings:bert_bfloat16", (*_TIMING, "transformers")),
     "abc": ("timings:abc", _TIMING),

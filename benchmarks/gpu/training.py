@@ -27,6 +27,7 @@ _SETTINGS = {
     # With these no step depends on where training ends, so a shorter run is the start of a longer one.
     "train.decay": "none",
     "train.warmup": 0,
+    "adversarial.ramp": False,
     "train.perturbation": 0,
 }
 

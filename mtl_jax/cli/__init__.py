@@ -13,26 +13,35 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from types import FrameType
+from types import FrameType, ModuleType
 
 from mtl_jax import __version__
 from mtl_jax.errors import Interrupted, UserError
+from mtl_jax.system.heartbeat import doing, heartbeat, note_output
 
 COMMANDS = {
     "auto": "find the best model that fits in a given time",
     "train": "train a model, or resume one",
-    "evaluate": "score a run's best checkpoint",
+    "evaluate": "score a run, or say whether a second one is better",
     "predict": "label new text with a run or an export",
     "inspect": "show how a file or a config's data is read",
+    "audit": "list the rows whose labels are most likely wrong",
+    "suggest": "pick the unlabelled rows that are most worth labelling",
     "prepare": "fetch and prepare a config's data",
     "compare": "train several methods and say which helps",
+    "group": "say which tasks help which, and train the best grouping",
     "report": "write the report of a run or a study",
-    "export": "write a small folder for inference",
+    "export": "write a small folder or file for inference, for JAX or ONNX",
+    "serve": "answer texts over HTTP",
     "glue-submit": "write the zip that the GLUE server takes",
     "plan": "say whether a config fits an accelerator, before you rent one",
     "launch": "train on a TPU VM",
 }
-_COMPUTING = ("auto", "train", "evaluate", "predict", "compare", "report", "export", "glue-submit", "plan")
+_COMPUTING = (
+    *("auto", "train", "evaluate", "audit", "compare", "group"),
+    *("report", "export", "glue-submit", "plan"),
+)
+_WAITING = ("predict", "serve", "launch")  # For input, or for another machine, which is no work.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,26 +72,42 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def command_parser(name: str) -> argparse.ArgumentParser:
+    """Returns a command's parser. Its help ends with the rest of its module's docstring."""
+    module = _module_of(name)
+    parser = argparse.ArgumentParser(
+        prog=f"mtl-jax {name}",
+        description=COMMANDS[name],
+        epilog=(module.__doc__ or "").partition("\n\n")[2],
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    module.add_arguments(parser)
+    return parser
+
+
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}")
+
+
 def _run(words: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="mtl-jax", description="Multi-task learning for text.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    parsers = {
-        name: commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        for name, summary in COMMANDS.items()
-    }
-    name = parser.parse_args(words[:1]).command
-    module = importlib.import_module(f"mtl_jax.cli.{name.replace('-', '_')}")
-    module.add_arguments(parsers[name])
+    program = argparse.ArgumentParser(prog="mtl-jax", description="Multi-task learning for text.")
+    program.add_argument("--version", action="version", version=__version__)
+    commands = program.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = program.parse_args(words[:1]).command
+    parser = command_parser(name)
     # Only intermixed parsing lets an optional FILE follow a flag, and it cannot handle sub-commands.
-    parse = parsers[name].parse_args if name == "launch" else parsers[name].parse_intermixed_args
+    parse = parser.parse_args if name == "launch" else parser.parse_intermixed_args
     arguments = parse(words[1:])
     _log_to_stderr()
-    if name in _COMPUTING:
-        from mtl_jax.system.runtime import configure
+    with heartbeat(), contextlib.nullcontext() if name in _WAITING else doing("working"):
+        if name in _COMPUTING:
+            from mtl_jax.system.runtime import configure
 
-        configure()
-    return module.run(arguments) or 0
+            configure()
+        return _module_of(name).run(arguments) or 0
 
 
 def _drop_output() -> None:
@@ -118,6 +143,7 @@ class _StderrHandler(logging.Handler):
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        note_output()
 
 
 def _log_to_stderr() -> None:

@@ -13,7 +13,7 @@ from mtl_jax.data.files.writing import json_value
 from mtl_jax.errors import UserError
 from mtl_jax.tasks import Task
 
-_CLASSES = ("classification", "multilabel")
+_CLASSES = ("classification", "multilabel", "ordinal")
 
 
 def with_texts(inputs: Inputs) -> Inputs:

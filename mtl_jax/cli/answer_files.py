@@ -13,6 +13,7 @@ from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.writing import WRITERS, Row, json_value
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import ABOUT_AN_ANSWER
 from mtl_jax.runs.faults import is_full_disk
 from mtl_jax.system.atomic import replacing
 from mtl_jax.tasks import Task
@@ -20,16 +21,35 @@ from mtl_jax.tasks import Task
 Answered = Iterator[tuple[Sequence[str], dict[str, dict[str, Any]]]]  # Kept cells, and answers by task.
 
 JSON_LINES = (".jsonl", ".ndjson")
-_ANSWER_KEYS = ("label", "labels", "probabilities", "score", "words", "tags", "spans", "heads", "relations")
+_ANSWER_KEYS = (
+    "label",
+    "labels",
+    "probabilities",
+    "score",
+    "words",
+    "tags",
+    "spans",
+    "heads",
+    "relations",
+    "best",
+    "scores",
+)
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # To some readers of lines.
 
 
 def checked_target(
-    out: str, source: str | None, overwrite: bool = False, tool: str | None = None, flag: str = "--out"
+    out: str,
+    source: str | None,
+    overwrite: bool = False,
+    tool: str | None = None,
+    flag: str = "--out",
+    further: Sequence[str] = (),
 ) -> Path:
     """Returns the path that `flag` names, if it can be written without losing a file."""
     path = Path(out).expanduser()
-    suffixes = {None: (*WRITERS, *JSON_LINES), "doccano": JSON_LINES, "label-studio": (".json",)}[tool]
+    suffixes = {None: (*WRITERS, *JSON_LINES, *further), "doccano": JSON_LINES, "label-studio": (".json",)}[
+        tool
+    ]
     if "://" in out or path.suffix.lower() not in suffixes:
         raise UserError(f"{flag} takes a local file that ends in {' or '.join(suffixes)}, not {out}.")
     if path.is_dir():
@@ -58,7 +78,8 @@ def json_lines(
     The answers are `nested` under the tasks' names, or are the one task's. `confidence` says whether they
     hold confidences.
     """
-    answer_keys = [*_ANSWER_KEYS, "confidence", "confidences"] if confidence else _ANSWER_KEYS
+    answer_keys = [*_ANSWER_KEYS, *ABOUT_AN_ANSWER] if confidence else _ANSWER_KEYS
+    answer_keys = [*answer_keys, *(("text", "start", "end") if tasks[0].kind == "span" else ())]
     names = input_names(kept, [task.name for task in tasks] if nested else answer_keys)
     for cells, answers in rows:
         answer = {task.name: answers[task.name] for task in tasks} if nested else answers[tasks[0].name]
@@ -75,11 +96,17 @@ def write_lines(path: Path, lines: Iterator[str], overwrite: bool = False) -> No
 
 
 def write_table(
-    path: Path, kept: list[str], tasks: list[Task], rows: Answered, ranked: bool, overwrite: bool = False
+    path: Path,
+    kept: list[str],
+    tasks: list[Task],
+    rows: Answered,
+    ranked: bool,
+    overwrite: bool = False,
+    further: Sequence[str] = (),
 ) -> None:
     """Writes each row's `kept` columns, and each task's answer and confidence.
 
-    With `ranked`, the classes of `--top-k` get columns too.
+    With `ranked`, the classes of `--top-k` get columns too, and so do the answers' `further` keys.
     """
     with _writing(path, overwrite) as draft:
         first = list(itertools.islice(rows, 1))
@@ -89,7 +116,7 @@ def write_table(
             for name, task_ranks in ranks.items()
             for rank in ("", *(f"_{rank}" for rank in task_ranks))
             for part in ("", "_confidence")
-        ]
+        ] + [f"{task.name}_{key}" for task in tasks for key in further]
         if len(set(added)) < len(added):
             raise UserError(
                 f"Two tasks would fill the column {max(added, key=added.count)!r}. Write them to two files."
@@ -104,7 +131,7 @@ def write_table(
                 whole += [_cell(kind.value(answers[name])), answers[name]["confidence"]]
                 top = list(answers[name].get("confidences", {}).items())
                 whole += [part for rank in ranks[name] for part in top[rank - 1]]
-            return whole
+            return whole + [answers[task.name][key] for task in tasks for key in further]
 
         notes, body = Notes(str(path), "row"), itertools.starmap(row, itertools.chain(first, rows))
         WRITERS[path.suffix.lower()](draft, input_names(kept, added) + added, body, notes)

@@ -1,4 +1,13 @@
-"""`mtl-jax auto`: finds the best model that fits in a given time."""
+"""`mtl-jax auto`: finds the best model that fits in a given time.
+
+The folder has the `results.json`, `predictions.npz` and `mistakes.json` of any run, and these.
+
+- `auto.trials` and `auto.reasons` in `results.json`: the printed table and reasons.
+- `parts` in `model.json`: the folder that serves each task.
+- `trials/NAME/`: each trial, as a run without test scores, with its probabilities on dev in `dev.npz`. You
+  may delete those that serve no task. An ensemble has a copy of each member in `members/`.
+- `auto.json`: the time spent, and each trial's speed.
+"""
 
 import argparse
 import logging

@@ -1,4 +1,16 @@
-"""`mtl-jax evaluate`: scores one model, or compares two, on rows that they have not seen."""
+"""`mtl-jax evaluate`: scores one model, or compares two, on rows that they have not seen.
+
+With `--json`, a file's scores are under `file`, and the counts of the rows that were left out under
+`seen_rows`. For two runs, each task has `rows`, both `scores`, and the second's `gain`, `gain_interval` and
+`verdict`.
+
+In the file of `--errors`, a tagger's `label` has the entities that it missed, and `predicted` those that it
+made up.
+
+A run with `data.overlap=keep` may have test texts among its training rows, so it also gets the split
+`test_unseen`. A run of format 1 or 2 has no record of its texts, so its files are read again. If they have
+changed, only its dev and test texts count as unseen among rows that seem to come from them.
+"""
 
 import argparse
 import json
@@ -8,7 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtl_jax.cli.file_options import add_file_arguments, settings_from
-from mtl_jax.cli.options import add_module_argument
+from mtl_jax.cli.options import add_module_argument, add_step_argument
 from mtl_jax.cli.tables import comparison_table, score_table
 from mtl_jax.errors import UserError
 
@@ -37,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--errors", metavar="FILE", help="write every mistake, as .csv, .tsv, .xlsx, .parquet or .jsonl")
     add("--overwrite", action="store_true", help="replace the file of --errors if it exists")
     add("--json", action="store_true", help="print the scores as JSON")
+    add_step_argument(parser)
     add_module_argument(parser)
     add_file_arguments(parser)
 
@@ -54,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.errors, arguments.file, arguments.overwrite, flag="--errors"
     )
     folders = [Folder(place) for place in (arguments.run, arguments.second) if place]
-    models = [load(folder.store, arguments.module) for folder in folders]
+    models = [load(folder.store, arguments.module, arguments.step) for folder in folders]
     tasks = _tasks(models, arguments)
     known, seen = dict[str, Any](), dict[str, int]()
     if arguments.file or arguments.second:

@@ -9,6 +9,7 @@ from mtl_jax.config import TaskConfig
 from mtl_jax.config.data import READING_KEYS, Format, Offsets
 from mtl_jax.config.overrides import explain
 from mtl_jax.errors import UserError
+from mtl_jax.kinds import KINDS
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = False) -> None:
@@ -33,7 +34,7 @@ def add_file_arguments(parser: argparse.ArgumentParser, short_names: bool = Fals
     )
     add("--rows", metavar="PATH", help="the list of rows in a JSON or YAML file, such as data.reviews")
     add("--offsets", choices=typing.get_args(Offsets), help="what the offsets of spans count")
-    add("--kind", choices=["classification", "multilabel", "regression", "tagging"])
+    add("--kind", choices=[kind for kind in KINDS if kind != "mlm"], help="the kind of task")
     formats = typing.get_args(Format)
     add("--format", choices=formats, metavar="FORMAT", help=f"one of {', '.join(formats)}")
     add("--encoding", help="such as utf-8, cp1251 or shift_jis")

@@ -1,4 +1,9 @@
-"""`mtl-jax glue-submit`: the zip that the GLUE server takes."""
+"""`mtl-jax glue-submit`: the zip that the GLUE server takes.
+
+It writes `CoLA`, `SST-2`, `MRPC`, `STS-B`, `QQP`, `MNLI-m`, `MNLI-mm`, `QNLI`, `RTE`, `WNLI` and `AX`, and
+the server requires all eleven. STS-B is clipped to 0 to 5, MNLI answers `AX`, and RTE answers `WNLI` in a
+run without that task. A file whose task or rows are missing is left out, and the reason is printed.
+"""
 
 import argparse
 import logging

@@ -1,4 +1,21 @@
-"""`mtl-jax inspect`: how a file, a folder or a config's data is read."""
+"""`mtl-jax inspect`: how a file, a folder or a config's data is read.
+
+For a file, `--json` has these keys.
+
+- `rows`, `kind`, and the first label column's `labels`, `scores` or `labels_per_row`. `tasks` has the same
+  for each task that the file gives.
+- `text_columns`, `label_columns`, `pair`, and how the file was read, under the config's keys such as
+  `format` and `encoding`.
+- `split_rows`, if a column names the splits, and `annotators`, with the `rows` and the `agreement` or
+  `mean_difference` of each column.
+- `skipped`, with the `line` and `reason` of up to 1,000 rows for each reason; `skipped_rows`; and
+  `warnings`.
+- `lengths` in words, `vector_coverage`, and the first three `examples`.
+
+For a folder or a config, `files` has each file's decisions and warnings. `tasks.NAME.splits.SPLIT` has
+`rows`, `labels`, `lengths`, `carved`, `unseen_labels`, `left_out_rows`, `rows_in_train` and
+`rows_in_train_of`.
+"""
 
 import argparse
 import json

@@ -1,4 +1,25 @@
-"""`mtl-jax launch`: train on a TPU VM and look after it, or print the Slurm script."""
+"""`mtl-jax launch`: train on a TPU VM and look after it, or print the Slurm script.
+
+While `launch tpu` watches a VM, it does this.
+
+- After a preemption it deletes the VM, creates it again and resumes. After a reboot or SIGTERM it resumes
+  on the same VM.
+- If a queued request fails for lack of capacity, it asks again without using up a restart. Any other
+  failure of a request, three failed installations, or the last restart ends it with status 1.
+- If training crashes, it stops the other workers, prints the end of the first failed log, and does not
+  retry. The status is 1, or 2 for a mistake in the config, the data or the access to the bucket.
+- After `launch stop` it exits with status 143. If someone stops or deletes the VM, it exits with status 1
+  and does not recreate it.
+- After 20 failed polls it leaves the VM as it is, with status 1. Ctrl-C leaves training running.
+
+`--delete-when-done` needs a `--workdir` in a bucket. It deletes the VM however training ends, but not after
+Ctrl-C, lost contact or `--detach`, when it may still be training.
+
+`--accelerator` counts cores, two to a chip, for v4 and v5p, and chips for v5e and v6e. Sizes up to 8 are
+one host. The default runtime versions are `tpu-ubuntu2204-base` for v4, `v2-alpha-tpuv5-lite` for v5e,
+`v2-alpha-tpuv5` for v5p and `v2-alpha-tpuv6e` for v6e. The `gcloud` commands that are used cannot create
+later generations.
+"""
 
 import argparse
 import dataclasses
@@ -6,6 +27,7 @@ import logging
 import os
 import re
 
+from mtl_jax.cli.compare import add_study_arguments, study_config
 from mtl_jax.cli.options import add_config_arguments, config_from
 from mtl_jax.errors import UserError
 from mtl_jax.launch.accelerators import parse_accelerator
@@ -26,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("logs", _logs, "print the end of the training log"),
         ("stop", _stop, "save a checkpoint and stop training; the VM stays"),
         ("delete", _delete, "delete a VM that mtl-jax created"),
-        ("slurm", _slurm, "print a batch script for a Slurm GPU cluster"),
+        ("slurm", _slurm, "print a batch script for a Slurm cluster"),
     ]:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         parsers[name] = action
@@ -38,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             action.add_argument("--internal-ip", action="store_true", help="connect from inside the network")
     parsers["logs"].add_argument("--lines", type=_count, default=100, help="how many (default: 100)")
     parsers["logs"].add_argument("--worker", type=_count, help="by default the one that crashed or logs most")
+    parsers["slurm"].add_argument("--study", action="store_true", help="the script of a whole study")
     _add_tpu_arguments(parsers["tpu"])
 
 
@@ -55,6 +78,10 @@ def _add_tpu_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-restarts", type=_count, default=10, metavar="N", help="after preemptions (default: 10)")
     add("--poll-seconds", type=_seconds, default=30.0, metavar="S", help="between looks (default: 30)")
     add("--dry-run", action="store_true", help="print the commands and run none")
+    work = parser.add_mutually_exclusive_group()
+    work.add_argument("--profile", action="store_true", help="record steps 11 to 20 in RUN/profile")
+    work.add_argument("--study", action="store_true", help="run `compare`, with one run on each chip")
+    add_study_arguments(parser)
     ending = parser.add_mutually_exclusive_group()
     ending.add_argument("--detach", action="store_true", help="return once training has started")
     ending.add_argument("--delete-when-done", action="store_true", help="delete the VM when the run ends")
@@ -65,10 +92,9 @@ def run(arguments: argparse.Namespace) -> int | None:
 
 
 def _tpu(arguments: argparse.Namespace) -> int:
-    from mtl_jax.experiment.checks import check_config
-    from mtl_jax.launch import watch
+    from mtl_jax.launch import rehearsal, watch
     from mtl_jax.launch.bundle import Job
-    from mtl_jax.launch.inputs import Inputs, read_local_tasks
+    from mtl_jax.launch.inputs import Inputs
 
     machine, accelerator = _machine(arguments), parse_accelerator(arguments.accelerator)
     if arguments.runtime_version:
@@ -76,8 +102,13 @@ def _tpu(arguments: argparse.Namespace) -> int:
     order = Order(accelerator, arguments.spot, arguments.queued, tuple(arguments.create_flag))
     environment = dict(_variable(text) for text in arguments.env)
     config = config_from(arguments)
-    check_config(config)
-    job = Job(Inputs(config), arguments.workdir, accelerator.hosts > 1, environment, arguments.pip)
+    if arguments.study:
+        config = study_config(config, arguments)
+    elif arguments.methods or arguments.seeds or arguments.tune or arguments.trials:
+        raise UserError("--methods, --seeds, --tune and --trials go with --study.")
+    rehearsal.check_settings(config, accelerator, arguments.study)
+    further = (environment, arguments.pip, arguments.study, arguments.profile)
+    job = Job(Inputs(config), arguments.workdir, accelerator.hosts, *further)
     if not job.bucket:
         if arguments.delete_when_done:
             raise UserError(
@@ -99,7 +130,7 @@ def _tpu(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         print(watch.rehearse(plan))
         return 0
-    read_local_tasks(config)
+    rehearsal.rehearse(config, accelerator, arguments.study)
     return watch.launch(plan)
 
 
@@ -143,7 +174,10 @@ def _delete(arguments: argparse.Namespace) -> None:
 
 
 def _slurm(arguments: argparse.Namespace) -> None:
-    print((shipped_folder("launch") / "train.sbatch").read_text(), end="")
+    print(
+        (shipped_folder("launch") / ("study.sbatch" if arguments.study else "train.sbatch")).read_text(),
+        end="",
+    )
 
 
 def _zone(arguments: argparse.Namespace) -> Zone:

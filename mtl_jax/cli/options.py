@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import argparse
+from typing import Any
 
 from mtl_jax.config import Config, TaskConfig, load_config, override
 from mtl_jax.errors import UserError
@@ -42,3 +43,41 @@ def add_module_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--module", action="append", default=[], help="a module of your own that the run was trained with"
     )
+
+
+def add_step_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--step", type=int, metavar="N", help="the checkpoint of this step, not the best on dev"
+    )
+
+
+def model_from(arguments: argparse.Namespace, compile: bool = False) -> Any:
+    """Returns the model that RUN names. JAX is imported and configured only if the model needs it."""
+    from mtl_jax.inference.loading import is_onnx, load
+    from mtl_jax.runs.storage import open_store
+    from mtl_jax.system.runtime import configure
+
+    if not is_onnx(store := open_store(arguments.run)):
+        configure()
+    return load(store, arguments.module, compile=compile)
+
+
+def add_out_of_scope_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out-of-scope",
+        metavar="FILE",
+        help="texts that no answer fits, from which to learn when to abstain",
+    )
+
+
+def with_out_of_scope(model: Any, file: str | None, tasks: list[str] | None = None) -> Any:
+    """Returns the model, after it has read the texts in the file of `--out-of-scope`, if there is one."""
+    from mtl_jax.data.files.inputs import open_inputs
+
+    if file is None:
+        return model
+    inputs = open_inputs(file, model.select(tasks), [], TaskConfig(), named=tasks is not None)
+    rows = [items for items, _ in inputs.rows]
+    for at, view in enumerate(inputs.views):
+        model = model.with_out_of_scope([items[at] for items in rows], [task.name for task in view])
+    return model

@@ -1,4 +1,10 @@
-"""`mtl-jax plan`: says whether a config fits an accelerator."""
+"""`mtl-jax plan`: says whether a config fits an accelerator.
+
+A step fits if it needs no more than the three quarters of a GPU's memory that JAX reserves, or the share in
+`XLA_PYTHON_CLIENT_MEM_FRACTION`. Its launches are the instructions of the optimised program, with a loop's
+body counted once for each iteration. At an LSTM's sizes, launching a kernel costs more than its arithmetic.
+`plan` does no autotuning and never plans for cuDNN's kernels, so a real GPU may differ.
+"""
 
 import argparse
 import json
@@ -27,8 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--devices takes a positive number.")
     if arguments.dump:
         _write(arguments.dump, "")  # Fails now rather than after minutes of compiling.
-    if "cudnn" in (config.model.lstm_kernel, config.model.attention_kernel):
-        logger.warning("cuDNN's kernels compile only on a GPU, so this plan is for our own.")
+    if {"cudnn", "splash"} & {config.model.lstm_kernel, config.model.attention_kernel}:
+        logger.warning("Fused kernels are tried only on the device itself, so this plan is for our own.")
 
     import jax
 
@@ -71,7 +77,7 @@ def describe(estimate: dict[str, Any]) -> str:
         lines.append(f"The same step fits, in {_gb(instead['memory_bytes'])}, with: {flags}")
     elif not estimate["fits"]:
         lines.append(
-            "No smaller batch fits. Lower data.max_length or the model's size, set model.dtype=bfloat16 or "
+            "No smaller batch fits. Lower data.max_length or the model's size, set "
             "model.remat=true, or choose a larger accelerator."
         )
     return "\n".join(lines)

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from mtl_jax.system.heartbeat import note_output
+
 logger = logging.getLogger(__name__)
 Row = TypeVar("Row")
 
@@ -29,6 +31,7 @@ def with_progress(rows: Iterator[Row], count: Callable[[], int] | None) -> Itera
                 bar = tqdm(desc="predict", initial=done, total=total, unit=" rows", leave=False, smoothing=0)
             elif bar is not None:
                 bar.update()
+                note_output()
             elif done >= _FEW_ROWS and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 logger.info(f"Predicted {done:,} rows.")
                 last_line = time.monotonic()

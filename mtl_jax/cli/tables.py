@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 TaskScores = Mapping[str, Mapping[str, float]]  # By task and metric.
 SplitScores = Mapping[str, TaskScores]
-_LINE_WIDTH = 100
+LINE_WIDTH = 100
 
 
 def print_results(tree: dict[str, Any]) -> None:
@@ -24,7 +24,7 @@ def print_results(tree: dict[str, Any]) -> None:
         parts.append(_moved_table(results.moved))
     if results.auto:
         reasons = (
-            textwrap.fill(reason, _LINE_WIDTH, break_on_hyphens=False) for reason in results.auto["reasons"]
+            textwrap.fill(reason, LINE_WIDTH, break_on_hyphens=False) for reason in results.auto["reasons"]
         )
         parts += [_trials_table(results.auto["trials"]), "\n".join(reasons)]
     print("\n\n".join(filter(None, parts)), flush=True)  # Before the warnings, where both go to one file.

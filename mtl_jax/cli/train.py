@@ -1,4 +1,54 @@
-"""`mtl-jax train`: trains a model or resumes one, in one process or several."""
+"""`mtl-jax train`: trains a model or resumes one, in one process or several.
+
+The run folder holds these files. Nothing in it is pickled.
+
+- `config.json`: the resolved config, the format version and the libraries' versions.
+- `model.json`, `tokenizer.json`: the tasks with their labels, thresholds and temperatures, checksums of
+  their data, and the vocabulary.
+- `checkpoints/`: Orbax checkpoints: the latest two, the best on dev, and one for every `train.keep_every`
+  steps. Methods with a model for each task use `task_N/`, and fine-tuned models `fine_tuned/`. `params` are
+  those of the Flax module, with each task's under `tasks/NAME`. In NAME, characters other than ASCII
+  letters, digits, spaces, `_`, `-` and `~` are percent-encoded.
+- `results.json`, which is written last: `dev` and `test`, by task and metric; `calibration`, with each
+  task's calibration error `before` and `after` its temperature; `majority`; and `warnings`, which
+  `diagnostics` repeats with a `task`, `code` and `message`. Its `train` has `steps`, `resumed_from`,
+  `best_step` by task, `seconds`, `parameters`, `embedding_parameters`, `tokens_per_second`, `device`,
+  `kernels`, `dtype` and `left_out_rows`. A linear model's has `strength`, which is the logistic
+  regression's `C` or 10 / ridge's `alpha`, and after folds `cross_validated`. After `--from`, `moved` has
+  the earlier tasks' test scores before and after.
+- `predictions.npz`, `folds.npz`: the label and prediction of each dev and test row, or of each
+  cross-validated row, without texts.
+- `mistakes.json`: the worst mistakes on dev, with their texts.
+- `seen.npz`: hashes of its train, dev and test texts, with those of the runs and teachers behind it.
+- `devices.json`: the devices of the latest start, and the kernels chosen on them.
+- `teacher.json`, `kept/`, `trackers/`: the teacher's checksums, earlier models that still answer some
+  tasks, and the ids of the trackers' records.
+- `relations.json`, under `taan` and the `htan` methods: `tasks`; `alpha` [block][position][task][basis];
+  `beta` [block][position][basis]; `reach`, each position's share of the training tokens; and `distance`
+  [block][position][task][task]. Where that would have over 4 million numbers, `metric`
+  [block][position][basis][basis] stands in its place.
+- `metrics.jsonl`, `tensorboard/`: a line every `train.log_every` steps and at each evaluation, with the
+  means since the line before.
+
+A line of `metrics.jsonl` has these keys.
+
+- `step`, `epoch`, `learning_rate`, and `gradient_norm` before clipping. With a model for each task, steps
+  count on from one model to the next.
+- `loss`, the weighted sum of all terms; `loss/TASK`, without its weight; and `weight/TASK`, from the
+  balancer.
+- At evaluations `dev/TASK/METRIC`, and `dev`, the mean that picks the best checkpoint.
+- `speed/step_seconds` and `speed/tokens_per_second`, without padding, compiling and evaluation.
+- `speed/model_tflops`: six operations for each token and each weight that its task reads, apart from the
+  embedding, attention's scores and any second pass. `speed/mfu` is its share of the bfloat16 peak of an
+  A100, H100, H200 or TPU v4 to v6e, and `speed/device_memory_gb` the most that an accelerator has used.
+- Of mechanism B, `gate/M/N`: how far task M opens its first gate to task N, which starts at 0.5.
+- Of mechanism D, `orthogonality`, and `overlap`, which lies between 0 and 1 and should fall.
+- Of mechanism E, `adversarial`, `discriminator_accuracy`, and `shared_spread`, which falls towards 0 if the
+  shared layer collapses.
+- Of the JMT schedule, its penalty `anchor`.
+- Of HTAN, the mean `distance` between tasks. The SPDNet is learning if `spd_objective` stands above
+  `spd_objective_at_first`.
+"""
 
 import argparse
 import logging
@@ -27,8 +77,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("several processes").add_argument
     add("--distributed", action="store_true", help="find the other processes, on TPU VMs or under Slurm")
     add("--coordinator", metavar="HOST:PORT", help="where process 0 listens; nothing is detected")
-    add("--num-processes", type=int, metavar="N")
-    add("--process-id", type=int, metavar="I")
+    add("--num-processes", type=int, metavar="N", help="how many there are, with --coordinator")
+    add("--process-id", type=int, metavar="I", help="this one's number, from 0")
 
 
 def run(arguments: argparse.Namespace) -> None:

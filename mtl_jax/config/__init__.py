@@ -13,6 +13,7 @@ from mtl_jax.config.model import (
 )
 from mtl_jax.config.overrides import override
 from mtl_jax.config.splits import DataConfig
+from mtl_jax.config.study import StudyConfig
 from mtl_jax.config.train import DistillationConfig, TrainConfig
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "LabelEmbeddingConfig",
     "ModelConfig",
     "OrthogonalityConfig",
+    "StudyConfig",
     "TaskConfig",
     "TrainConfig",
     "load_config",

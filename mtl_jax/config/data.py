@@ -11,7 +11,7 @@ Format = Literal[
     "csv", "tsv", "jsonl", "json", "yaml", "xlsx", "parquet", "conll", "conllu",
     "doccano", "prodigy", "label-studio", "argilla", "spacy", "rasa", "chat", "by-class", "brackets",
     "fasttext", "label-first", "tagged-lines", "word-rows", "xsid", "wikiann",
-    "parallel", "class-folders", "brat",
+    "parallel", "class-folders", "brat", "squad",
 ]  # fmt: skip
 Offsets = Literal["characters", "utf-16", "characters-inclusive", "words", "words-inclusive"]
 # Of a task's keys, those that name its files, and those that say how a file is read.
@@ -52,7 +52,9 @@ class TaskConfig(Section):
     split: str | None = None
     """The column that names each row's split. If it is empty, no column does."""
     kind: str | None = None
-    """`classification`, `multilabel`, `regression`, `tagging` or your own. By default the labels decide."""
+    """The kind of task, such as `classification`, `ordinal` or `parsing`. By default the labels decide."""
+    order: tuple[str, ...] = ()
+    """The classes of an `ordinal` task, from the lowest up. Numbers need none."""
     head: Literal["auto", "softmax", "crf"] = "auto"
     """For tagging. `crf` learns which tags follow which. `auto` takes it for tags that mark spans."""
     descriptions: dict[str, str] = Field(default_factory=dict)
@@ -63,6 +65,10 @@ class TaskConfig(Section):
     """The class that binary F1 is about. By default the last in sorted order, or Prodigy's `accept`."""
     weight: float = Field(1.0, ge=0)
     """Multiplies the task's loss."""
+    rate: float | None = Field(None, gt=0)
+    """The task's share of the steps. Tasks without one divide the rest as usual."""
+    shares_head: str | None = None
+    """The name of a task of the same kind, whose head this one uses. Both then have the labels of both."""
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     """A weight per label, or `balanced` for the inverse of each label's frequency."""
     max_rows: int | None = Field(None, ge=1)
@@ -96,7 +102,7 @@ class TaskConfig(Section):
     def synthetic(self) -> bool:
         return (self.dataset or "").startswith(SYNTHETIC)
 
-    @field_validator("text", "label", "sheet", "missing", "split", mode="before")
+    @field_validator("text", "label", "order", "sheet", "missing", "split", mode="before")
     @classmethod
     def _numbers_are_names(cls, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -111,13 +117,6 @@ class TaskConfig(Section):
         from mtl_jax.config.tables import as_file
 
         return str(as_file(value))
-
-    @field_validator("kind")
-    @classmethod
-    def _not_auxiliary(cls, kind: str | None) -> str | None:
-        if kind == "parsing":
-            raise ValueError(f"{kind} is an auxiliary task of mechanism A. Set auxiliary.treebank.path.")
-        return kind
 
     @field_validator("text")
     @classmethod

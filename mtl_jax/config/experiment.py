@@ -18,6 +18,7 @@ from mtl_jax.config.model import (
 )
 from mtl_jax.config.section import Section
 from mtl_jax.config.splits import DataConfig
+from mtl_jax.config.study import StudyConfig
 from mtl_jax.config.train import DistillationConfig, TrainConfig
 
 
@@ -53,6 +54,7 @@ class Config(Section):
     orthogonality: OrthogonalityConfig = OrthogonalityConfig()
     adversarial: AdversarialConfig = AdversarialConfig()
     htan: HtanConfig = HtanConfig()
+    study: StudyConfig = StudyConfig()
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Named sets of overrides that `compare --methods` takes like methods."""
 

@@ -17,6 +17,7 @@ METHODS: "Registry[Method]" = Registry(
         "shared-private": "mtl_jax.methods.shared_private:NoMechanism",
         "single-stack": "mtl_jax.methods.hard:SingleStack",
         "hard": "mtl_jax.methods.hard:Hard",
+        "hard-c": "mtl_jax.methods.hard:HardWithLabelEmbedding",
         "taan": "mtl_jax.methods.htan:Taan",
         "htan": "mtl_jax.methods.htan:Htan",
         "htan-gauss": "mtl_jax.methods.htan:HtanGauss",

@@ -17,6 +17,8 @@ class ModelConfig(Section):
     """Width of the embedding. By default that of the vectors, or 100 without any."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """By default 0.25, or 0.1 on a pretrained encoder. 0 turns off all randomness in a step."""
+    attention_dropout: float | None = Field(0.0, ge=0, lt=1)
+    """Of attention's weights. `none` follows `model.dropout`. The fused kernels need 0."""
     word_dropout: float = Field(0.05, ge=0, lt=1)
     """The share of tokens whose whole vector is dropped in training. Not for pretrained encoders."""
     word_shapes: bool = True
@@ -33,24 +35,30 @@ class ModelConfig(Section):
     """Spread of the random vectors of words that have none. By default that of the others, or 0.3."""
     pretrained: str | None = None
     """A hub id or folder of a pretrained encoder. `ID@REVISION` pins a version."""
+    pretrained_heads: bool = True
+    """Whether a task starts from the checkpoint's own head, if that has the task's outputs."""
+    consistent_labels: bool = True
+    """Whether the answers agree where one label column determines another, as a category its department."""
     freeze: Literal["none", "shared"] | NonNegativeInt = "none"
-    """`shared` freezes what the earlier run or pretrained encoder has. A number n freezes n low layers."""
+    """`shared` freezes all shared parameters. A number freezes the embedding and that many low layers."""
     remat: bool = False
     """Recompute each transformer layer in the backward pass, to save memory."""
     block: str = "lstm"
     """The encoder of every method but Li et al.'s: `lstm`, `attention`, or one of your own."""
     blocks: int = Field(2, ge=1)
     """The number of layers in that encoder."""
+    shared_layers: int | None = Field(None, ge=0)
+    """Shared layers under Li et al.'s towers. By default 3 for `shared-private`, else what letters need."""
     attention_heads: int = Field(4, ge=1)
     """Heads of an attention block."""
     causal: bool = False
     """Let the encoder see only earlier positions, as Yang's Eq. 1 has it."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type of matrix products. Parameters, cell states, losses and the SPD maths stay float32."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The type of matrix products. `auto` trains in bfloat16 where that is fast, and predicts in float32."""
     lstm_kernel: Literal["auto", "scan", "cudnn"] = "auto"
     """On an NVIDIA GPU, `auto` checks cuDNN's LSTM against the scan and takes the faster."""
-    attention_kernel: Literal["auto", "plain", "cudnn"] = "auto"
-    """The same choice for attention. cuDNN's needs `model.dtype=bfloat16` and `model.dropout=0`."""
+    attention_kernel: Literal["auto", "plain", "cudnn", "splash"] = "auto"
+    """`auto` checks cuDNN's attention on a GPU, or splash attention on a TPU, and keeps the faster."""
 
 
 class AuxiliaryConfig(Section):
@@ -94,10 +102,12 @@ class OrthogonalityConfig(Section):
 class AdversarialConfig(Section):
     """The keys `adversarial.*`: mechanism E, which hides the task from the shared states."""
 
-    form: Literal["fitted", "reversal"] = "fitted"
-    """`fitted` refits the discriminator after each step; `reversal` trains it, as the paper does."""
+    form: Literal["reversal", "fitted", "printed"] = "reversal"
+    """`reversal` trains the discriminator and `fitted` refits it at each step. `printed` is the paper's."""
     weight: float | None = Field(None, ge=0)
-    """By default 0.01 for the fitted form and the paper's 0.05 for the other."""
+    """By default 0.01 for the fitted form and the paper's 0.05 for the others."""
+    ramp: bool = True
+    """Whether the weight rises from 0 with the square of training's progress. The printed form's does not."""
     memory: int = Field(8, ge=0)
     """Under `reversal`, the batches of each task that the discriminator remembers."""
 

@@ -82,6 +82,11 @@ def flatten(config: Config, given_only: bool = False) -> dict[str, Any]:
     return dict(leaves(config, ""))
 
 
+def type_of(config: Config, key: str) -> Any:
+    """Returns a dotted key's type annotation. Raises `UserError` if there is no such key."""
+    return _locate(key, config.tasks)[1]
+
+
 def with_fallbacks(config: Config, values: Mapping[str, Any]) -> Config:
     """Returns a copy of `config` in which the keys that it leaves out have these values."""
     given = flatten(config, given_only=True)

@@ -8,7 +8,8 @@ from mtl_jax.config.section import Section
 
 # The keys that decide which rows each split has.
 SPLIT_KEYS = tuple(
-    f"data.{key}" for key in ("split_seed", "split_version", "dev_fraction", "test_fraction", "overlap")
+    f"data.{key}"
+    for key in ("split_seed", "split_version", "dev_fraction", "test_fraction", "overlap", "official_dev")
 )
 
 
@@ -29,5 +30,11 @@ class DataConfig(Section):
     """The share of a file's texts in a carved dev split. By default a tenth, and at most 10,000."""
     test_fraction: float | None = Field(None, ge=0, lt=0.5)
     """The share of a file's texts in a carved test split, with the same default. 0 carves none."""
+    official_dev: Literal["test", "both"] = "test"
+    """Of a set with hidden test labels, such as GLUE. `both` makes it dev too, so that all rows train."""
+    train_rows: int | None = Field(None, ge=1)
+    """Train on a sample of so many rows of each task, which `seed` draws. Dev and test stay whole."""
+    sampled_tasks: tuple[str, ...] = ()
+    """The tasks to which `data.train_rows` applies. By default all."""
     buckets: int = Field(12, ge=1, le=32)
     """The most padded lengths per task kind. Each is compiled once."""

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from mtl_jax.config.section import Section
 
+RECORDING_KEYS = ("train.trackers", "train.keep_every")  # These change no result.
+
 
 class TrainConfig(Section):
     """The keys `train.*`: the length of training, its batches, the algorithm and the optimiser."""
@@ -20,6 +22,8 @@ class TrainConfig(Section):
     """Evaluations without a gain before stopping early. `none` never stops early."""
     batch_size: int = Field(32, ge=1)
     """Examples per task batch, over all devices."""
+    batch_size_per_device: int | None = Field(None, ge=1)
+    """Sets `train.batch_size` to so many times the number of devices on which the run begins."""
     accumulate: int = Field(1, ge=1)
     """Batches whose gradients are averaged in one step."""
     schedule: Literal["auto", "all", "sampled", "jmt"] = "auto"
@@ -46,8 +50,10 @@ class TrainConfig(Section):
     """The peak learning rate in fine-tuning. By default `train.learning_rate`."""
     folds: int = Field(0, ge=0)
     """A linear method cross-validates on train and dev in so many folds, then fits both. 0 uses dev alone."""
-    optimizer: Literal["adam", "sgd", "custom"] = "adam"
-    """Adam with decoupled weight decay, or plain descent. `custom` marks one that was given in Python."""
+    optimizer: str = "adam"
+    """`adam`, `sgd`, any other of Optax's such as `lion`, or your own. `custom` marks one given in Python."""
+    optimizer_options: dict[str, float | bool | int | str | None] = Field(default_factory=dict)
+    """The optimiser's keyword arguments, such as `b1`."""
     learning_rate: float | None = Field(None, gt=0)
     """The peak rate. By default 5e-3, or 2e-3 on attention blocks. Pretrained encoders follow the recipe."""
     recipe: bool = True
@@ -70,12 +76,18 @@ class TrainConfig(Section):
     """The largest norm of a step's gradient."""
     perturbation: float | None = Field(None, ge=0)
     """The norm of the embeddings' adversarial perturbation. By default 0.15, or 0 on a transformer."""
+    perturb_every: int = Field(1, ge=1)
+    """Only one step in so many is perturbed, since that takes a second pass."""
     deterministic: bool = False
     """On a GPU, use only kernels that give the same bits each time. It changes nothing elsewhere."""
     eval_every: int | None = Field(None, ge=1)
     """Steps between evaluations on dev. By default one epoch, or several under `train.min_steps`."""
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints. Each evaluation saves one too."""
+    keep_every: int | None = Field(None, ge=1)
+    """The checkpoint of every so many steps is kept for good, beside the best and the latest two."""
+    trackers: tuple[Literal["tensorboard", "mlflow", "wandb"], ...] = ("tensorboard",)
+    """Where the curves and scores go, besides `metrics.jsonl` and `results.json`."""
     log_every: int = Field(25, ge=1)
     """Steps between log lines."""
 

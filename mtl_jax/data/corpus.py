@@ -4,12 +4,19 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 
+import numpy as np
+
 from mtl_jax.config import Config
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData, role_of
 from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.hierarchy import with_hierarchies
+from mtl_jax.data.identity import shuffled, text_keys
 from mtl_jax.data.loading import load_tasks
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
+from mtl_jax.data.shared_heads import shared_heads
+from mtl_jax.errors import UserError, suggest
+from mtl_jax.system.heartbeat import doing
 from mtl_jax.tasks import Task
 
 Fingerprints = dict[str, dict[str, str]]  # By task and split.
@@ -31,15 +38,37 @@ class Corpus:
     @classmethod
     def load(cls, config: Config, seen_before: SeenTexts = NOTHING_SEEN) -> "Corpus":
         """Reads and splits the config's main tasks. No text in `seen_before` is held out for scoring."""
-        data = load_tasks(config, seen_before)
+        with doing("reading the data"):
+            data = load_tasks(config, seen_before)
         entries = {
             name: entry for run in (*config.earlier_tasks, config.tasks) for name, entry in run.items()
         }
+        settings = {name: entries.get(name) or entries[task.source or name] for name, task in data.items()}
+        heads = shared_heads(data, settings)
         tasks = {
-            name: describe_task(name, task, entries.get(name) or entries[task.source or name], config)
-            for name, task in data.items()
+            name: describe_task(name, data[name], settings[name], config, heads.get(name)) for name in data
         }
-        return cls(tasks, data, seen_before)
+        tasks = with_hierarchies(tasks, data) if config.model.consistent_labels else tasks
+        return cls(tasks, data, seen_before).sampled(config)
+
+    def sampled(self, config: Config) -> "Corpus":
+        """Applies `data.train_rows`. The tasks keep all their labels, so that all samples are scored alike.
+
+        Rows are drawn by their texts. So a larger sample holds a smaller one, and the columns of one file
+        keep the same rows.
+        """
+        if not (most := config.data.train_rows):
+            return self
+        if unknown := [name for name in config.data.sampled_tasks if name not in self.tasks]:
+            raise UserError(f"data.sampled_tasks names {unknown[0]!r}. {suggest(unknown[0], self.tasks)}")
+        data = dict(self.data)
+        for name in config.data.sampled_tasks or [n for n, task in self.tasks.items() if task.kind != "mlm"]:
+            train = data[name].splits["train"]
+            # The split's seed has ranked these keys already.
+            ranks = shuffled(shuffled(text_keys(train), config.seed), config.seed)
+            sample = train.take(np.sort(np.argsort(ranks, kind="stable")[:most]))
+            data[name] = dataclasses.replace(data[name], splits=data[name].splits | {"train": sample})
+        return dataclasses.replace(self, data=data)
 
     def only(self, names: Iterable[str]) -> "Corpus":
         """Returns the corpus of the named tasks alone, with the same splits."""

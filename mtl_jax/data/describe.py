@@ -9,6 +9,7 @@ from typing import Any
 from mtl_jax.config import Config, TaskConfig
 from mtl_jax.data.descriptions import with_descriptions
 from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.shared_heads import SharedHead
 from mtl_jax.data.tokens.words import usual_length
 from mtl_jax.errors import UserError, suggest
 from mtl_jax.kinds import KINDS, has_other_heads, kind_of
@@ -19,9 +20,15 @@ from mtl_jax.tasks import Task
 logger = logging.getLogger(__name__)
 
 
-def describe_task(name: str, data: TaskData, settings: TaskConfig, config: Config | None = None) -> Task:
+def describe_task(
+    name: str,
+    data: TaskData,
+    settings: TaskConfig,
+    config: Config | None = None,
+    head: SharedHead | None = None,
+) -> Task:
     """Returns the `Task` that describes `data`, under its `settings` and those of the whole config."""
-    config, labels = config or Config(), data.splits["train"].labels or ()
+    config, labels = config or Config(), head.labels if head else data.splits["train"].labels or ()
     if settings.head == "crf" and not has_other_heads(data.kind) and data.source is None:
         raise UserError(f"{name} is a {data.kind} task, and a CRF is for tagging. Remove tasks.{name}.head.")
     task = Task(
@@ -29,6 +36,8 @@ def describe_task(name: str, data: TaskData, settings: TaskConfig, config: Confi
         data.kind,
         data.pair,
         weight=settings.weight,
+        rate=settings.rate,
+        shared_head=head.name if head else None,
         text_columns=data.text_columns,
         label_column=data.label_column,
         options=tuple(KINDS.options(data.kind, config.options).items()),

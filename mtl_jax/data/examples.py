@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 from mtl_jax.data.identity import text_keys
+from mtl_jax.data.spilled import take
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,8 +39,8 @@ class Examples:
 
     def take(self, indices: Iterable[int]) -> "Examples":
         """Returns the examples at these indices, in that order."""
-        rows = list(indices)
-        return Examples(**{name: [column[row] for row in rows] for name, column in self.columns.items()})
+        rows = indices if isinstance(indices, Sized) else list(indices)
+        return Examples(**{name: take(column, rows) for name, column in self.columns.items()})
 
 
 def concatenate(parts: Sequence[Examples]) -> Examples:

@@ -16,7 +16,7 @@ from mtl_jax.errors import OfflineError, UserError
 
 _TOKENIZER, _VOCABULARY, _TOKENIZER_CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 _ADDED_TOKENS = "added_tokens.json"
-_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings|tok_embeddings|embed_tokens|wte|shared)\.weight$")
 
 
@@ -85,16 +85,22 @@ def load_token_table(source: str) -> np.ndarray:
     return next(iter(tables.values()))
 
 
-def load_tensors(source: str, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
-    """Returns those of a model's tensors whose names are wanted, as float32."""
+def load_tensors(
+    source: str, wanted: Callable[[str], bool], file: str | None = None
+) -> dict[str, np.ndarray]:
+    """Returns those of a model's tensors whose names are wanted, as float32. `file` names a further file."""
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
     import safetensors
 
-    tensors = {}
-    for path in _weight_paths(source):
-        with _reading(path), safetensors.safe_open(path, framework="numpy") as file:
-            for name in filter(wanted, file.keys()):
-                tensors[name] = file.get_tensor(name).astype(np.float32, copy=False)
+    paths, tensors = [find_file(source, file)] if file else _weight_paths(source), {}
+    for path in paths:
+        if path is None:
+            raise UserError(
+                f"{source} lacks {file}. Pickled weights are never read, so save the model again."
+            )
+        with _reading(path), safetensors.safe_open(path, framework="numpy") as opened:
+            for name in filter(wanted, opened.keys()):
+                tensors[name] = opened.get_tensor(name).astype(np.float32, copy=False)
     return tensors
 
 
@@ -117,7 +123,7 @@ def _added_tokens(source: str, settings: dict[str, Any], has_json: bool) -> dict
 
 def _weight_paths(source: str) -> list[Path]:
     """Returns the one file of a model's weights, or all of its shards."""
-    if path := find_file(source, _WEIGHTS):
+    if path := find_file(source, WEIGHTS):
         return [path]
     if index := find_file(source, _SHARD_INDEX):
         with _reading(index):
@@ -128,7 +134,7 @@ def _weight_paths(source: str) -> list[Path]:
         if shards and len(shards) == len(names):
             return shards
     raise UserError(
-        f"{source} has no {_WEIGHTS}, or lacks some of its shards. Pickled weights are never read. Convert "
+        f"{source} has no {WEIGHTS}, or lacks some of its shards. Pickled weights are never read. Convert "
         "them with Transformers: `AutoModel.from_pretrained(...).save_pretrained(FOLDER)`, and name that "
         "folder."
     )

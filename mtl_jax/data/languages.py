@@ -1,6 +1,5 @@
 """Guesses whether texts are English, to choose between the default pretrained encoders and vectors."""
 
-import itertools
 import logging
 
 import regex
@@ -68,5 +67,5 @@ def in_english(examples: Examples) -> bool:
 
 
 def _words(examples: Examples) -> list[str]:
-    texts = itertools.islice(all_texts([examples]), 0, None, len(examples) // _TEXTS_READ + 1)
+    texts = all_texts([examples.take(range(0, len(examples), len(examples) // _TEXTS_READ + 1))])
     return [word for text in texts for word in _WORD.findall(text[:_CHARACTERS_READ])]

@@ -45,7 +45,7 @@ def without_rows(name: str, data: TaskData, split: str, leaking: np.ndarray, rea
     if not (count := int(leaking.sum())):
         return data
     logger.warning(f"{name}: left out {count:,} of {len(leaking):,} {split} rows, since {reason}.")
-    splits = data.splits | {split: data.splits[split].take(np.flatnonzero(~leaking).tolist())}
+    splits = data.splits | {split: data.splits[split].take(np.flatnonzero(~leaking))}
     left_out = data.left_out | {split: data.left_out.get(split, 0) + count}
     return dataclasses.replace(data, splits=splits, left_out=left_out)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mtl_jax.config import Config, DataConfig
+from mtl_jax.config import Config, DataConfig, TaskConfig
 from mtl_jax.data import splits, splits_v1
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.files.labelled import label_set, respell
 from mtl_jax.data.files.reading import Target
 from mtl_jax.data.identity import shuffled, text_keys
-from mtl_jax.data.leaks import without_leaks, without_rows
+from mtl_jax.data.leaks import keys_in, without_leaks, without_rows
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts, union
 from mtl_jax.data.sources import Source, read_source, read_sources
 from mtl_jax.errors import UserError
@@ -19,24 +19,53 @@ from mtl_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 Columns = dict[str, tuple[Source, Target]]  # By task.
+_MLM_DEV_ROWS = 500  # Their score decides nothing.
 
 
 def load_tasks(config: Config, seen: SeenTexts = NOTHING_SEEN) -> dict[str, TaskData]:
+    """Returns the main tasks, and then those of masked words, which never read a held-out text of theirs."""
+
+    def main_only(entries: Mapping[str, TaskConfig]) -> dict[str, TaskConfig]:
+        return {name: entry for name, entry in entries.items() if entry.kind != "mlm"}
+
+    if config.tasks and not main_only(config.tasks):
+        raise UserError("An mlm task only helps other tasks. Add one that has labels, with --task NAME=PATH.")
+    update = {"tasks": main_only(config.tasks), "earlier_tasks": tuple(map(main_only, config.earlier_tasks))}
+    main = _load_main(config.model_copy(update=update), seen)
+    sources = [
+        read_source(name, f"tasks.{name}", entry)
+        for name, entry in config.tasks.items()
+        if entry.kind == "mlm"
+    ]
+    for source in sources:
+        reading = source.readings["train"]
+        held_out = np.isin(reading.keys, keys_in(main.values(), ["dev", "test"]))
+        source.readings["train"] = reading.take(np.flatnonzero(~held_out).tolist())
+        if held_out.any():
+            logger.warning(
+                f"{source.name}: left out {held_out.sum():,} texts that are in a task's dev or test."
+            )
+    dev_share = min(_MLM_DEV_ROWS / max([1, *(len(each.readings["train"].texts) for each in sources)]), 0.1)
+    settings = config.data.model_copy(update={"test_fraction": 0, "dev_fraction": dev_share})
+    return main | (split_sources(sources, settings) if sources else {})
+
+
+def _load_main(config: Config, seen: SeenTexts) -> dict[str, TaskData]:
     """Returns the main tasks in the config's order, after those of an earlier run that are trained again.
 
     An entry with several label columns gives a task `NAME.COLUMN` for each. No text that the models behind
     this one have `seen` lands in dev or test.
     """
-    frozen, columns = config.model.freeze == "shared", _columns(read_sources(config))
+    frozen, columns = config.model.freeze == "shared", task_columns(read_sources(config))
     if config.data.split_version == 1:  # Each run's tasks were carved after those of the run before it.
         earlier: dict[str, TaskData] = {}
         for sources in _earlier_sources(config):
-            earlier |= _split(_columns(sources), config.data, earlier=list(earlier.values()))
+            earlier |= _split(task_columns(sources), config.data, earlier=list(earlier.values()))
         if config.data.overlap == "keep":  # As in an old study, whose further seeds must get the same rows.
             seen = NOTHING_SEEN
         tasks = _split(columns, config.data, seen, list(earlier.values()))
         return tasks if frozen else earlier | tasks
-    generations = [] if frozen else [_columns(sources) for sources in _earlier_sources(config)]
+    generations = [] if frozen else [task_columns(sources) for sources in _earlier_sources(config)]
     earlier_columns = {name: column for generation in generations for name, column in generation.items()}
     return _split(earlier_columns | columns, config.data, seen)
 
@@ -66,7 +95,7 @@ def load_auxiliary(config: Config, main: Mapping[str, TaskData] | None = None) -
 
 def split_sources(sources: list[Source], settings: DataConfig) -> dict[str, TaskData]:
     """Returns the tasks of sources that have been read, each with all of its splits."""
-    return _split(_columns(sources), settings)
+    return _split(task_columns(sources), settings)
 
 
 def _earlier_sources(config: Config) -> list[list[Source]]:
@@ -87,7 +116,7 @@ def _earlier_sources(config: Config) -> list[list[Source]]:
     return generations
 
 
-def _columns(sources: list[Source]) -> Columns:
+def task_columns(sources: list[Source]) -> Columns:
     """Returns the source and label column of each task, by the task's name."""
     columns: Columns = {}
     for source in sources:
@@ -129,7 +158,7 @@ def _task_data(
 ) -> TaskData:
     """Returns one task's splits, from the carved `rows` of its training file and from its other files."""
     train = source.readings["train"]
-    parts = {split: train.examples(target, chosen.tolist()) for split, chosen in rows.items()}
+    parts = {split: train.examples(target, chosen) for split, chosen in rows.items()}
     parts = parts or {"train": train.examples(target)}
     known = label_set(target.labels, target.kind)
     for split, reading in source.readings.items():
@@ -158,7 +187,7 @@ def _sampled(
     logger.info(f"{name}: {source.key}.max_rows keeps {most:,} rows each of {sizes}.")
     for split, part in large.items():
         order = np.argsort(shuffled(keys_of(part), settings.split_seed), kind="stable")
-        parts = parts | {split: part.take(np.sort(order[:most]).tolist())}
+        parts = parts | {split: part.take(np.sort(order[:most]))}
     return parts
 
 

@@ -1,5 +1,6 @@
 """Reads the files and data sets that a config names, before any split is carved."""
 
+import array
 import dataclasses
 import logging
 from pathlib import Path
@@ -9,11 +10,13 @@ from mtl_jax.config.data import PATH_KEYS, SYNTHETIC
 from mtl_jax.data.examples import TaskData
 from mtl_jax.data.files.columns import Expected
 from mtl_jax.data.files.folders import split_files
+from mtl_jax.data.files.inputs import stream_inputs
 from mtl_jax.data.files.labelled import TREEBANK_VIEWS, follow_training, label_set, no_labels
 from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.reading import Reading, Target
 from mtl_jax.data.files.stored import read_cached
 from mtl_jax.errors import UserError
+from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class Source:
     readings: dict[str, Reading]  # By split.
     from_files: bool = True
     max_rows: int | None = None  # Of each split.
+    hidden_test: bool = False  # Whether its test rows are the official dev rows.
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -53,7 +57,12 @@ def read_sources(config: Config) -> list[Source]:
     """Reads every entry of `config.tasks`."""
     if not config.tasks:
         raise UserError("The config has no tasks. Add one with --task NAME=PATH.")
-    return [read_source(name, f"tasks.{name}", settings) for name, settings in config.tasks.items()]
+    sources = [read_source(name, f"tasks.{name}", settings) for name, settings in config.tasks.items()]
+    if config.data.official_dev == "both":
+        for source in sources:
+            if source.hidden_test:
+                source.readings["dev"] = source.readings["test"]
+    return sources
 
 
 def read_source(name: str, key: str, settings: TaskConfig, view: str | None = None) -> Source:
@@ -62,11 +71,22 @@ def read_source(name: str, key: str, settings: TaskConfig, view: str | None = No
         # An auxiliary entry has a data set by default, which a training file of the user's replaces.
         if settings.dataset and not (view and settings.train):
             source = _read_dataset(name, key, settings, view)
+        elif settings.kind == "mlm":
+            source = Source(name, key, {"train": _read_texts(settings)})
         else:
             source = Source(name, key, _read_files(settings, view, name, key))
     except UserError as error:
         raise type(error)(_named(str(error), name, key)) from None
     return dataclasses.replace(source, max_rows=settings.max_rows)
+
+
+def _read_texts(settings: TaskConfig) -> Reading:
+    """Reads a file that `predict` could read, as rows that all have the same empty label."""
+    path, task = split_files(settings)["train"], Task("NAME", "classification")
+    items = stream_inputs(path, task, settings=settings.model_copy(update={"kind": None}))
+    texts = [text for text, _ in items if str(text).strip()]
+    logger.info(f"{path}: {len(texts):,} texts that are not empty, for masked words.")
+    return Reading(Notes(path), (), texts, [Target("", "mlm", [""] * len(texts))])
 
 
 def _named(message: str, name: str, key: str) -> str:
@@ -122,7 +142,9 @@ def _by_split_column(whole: Reading, files: dict[str, str]) -> dict[str, Reading
         return {"train": whole}
     parts = {}
     for split in set(whole.splits):
-        part = parts[split] = whole.take([row for row, name in enumerate(whole.splits) if name == split])
+        part = parts[split] = whole.take(
+            array.array("q", (row for row, name in enumerate(whole.splits) if name == split))
+        )
         part.targets = [
             target for target in part.targets if any(label is not None for label in target.labels)
         ]
@@ -141,6 +163,10 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
     dataset = settings.dataset or ""
     if given := [field for field in PATH_KEYS[1:] if getattr(settings, field)]:
         raise UserError(f"{key} has both a dataset and a {given[0]} file. Keep one.")
+    if settings.kind in ("mlm", "ordinal") and not view:  # A TFDS set takes other kinds from the config.
+        raise UserError(
+            f"{key}.kind={settings.kind} is for a file of your own. Give {key}.path, or leave it out."
+        )
     if settings.synthetic:
         from mtl_jax.data.synthetic import load_synthetic
 
@@ -149,6 +175,10 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
         from mtl_jax.data.public import load_views
 
         tasks = load_views(settings, view)
+    if settings.kind not in (None, tasks[0].kind) and not view:
+        raise UserError(
+            f"{dataset} is a {tasks[0].kind} task. Remove {key}.kind, or give a file as its path."
+        )
     splits = [split for split, rows in tasks[0].splits.items() if rows.labels is not None and len(rows)]
     if "train" not in splits:
         raise UserError(f"{dataset} has no labelled training split, which task NAME needs.")
@@ -157,7 +187,7 @@ def _read_dataset(name: str, key: str, settings: TaskConfig, view: str | None) -
         "test" + split[3:] if hidden and split.startswith("dev") else split: _reading(dataset, tasks, split)
         for split in splits
     }
-    return Source(name, key, readings, from_files=False)
+    return Source(name, key, readings, from_files=False, hidden_test=hidden)
 
 
 def _reading(dataset: str, tasks: list[TaskData], split: str) -> Reading:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.errors import UserError, suggest
+from mtl_jax.kinds.ranking import joined_candidates
 
 THINGS = {
     "books": ["novel", "story", "plot", "author", "ending", "chapter"],
@@ -132,6 +133,32 @@ def _similarity(draw: random.Random) -> Row:
     return {"texts": first.text, "seconds": second.text, "labels": 6 - abs(first.tone - second.tone)}
 
 
+def _questions(draw: random.Random) -> Row:
+    """Returns a question on a review, whose answer is the first brand in it, if there is one."""
+    review = _review(draw)
+    places = sorted((review.text.find(brand), len(brand)) for brand in BRANDS if brand in review.text)
+    return {
+        "texts": "who makes it ?",
+        "seconds": review.text,
+        "labels": tuple((at, at + size) for at, size in places[:1]),
+    }
+
+
+def _choices(draw: random.Random) -> Row:
+    """Returns a review, with other clauses of which one is about the same thing."""
+    review = _review(draw, "kitchen", most=1)
+    others = [thing for thing in THINGS["kitchen"] if thing != review.thing]
+    things = draw.sample(others, draw.randint(1, 3))
+    things.insert(right := draw.randint(0, len(things)), review.thing)
+    candidates = joined_candidates([_review(draw, thing=thing, most=1).text for thing in things])
+    return {"texts": review.text, "seconds": candidates, "labels": (right,)}
+
+
+def _rating(draw: random.Random) -> Row:
+    review = _review(draw, most=1)
+    return {"texts": review.text, "labels": str(round(3 + review.tone * 0.6))}
+
+
 def _tags(field: str) -> Callable[[random.Random], Row]:
     def row(draw: random.Random) -> Row:
         review = _review(draw)
@@ -153,6 +180,9 @@ GENERATORS: dict[str, tuple[str, Callable[[random.Random], Row]]] = {
     "pos": ("tagging", _tags("pos")),
     "chunk": ("tagging", _tags("chunk")),
     "parse": ("parsing", _tags("relation")),
+    "questions": ("span", _questions),
+    "choices": ("ranking", _choices),
+    "rating": ("ordinal", _rating),
 }
 
 
@@ -170,6 +200,7 @@ def load_synthetic(name: str, view: str | None = None) -> TaskData:
     while any(len(rows[split]) < size for split, size in SIZES.items()):
         row = generate(draw)
         text = row["texts"] if isinstance(row["texts"], str) else " ".join(row["texts"])
+        text = row["seconds"] if kind == "span" else text  # The questions are all alike.
         split = ("dev", "test", "train", "train", "train")[zlib.crc32(text.encode()) % 5]
         if len(rows[split]) < SIZES[split]:
             rows[split].append(row)

@@ -25,7 +25,9 @@ PRETRAINED: Registry[PretrainedEncoder] = Registry(
         ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "mpnet"),
         "mtl_jax.encoders.bert:Bert",
     )
-    | {"modernbert": "mtl_jax.encoders.modernbert:ModernBert"},
+    | {"modernbert": "mtl_jax.encoders.modernbert:ModernBert"}
+    | {"deberta-v2": "mtl_jax.encoders.deberta:Deberta"}  # And v3.
+    | dict.fromkeys(("llama", "qwen3"), "mtl_jax.encoders.decoder:Decoder"),
 )
 register_encoder = ENCODERS.register
 register_pretrained = PRETRAINED.register

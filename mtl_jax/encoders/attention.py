@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from mtl_jax.encoders.base import AfterLayer, Encoder
 from mtl_jax.layers.transformer import TransformerLayer
+from mtl_jax.system.kernels import product_type
 
 
 class AttentionEncoder(Encoder):
@@ -19,6 +20,7 @@ class AttentionEncoder(Encoder):
     causal: bool = False
     remat: bool = False
     dtype: Any = "float32"
+    attention_dropout: float | None = None
 
     learning_rate = 2e-3
     perturbation = 0.0
@@ -49,7 +51,12 @@ class AttentionEncoder(Encoder):
         # With dropout in three places, an LSTM's rate would keep a transformer from learning.
         sizes = (self.width, self.attention_heads, 4 * self.width, dropout / 4, self.causal)
         for block in range(self.blocks):
-            layer = layer_type(*sizes, dtype=jnp.dtype(self.dtype), name=f"block_{block}")
+            layer = layer_type(
+                *sizes,
+                dtype=product_type(self.dtype),
+                attention_dropout=self.attention_dropout,
+                name=f"block_{block}",
+            )
             hidden = after_layer(layer(hidden, mask, self.dropout_key(dropout)), block)
         return hidden
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mtl_jax.config import ModelConfig
+from mtl_jax.errors import UserError
 
 AfterLayer = Callable[[jax.Array, int], jax.Array]
 
@@ -84,6 +85,15 @@ class PretrainedEncoder(Encoder):
     def load(self, source: str) -> tuple[dict[str, Any], np.ndarray]:
         """Returns the encoder's pretrained parameters, and the token table [vocabulary, D]."""
         raise NotImplementedError
+
+    def origins(self) -> tuple[dict[str, Any], Any]:
+        """Returns what `load` does, with each array's `Origin` in its place, to write it back."""
+        raise UserError(f"{type(self).__name__} cannot be written as a Transformers model. Use --format jax.")
+
+    @property
+    def projection_size(self) -> int:
+        """The outputs of each layer's `query_key_value`, which `lora` adapts."""
+        return 3 * self.width
 
     def layers_above(self, name: str) -> int:
         """Returns how many layers lie above an entry of its parameters, for `train.layer_decay`."""

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mtl_jax.config import ModelConfig
 from mtl_jax.encoders.base import AfterLayer, PretrainedEncoder
-from mtl_jax.encoders.bert_weights import encoder_shape, load_encoder
+from mtl_jax.encoders.bert_weights import encoder_shape, load_encoder, read_weights
+from mtl_jax.encoders.checkpoint import Origins
 from mtl_jax.layers import transformer
+from mtl_jax.system.kernels import product_type
 
 
 class Bert(PretrainedEncoder):
@@ -20,6 +21,7 @@ class Bert(PretrainedEncoder):
     shape: transformer.EncoderShape
     remat: bool = False
     dtype: Any = "float32"
+    attention_dropout: float | None = None
 
     @classmethod
     def describe(cls, source: str) -> dict[str, Any]:
@@ -27,10 +29,13 @@ class Bert(PretrainedEncoder):
 
     @classmethod
     def build(cls, sizes: dict[str, Any], model: ModelConfig) -> Self:
-        return cls(transformer.EncoderShape(**sizes), model.remat, model.dtype)
+        return cls(transformer.EncoderShape(**sizes), model.remat, model.dtype, model.attention_dropout)
 
     def load(self, source: str) -> tuple[dict[str, Any], np.ndarray]:
         return load_encoder(source)[1:]
+
+    def origins(self) -> tuple[dict[str, Any], Any]:
+        return read_weights(Origins(), self.shape)
 
     def layers_above(self, name: str) -> int:
         if name in ("input", "relative_positions"):
@@ -54,6 +59,8 @@ class Bert(PretrainedEncoder):
         dropout: float,
         after_layer: AfterLayer,
     ) -> jax.Array:
-        layers = transformer.Encoder(self.shape, dropout, self.remat, jnp.dtype(self.dtype))
+        layers = transformer.Encoder(
+            self.shape, dropout, self.remat, product_type(self.dtype), self.attention_dropout
+        )
         nn.share_scope(self, layers)
         return layers(vectors, segments, mask, self.dropout_key(dropout), after_layer, np.arange(self.depth))

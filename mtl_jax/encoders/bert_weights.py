@@ -74,14 +74,18 @@ def load_encoder(source: str) -> tuple[EncoderShape, dict[str, Any], np.ndarray]
         states = Encoder(shape).apply({"params": params}, table[tokens], segments, mask)
     """
     shape = encoder_shape(source)
-    checkpoint = Checkpoint(source, _ROOTS)
+    return shape, *read_weights(Checkpoint(source, _ROOTS), shape)
+
+
+def read_weights(checkpoint: Checkpoint, shape: EncoderShape) -> tuple[dict[str, Any], np.ndarray]:
+    """Returns the parameters and the token table that a checkpoint holds."""
     params: dict[str, Any] = {"input": _input(checkpoint, shape)}
     if shape.relative_positions:
         name = "encoder.relative_attention_bias.weight"
         params["relative_positions"] = checkpoint.tensor(name, RELATIVE_BUCKETS, shape.heads)
     params |= {f"layer_{index}": _layer(checkpoint, shape, index) for index in range(shape.layers)}
     size = shape.embedding_size or shape.width
-    return shape, params, checkpoint.tensor("embeddings.word_embeddings.weight", shape.vocab_size, size)
+    return params, checkpoint.tensor("embeddings.word_embeddings.weight", shape.vocab_size, size)
 
 
 def _input(checkpoint: Checkpoint, shape: EncoderShape) -> dict[str, Any]:

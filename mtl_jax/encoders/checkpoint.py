@@ -1,5 +1,6 @@
 """A Transformers model's config.json and tensors, checked as they are read."""
 
+import dataclasses
 import re
 from typing import Any
 
@@ -9,7 +10,8 @@ from mtl_jax.data import hub
 from mtl_jax.errors import UserError
 
 SUPPORTED = (
-    "Choose a BERT, MiniLM, DistilBERT, RoBERTa, XLM-R, CamemBERT, ELECTRA, MPNet or ModernBERT model."
+    "Choose a BERT, MiniLM, DistilBERT, RoBERTa, XLM-R, CamemBERT, ELECTRA, DeBERTa-v2 or v3, Llama, Qwen3, "
+    "MPNet or ModernBERT model."
 )
 
 
@@ -79,10 +81,51 @@ class Checkpoint:
             params["bias"] = self.tensor(f"{name}.bias", width)
         return params
 
-    def dense(self, names: list[str], inputs: int, outputs: int, bias: bool = True) -> dict[str, np.ndarray]:
-        """Joins linear layers that read the same input into one, with a kernel [inputs, layers · outputs]."""
-        weights = np.concatenate([self.tensor(f"{name}.weight", outputs, inputs) for name in names])
+    def dense(
+        self, names: list[str], inputs: int, outputs: int | list[int], bias: bool = True
+    ) -> dict[str, Any]:
+        """Joins linear layers that read the same input into one, with a kernel [inputs, their outputs]."""
+        sizes = dict(zip(names, [outputs] * len(names) if isinstance(outputs, int) else outputs, strict=True))
+        weights = np.concatenate([self.tensor(f"{name}.weight", sizes[name], inputs) for name in names])
         params = {"kernel": np.ascontiguousarray(weights.T)}
         if bias:
-            params["bias"] = np.concatenate([self.tensor(f"{name}.bias", outputs) for name in names])
+            params["bias"] = np.concatenate([self.tensor(f"{name}.bias", sizes[name]) for name in names])
         return params
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The tensors of a Transformers model that one of our arrays is made of."""
+
+    names: tuple[str, ...]
+    transposed: bool = False
+    sizes: tuple[int, ...] = ()  # Of each tensor's first axis, if they differ.
+
+    def tensors(self, array: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns our array as those tensors."""
+        parts = np.split(
+            array.T if self.transposed else array,
+            np.cumsum(self.sizes[:-1]) if self.sizes else len(self.names),
+        )
+        return dict(zip(self.names, map(np.ascontiguousarray, parts), strict=True))
+
+
+class Origins(Checkpoint):
+    """Stands in for a checkpoint, so that a family's reader gives each array's `Origin` in its place."""
+
+    def __init__(self) -> None:
+        pass
+
+    def tensor(self, name: str, *shape: int) -> Any:
+        return Origin((name,))
+
+    def dense(
+        self, names: list[str], inputs: int, outputs: int | list[int], bias: bool = True
+    ) -> dict[str, Any]:
+        sizes = () if isinstance(outputs, int) else tuple(outputs)
+        params = {"kernel": Origin(tuple(f"{name}.weight" for name in names), True, sizes)}
+        return (
+            params | {"bias": Origin(tuple(f"{name}.bias" for name in names), False, sizes)}
+            if bias
+            else params
+        )

@@ -4,11 +4,11 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from mtl_jax.encoders.base import AfterLayer, Encoder
 from mtl_jax.layers.dropout import dropout as drop
 from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.system.kernels import product_type
 
 
 class LSTMEncoder(Encoder):
@@ -44,6 +44,6 @@ class LSTMEncoder(Encoder):
         for block in range(self.blocks):
             if block:  # The vectors have had their dropout.
                 hidden = drop(hidden, dropout, self.dropout_key(dropout))
-            layer = BiLSTM(self.hidden_size, not self.causal, jnp.dtype(self.dtype), name=f"block_{block}")
+            layer = BiLSTM(self.hidden_size, not self.causal, product_type(self.dtype), name=f"block_{block}")
             hidden = after_layer(layer(hidden, mask), block)
         return hidden

@@ -57,8 +57,11 @@ def _rotary_base(settings: Settings, kind: str, default: float | None) -> float:
 
 def load_weights(source: str) -> tuple[dict[str, Any], np.ndarray]:
     """Returns the NumPy parameters, and the token table [vocabulary, width]. Any head is left out."""
-    shape = encoder_shape(source)
-    checkpoint = Checkpoint(source, "embeddings|layers|final_norm")
+    return read_weights(Checkpoint(source, "embeddings|layers|final_norm"), encoder_shape(source))
+
+
+def read_weights(checkpoint: Checkpoint, shape: RotaryShape) -> tuple[dict[str, Any], np.ndarray]:
+    """Returns the parameters and the token table that a checkpoint holds."""
     params = {
         "input": checkpoint.norm("embeddings.norm", shape.width, shape.norm_bias),
         **{f"layer_{index}": _layer(checkpoint, shape, index) for index in range(shape.layers)},

@@ -25,16 +25,21 @@ _E5 = re.compile(
     r"(/|/models--intfloat--)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"
     r"(@.+|/snapshots/\w+)?$"
 )
+_VECTOR = "sentence_embedding"
+_DECODERS = ("llama", "qwen3")
 _NO_LIMIT = 10**6  # A tokenizer without a limit is saved with a huge one.
 _CURE = "Choose a model that only pools and normalises, such as sentence-transformers/all-MiniLM-L6-v2."
 
 
 def sentence_settings(source: str) -> dict[str, Any]:
-    """Returns `pooling` (mean, cls or max), `normalise`, `prompt`, `max_length` and `lowercase`, as JSON.
+    """Returns `pooling`, `normalise`, `prompt`, `max_length`, `lowercase` and any `dense`, as JSON.
 
-    `max_length` counts the special tokens and the prompt. None leaves the encoder's own limit.
+    `max_length` counts the special tokens and the prompt. None leaves the encoder's own limit. `dense` has
+    the outputs of each Dense module, whether it has a bias, and whether it ends in a tanh.
     """
     settings = {"pooling": "mean", "normalise": False, "prompt": "", "max_length": None, "lowercase": False}
+    if hub.load_model_config(source).get("model_type") in _DECODERS:
+        settings["pooling"] = "lasttoken"
     if _is_e5(source):
         settings["prompt"] = "query: "
     try:
@@ -49,6 +54,7 @@ def sentence_settings(source: str) -> dict[str, Any]:
 def sentence_files(folder: Path) -> list[Path]:
     """Returns the files in a model's folder that `sentence_settings` may read."""
     patterns = [_MODULES, _MODEL, "*_Pooling/config.json", *_ENCODER, *(f"*/{file}" for file in _ENCODER)]
+    patterns += ["*_Dense/config.json", f"*_Dense/{hub.WEIGHTS}"]
     return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
@@ -60,7 +66,6 @@ def _is_e5(source: str) -> bool:
 
 
 def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
-    hub.load_model_config(source)  # Refuses a folder that holds no model.
     if (modules := hub.load_json(source, _MODULES)) is None:
         return {}
     model = hub.load_json(source, _MODEL) or {}
@@ -85,7 +90,8 @@ def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
         raise UserError(
             f"{source} leaves its prompt out of the pooling (include_prompt), which is not supported. {_CURE}"
         )
-    return {
+    dense = [_dense_layer(source, folder) for folder in _dense_folders(source)]
+    return ({"dense": dense} if dense else {}) | {
         "pooling": _pooling_mode(source, pooling),
         "normalise": "Normalize" in kinds,
         "prompt": prompt,
@@ -96,10 +102,33 @@ def _stated_settings(source: str, prompt: Any) -> dict[str, Any]:
 
 def _check_modules(source: str, kinds: list[str]) -> None:
     for kind in kinds:
-        if kind not in ("Transformer", "Pooling", "Normalize"):
+        if kind not in ("Transformer", "Pooling", "Dense", "Normalize"):
             raise UserError(f"{source} has a {kind} module, which is not supported. {_CURE}")
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+    if not re.fullmatch("Transformer Pooling( Dense)*( Normalize)?", " ".join(kinds)):
         raise UserError(f"{source} has the modules {kinds}, not a Transformer and then Pooling. {_CURE}")
+
+
+def _dense_folders(source: str) -> list[PurePosixPath]:
+    modules = hub.load_json(source, _MODULES)
+    return [_inner_folder(module["path"]) for module in modules if module["type"].endswith(".Dense")]
+
+
+def _dense_layer(source: str, folder: PurePosixPath) -> list[Any]:
+    stated = hub.load_json(source, f"{folder}/config.json")
+    activation = stated.get("activation_function", "Tanh").rpartition(".")[2]
+    if activation not in ("Tanh", "Identity") or stated.get("module_input_name", _VECTOR) != _VECTOR:
+        raise UserError(f"{source} has a Dense module that reads tokens, or ends in {activation}. {_CURE}")
+    return [int(stated["out_features"]), bool(stated.get("bias", True)), activation == "Tanh"]
+
+
+def dense_params(source: str) -> dict[str, Any]:
+    """Returns the parameters of the model's Dense modules, by their names in `FrozenEncoder`."""
+    params = {}
+    for number, folder in enumerate(_dense_folders(source)):
+        tensors = hub.load_tensors(source, lambda _: True, f"{folder}/{hub.WEIGHTS}")
+        bias = {"bias": tensors["linear.bias"]} if "linear.bias" in tensors else {}
+        params[f"dense_{number}"] = {"kernel": tensors["linear.weight"].T.copy()} | bias
+    return params
 
 
 def _inner_folder(name: str) -> PurePosixPath:
@@ -112,8 +141,10 @@ def _inner_folder(name: str) -> PurePosixPath:
 def _pooling_mode(source: str, pooling: dict[str, Any]) -> str:
     stated = pooling.get("pooling_mode") or [m for key, m in _OLD_POOLING_KEYS.items() if pooling.get(key)]
     mode = stated if isinstance(stated, str) else " and ".join(stated) or "mean"
-    if mode not in ("mean", "cls", "max"):
-        raise UserError(f"{source} pools by {mode}. Choose a model that pools by one of mean, cls and max.")
+    if mode not in ("mean", "cls", "max", "lasttoken"):
+        raise UserError(
+            f"{source} pools by {mode}. Choose a model that pools by mean, cls, max or lasttoken."
+        )
     return mode
 
 

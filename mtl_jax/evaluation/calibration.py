@@ -33,9 +33,9 @@ def confidences(task: Task, examples: Examples, predictions: Predictions) -> np.
     return products
 
 
-def wholly_right(outcome: Outcome) -> np.ndarray:
+def wholly_right(task: Task, outcome: Outcome) -> np.ndarray:
     """Returns whether each example [examples] has all of its labels or words right."""
-    wrong = (outcome.gold != outcome.predicted).any(tuple(range(1, outcome.gold.ndim)))
+    wrong = ~kind_of(task).right(outcome.gold, outcome.predicted)
     if outcome.offsets is None:
         return ~wrong
     return np.diff(np.r_[0, wrong.cumsum()][outcome.offsets]) == 0
@@ -47,7 +47,7 @@ def with_temperature(task: Task, dev: Examples, predictions: Predictions, outcom
 
     if confidences(task, dev, predictions) is None:
         return task
-    right = wholly_right(outcome)
+    right = wholly_right(task, outcome)
     # Platt's targets. With 1 and 0, a small dev split without a mistake would make every answer certain.
     targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
 
@@ -72,7 +72,7 @@ def before_and_after(
     task: Task, examples: Examples, predictions: Predictions, outcome: Outcome
 ) -> dict[str, float]:
     """Returns the calibration error without the task's temperature, and with it."""
-    right, errors = wholly_right(outcome), {}
+    right, errors = wholly_right(task, outcome), {}
     for when, scaled in (("before", dataclasses.replace(task, temperature=None)), ("after", task)):
         errors[when] = calibration_error(np.asarray(confidences(scaled, examples, predictions)), right)
     return errors

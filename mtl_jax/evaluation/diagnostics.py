@@ -194,7 +194,7 @@ def _few_steps(task: Task, steps: int, result: Standing) -> Iterator[Diagnostic]
         yield Diagnostic(
             task.name,
             "few_steps",
-            f"it was trained for only {_counted(steps, 'step')}, too few to learn from. Raise train.epochs "
+            f"it was trained for only {_counted(steps, 'step')}, which may be too few. Raise train.epochs "
             "or train.max_steps, lower train.batch_size, or try method=frozen, which needs no steps.",
         )
 

@@ -50,7 +50,7 @@ def write_submission(model: Answerer, out: Path) -> Submission:
             for stem, test in HIDDEN_TESTS.items():
                 name = f"{stem}.tsv"
                 try:
-                    answers = _answers(model, tasks.get(test.dataset), test, name)
+                    answers = _answers(model, tasks, test, name)
                 except UserError as error:
                     result.missing[name] = str(error)
                 else:
@@ -65,10 +65,19 @@ def write_submission(model: Answerer, out: Path) -> Submission:
     return result
 
 
-def _answers(model: Answerer, task: str | None, test: HiddenTest, name: str) -> list[str]:
-    if task is None:
+def _answers(model: Answerer, tasks: dict[str, str], test: HiddenTest, name: str) -> list[str]:
+    """Returns the answers to one test file. `tasks` has the run's task for each data set."""
+    dataset, renamed = test.dataset, dict[str, str]()
+    if dataset not in tasks and test.stand_in and test.stand_in[0] in tasks:
+        dataset, renamed = test.stand_in
+        logger.info(f"The run has no task with dataset={test.dataset}, so {tasks[dataset]} answers {name}.")
+    if dataset not in tasks:
         raise UserError(f"The run has no task with dataset={test.dataset}.")
-    path = locate(test.file, model.config.tasks[task].path)
+    task = tasks[dataset]
+    place = model.config.tasks[task].path
+    if renamed and place:  # The stand-in's folder has a test file of the same name.
+        place = str(Path(place).parent / Path(test.file.path).parent.name)
+    path = locate(test.file, place)
     examples = read_unlabelled(path, test.reading)
     if len(examples) != test.rows:
         logger.warning(f"{path} has {len(examples)} rows, and the server expects {test.rows} in {name}.")
@@ -77,20 +86,20 @@ def _answers(model: Answerer, task: str | None, test: HiddenTest, name: str) -> 
     if examples.seconds is not None:
         inputs = list(zip(examples.texts, examples.seconds, strict=True))
     return [
-        _answer(prediction, test)
+        _answer(prediction, test, renamed)
         for start in range(0, len(inputs), _CHUNK)
         for prediction in model.predict(task, inputs[start : start + _CHUNK])
     ]
 
 
-def _answer(prediction: dict[str, Any], test: HiddenTest) -> str:
+def _answer(prediction: dict[str, Any], test: HiddenTest, renamed: dict[str, str]) -> str:
     if not test.labels:
         if not math.isfinite(prediction["score"]):
             raise UserError("The model predicts scores that are not finite. Train it again.")
         return f"{min(max(0.0, prediction['score']), 5.0):.3f}"
-    if prediction["label"] not in test.labels:
+    if (label := renamed.get(prediction["label"], prediction["label"])) not in test.labels:
         raise UserError(
-            f"The model predicts {prediction['label']!r}, but the server takes {', '.join(test.labels)}. "
+            f"The model predicts {label!r}, but the server takes {', '.join(test.labels)}. "
             "Train it on files with the official labels."
         )
-    return prediction["label"]
+    return label

@@ -11,8 +11,7 @@ from mtl_jax.data.identity import text_keys
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.files import DEV_PREDICTIONS, PREDICTIONS
-from mtl_jax.runs.folder import read_arrays, write_arrays
-from mtl_jax.runs.storage import Store
+from mtl_jax.runs.storage import Store, read_arrays, write_arrays
 from mtl_jax.tasks import Task
 
 
@@ -32,7 +31,7 @@ class Outcome:
         """Returns the predictions for the examples, beside their right answers."""
         labels = [*task.labels, *unseen_labels(task, examples)]
         kind = kind_of(task)
-        gold, predictions = kind.gold(labels, examples), kind.scored(task, labels, predictions)
+        gold, predictions = kind.compared(task, labels, examples, predictions)
         offsets = np.cumsum([0, *map(len, examples.texts)]) if task.word_level else None
         confidence = None if predictions.probabilities is None else predictions.probabilities.max(1)
         keys = text_keys(examples)

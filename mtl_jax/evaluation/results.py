@@ -34,6 +34,7 @@ class Results:
     train: dict[str, Any] = dataclasses.field(default_factory=dict)  # Steps, seconds, sizes and devices.
     moved: dict[str, Any] | None = None  # After a warm start: each earlier task's score before and after.
     auto: dict[str, Any] | None = None  # What `auto` tried, and its reasons.
+    group: dict[str, Any] | None = None  # The `groups` that `group` chose, and its `reasons`.
 
     @classmethod
     def from_json(cls, tree: Mapping[str, Any]) -> "Results":
@@ -56,6 +57,11 @@ class Results:
         if self.diagnostics is not None:
             tree["warnings"] = list(map(str, self.diagnostics))
         return tree.pop("scores") | {key: value for key, value in tree.items() if value is not None}
+
+    def figures(self) -> dict[str, Any]:
+        """Returns what a tracker keeps as final scores. `dev` names curves, so here it is `best_dev`."""
+        scores = {("best_dev" if split == "dev" else split): tasks for split, tasks in self.scores.items()}
+        return scores | {"train": self.train}
 
     def write(self, store: Store) -> None:
         """Writes the file, which marks the run as finished."""

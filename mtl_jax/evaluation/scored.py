@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.data.examples import Examples
+from mtl_jax.data.examples import TaskData
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.evaluation.calibration import before_and_after, with_temperature
+from mtl_jax.evaluation.certainty import certainty_of, coverage_curve, with_statistics
+from mtl_jax.evaluation.consistency import consistent, family_of
 from mtl_jax.evaluation.mistakes import worst_mistakes
 from mtl_jax.evaluation.outcomes import Outcome, Outcomes, read_outcomes, write_outcomes
 from mtl_jax.evaluation.results import Results
@@ -28,29 +31,43 @@ class Scored:
 
     @classmethod
     def of(
-        cls, tasks: Mapping[str, Task], corpus: Corpus, predict: Callable[[Task, str], Predictions]
+        cls,
+        tasks: Mapping[str, Task],
+        corpus: Corpus,
+        tokenizer: Tokenizer,
+        predict: Callable[[Task, str], Predictions],
     ) -> "Scored":
         """Scores each task of the corpus. `predict` takes a task and the name of a split."""
         scored = cls(dict(tasks))
-        for name, data in corpus.data.items():
-            scored.tasks[name] = dataclasses.replace(tasks[name], temperature=None)
+        present = {name: tasks[name] for name in corpus.data}
+        for family in dict.fromkeys(tuple(family_of(name, present)) for name in present):
             # Dev comes first. With thousands of classes, one split's probabilities are all that fits.
-            for split in sorted(data.splits.keys() - {"train"}):
-                scored.add(name, split, data.splits[split], predict(scored.tasks[name], split))
+            for split in sorted(corpus.data[family[0]].splits.keys() - {"train"}):
+                members = [scored.tasks[name] for name in family]
+                agreed = consistent(members, {task.name: predict(task, split) for task in members})
+                for name in family:
+                    scored.add(name, corpus.data[name], split, tokenizer, agreed.pop(name))
         return scored
 
-    def add(self, name: str, split: str, examples: Examples, predictions: Predictions) -> None:
-        """Scores a task on one split. Dev also sets the task's thresholds and temperature."""
-        task = self.tasks[name]
+    def add(
+        self, name: str, data: TaskData, split: str, tokenizer: Tokenizer, predictions: Predictions
+    ) -> None:
+        """Scores a task on one split. Dev also sets the task's thresholds, temperature and statistics."""
+        task, examples = self.tasks[name], data.splits[split]
         if split == "dev":
-            task = kind_of(task).tuned(task, examples, predictions)
+            task = kind_of(task).tuned(task.uncalibrated(), examples, predictions)
         outcome = Outcome.of(task, examples, predictions)
         if split == "dev":
-            task = self.tasks[name] = with_temperature(task, examples, predictions, outcome)
-            self.mistakes[name] = worst_mistakes(task, examples, outcome)
+            task = with_temperature(task, examples, predictions, outcome)
+            if not kind_of(task).only_helps:
+                task = with_statistics(task, tokenizer, data.splits["train"], examples, predictions, outcome)
+            self.tasks[name], self.mistakes[name] = task, worst_mistakes(task, examples, predictions, outcome)
         if task.temperature:
             errors = self.results.calibration.setdefault(name, {"temperature": task.temperature})
             errors[split] = before_and_after(task, examples, predictions, outcome)
+            if split == "test" and task.statistics:
+                certainty = certainty_of(task, tokenizer, examples, predictions)
+                errors["abstaining"] = coverage_curve(task, certainty, outcome)
         self.outcomes.setdefault(split, {})[name] = outcome
         self.results.scores.setdefault(split, {})[name] = outcome.scores(task)
 

@@ -11,11 +11,14 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from scipy import special
 
 from mtl_jax.metrics import Scorer
+
+Name = TypeVar("Name")  # Whatever tells methods apart.
 
 RISK = 0.05
 _RESAMPLES = 2000
@@ -61,10 +64,15 @@ class Difference:
         half_width = self.error * float(special.stdtrit(self.freedom, 1 - RISK / 2 / comparisons))
         return self.value - half_width, self.value + half_width
 
-    def verdict(self, comparisons: int = 1) -> str:
-        """Returns `better` or `worse` if the interval leaves out 0, and otherwise `noise`."""
+    def verdict(self, comparisons: int = 1, confirmed: bool = True) -> str:
+        """Returns `better` or `worse` if the interval leaves out 0, and otherwise `noise`.
+
+        Without the spread over seeds the error is not `confirmed`, and such a gap is `unconfirmed`.
+        """
         low, high = self.interval(comparisons)
-        return "better" if low > 0 else "worse" if high < 0 else "noise"
+        if low <= 0 <= high:
+            return "noise"
+        return "unconfirmed" if not confirmed else "better" if low > 0 else "worse"
 
     @property
     def p_value(self) -> float:
@@ -76,7 +84,7 @@ class Difference:
 
 def widest_gain(metrics: Iterable[str]) -> float:
     """Returns the most by which two scores can differ. Correlations run from -1 to 1, and the rest from 0."""
-    return 2.0 if {"matthews", "pearson", "spearman"} & set(metrics) else 1.0
+    return 2.0 if {"matthews", "pearson", "spearman", "quadratic_kappa"} & set(metrics) else 1.0
 
 
 def difference(first: Sample, second: Sample) -> Difference:
@@ -95,6 +103,39 @@ def contrast(terms: Sequence[tuple[float, Sample]]) -> Difference:
         if (seeds := len(sample.scores)) > 1:
             spreads.append((weight**2 * float(sample.scores.var(ddof=1)) / seeds, seeds - 1))
             interaction += weight**2 * float(sample.shifts.var(0, ddof=1).mean()) / seeds
+    value = sum(weight * sample.mean for weight, sample in terms)
+    return _with_error(value, from_examples, spreads, interaction, terms[0][1].examples)
+
+
+def regression(design: np.ndarray, runs: Sample) -> tuple[list[Difference | None], bool]:
+    """Fits the scores of S runs on a design [S, K] by least squares. The residuals give the seeds' spread.
+
+    Returns each column's coefficient, or None if the runs do not determine it, and whether there were runs
+    enough to measure that spread.
+    """
+    weights = np.linalg.pinv(design)
+    residual = np.eye(len(design)) - design @ weights
+    freedom = round(np.trace(residual))
+    spread = float(np.sum((residual @ runs.scores) ** 2)) / max(freedom, 1)
+    interaction = float(np.sum((residual @ runs.shifts) ** 2, axis=0).mean()) / max(freedom, 1)
+
+    def coefficient(row: np.ndarray) -> Difference:
+        spreads = [(spread * row @ row, freedom)] if freedom else []
+        from_examples = float((row @ runs.shifts).var())
+        return _with_error(row @ runs.scores, from_examples, spreads, interaction * row @ row, runs.examples)
+
+    known = np.isclose(np.diag(weights @ design), 1)
+    return [coefficient(row) if known[at] else None for at, row in enumerate(weights)], freedom > 0
+
+
+def _with_error(
+    value: float,
+    from_examples: float,
+    spreads: Sequence[tuple[float, int]],
+    interaction: float,
+    examples: int,
+) -> Difference:
+    """Adds up an estimate's variances. Each of the `spreads` over seeds comes with its degrees of freedom."""
     spread = sum(variance for variance, _ in spreads)
     from_seeds = max(spread - interaction, 0.0)
     variance = from_examples + from_seeds
@@ -102,17 +143,17 @@ def contrast(terms: Sequence[tuple[float, Sample]]) -> Difference:
     # in simulation, and counting only `from_seeds` as little as 91%, so this lies between them.
     uncertain = (2 * spread + from_seeds) / 3 / spread if spread else 0.0
     doubt = sum((uncertain * part) ** 2 / freedom for part, freedom in spreads)
-    doubt += from_examples**2 / max(terms[0][1].examples - 1, 1)
+    doubt += from_examples**2 / max(examples - 1, 1)
     # Equal scores in another order must not differ.
-    value = round(sum(weight * sample.mean for weight, sample in terms), 12)
+    value = round(float(value), 12)
     return Difference(value, math.sqrt(variance), max(variance**2 / doubt, 1.0) if doubt else 1.0)
 
 
 def resample(
-    scorers: Mapping[str, Mapping[str, Sequence[Scorer]]],
+    scorers: Mapping[Name, Mapping[str, Sequence[Scorer]]],
     text_keys: Mapping[str, np.ndarray],
     resamples: int = _RESAMPLES,
-) -> dict[str, dict[str, Sample]]:
+) -> dict[Name, dict[str, Sample]]:
     """Returns a `Sample` by method and task, all under the same resamples of the examples.
 
     `scorers` has each seed's scorer by method and task, and `text_keys` the keys [N] of each task's texts.
@@ -131,7 +172,7 @@ def resample(
                 if task in tasks:
                     pieces[method, task].append([scorer(task_weights) for scorer in tasks[task]])
 
-    def sample(method: str, task: str) -> Sample:
+    def sample(method: Name, task: str) -> Sample:
         size = len(indices[task])
         resampled: np.ndarray = np.concatenate(pieces[method, task], axis=1)
         scores = np.array([scorer(np.ones((1, size)))[0] for scorer in scorers[method][task]])

@@ -13,8 +13,10 @@ from mtl_jax.registry import Registry
 from mtl_jax.runs.spec import build_regularisers, untrained_models
 from mtl_jax.runs.stage_tasks import check_stage_tasks
 from mtl_jax.tasks import Task
+from mtl_jax.tracking import check_trackers
 from mtl_jax.training.algorithms import ALGORITHMS, meta_algorithm
 from mtl_jax.training.balancers import get_balancer
+from mtl_jax.training.optimizers import CUSTOM, check_optimizer
 
 _REGISTRIES: tuple[Registry[Any], ...] = (METHODS, ENCODERS, KINDS, REGULARISERS, ALGORITHMS)
 
@@ -35,6 +37,10 @@ def check_config(config: Config) -> None:
     if not config.init_from and (config.earlier_tasks or config.init_keep != "all"):
         raise UserError("init_keep and earlier_tasks are about an earlier run. Name it with --from RUN.")
     _check_training(config)
+    _check_mixture(config)
+    if config.train.optimizer != CUSTOM:
+        check_optimizer(config.train)
+    check_trackers(config.train.trackers)
 
 
 def check_tasks(config: Config, tasks: dict[str, Task]) -> None:
@@ -84,3 +90,26 @@ def _check_training(config: Config) -> None:
             f"train.balancer={train.balancer} weighs all tasks, and train.source_tasks picks some. Leave "
             f"one of the two out."
         )
+
+
+def _check_mixture(config: Config) -> None:
+    """Refuses a `rate` or a `shares_head` that the run could not follow."""
+    rates = [task.rate for task in config.tasks.values() if task.rate]
+    balancer = get_balancer(config.train.balancer, config.train.balancer_options)
+    if rates and (config.train.schedule == "all" or balancer.needs_all_tasks or balancer.needs_gradients):
+        raise UserError(
+            "Every step of this run holds all tasks, so none can have a `rate`. Set train.schedule=sampled "
+            "and train.balancer=fixed, or give the task a `weight`."
+        )
+    if len(rates) < len(config.tasks) and sum(rates) >= 1:
+        raise UserError(
+            f"The tasks' rates sum to {sum(rates):g}, which leaves no steps for those without one. Lower "
+            "them, or give every task a rate."
+        )
+    if any(task.shares_head for task in config.tasks.values()):
+        if method_of(config).joins_labels:
+            raise UserError(
+                "Mechanism C scores all tasks' labels in one head already. Leave shares_head out."
+            )
+        if config.init_from:
+            raise UserError("shares_head is for a run that starts from nothing. Leave it out, or --from.")

@@ -63,11 +63,10 @@ class Teacher:
             f"unlabelled texts of {name}": fingerprint(texts) for name, texts in self.unlabelled.items()
         }
 
-    def rows(self, task: Task, layout: Layout, preprocessor: Preprocessor) -> Rows:
+    def rows(self, task: Task, labelled: Examples, layout: Layout, preprocessor: Preprocessor) -> Rows:
         """Returns the training rows. Every text-level task gets soft targets, so all can share a step."""
-        labelled = self._corpus.data[task.name].splits["train"]
         further = self.unlabelled.get(task.name, Examples([], seconds=[] if task.pair else None))
-        if task.auxiliary or (task.word_level and not len(further)):
+        if task.auxiliary or kind_of(task).has_own_rows or (task.word_level and not len(further)):
             return preprocessor.encode(task, labelled)
         if task.word_level:
             tags = iter(np.array(self._model.tasks[task.name].labels)[self._answers(task, further)].tolist())
@@ -142,7 +141,9 @@ class Teacher:
                 raise UserError(f"{where} has no task {task.name}. Remove tasks.{task.name}.unlabelled.")
             logger.warning(f"{where} has no task {task.name}, which learns from its labels alone.")
             return
-        theirs = self._model.tasks[task.name]
+        theirs, kind = self._model.tasks[task.name], kind_of(task)
+        if kind.has_own_rows or kind.needs_whole_sentence:
+            raise UserError(f"A {task.kind} task cannot learn from a teacher. Give {task.name} another name.")
         if (theirs.word_level, theirs.pair, kind_of(theirs).reads_as) != (
             task.word_level,
             task.pair,

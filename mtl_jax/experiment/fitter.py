@@ -20,6 +20,7 @@ from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.spec import ModelSpec, Stage
 from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
+from mtl_jax.tracking.records import Records
 from mtl_jax.training.callbacks import Callback
 
 FITTERS: "Registry[Fitter]" = Registry(
@@ -45,6 +46,7 @@ class Options:
     # Whether this is one of several models that are chosen among. It leaves its test rows alone, and keeps
     # its predictions on dev.
     trial: bool = False
+    study: str | None = None  # The name of the one that it is part of, for the trackers.
 
 
 class Fitter:
@@ -82,8 +84,8 @@ class Fitter:
     def write_start(self) -> None:
         """Adds files of its own to a new folder."""
 
-    def fitting(self) -> contextlib.AbstractContextManager[None]:
-        """Returns the context in which all stages are fitted."""
+    def fitting(self, records: Records) -> contextlib.AbstractContextManager[None]:
+        """Returns the context in which all stages are fitted. Any curves go to `records`."""
         return contextlib.nullcontext()
 
     def fit(self, stage: Stage) -> None:

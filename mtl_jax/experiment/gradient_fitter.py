@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,13 +31,17 @@ from mtl_jax.kinds.base import Predictions
 from mtl_jax.methods import method_of
 from mtl_jax.models.base import HEAD
 from mtl_jax.models.stacking import StackedParams, TaskStack, entry_of
-from mtl_jax.runs.files import RELATIONS, RESULTS, TEACHER
+from mtl_jax.runs.files import COMPILED, RELATIONS, RESULTS, TEACHER
 from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.logs import LogWriter
 from mtl_jax.runs.spec import FINE_TUNED, ModelSpec, Stage
+from mtl_jax.runs.storage import LocalStore, Store
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices
+from mtl_jax.system.runtime import compilation_cache_in
 from mtl_jax.system.signals import stop_requests
 from mtl_jax.tasks import Task
+from mtl_jax.tracking.records import Records
 from mtl_jax.training.callbacks import Callback, RecordProfile, ShowProgress, WriteLogs
 from mtl_jax.training.kernel_choice import KernelTrial
 from mtl_jax.training.loop import DevScores, Loop
@@ -77,18 +82,19 @@ class GradientFitter(Fitter, Callback):
             self.folder.store.write_json(TEACHER, self.setup.teacher.identity)
 
     @contextlib.contextmanager
-    def fitting(self) -> Iterator[None]:
+    def fitting(self, records: Records) -> Iterator[None]:
         """Chooses the kernels, sets up the callbacks, and turns signals into requests to save and stop."""
         devices, store = self.options.devices, self.folder.store
-        self._loaders = self.setup.data_loaders(len(devices), devices.on_cpu)
+        self._loaders = self.setup.data_loaders(len(devices), devices.on_cpu, devices.local_numbers)
         first = trainer_of(self.spec.stages[0], self._loaders[0].config, self.options.optimizer)
         trial = KernelTrial(first, self._loaders[0], devices, self.setup.initial_params)
         self._hardware = Hardware.settle(self.folder, trial)
-        logs, profile = WriteLogs(store), RecordProfile(store / "profile")
+        writer = LogWriter(store, events="tensorboard" in self.config.train.trackers)
+        logs, profile = WriteLogs(writer, records), RecordProfile(store / "profile")
         self._callbacks = [self, ShowProgress()]
         if hosts.is_process_zero():
             self._callbacks += [logs, profile] if self.options.profile else [logs]
-        with stop_requests() as self._stop:
+        with stop_requests() as self._stop, _compiled_steps_kept(store, devices):
             yield
         # No run counts as finished with lines missing from its logs.
         hosts.on_process_zero(logs.writer.flush)
@@ -107,10 +113,15 @@ class GradientFitter(Fitter, Callback):
             loader,
             self._hardware.devices,
             self.folder.checkpoints(stage),
-            self._first_stage_params if stage.fine_tuned else self.setup.initial_params,
+            self._first_stage_params
+            if stage.fine_tuned
+            else functools.partial(self.setup.initial_params, stage),
             functools.partial(self._score_dev, stage),
             [*self._callbacks, *self.options.callbacks],
             self._stop,
+            None
+            if self.options.trial
+            else functools.partial(self._dev_programs, stage),  # It may be given up.
         )
         loop.run()
         self._loops.append(loop)
@@ -142,6 +153,10 @@ class GradientFitter(Fitter, Callback):
             for name in stacked
             if not (first.stack.group_of(name) and entry_of(name) == HEAD)
         }
+
+    def _dev_programs(self, stage: Stage, params: StackedParams) -> Iterator[Any]:
+        rows = {name: self.setup.dev_rows[name] for name in stage.trains}
+        return _runner(self.setup, stage, params, self.options.devices).lowered(rows)
 
     def _score_dev(self, stage: Stage, params: StackedParams, step: int) -> DevScores:
         predicted = predict_dev(self.setup, stage, params, self.options.devices)
@@ -243,8 +258,19 @@ def predict_dev(
     setup: Setup, stage: Stage, params: StackedParams, devices: Devices
 ) -> dict[str, Predictions]:
     """Returns the dev predictions of a stage's tasks, from parameters that are on the devices."""
-    runner = BatchRunner(stage, params, _tables(stage.stack, params), devices, setup.spec.preprocessor.limit)
-    return runner.predict_each({name: setup.dev_rows[name] for name in stage.trains})
+    rows = {name: setup.dev_rows[name] for name in stage.trains}
+    return _runner(setup, stage, params, devices).predict_each(rows)
+
+
+def _runner(setup: Setup, stage: Stage, params: StackedParams, devices: Devices) -> BatchRunner:
+    return BatchRunner(stage, params, _tables(stage.stack, params), devices, setup.spec.preprocessor.limit)
+
+
+def _compiled_steps_kept(store: Store, devices: Devices) -> contextlib.AbstractContextManager[None]:
+    """Keeps what an accelerator compiles beside a run in a bucket, since a preempted VM loses its disk."""
+    if isinstance(store, LocalStore) or devices.on_cpu:
+        return contextlib.nullcontext()
+    return compilation_cache_in(os.fspath((store / COMPILED).root))
 
 
 def score_dev(setup: Setup, predicted: dict[str, Predictions], step: int) -> DevScores:

@@ -17,19 +17,14 @@ _SECTIONS = ("data", "model", "auxiliary", "label_embedding", "orthogonality", "
 _NOT_INHERITED = (
     *("model.freeze", "model.train_vectors", "htan.learning_rate"),
     *("data.buckets", "data.long_texts", "data.overlap", "data.split_version"),
+    *("data.train_rows", "data.sampled_tasks", "adversarial.ramp"),
 )
 _OF_THE_SPLITS = ("data.split_seed", "data.dev_fraction", "data.test_fraction")
 # What the earlier parameters and tokenizer cannot follow.
 _SHAPING = (
     *("model.vectors", "model.embedding_size", "model.pretrained", "model.hidden_size", "model.block"),
-    *(
-        "model.blocks",
-        "model.attention_heads",
-        "model.causal",
-        "model.word_shapes",
-        "htan.basis",
-        "htan.generator_size",
-    ),
+    *("model.blocks", "model.attention_heads", "model.causal", "model.word_shapes", "model.shared_layers"),
+    *("htan.basis", "htan.generator_size"),
 )
 _OF_ITS_ANSWERS = ("data.max_length", "data.long_texts", "model.dtype")
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from mtl_jax.config import Config
 from mtl_jax.data.descriptions import description_rows, labels_single_texts, name_rows
 from mtl_jax.data.examples import Examples, all_texts
 from mtl_jax.data.hub import load_tokenizer
@@ -17,6 +18,7 @@ from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.terms import term_tokenizer
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.encoders import describe_pretrained
+from mtl_jax.encoders.sentences import dense_params
 from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import Outcome, write_outcomes
 from mtl_jax.experiment.fitter import Fitter
@@ -177,16 +179,8 @@ class FrozenFitter(LinearFitter):
     c_values: ClassVar[tuple[float, ...]] = (10.0, 30.0, 100.0, 3.0, 1.0, 0.3)
 
     def _spec(self) -> ModelSpec:
-        method: Any = method_of(self.config)
-        source = str(self.config.model.pretrained)
-        sizes, settings = describe_pretrained(source), method.sentence_settings(source)
-        tokenizer = Tokenizer(load_tokenizer(source))
-        tokenizer = tokenizer.lowercasing() if settings["lowercase"] else tokenizer
-        spec = ModelSpec(self.config, self.corpus.tasks, tokenizer, 1, sizes, settings)
-        encoder: Any = spec.encoder
-        weights, table = encoder.load(source)
-        self._shared = {EMBEDDING: table, ENCODER: weights}
-        return dataclasses.replace(spec, embedding_size=table.shape[1])
+        spec, self._shared = frozen_encoder(self.config, self.corpus.tasks)
+        return spec
 
     def _params(self, stage: Stage) -> Params:
         return self._with_heads(self._encode(stage, self._rows(list(self.corpus.tasks))))
@@ -202,7 +196,7 @@ class FrozenFitter(LinearFitter):
         heads = {}
         for name in self.corpus.tasks:
             features = {key: encoded.pop(key) for key in list(encoded) if key[0] == name}
-            mean, scale = _standardise(features, features[name, "train"])
+            mean, scale = standardise(features, features[name, "train"])
             weights = self._solve([name], features, self.c_values).weights
             kernel = weights.kernel * scale[:, None]
             heads[name] = {HEAD: {"kernel": kernel, "bias": weights.bias - mean @ kernel}}
@@ -220,7 +214,7 @@ class ContrastiveFitter(FrozenFitter):
         rows = self._rows(list(self.corpus.tasks))
         # These are the texts that `frozen` reads in a trial, so after that their vectors are in the cache.
         encoded = self._encode(stage, {key: rows[key] for key in rows if not key[1].startswith("test")})
-        bank = self._bank(rows, encoded, model.encoder.width)
+        bank = self._bank(rows, encoded, model.dense[-1][0] if model.dense else model.encoder.width)
         settings = (method_of(self.config), self.config.seed, self.options.devices)
         self._shared = contrastive.fine_tune(model, self._shared, bank, *settings)
         with Deadline().in_force():  # Fine-tuning has left time for this, and would be lost without it.
@@ -240,7 +234,7 @@ class ContrastiveFitter(FrozenFitter):
         random = np.random.default_rng(self.config.seed)
         for number, task in enumerate(filter(labels_single_texts, self.corpus.tasks.values())):
             features = {key: encoded[key].copy() for key in encoded if key[0] == task.name}
-            _standardise(features, features[task.name, "train"])
+            standardise(features, features[task.name, "train"])
             parts = self._parts(features)
             for key in [(task.name, "train"), *self._label_parts(parts)]:
                 chosen = random.permutation(len(rows[key]))[:_MOST_IN_BANK]
@@ -255,9 +249,21 @@ class ContrastiveFitter(FrozenFitter):
         )
 
 
-def _standardise(
-    features: dict[TaskSplit, np.ndarray], training: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def frozen_encoder(config: Config, tasks: dict[str, Task]) -> tuple[ModelSpec, Params]:
+    """Returns the spec of a resolved config's sentence encoder, and its pretrained parameters."""
+    method: Any = method_of(config)
+    source = str(config.model.pretrained)
+    sizes, settings = describe_pretrained(source), method.sentence_settings(source)
+    tokenizer = Tokenizer(load_tokenizer(source))
+    tokenizer = tokenizer.lowercasing() if settings["lowercase"] else tokenizer
+    spec = ModelSpec(config, tasks, tokenizer, 1, sizes, settings)
+    encoder: Any = spec.encoder
+    weights, table = encoder.load(source)
+    params = {EMBEDDING: table, ENCODER: weights} | (dense_params(source) if settings.get("dense") else {})
+    return dataclasses.replace(spec, embedding_size=table.shape[1]), params
+
+
+def standardise(features: dict[TaskSplit, np.ndarray], training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centres features in place and brings them to about unit length, so that one range of C suits them all.
 
     Returns the mean [F] that it subtracted, and the factors [F] that it then applied.

@@ -8,6 +8,7 @@ import numpy as np
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import given_keys, with_fallbacks
+from mtl_jax.config.train import RECORDING_KEYS
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import all_texts
 from mtl_jax.data.hub import model_folder
@@ -26,6 +27,7 @@ _OF_SIZE = {"model.block", "model.blocks", "model.hidden_size"}
 _FEW_ROWS, _FEW_LABELS = 5000, 10
 _STEPS, _STEPS_TO_FINE_TUNE = 1000, 600  # That a network needs, however few the rows.
 _SMALL_WIDTH = 512
+_ROWS_READ = 100_000
 _SHORT, _LONG = 200, 500  # In characters: the mean text, and the longest but one in twenty.
 _MOST_SCALE = 10**0.5  # Or a tagger that has hardly any spans would drown all other tasks.
 
@@ -35,7 +37,7 @@ def with_encoder_for_language(config: Config, corpus: Corpus) -> Config:
 
     Its token table alone knows too little of any one language to make up for few rows. This may fetch it.
     """
-    if any(key.startswith(_OF_THE_MODEL) for key in given_keys(config)):
+    if any(key.startswith(_OF_THE_MODEL) for key in given_keys(config) - {*RECORDING_KEYS}):
         return config
     if corpus.rows("train") > _FEW_ROWS or _mean_length(corpus) >= _SHORT:
         return config
@@ -84,17 +86,22 @@ def with_recipe(config: Config, corpus: Corpus, on_cpu: bool) -> Config:
 def _for_short_texts(corpus: Corpus) -> dict[str, Any]:
     """Returns the settings of a BiLSTM that reads sentences, where it can afford to be wider."""
     values = {"model.hidden_size": 128, "model.blocks": 1, "model.dropout": 0.4, "train.head_rate": 4}
+    values["train.perturb_every"] = 2
     if corpus.rows("train") <= _FEW_ROWS:
         values["model.word_dropout"] = 0.1
     if any(task.word_level for task in corpus.tasks.values()):  # It would move each of a few words too far.
         values["train.perturbation"] = 0.0
+        values["model.blocks"] += corpus.rows("train") > _FEW_ROWS
     return values
 
 
 def _mean_length(corpus: Corpus) -> float:
     """Returns the mean number of characters in a training row."""
     training = corpus.split("train").values()
-    return sum(map(len, all_texts(training))) / sum(map(len, training))
+    # Of millions of rows, a sample says the same.
+    samples = [part.take(range(0, len(part), len(part) // _ROWS_READ + 1)) for part in training]
+    means = [sum(map(len, all_texts([sample]))) / len(sample) for sample in samples]
+    return float(np.average(means, weights=list(map(len, training))))
 
 
 def loss_scales(corpus: Corpus) -> dict[str, float]:
@@ -125,6 +132,7 @@ def recipe_for(width: int, corpus: Corpus, on_cpu: bool, frozen: bool = False) -
     size = 32 if lengths.mean() * texts_a_row < _SHORT and rows > 2000 else 16
     # The activations of 16 long texts take 8 GB on a CPU.
     halve = np.quantile(lengths, 0.95) * texts_a_row > _LONG and on_cpu
+    questions = any(task.kind == "span" for task in corpus.tasks.values())
     small = width <= _SMALL_WIDTH
     slow_heads = any(task.word_level or len(task.labels) > _FEW_LABELS for task in corpus.tasks.values())
     return {
@@ -136,6 +144,6 @@ def recipe_for(width: int, corpus: Corpus, on_cpu: bool, frozen: bool = False) -
         "train.epochs": 2,
         "train.batch_size": size // (1 + halve),
         "train.accumulate": 1 + int(halve),
-        "data.max_length": 254,  # 256 with the special tokens.
+        "data.max_length": 382 if questions else 254,  # 384 or 256 with the special tokens.
         "data.buckets": 5,  # A transformer's step is slow to compile.
     }

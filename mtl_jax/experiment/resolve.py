@@ -35,6 +35,7 @@ def resolve(
     folder: Folder | None = None,
     *,
     on_cpu: bool,
+    devices: int = 1,
     stored: Config | None = None,
     corpus: Corpus | None = None,
     download: bool = True,
@@ -48,6 +49,7 @@ def resolve(
         config: The config as the user gave it.
         folder: The run's folder, which may hold the start of the run.
         on_cpu: Whether training will be on a CPU, for which the recipe takes smaller batches.
+        devices: How many devices will share a batch.
         stored: The config to resume, if it is kept elsewhere than in `folder`.
         corpus: The main tasks' data, if they are loaded already.
         download: Whether to settle the default vectors or encoder, which may fetch them.
@@ -61,6 +63,9 @@ def resolve(
         config = with_stored_values(config, stored)
     elif config.init_from:
         config = inherit(config)
+    if per_device := config.train.batch_size_per_device:  # A run keeps its batch, wherever it goes on.
+        size = stored.train.batch_size if stored else per_device * devices
+        config = override(config, {"train.batch_size": size})
     check_config(config)
     if corpus is None and stored and folder:
         corpus = corpus_of(folder, config)
@@ -80,7 +85,8 @@ def on_the_same_data(config: Config, changes: Mapping[str, Any]) -> Config:
     """Returns the default config with `changes`, on the tasks and the splits of `config`."""
     tasks = {name: task.model_copy(update={"unlabelled": None}) for name, task in config.tasks.items()}
     values = flatten(config)
-    kept = {key: values[key] for key in ("modules", "options", "seed", "data.long_texts", *SPLIT_KEYS)}
+    of_data = ("data.long_texts", "data.train_rows", "data.sampled_tasks", *SPLIT_KEYS)
+    kept = {key: values[key] for key in ("modules", "options", "seed", "train.trackers", *of_data)}
     return override(Config(tasks=tasks), kept | dict(changes))
 
 

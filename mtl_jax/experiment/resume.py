@@ -8,6 +8,7 @@ from typing import Any
 from mtl_jax.config import Config, override
 from mtl_jax.config.data import PATH_KEYS, READING_KEYS
 from mtl_jax.config.overrides import flatten, with_values
+from mtl_jax.config.train import RECORDING_KEYS
 from mtl_jax.data.corpus import Fingerprints
 from mtl_jax.errors import UserError
 from mtl_jax.runs.files import CHECKPOINTS, RESULTS, TEACHER
@@ -47,7 +48,7 @@ def with_stored_values(config: Config, stored: Config) -> Config:
     given, current, defaults = flatten(config, given_only=True), flatten(config), flatten(Config())
     places = {f"tasks.{name}.{key}" for name in config.tasks for key in (*PATH_KEYS, "dataset")}
     left_out = (current.keys() - given.keys()) | {key for key in _OPEN if current[key] == defaults[key]}
-    left_out -= {"modules", "variants", *KERNELS, *places}
+    left_out -= {"modules", "variants", "study.methods", "study.seeds", "study.rows", *KERNELS, *places}
     values = {key: value for key, value in flatten(stored).items() if key in left_out}
     return with_values(config, values | {"options": stored.options | config.options})
 
@@ -112,12 +113,13 @@ def _settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for name, value in tree.items():
         key = prefix + name
         if isinstance(value, Mapping):
-            yield from _settings(value, key + ".") if key != "variants" else ()
+            yield from _settings(value, key + ".") if key not in ("variants", "study") else ()
         elif key == "modules":
             yield key, [PurePath(module).name for module in value]
         elif key in _PLACES and value and PurePath(value).is_absolute():
             yield key, PurePath(value).name
         elif not (
-            key in KERNELS or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)
+            key in KERNELS + RECORDING_KEYS
+            or (name in _SHOWN_BY_DATA and "dataset" in tree and "class_weights" in tree)
         ):
             yield key, value

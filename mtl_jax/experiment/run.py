@@ -12,11 +12,12 @@ import optax
 
 from mtl_jax.config import Config, override
 from mtl_jax.config.overrides import flatten
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.errors import ModelError, UserError, require
 from mtl_jax.evaluation.diagnostics import assess
 from mtl_jax.evaluation.outcomes import write_dev_predictions
-from mtl_jax.evaluation.results import Results
+from mtl_jax.evaluation.results import Diagnostic, Results
 from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.fitter import FITTERS, Fitter, Options
 from mtl_jax.experiment.hardware import find_devices
@@ -25,12 +26,14 @@ from mtl_jax.experiment.resolve import Resolved, resolve
 from mtl_jax.experiment.resume import KERNELS, MAY_GROW, check_same_run
 from mtl_jax.experiment.warm_start import add_earlier_scores, copy_kept_models
 from mtl_jax.methods import method_of
-from mtl_jax.runs.files import CHECKPOINTS, RESULTS, SEARCH
+from mtl_jax.runs.files import CHECKPOINTS, RESULTS
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.migrations.data import seen_behind
 from mtl_jax.runs.storage import Store
 from mtl_jax.system import hosts
+from mtl_jax.tracking.records import tracked
 from mtl_jax.training.callbacks import Callback
+from mtl_jax.training.optimizers import CUSTOM
 
 logger = logging.getLogger(__name__)
 
@@ -69,13 +72,21 @@ def train(
     if devices is not None and (devices < 1 or jax.process_count() > 1):
         raise UserError("--devices takes a positive number, and only for a single process.")
     if optimizer:
-        config = override(config, {"train.optimizer": "custom"})
-    folder, placement = Folder(workdir), find_devices(config, devices)
-    hosts.on_process_zero(lambda: _refuse_other_work(folder))
-    resolved = resolve(config, folder, on_cpu=placement.on_cpu)
-    if resolved.config.train.optimizer == "custom" and not optimizer:
+        config = override(config, {"train.optimizer": CUSTOM})
+    options = Options(find_devices(config, devices), callbacks, optimizer, profile)
+    return resolve_and_run(config, Folder(workdir), options).to_json()
+
+
+def resolve_and_run(
+    config: Config, folder: Folder, options: Options, corpus: Corpus | None = None
+) -> Results:
+    """Does what `train` does, once its arguments are checked. A `corpus` stands in for the config's."""
+    hosts.on_process_zero(lambda: folder.refuse_unless_made_by("train"))
+    devices = options.devices
+    resolved = resolve(config, folder, on_cpu=devices.on_cpu, devices=len(devices), corpus=corpus)
+    if resolved.config.train.optimizer == CUSTOM and not options.optimizer:
         raise UserError("train.optimizer=custom needs its transformation: mtl_jax.train(..., optimizer=...).")
-    return run(resolved, folder, Options(placement, callbacks, optimizer, profile)).to_json()
+    return run(resolved, folder, options)
 
 
 def run(resolved: Resolved, folder: Folder, options: Options) -> Results:
@@ -87,18 +98,16 @@ def run(resolved: Resolved, folder: Folder, options: Options) -> Results:
         )
         if not _open_or_create(fitter):
             return Results.read(folder.store)
-        with fitter.fitting():
+        of_auto = options.trial and not options.study  # The search has one record for all its trials.
+        reported = fitter.config if hosts.is_process_zero() and not of_auto else Config()
+        records = stack.enter_context(tracked(reported, folder.store, options.study))
+        with fitter.fitting(records):
             for stage in fitter.spec.stages:
                 fitter.fit(stage)
         scored = _score(fitter)
         hosts.on_process_zero(lambda: _write_results(fitter, scored))
+        records.summarise(scored.results.figures())
     return scored.results
-
-
-def _refuse_other_work(folder: Folder) -> None:
-    folder.refuse_unless_free_for("run", "--workdir")
-    if folder.store.exists(SEARCH):
-        raise UserError(f"{folder.store} is the work of `mtl-jax auto`. Choose another --workdir.")
 
 
 def _open_or_create(fitter: Fitter) -> bool:
@@ -182,19 +191,32 @@ def _score(fitter: Fitter) -> Scored:
     if fitter.options.trial:
         on_dev = {name: fitter.predictions(spec.tasks[name], "dev") for name in corpus.tasks}
         write_dev_predictions(fitter.folder.store, on_dev)
-        scored = Scored.of(spec.tasks, corpus, lambda task, _: on_dev[task.name])
+        scored = Scored.of(spec.tasks, corpus, spec.tokenizer, lambda task, _: on_dev[task.name])
     else:
-        scored = Scored.of(spec.tasks, corpus, fitter.predictions)
+        scored = Scored.of(spec.tasks, corpus, spec.tokenizer, fitter.predictions)
     results = scored.results
     results.diagnostics, results.majority = assess(
         scored.tasks, corpus.data, scored.outcomes, spec.tokenizer, fitter.steps_by_task()
     )
     results.diagnostics += fitter.diagnostics(scored)
+    results.diagnostics += _dev_is_test(fitter)
     results.train = fitter.summary()
     if left_out := {name: data.left_out for name, data in corpus.data.items() if data.left_out}:
         results.train["left_out_rows"] = left_out
     add_earlier_scores(fitter.config, corpus, fitter.folder, scored)
     return scored
+
+
+def _dev_is_test(fitter: Fitter) -> list[Diagnostic]:
+    """Returns a warning for each task whose test rows also chose its checkpoint."""
+    message = (
+        "its official dev rows both chose the checkpoint and were scored, so the score is a little high."
+    )
+    return [
+        Diagnostic(name, "dev_is_test", message)
+        for name, splits in fitter.corpus.fingerprints.items()
+        if fitter.config.data.official_dev == "both" and splits["dev"] == splits.get("test")
+    ]
 
 
 def _write_results(fitter: Fitter, scored: Scored) -> None:
@@ -216,6 +238,6 @@ def _advice_on_memory() -> Iterator[None]:
             raise
         raise ModelError(
             "Out of memory. Halve train.batch_size and double train.accumulate, which keeps the step's size; "
-            "or lower data.max_length or model.hidden_size; or set model.dtype=bfloat16; or, on a "
+            "or lower data.max_length or model.hidden_size; or, on a "
             f"transformer, model.remat=true. ({str(error).strip().partition(chr(10))[0][:200]})"
         ) from None

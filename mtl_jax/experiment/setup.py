@@ -10,25 +10,30 @@ import numpy as np
 import optax
 
 from mtl_jax.config import Config, override
+from mtl_jax.data.batches.buckets import Buckets, Tiling, choose_buckets
 from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.batches.joint_rows import JointSchedule, find_joint_rows, read_as_words
-from mtl_jax.data.batches.schedule import Buckets, Schedule, apportion, choose_buckets
+from mtl_jax.data.batches.schedule import Schedule, apportion
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.descriptions import description_rows
 from mtl_jax.data.examples import Examples, concatenate
+from mtl_jax.data.full_stops import with_full_stops
 from mtl_jax.data.tokens.rows import MAX_STEP_TOKENS, Rows
 from mtl_jax.data.tokens.vocabulary import build_vocabulary
 from mtl_jax.encoders import PretrainedEncoder, describe_pretrained
+from mtl_jax.encoders.heads import CheckpointHead
 from mtl_jax.experiment.distillation import Teacher
 from mtl_jax.experiment.recipe import loss_scales
 from mtl_jax.experiment.warm_start import WarmStart
+from mtl_jax.kinds import kind_of
 from mtl_jax.losses.perturbation import Perturbation
 from mtl_jax.methods import method_of
-from mtl_jax.models.base import EMBEDDING
+from mtl_jax.models.base import EMBEDDING, TASKS
 from mtl_jax.models.hard_sharing import ENCODER
 from mtl_jax.models.stacking import StackedParams
 from mtl_jax.runs.spec import ModelSpec, Stage
+from mtl_jax.tasks import Task
 from mtl_jax.training.algorithms import meta_algorithm
 from mtl_jax.training.balancers import get_balancer
 from mtl_jax.training.data_loader import DataLoader
@@ -58,7 +63,9 @@ class Setup:
         pretrained = describe_pretrained(config.model.pretrained) if config.model.pretrained else None
         teacher = Teacher(config, corpus) if config.teacher else None
         tokenizer, table = build_vocabulary(config.model, _vocabulary_texts(corpus, teacher), config.seed)
-        return cls(corpus, ModelSpec(config, tasks, tokenizer, table.shape[1], pretrained), table, teacher)
+        tasks = {name: kind_of(task).for_model(task, tokenizer, pretrained) for name, task in tasks.items()}
+        spec = ModelSpec(config, _with_pretrained_heads(config, tasks), tokenizer, table.shape[1], pretrained)
+        return cls(corpus, spec, table, teacher)
 
     def __post_init__(self) -> None:
         config = self.spec.config
@@ -68,14 +75,17 @@ class Setup:
         if config.teacher and not self.teacher:
             self.teacher = Teacher(config, self.corpus)
 
-    def initial_params(self) -> StackedParams:
-        """Returns the parameters that do not start at random: an earlier run's, an encoder's, or vectors."""
+    def initial_params(self, stage: Stage | None = None) -> StackedParams:
+        """Returns the parameters that do not start at random in a stage, by default the first."""
         config = self.spec.config
         if warm_start := WarmStart.of(config):
             return warm_start.initial_params(self.spec)
         if isinstance(encoder := self.spec.encoder, PretrainedEncoder):
             weights, table = encoder.load(config.model.pretrained or "")
-            return {EMBEDDING: table, ENCODER: weights}
+            stage, head = stage or self.spec.stages[0], CheckpointHead(config.model.pretrained or "")
+            started = (task for task in stage.layout.tasks.values() if task.pretrained_head)
+            heads = {task.name: head.params(task, table, encoder.width) for task in started}
+            return stage.stack.stack({EMBEDDING: table, ENCODER: weights, TASKS: heads}, stage.layout.names)
         if self.table is None:
             texts = _vocabulary_texts(self.corpus, self.teacher)
             tokenizer, self.table = build_vocabulary(config.model, texts, config.seed)
@@ -87,15 +97,17 @@ class Setup:
     @functools.cached_property
     def training_rows(self) -> dict[str, Rows]:
         rows, preprocessor = {}, self.spec.preprocessor
-        for name, examples in self.corpus.split("train").items():
+        for name, examples in with_full_stops(self.spec.tasks, self.corpus.split("train")).items():
             task = self.spec.tasks[name]
+            labelled = (
+                concatenate([examples, *[description_rows(task)] * _COPIES])
+                if task.descriptions
+                else examples
+            )
             if self.teacher:
-                rows[name] = self.teacher.rows(task, Layout(self.spec.tasks.values()), preprocessor)
-            elif task.descriptions:
-                described = concatenate([examples, *[description_rows(task)] * _COPIES])
-                rows[name] = preprocessor.encode(task, described)
+                rows[name] = self.teacher.rows(task, labelled, Layout(self.spec.tasks.values()), preprocessor)
             else:
-                rows[name] = preprocessor.encode(task, examples)
+                rows[name] = preprocessor.encode(task, labelled)
             kind = f"{task.kind} of pairs" if task.pair else task.kind
             note = _long_texts_note(rows[name], self.spec.config.data.max_length)
             logger.info(f"{name}: {kind}, {len(examples):,} training examples{note}.")
@@ -110,20 +122,26 @@ class Setup:
             for name, examples in self.corpus.split("dev").items()
         }
 
-    def data_loaders(self, devices: int, on_cpu: bool = False) -> list[DataLoader]:
+    def data_loaders(
+        self, devices: int, on_cpu: bool = False, local_devices: tuple[int, ...] | None = None
+    ) -> list[DataLoader]:
         """Returns each stage's data loader, which also holds that stage's config."""
         config, stages = self.spec.config, self.spec.stages
-        loaders = self._loaders(config, [stage for stage in stages if not stage.fine_tuned], devices)
+        recurrent = config.model.block == "lstm" and not config.model.pretrained
+        tiling = Tiling(on_cpu, self.spec.preprocessor.limit, recurrent)
+        loaders = self._loaders(config, [stage for stage in stages if not stage.fine_tuned], devices, tiling)
         if fine_tuned := [stage for stage in stages if stage.fine_tuned]:
-            loaders += self._loaders(_fine_tuning_config(config), fine_tuned, devices)
-        return [dataclasses.replace(loader, on_cpu=on_cpu) for loader in loaders]
+            loaders += self._loaders(_fine_tuning_config(config), fine_tuned, devices, tiling)
+        return [dataclasses.replace(loader, on_cpu=on_cpu, local_devices=local_devices) for loader in loaders]
 
-    def _loaders(self, config: Config, stages: list[Stage], devices: int) -> list[DataLoader]:
+    def _loaders(self, config: Config, stages: list[Stage], devices: int, tiling: Tiling) -> list[DataLoader]:
         """Returns the loaders of stages with one config, which divide `train.max_steps` by their sizes."""
         rows = self.training_rows
-        buckets = choose_buckets(config, self.corpus.tasks, rows)
+        buckets = choose_buckets(config, self.corpus.tasks, rows, tiling, packed=not meta_algorithm(config))
         trained = (Layout(stage.layout.tasks[name] for name in stage.trains) for stage in stages)
-        schedules: tuple[Any, ...] = tuple(_schedule(config, layout, rows, buckets) for layout in trained)
+        schedules: tuple[Any, ...] = tuple(
+            _schedule(config, layout, rows, buckets, tiling) for layout in trained
+        )
         epochs = [max(config.train.epochs, each.epochs_for(config.train.min_steps)) for each in schedules]
         steps = np.array([schedule.steps_per_epoch for schedule in schedules]) * epochs
         if config.train.max_steps is not None and config.train.max_steps < steps.sum():
@@ -147,6 +165,20 @@ class Setup:
             )
             for stage, schedule, count in zip(stages, schedules, steps, strict=True)
         ]
+
+
+def _with_pretrained_heads(config: Config, tasks: Mapping[str, Task]) -> dict[str, Task]:
+    """Marks the tasks that start from the checkpoint's own head."""
+    if not (config.model.pretrained and config.model.pretrained_heads):
+        return dict(tasks)
+    head, joined = CheckpointHead(config.model.pretrained), method_of(config).joins_labels
+    offered = {
+        name: task if joined and kind_of(task).anchors(task) else head.offered_to(task)
+        for name, task in tasks.items()
+    }
+    if started := [name for name, task in offered.items() if task.pretrained_head and not task.auxiliary]:
+        logger.info(f"The head of {config.model.pretrained} is the start for {', '.join(started)}.")
+    return offered
 
 
 def trainer_of(
@@ -184,7 +216,9 @@ def _joins_rows(config: Config) -> bool:
     return config.train.joint_rows and not apart
 
 
-def _schedule(config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets) -> Schedule:
+def _schedule(
+    config: Config, layout: Layout, rows: Mapping[str, Rows], buckets: Buckets, tiling: Tiling
+) -> Schedule:
     if meta := meta_algorithm(config):
         return EpisodeSchedule(config, layout, rows, buckets, meta.tasks_per_step, meta.batches)
     joint = find_joint_rows(layout.tasks.values(), rows) if _joins_rows(config) else []
@@ -193,7 +227,7 @@ def _schedule(config: Config, layout: Layout, rows: Mapping[str, Rows], buckets:
         return Schedule(config, layout, rows, buckets)
     for each in joint:
         logger.info(f"{', '.join(each.numbers)} train together, on {len(each.texts):,} joint rows.")
-    return JointSchedule(config, layout, rows, joint)
+    return JointSchedule(config, layout, rows, joint, tiling)
 
 
 def _long_texts_note(rows: Rows, max_length: int) -> str:
@@ -211,4 +245,8 @@ def _long_texts_note(rows: Rows, max_length: int) -> str:
 
 def _vocabulary_texts(corpus: Corpus, teacher: Teacher | None) -> list[Examples]:
     described = [description_rows(task) for task in corpus.tasks.values() if task.descriptions]
-    return [*corpus.split("train").values(), *described, *(teacher.unlabelled.values() if teacher else ())]
+    return [
+        *with_full_stops(corpus.tasks, corpus.split("train")).values(),
+        *described,
+        *(teacher.unlabelled.values() if teacher else ()),
+    ]

@@ -63,6 +63,8 @@ class WarmStart:
 
     def extended(self, config: Config, trained: dict[str, Task], corpus: Corpus) -> ModelSpec:
         """Returns the spec with the earlier tasks and the `trained` ones."""
+        model = (self.spec.tokenizer, self.spec.pretrained)
+        trained = {name: kind_of(task).for_model(task, *model) for name, task in trained.items()}
         before = self.spec.tasks if config.init_keep == "all" else {}
         tasks = before | {
             name: self._continued(task, before[name]) if name in before else task
@@ -122,6 +124,13 @@ class WarmStart:
                 f"Give it the same kind and head, or another name."
             )
         kind, labels = kind_of(task), tuple(dict.fromkeys([*old.labels, *task.labels]))
+        if (old.shared_head or old.kind == "ordinal") and labels != old.labels:
+            why = "shares its head" if old.shared_head else "has ordered classes"
+            raise UserError(
+                f"{task.name} {why} in {self.folder.store}, so it takes no new labels. Give it another name, "
+                "or train without --from."
+            )
+        task = dataclasses.replace(task, shared_head=old.shared_head)
         if added := labels[len(old.labels) :]:
             logger.info(f"{task.name}: new labels {reprlib.repr(list(added))}.")
         if missing := [label for label in old.labels if label not in task.labels]:
@@ -137,7 +146,7 @@ class WarmStart:
             class_weights=tuple(weights.get(label, 1.0) for label in labels if weights),
             metrics=tuple(metric for metric in task.metrics if metric not in unfit),
             positive=task.positive if len(labels) == len(task.labels) else None,
-            **{key: getattr(old, key) for key in ("mean", "std", "as_words")},
+            **{key: getattr(old, key) for key in ("mean", "std", "as_words", "pretrained_head")},
         )
 
     def _check_kept(self, config: Config, kept: tuple[str, ...], tasks: dict[str, Task]) -> None:

@@ -1,25 +1,21 @@
 """Holds a network against a quick linear model, which it must beat to be worth its time."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
 from mtl_jax.data.corpus import Corpus
-from mtl_jax.data.describe import with_head
-from mtl_jax.data.examples import Examples, all_texts
-from mtl_jax.data.tokens.rows import Preprocessor
-from mtl_jax.data.tokens.terms import term_tokenizer
+from mtl_jax.data.examples import Examples
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.evaluation.results import Diagnostic
 from mtl_jax.evaluation.scored import Scored
 from mtl_jax.evaluation.statistics import difference, resample
 from mtl_jax.kinds import kind_of
-from mtl_jax.linear.fitting import Part, fit
-from mtl_jax.linear.tfidf import Terms
+from mtl_jax.linear.fitting import fit
+from mtl_jax.linear.tfidf import term_parts
 from mtl_jax.tasks import Task
 
-_MOST_ROWS, _MOST_WORDS, _MOST_TOKENS = 2000, 10_000, 1000  # So that a fit takes about a second.
+_MOST_ROWS, _MOST_WORDS = 2000, 10_000  # So that a fit takes about a second.
 _C, _RESAMPLES = 10.0, 200
 _NEARLY_PERFECT = 0.98
 _STANDARD_ERRORS = 1.645
@@ -60,14 +56,7 @@ def _sample(task: Task, train: Examples) -> Examples:
 
 
 def _linear_outcome(task: Task, train: Examples, dev: Examples) -> Outcome:
-    if "head" in dict(task.options):
-        task = with_head(task, [task.labels], "softmax", valid_tags=True)
-    task = dataclasses.replace(task, as_words=False)
-    preprocessor = Preprocessor(term_tokenizer(all_texts([train])), _MOST_TOKENS, joined=False)
-    rows = [preprocessor.encode(task, dataclasses.replace(part, labels=None)) for part in (train, dev)]
-    terms = Terms.of(task, rows[:1])
-    parts = [
-        Part(task, part, terms.features(encoded)) for part, encoded in zip((train, dev), rows, strict=True)
-    ]
+    parts = term_parts(task, [train, dev])
+    task = parts[0].task
     predictions = fit(parts[:1], parts[1:], [_C], 0, 0).weights.predictions(parts[1])
     return Outcome.of(kind_of(task).tuned(task, dev, predictions), dev, predictions)

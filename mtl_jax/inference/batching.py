@@ -12,15 +12,15 @@ from mtl_jax.data.batches import Batch, join_tasks, split_rows, task_batch
 from mtl_jax.data.batches.groups import Group
 from mtl_jax.data.batches.joint_rows import JointRows, find_joint_rows, join_rows
 from mtl_jax.data.tokens.rows import Rows
+from mtl_jax.inference.collectors import collector_for
 from mtl_jax.kinds import kind_of
-from mtl_jax.kinds.base import Arrays, Predictions
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.one_pass import map_groups, texts_of
 from mtl_jax.models.stacking import StackedParams, TaskStack
 from mtl_jax.runs.spec import Stage
 from mtl_jax.system.collectives import all_gather
 from mtl_jax.system.devices import Devices, to_host
 from mtl_jax.system.heap import HEAP
-from mtl_jax.tasks import Task
 
 _SHORTEST = 32
 # A long text is padded to a power of this many windows. Empty ones are skipped, so they cost little.
@@ -49,12 +49,24 @@ class BatchRunner:
     def predict_each(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         """Returns each task's predictions on its rows. Tasks that have the same texts share one pass."""
         predictions: dict[str, Predictions] = {}
-        for joint in find_joint_rows(map(self._stage.layout.tasks.__getitem__, rows), rows):
+        for joint in self._passes(rows):
             predictions |= self._predict(joint, rows)
-        for name, task_rows in rows.items():
-            if name not in predictions:
-                predictions |= self._predict(JointRows({name: np.arange(len(task_rows))}, task_rows), rows)
         return {name: predictions[name] for name in rows}
+
+    def lowered(self, rows: Mapping[str, Rows]) -> Iterator[Any]:
+        """Yields each program that `predict_each` needs for these rows, to be compiled ahead."""
+        function, seen = _compiled(self._stage.stack, self._devices), set()
+        for joint in self._passes(rows):
+            groups = tuple(map(self._stage.layout.group_of.__getitem__, joint.numbers))
+            for texts, *sizes in self._batches(joint.texts):
+                if (shape := (groups, *sizes)) not in seen:
+                    seen.add(shape)
+                    yield function.lower(self._variables, (), self._inputs(joint, rows, texts, *sizes)[2])
+
+    def _passes(self, rows: Mapping[str, Rows]) -> list[JointRows]:
+        joint = find_joint_rows(map(self._stage.layout.tasks.__getitem__, rows), rows)
+        alone = [name for name in rows if not any(name in together.numbers for together in joint)]
+        return joint + [JointRows({name: np.arange(len(rows[name]))}, rows[name]) for name in alone]
 
     def together(self, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         """Returns each task's predictions from one pass.
@@ -84,49 +96,71 @@ class BatchRunner:
                 words = dataclasses.replace(
                     texts, starts=zeros > 0, rows_per_example=np.ones(count, np.int64)
                 )
-                self.together({name: words if tasks[name].word_level else texts for name in names})
-        if window_length and (pooling := [name for name in names if not tasks[name].word_level]):
+                self._warm({name: words if tasks[name].word_level else texts for name in names})
+        if window_length and (pooling := [name for name in names if tasks[name].pools]):
             for counts in ([2], [2] * (len(self._devices) + 1), [_WINDOWS + 1]):
                 lengths, zeros = np.zeros((sum(counts), sentences), np.int64), np.zeros(0, np.int32)
                 texts = Rows(zeros, zeros.astype(np.int8), lengths, windows_per_row=np.array(counts))
-                self.together(dict.fromkeys(pooling, dataclasses.replace(texts, window_length=window_length)))
+                self._warm(dict.fromkeys(pooling, dataclasses.replace(texts, window_length=window_length)))
+
+    def _warm(self, rows: Mapping[str, Rows]) -> None:
+        """Runs made-up rows. Those of a kind that has its own lack the notes to be decoded by."""
+        if not any(kind_of(self._stage.layout.tasks[name]).has_own_rows for name in rows):
+            self.together(rows)
+            return
+        joint, function = join_rows(rows), _compiled(self._stage.stack, self._devices)
+        for plan in self._batches(joint.texts):
+            function(self._variables, (), self._inputs(joint, rows, *plan)[2])
 
     def _predict(self, joint: JointRows, rows: Mapping[str, Rows]) -> dict[str, Predictions]:
         """Runs the tasks of `joint` on its texts, batch by batch, and returns their decoded predictions."""
         layout, devices = self._stage.layout, self._devices
         function = _compiled(self._stage.stack, devices)
-        collectors = {name: _collector(layout.tasks[name], rows[name]) for name in joint.numbers}
+        collectors = {name: collector_for(layout.tasks[name], rows[name]) for name in joint.numbers}
 
         def collect(chosen: dict[str, np.ndarray], batches: dict[str, Batch], outputs: Any) -> None:
             for group, arrays in to_host(outputs).items():
                 for row, name in enumerate(name for name in layout.tasks_by_group[group] if name in chosen):
                     of_task = {key: _in_order(array[:, row]) for key, array in arrays.items()}
-                    collectors[name].add(chosen[name], of_task, batches[name])
+                    collectors[name].add(chosen[name], of_task, batches[name].starts)
 
         running = None  # One batch stays in flight while the one before it is decoded.
-        for texts, size, length, windows in self._batches(joint.texts):
+        for plan in self._batches(joint.texts):
             HEAP.between_steps()
-            chosen = joint.take(texts)
-            if windows > 1:  # A tagger has the parts of a long text as rows of their own.
-                chosen = {name: index for name, index in chosen.items() if not layout.tasks[name].word_level}
-            batches = {
-                name: task_batch(
-                    layout.tasks[name], layout.indices[name], rows[name], index, size, length, windows=windows
-                )
-                for name, index in chosen.items()
-            }
-            inputs = {
-                group: split_rows(join_tasks(present), (len(devices),))
-                for group, names in layout.tasks_by_group.items()
-                if (present := [batches[name] for name in names if name in batches])
-            }
-            outputs = function(self._variables, (), devices.split(inputs))
+            chosen, batches, inputs = self._inputs(joint, rows, *plan)
+            outputs = function(self._variables, (), inputs)
             if running:
                 collect(*running)
             running = (chosen, batches, outputs)
         if running:
             collect(*running)
         return {name: collector.decoded() for name, collector in collectors.items()}
+
+    def _inputs(
+        self,
+        joint: JointRows,
+        rows: Mapping[str, Rows],
+        texts: np.ndarray,
+        size: int,
+        length: int,
+        windows: int,
+    ) -> tuple[dict[str, np.ndarray], dict[str, Batch], Any]:
+        """Returns each task's rows and batch for some `texts`, and the groups' batches on the devices."""
+        layout, chosen = self._stage.layout, joint.take(texts)
+        if windows > 1:  # A tagger has the parts of a long text as rows of their own.
+            chosen = {name: index for name, index in chosen.items() if not layout.tasks[name].word_level}
+        batches = {
+            name: task_batch(
+                layout.tasks[name], layout.indices[name], rows[name], index, size, length, windows=windows
+            )
+            for name, index in chosen.items()
+        }
+        inputs = {
+            group: split_rows(join_tasks(present), (len(self._devices),))
+            for group, names in layout.tasks_by_group.items()
+            if (present := [batches[name] for name in names if name in batches])
+        }
+        return chosen, batches, self._devices.split(inputs)
 
     def _batches(self, rows: Rows) -> Iterator[tuple[np.ndarray, int, int, int]]:
         """Yields each batch's rows, size, padded length and number of windows, from the longest rows down."""
@@ -154,59 +188,6 @@ class BatchRunner:
         needed = max(_SHORTEST // (2 if fine else 1), needed)
         multiple = max((1 << (needed - 1).bit_length()) // (8 if fine else 1), 8)
         return min(-(-needed // multiple) * multiple, self._limit or 2**31)
-
-
-class _TextCollector:
-    """Collects a task's outputs for N texts from its batches, as arrays [N, ...]."""
-
-    def __init__(self, task: Task, rows: Rows) -> None:
-        self._task, self._rows = task, rows
-        self._arrays: Arrays = {}
-
-    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
-        """Stores a batch's outputs. `chosen` has the number of each of its first rows, or -1 for a blank."""
-        real = np.flatnonzero(chosen >= 0)
-        for key, values in arrays.items():
-            if key not in self._arrays:
-                self._arrays[key] = np.empty((len(self._rows), *values.shape[1:]), values.dtype)
-            self._arrays[key][chosen[real]] = values[real]
-
-    def decoded(self) -> Predictions:
-        return kind_of(self._task).decode(self._task, self._arrays)
-
-
-class _WordCollector:
-    """Collects a word-level task's outputs, as arrays [words, ...].
-
-    A text's windows are joined as soon as all have come, which frees a CRF's large arrays.
-    """
-
-    def __init__(self, task: Task, rows: Rows) -> None:
-        assert rows.rows_per_example is not None
-        self._task, self._kind, self._counts = task, kind_of(task), rows.rows_per_example.tolist()
-        self._owners = np.arange(len(rows.rows_per_example)).repeat(rows.rows_per_example).tolist()
-        self._waiting: dict[int, dict[int, Arrays]] = {}  # By text and row.
-        self._texts: list[Any] = [None] * len(rows.rows_per_example)
-
-    def add(self, chosen: np.ndarray, arrays: Arrays, batch: Batch) -> None:
-        assert batch.starts is not None
-        for at, row in enumerate(chosen.tolist()):
-            if row < 0:
-                continue
-            text, of_row = self._owners[row], {key: values[at] for key, values in arrays.items()}
-            windows = self._waiting.setdefault(text, {})
-            windows[row] = self._kind.at_words(of_row, np.flatnonzero(batch.starts[at]))
-            if len(windows) == self._counts[text]:
-                self._texts[text] = self._kind.join_windows(self._task, [windows[n] for n in sorted(windows)])
-                del self._waiting[text]
-
-    def decoded(self) -> Predictions:
-        arrays = {key: np.concatenate([text[key] for text in self._texts]) for key in self._texts[0]}
-        return self._kind.decode(self._task, arrays)
-
-
-def _collector(task: Task, rows: Rows) -> _TextCollector | _WordCollector:
-    return _WordCollector(task, rows) if task.word_level else _TextCollector(task, rows)
 
 
 def _in_order(dealt: np.ndarray) -> np.ndarray:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mtl_jax.data.examples import Examples
-from mtl_jax.inference.predictor import Predictor
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.tasks import Task
+
+Member = Any  # A `Predictor`, or an ONNX export's.
 
 
 @dataclasses.dataclass(eq=False)
@@ -16,9 +17,14 @@ class EnsemblePredictor:
     """Answers as a `Predictor` does. Its `tasks` have the ensemble's thresholds and temperatures."""
 
     tasks: Mapping[str, Task]
-    predictors: Sequence[Mapping[str, Predictor]]  # Each member's, by task.
+    predictors: Sequence[Mapping[str, Member]]  # Each member's, by task.
 
-    def members(self, task: str) -> list[Predictor]:
+    @property
+    def tokenizer(self) -> Any:
+        """The best member's."""
+        return next(iter(self.predictors[0].values())).tokenizer
+
+    def members(self, task: str) -> list[Member]:
         """Returns the predictors whose mean answers the task, the best first."""
         return [member[task] for member in self.predictors]
 
@@ -39,10 +45,10 @@ class EnsemblePredictor:
         for predictor, group in self._passes(tasks):
             predictor.compile(group)
 
-    def _passes(self, tasks: list[Task]) -> Iterator[tuple[Predictor, list[Task]]]:
+    def _passes(self, tasks: list[Task]) -> Iterator[tuple[Member, list[Task]]]:
         """Yields each member's predictors, with the tasks that they read alike, as they describe them."""
         for member in self.predictors:
-            groups: dict[tuple[Predictor, bool], list[Task]] = {}
+            groups: dict[tuple[Member, bool], list[Task]] = {}
             for name in (task.name for task in tasks):
                 described = member[name].tasks[name]
                 groups.setdefault((member[name], described.cased), []).append(described)

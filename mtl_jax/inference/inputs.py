@@ -1,30 +1,34 @@
 """Checks the inputs that a program gives a model, and turns them into examples."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mtl_jax.config import tables as memory
+from mtl_jax.config.tables import column, column_names, plain
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError
+from mtl_jax.kinds.ranking import joined_candidates
 from mtl_jax.tasks import Task
 
-Input = str | Sequence[str]  # A text, a pair of texts, or the words of a sentence to tag.
+# A text, a pair of texts, the words of a sentence to tag, or a question with its context or candidates.
+Input = str | Sequence[Any] | Mapping[str, Any]
+Checked = str | Sequence[str]  # An input in which a question and its context or candidates are a pair.
 
 
-def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Input]:
+def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Checked]:
     """Yields the checked inputs of any iterable, or the texts in each row of a table in memory."""
     if isinstance(inputs, str):
         raise UserError("Inputs come as a list. Put a single text in a list.")
-    if (names := memory.column_names(inputs)) is not None:
-        columns = [memory.column(inputs, name) for name in _text_columns(names, tasks)]
+    if (names := column_names(inputs)) is not None:
+        columns = [column(inputs, name) for name in _text_columns(names, tasks)]
         inputs = zip(*columns, strict=True) if columns[1:] else columns[0]
     elif not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 1) == 0:
         raise UserError(f"Inputs come as a list of texts or as a table, not as {reprlib.repr(inputs)}.")
-    for at, item in enumerate(map(memory.plain, inputs)):
+    for at, item in enumerate(map(plain, inputs)):
+        item = _as_pair(item)
         is_sequence = isinstance(item, list | tuple | np.ndarray)
         if not isinstance(item, str) and not (is_sequence and all(isinstance(part, str) for part in item)):
             raise UserError(
@@ -32,6 +36,21 @@ def each_input(inputs: Any, tasks: Sequence[Task]) -> Iterator[Input]:
                 f"Mend the one at position {at}. A missing text can be given as ''."
             )
         yield item
+
+
+def _as_pair(item: Any) -> Any:
+    """Returns a text with its candidates, or a question with its context, as a pair of texts."""
+    for keys in (("text", "candidates"), ("question", "context")):
+        if isinstance(item, dict) and set(keys) <= item.keys():
+            item = [item[key] for key in keys]
+    is_pair = isinstance(item, list | tuple) and len(item) == 2
+    if (
+        is_pair
+        and isinstance(listed := plain(item[1]), list | tuple)
+        and all(isinstance(text, str) for text in listed)
+    ):
+        return item[0], joined_candidates(listed)
+    return item
 
 
 def _text_columns(names: list[Any], tasks: Sequence[Task]) -> list[Any]:
@@ -47,9 +66,9 @@ def _text_columns(names: list[Any], tasks: Sequence[Task]) -> list[Any]:
     )
 
 
-def chunks(inputs: Iterable[Input], rows: int, characters: int) -> Iterator[list[Input]]:
+def chunks(inputs: Iterable[Checked], rows: int, characters: int) -> Iterator[list[Checked]]:
     """Yields lists of inputs, each of which ends at `rows` inputs or once it exceeds `characters`."""
-    chunk: list[Input] = []
+    chunk: list[Checked] = []
     size = 0
     for item in inputs:
         chunk.append(item)
@@ -61,7 +80,7 @@ def chunks(inputs: Iterable[Input], rows: int, characters: int) -> Iterator[list
         yield chunk
 
 
-def as_examples(task: Task, inputs: list[Input], beside_tagger: bool = False) -> Examples:
+def as_examples(task: Task, inputs: list[Checked], beside_tagger: bool = False) -> Examples:
     """Returns inputs as a task's unlabelled examples.
 
     With `beside_tagger`, a task that labels whole texts also takes a tagger's lists of words.

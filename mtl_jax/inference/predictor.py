@@ -10,12 +10,14 @@ import numpy as np
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.rows import MAX_PARSED_TOKENS, Rows
+from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.inference.batching import BatchRunner
 from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.models.base import TABLES
 from mtl_jax.runs.spec import ModelSpec, Stage
 from mtl_jax.system.devices import Devices
+from mtl_jax.system.heartbeat import doing
 from mtl_jax.tasks import Task
 
 LoadVariables = Callable[[Stage], dict[str, Any]]
@@ -40,6 +42,10 @@ class Predictor:
     def tasks(self) -> Mapping[str, Task]:
         return self.spec.tasks
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.spec.tokenizer
+
     def members(self, task: str) -> list["Predictor"]:
         """Returns the predictors that answer the task, as an ensemble does: just this one."""
         return [self]
@@ -51,20 +57,14 @@ class Predictor:
             tasks: Tasks of this stage that agree on whether they read pairs and letter case.
             examples: The inputs by task name, as `as_examples` gives them.
         """
-        encoded: dict[Any, Rows] = {}
-        rows = {}
-        for task in tasks:
-            encoding = (task.word_level, kind_of(task).needs_whole_sentence, task.usual_words)
-            if encoding not in encoded:
-                encoded[encoding] = self._encode(task, examples[task.name])
-            rows[task.name] = encoded[encoding]
-        with _ON_DEVICES:
+        rows = self.spec.preprocessor.read_each(tasks, examples)
+        with _ON_DEVICES, doing("predicting"):
             return self._runner().together(rows)
 
     def predict_each(self, examples: Mapping[str, Examples]) -> dict[str, Predictions]:
         """Returns each task's predictions on its own examples. Tasks with the same texts share a pass."""
         rows = {name: self._encode(self.spec.tasks[name], examples[name]) for name in examples}
-        with _ON_DEVICES:
+        with _ON_DEVICES, doing("predicting"):
             return self._runner().predict_each(rows)
 
     def tokenize(self, task: Task, examples: Examples) -> dict[str, np.ndarray]:
@@ -85,11 +85,11 @@ class Predictor:
         longest = MAX_PARSED_TOKENS if parses else preprocessor.longest_row(pair)
         sentences = 2 if pair and not preprocessor.joined else 1
         window_length = preprocessor.longest_row(pair) if preprocessor.long_texts == "windows" else None
-        with _ON_DEVICES:
+        with _ON_DEVICES, doing("compiling"):
             self._runner().compile([task.name for task in tasks], longest, sentences, window_length)
 
     def _encode(self, task: Task, examples: Examples) -> Rows:
-        return self.spec.preprocessor.encode(task, dataclasses.replace(examples, labels=None, heads=None))
+        return self.spec.preprocessor.read(task, examples.texts, examples.seconds)
 
     def _runner(self) -> BatchRunner:
         """Returns the batch runner, after putting the parameters on the devices if they are not there."""

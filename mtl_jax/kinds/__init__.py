@@ -16,6 +16,10 @@ KINDS: "Registry[Kind]" = Registry(
         "regression": "mtl_jax.kinds.regression:Regression",
         "tagging": "mtl_jax.kinds.tagging:Tagging",
         "parsing": "mtl_jax.kinds.parsing:Parsing",
+        "ordinal": "mtl_jax.kinds.ordinal:Ordinal",
+        "span": "mtl_jax.kinds.span:SpanAnswer",
+        "ranking": "mtl_jax.kinds.ranking:Ranking",
+        "mlm": "mtl_jax.kinds.mlm:MaskedWords",
     },
 )
 register_kind = KINDS.register

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from mtl_jax.config import TaskConfig
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
-    from mtl_jax.data.tokens.rows import Rows
+    from mtl_jax.data.tokens.rows import Preprocessor, Rows
+    from mtl_jax.data.tokens.tokenizer import Tokenizer
     from mtl_jax.kinds.tags import WordSpan
     from mtl_jax.tasks import Task
 
 Arrays = dict[str, Any]
 LABELS = "labels"  # Among a batch's targets.
-_ABOUT_AN_ANSWER = ("probabilities", "confidence", "confidences")
+ABOUT_AN_ANSWER = ("probabilities", "confidence", "confidences", "tag_confidences", "familiarity", "abstain")
 
 
 class Predictions(NamedTuple):
@@ -53,7 +54,9 @@ class Picture(NamedTuple):
 
     gold: np.ndarray
     predicted: np.ndarray
-    classes: bool = True  # Indices of labels, for a confusion matrix. Otherwise numbers, for a scatter plot.
+    labels: (
+        Sequence[str] | None
+    )  # What those are indices of, for a confusion matrix. None for a scatter plot.
 
 
 class Tally(NamedTuple):
@@ -77,10 +80,15 @@ class Kind:
             def losses(self, outputs, batch):
                 return super().losses(outputs, batch) ** 2
 
+
         register_kind("squared", Squared)
     """
 
     word_level: ClassVar[bool] = False  # Whether the head reads each word's state, and not the pooled ones.
+    # Whether the head reads every token's state for an answer about a whole row, which `rows_of` then makes.
+    reads_tokens: ClassVar[bool] = False
+    has_own_rows: ClassVar[bool] = False  # Whether it implements `rows_of`, and `decode` joins those rows.
+    only_helps: ClassVar[bool] = False  # Whether it is auxiliary, and no part of the trained model's answers.
     needs_whole_sentence: ClassVar[bool] = False  # Otherwise long sentences are cut into windows.
     reads_starts: ClassVar[bool] = False  # Whether `outputs` or `predict` needs `batch.starts`.
     # The built-in kind whose labels a file holds for this one. With None, `parse` gets each cell as it is.
@@ -145,6 +153,17 @@ class Kind:
         """Returns the labels as the array [N, ...] that `losses` reads in `batch.labels`."""
         return self.indices(task.labels, labels).astype(np.int32)
 
+    def rows_of(self, task: "Task", preprocessor: "Preprocessor", examples: "Examples") -> "Rows":
+        """Returns the rows of a kind that `has_own_rows`, with targets if the examples have labels.
+
+        An example may give any number of rows. `decode` gets their arrays, together with the rows' `notes`.
+        """
+        raise NotImplementedError
+
+    def for_model(self, task: "Task", tokenizer: "Tokenizer", pretrained: dict[str, Any] | None) -> "Task":
+        """Returns `task` with what follows from the model that it is trained on."""
+        return task
+
     def row_targets(self, task: "Task", examples: "Examples", rows: "Rows") -> dict[str, np.ndarray]:
         """Returns the arrays of `batch.targets` by name: [rows, ...], or [tokens, ...] for a word-level kind.
 
@@ -192,6 +211,21 @@ class Kind:
         import jax
 
         return {"probabilities": jax.nn.softmax(outputs)}
+
+    def matching_outputs(self, task: "Task", purpose: str, names: Sequence[str]) -> list[int] | None:
+        """Returns the output of a checkpoint's head for each of the task's, if that head does this task.
+
+        `purpose` ends the name of its class in Transformers, and `names` are those of its outputs.
+        """
+        wanted = "TokenClassification" if self.word_level else "SequenceClassification"
+        numbers = {name.casefold(): number for number, name in enumerate(names)}
+        labels = [label.casefold() for label in task.labels]
+        known = purpose == wanted and labels and set(labels) <= set(numbers)
+        return [numbers[label] for label in labels] if known else None
+
+    def head_params(self, task: "Task", dense: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Returns the parameters with which `head` computes what a checkpoint's last layer does."""
+        return dense
 
     def anchors(self, task: "Task") -> dict[str, float]:
         """Returns the task's labels in mechanism C's joint softmax, each with the target it stands for.
@@ -264,7 +298,7 @@ class Kind:
 
     def value(self, answer: dict[str, Any]) -> Any:
         """Returns an answer as a table's cell: its one entry besides the probabilities, or all of them."""
-        rest = {key: entry for key, entry in answer.items() if key not in _ABOUT_AN_ANSWER}
+        rest = {key: entry for key, entry in answer.items() if key not in ABOUT_AN_ANSWER}
         return rest.popitem()[1] if len(rest) == 1 else rest
 
     def calibrated(self, task: "Task", predictions: Predictions) -> np.ndarray | None:
@@ -284,11 +318,44 @@ class Kind:
         """Returns the spans of words that an answer marks, or None if the kind marks none."""
         return None
 
+    def prominence(self, predictions: Predictions) -> np.ndarray | None:
+        """Returns how far each answer [N] stands out from the others, if that tells a familiar text."""
+        return None
+
+    def label_probabilities(self, predictions: Predictions) -> np.ndarray | None:
+        """Returns the probabilities [N, labels], if each label is a decision of its own."""
+        return None
+
+    def span_probabilities(self, task: "Task", spans: "list[WordSpan]", confidence: np.ndarray) -> np.ndarray:
+        """Returns the probability of each of a text's `spans`, from that of each word's answer [words]."""
+        return np.array([confidence[first:after].prod() for first, after, _ in spans])
+
     # Scores and reports.
+
+    def judged_parts(
+        self,
+        task: "Task",
+        labels: Sequence[str],
+        gold: np.ndarray,
+        predictions: Predictions,
+        offsets: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Returns the probability of each predicted span or of each label, and whether it is right."""
+        return None
 
     def scored(self, task: "Task", labels: Sequence[str], predictions: Predictions) -> Predictions:
         """Returns the predictions in the form of `gold`, with any settings `tuned` since their decoding."""
         return predictions
+
+    def compared(
+        self, task: "Task", labels: Sequence[str], examples: "Examples", predictions: Predictions
+    ) -> tuple[np.ndarray, Predictions]:
+        """Returns the right answers and the predictions, in the form that the metrics take."""
+        return self.gold(labels, examples), self.scored(task, labels, predictions)
+
+    def right(self, gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Returns whether each of the `compared` answers [N] is wholly right."""
+        return np.asarray((gold == predicted).all(tuple(range(1, gold.ndim))))
 
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         """Returns the names of the kind's metrics in `mtl_jax.metrics`, the deciding one first."""
@@ -327,9 +394,11 @@ class Kind:
         """Returns the counts behind the report's table of precision, recall and F1, if it has one."""
         return None
 
-    def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
+    def picture(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Picture | None:
         """Returns what the report plots for the task, if anything."""
-        return Picture(gold, predicted) if gold.ndim == 1 else None
+        return Picture(gold, predicted, labels) if gold.ndim == 1 else None
 
     def linear_model(self, strength: float) -> Any:
         """Returns the model that `tfidf` and `frozen` fit, or None. `strength` is scikit-learn's `C`."""
@@ -340,6 +409,13 @@ class Kind:
         gold = self.gold(task.labels, examples)
         weights = self.weights(task, gold)
         return gold, np.ones(len(gold)) if weights is None else weights
+
+    def label_odds(self, task: "Task", scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Returns how much likelier each of the labels [N] is by a linear model's scores than by chance."""
+        from scipy.special import softmax
+
+        given = softmax(scores.astype(float), axis=1)[np.arange(len(gold)), gold]
+        return given * (scores.shape[1] - 1) / np.maximum(1 - given, 1e-12)
 
     def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         """Returns the predictions for a linear model's scores [N, classes], which it may overwrite."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtl_jax.kinds.base import Arrays, Kind, Predictions
+from mtl_jax.kinds.base import Arrays, Kind, Predictions, Tally
 
 if TYPE_CHECKING:
     from mtl_jax.tasks import Task
@@ -28,6 +28,21 @@ class Classification(Kind):
     def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
         probabilities: Any = [member.probabilities for member in members]
         return self.decode(task, {"probabilities": np.mean(probabilities, axis=0)})
+
+    def prominence(self, predictions: Predictions) -> np.ndarray | None:
+        """Returns the largest logit less the mean one, which a softmax does not squash."""
+        assert predictions.probabilities is not None
+        rows = np.array_split(predictions.probabilities, predictions.probabilities.size // 10**6 + 1)
+        logits = (np.log(np.maximum(block, 1e-30)) for block in rows)
+        return np.concatenate([block.max(1) - block.mean(1) for block in logits])
+
+    def tally(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Tally | None:
+        counts = (
+            np.bincount(each, minlength=len(labels)) for each in (gold, predicted, gold[gold == predicted])
+        )
+        return Tally("class", list(labels), *counts)
 
     def linear_model(self, strength: float) -> Any:
         from mtl_jax.kinds.linear_models import Softmax

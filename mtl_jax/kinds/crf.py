@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from mtl_jax.kinds.sequences import SequenceTagging
 from mtl_jax.kinds.tags import allowed_moves
 
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
     from mtl_jax.data.batches import Batch
     from mtl_jax.layers.crf import Chain
+    from mtl_jax.tasks import Task
 
 
 class CRFTagging(SequenceTagging):
@@ -20,6 +23,9 @@ class CRFTagging(SequenceTagging):
         from mtl_jax.layers.crf import CRF
 
         return CRF(tuple(map(tuple, allowed_moves(labels))))
+
+    def head_params(self, task: "Task", dense: dict[str, np.ndarray]) -> dict[str, Any]:
+        return {"scores": dense, "transitions": np.zeros((len(task.labels),) * 2, np.float32)}
 
     def losses(self, outputs: Any, batch: "Batch") -> "jax.Array":
         from mtl_jax.layers.crf import word_losses

@@ -30,9 +30,13 @@ class Softmax:
             return self
         self.coef_ = np.zeros((len(present), inputs.shape[1]))
         if present.sum() > 1:
-            model = LogisticRegression(C=self.strength, max_iter=self.max_iter).fit(inputs, targets, weights)
+            # The solver's time grows with the weights, and those of terms that no row has stay 0.
+            used = np.unique(inputs.nonzero()[1]) if sparse.issparse(inputs) else np.arange(inputs.shape[1])
+            used = used if len(used) else np.arange(1)
+            model = LogisticRegression(C=self.strength, max_iter=self.max_iter)
+            model.fit(inputs[:, used] if sparse.issparse(inputs) else inputs, targets, weights)
             scored = model.classes_[-len(model.coef_) :]  # Of two classes, the first keeps a score of 0.
-            self.coef_[scored], self.intercept_[scored] = model.coef_, model.intercept_
+            self.coef_[np.ix_(scored, used)], self.intercept_[scored] = model.coef_, model.intercept_
         return self
 
 

@@ -152,6 +152,20 @@ class MultiLabel(Kind):
         calibrated = self.calibrated(task, predictions)
         return np.where(chosen, calibrated, 1 - calibrated).prod(1)
 
+    def label_probabilities(self, predictions: Predictions) -> np.ndarray | None:
+        return predictions.probabilities
+
+    def judged_parts(
+        self,
+        task: "Task",
+        labels: Sequence[str],
+        gold: np.ndarray,
+        predictions: Predictions,
+        offsets: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        assert predictions.probabilities is not None
+        return predictions.probabilities.ravel(), gold[:, : len(task.labels)].ravel()
+
     def metrics(self, labels: Sequence[str]) -> tuple[str, ...]:
         return ("micro_f1", "macro_f1")
 
@@ -184,6 +198,11 @@ class MultiLabel(Kind):
         from mtl_jax.kinds.linear_models import OneVsRest
 
         return OneVsRest(strength)
+
+    def label_odds(self, task: "Task", scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Holds each set against the sets that differ from it in one label."""
+        against = np.exp(np.minimum(np.where(gold, -scores, scores).astype(float), 100))
+        return 1 / np.maximum(against.mean(1), 1e-12)
 
     def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         from scipy.special import expit

@@ -44,6 +44,12 @@ class Parsing(Tagging):
 
         return Biaffine(len(labels))
 
+    def matching_outputs(self, task: "Task", purpose: str, names: Sequence[str]) -> list[int] | None:
+        return None
+
+    def linear_model(self, strength: float) -> Any:
+        return None
+
     def outputs(self, head: "nn.Module", features: "jax.Array", batch: "Batch") -> Any:
         from mtl_jax.layers.biaffine import possible_arcs
 
@@ -86,6 +92,9 @@ class Parsing(Tagging):
     def spans(self, task: "Task", answer: dict[str, Any]) -> list[WordSpan] | None:
         return None
 
+    def judged_parts(self, *arguments: Any) -> None:
+        return None
+
     def tally(
         self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
     ) -> Tally | None:
@@ -97,5 +106,7 @@ class Parsing(Tagging):
     def gold(self, labels: Sequence[str], examples: "Examples") -> np.ndarray:
         return np.stack([np.concatenate(list(examples.heads or ())), super().gold(labels, examples)], axis=1)
 
-    def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
-        return Picture(gold[:, 1], predicted[:, 1])
+    def picture(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Picture | None:
+        return Picture(gold[:, 1], predicted[:, 1], labels)

@@ -109,8 +109,10 @@ class Regression(Kind):
     ) -> np.ndarray | None:
         return np.abs(gold - predicted)
 
-    def picture(self, gold: np.ndarray, predicted: np.ndarray) -> Picture | None:
-        return Picture(gold, predicted, classes=False)
+    def picture(
+        self, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray, offsets: np.ndarray | None
+    ) -> Picture | None:
+        return Picture(gold, predicted, None)
 
     def linear_model(self, strength: float) -> Any:
         from sklearn.linear_model import Ridge
@@ -119,6 +121,12 @@ class Regression(Kind):
 
     def linear_targets(self, task: "Task", examples: "Examples") -> tuple[np.ndarray, np.ndarray]:
         return self.targets(task, examples.labels or ()), np.ones(len(examples))
+
+    def label_odds(self, task: "Task", scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+        """Holds a normal error around the prediction against any score in the range."""
+        errors = gold - (scores[:, 0] * task.std + task.mean)
+        spread = max(1.4826 * float(np.median(np.abs(errors))), 1e-3 * task.std)  # Outliers do not move it.
+        return np.exp(-((errors / spread) ** 2) / 2) / (spread * np.sqrt(2 * np.pi)) * (task.high - task.low)
 
     def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         return self.decode(task, {"score": scores[:, 0]})

@@ -79,6 +79,22 @@ class SequenceTagging(Tagging):
         scores = np.concatenate([window["scores"] for window in windows])
         return self._best_paths(scores, windows[0]["transitions"], np.array([len(scores)]))
 
+    def mean_of(self, task: "Task", members: Sequence[Predictions]) -> Predictions | None:
+        """Returns for each stretch of words the tags in which the members together are the most confident.
+
+        A stretch ends where no member's span goes on, so the result is valid too.
+        """
+        tags = np.stack([member.predicted for member in members])  # [members, N]
+        confidence = np.stack([np.asarray(member.confidence) for member in members])
+        may_open = np.array(allowed_moves(self.tags))[-1, :-1]
+        starts = may_open[tags].all(0)
+        firsts, stretch, words = np.flatnonzero(starts), starts.cumsum() - 1, np.arange(len(starts))
+        agree = np.logical_and.reduceat(tags[:, None] == tags[None], firsts, axis=-1)
+        votes = (agree * np.multiply.reduceat(confidence, firsts, axis=-1)[None]).sum(1)
+        chosen = votes.argmax(0)[stretch]
+        share = (agree[chosen, :, stretch] * confidence.T).mean(1)
+        return Predictions(tags[chosen, words], confidence=share)
+
     def linear_predictions(self, task: "Task", scores: np.ndarray, examples: "Examples") -> Predictions:
         lengths = np.array([len(words) for words in examples.texts])
         return self.decode(task, self._best_paths(scores, self.chain(scores).transitions, lengths))

@@ -53,8 +53,10 @@ def lstm_probe(hidden_size: int, bidirectional: bool = True, length: int = 20) -
     return _on_rows(BiLSTM(hidden_size, bidirectional), 24, length)
 
 
-def attention_probe(head_size: int = 64, causal: bool = False, dtype: Any = jnp.bfloat16) -> Probe:
-    return _on_rows(TransformerLayer(2 * head_size, 2, 32, causal=causal, dtype=dtype), 2 * head_size, 20)
+def attention_probe(
+    head_size: int = 64, causal: bool = False, dtype: Any = jnp.bfloat16, length: int = 20
+) -> Probe:
+    return _on_rows(TransformerLayer(2 * head_size, 2, 32, causal=causal, dtype=dtype), 2 * head_size, length)
 
 
 def generator_probe(positions: int, size: int = 16) -> Probe:

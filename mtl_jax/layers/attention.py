@@ -8,12 +8,47 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
+from mtl_jax.layers import cudnn, splash
 from mtl_jax.layers.dropout import dropout
+from mtl_jax.layers.native import native
+from mtl_jax.layers.positions import offsets
 from mtl_jax.layers.products import product
 from mtl_jax.system.kernels import current_kernels
 
 _BLOCK = 2**18  # Scores at a time: a megabyte, which stays in the cache.
 _KEPT = "kept"
+_softmax = native("softmax")(jax.nn.softmax)
+
+
+def self_attention(
+    queries: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    mask: jax.Array,
+    dtype: DTypeLike,
+    rate: float,
+    key: jax.Array | None,
+    *,
+    causal: bool = False,
+    reach: int | None = None,
+    bias: jax.Array | None = None,
+) -> jax.Array:
+    """Returns what `attend` does for the real tokens of `mask` [B, L], by a fused kernel where one serves.
+
+    With `causal` a token sees no later one, and with `reach` none that is further away.
+    """
+    kernels, (_, _, length, size) = current_kernels(), queries.shape
+    if bias is None and (key is None or not rate):
+        if kernels.splash_attention and splash.serves(length):
+            return splash.attention(queries, keys, values, mask, dtype, causal, reach)
+        if kernels.cudnn_attention and reach is None and cudnn.serves_attention(dtype, size, length):
+            return cudnn.attention(queries, keys, values, mask, causal)
+    visible = mask[:, None, None, :]
+    if causal:
+        visible = visible & jnp.tri(length, dtype=bool)[None, None]
+    if reach is not None:
+        visible = visible & (jnp.abs(offsets(length)) <= reach)[None, None]
+    return attend(queries, keys, values, visible, dtype, rate, key, bias)
 
 
 def attend(
@@ -70,6 +105,8 @@ def _mix(
     if bias is not None:
         scores += bias[None]
     scores += jnp.where(visible, 0, -1e30)  # Finite, so that a row of padding alone gives no NaN.
+    if current_kernels().portable:
+        return product("bhqk,bhkd->bhqd", _softmax(scores), values, dtype)
     largest = checkpoint_name(jax.lax.stop_gradient(scores).max(-1, keepdims=True), _KEPT)
     # The softmax's division comes after the product, where the array is smaller.
     weights = jnp.exp(scores - largest)

@@ -50,17 +50,19 @@ def serves_attention(dtype: DTypeLike, head_size: int, length: int) -> bool:
     return dtype == jnp.bfloat16 and head_size % 8 == 0 and head_size <= 128 and length % 2 == 0
 
 
-def attention(projected: jax.Array, mask: jax.Array, causal: bool) -> jax.Array:
-    """Queries, keys and values [N, L, 3, heads, size] give [N, L, heads, size], which is 0 at padding."""
+def attention(
+    queries: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array, causal: bool
+) -> jax.Array:
+    """Queries, keys and values [N, heads, L, size] give [N, L, heads, size], which is 0 at padding."""
     real, lengths = mask[:, :, None, None], _lengths(mask)
     mixed = jax.nn.dot_product_attention(
-        *jnp.unstack(jnp.where(real[..., None], projected, 0).astype(jnp.bfloat16), axis=2),
+        *(jnp.where(real, array.swapaxes(1, 2), 0).astype(jnp.bfloat16) for array in (queries, keys, values)),
         is_causal=causal,
         query_seq_lengths=lengths,
         key_value_seq_lengths=lengths,
         implementation="cudnn",
     )
-    return jnp.where(real, mixed, 0).astype(projected.dtype)
+    return jnp.where(real, mixed, 0).astype(queries.dtype)
 
 
 def _lengths(mask: jax.Array) -> jax.Array:

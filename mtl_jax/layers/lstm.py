@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from mtl_jax.layers import cudnn, stacked_lstm
+from mtl_jax.layers.native import native
 from mtl_jax.layers.packing import Packing, capacity, move_rows
 from mtl_jax.layers.products import kernel_gradient, product, project
 from mtl_jax.layers.stacked_lstm import Arrays
@@ -50,7 +51,9 @@ class BiLSTM(nn.Module):
         ]
         tokens = None if current_kernels().few_launches else capacity(mask)
         inputs, mask = jnp.reshape(inputs, (-1, length, width)), jnp.reshape(mask, (-1, length))
-        if current_kernels().cudnn_lstm:
+        if current_kernels().portable:
+            states = _portable(inputs, mask, directions)
+        elif current_kernels().cudnn_lstm:
             states = cudnn.lstm(inputs, mask.astype(bool), directions)
         elif tokens:
             states = _packed(inputs, mask.astype(bool), directions, self.dtype, tokens)
@@ -73,6 +76,11 @@ def _by_scan(
     scan = stacked_lstm.recur if current_kernels().few_launches else recur
     states = scan(projections, [kernel.astype(dtype) for kernel in kernels], list(biases), real)
     return jnp.concatenate(states, axis=-1).swapaxes(0, 1)
+
+
+@native("lstm")
+def _portable(inputs: jax.Array, mask: jax.Array, directions: Sequence[cudnn.Direction]) -> jax.Array:
+    return _by_scan(inputs, mask, directions, jnp.float32)
 
 
 def _packed(

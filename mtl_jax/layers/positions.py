@@ -30,8 +30,16 @@ def rotate(values: jax.Array, base: float) -> jax.Array:
 
     At position p, units i and i + size/2 turn as a pair through the angle p · base^(-2i/size).
     """
-    length, size = values.shape[-2:]
-    rates = 1 / np.float32(base) ** (np.arange(0, size, 2, dtype=np.float32) / size)
+    return turn(values, rotary_rates(values.shape[-1], base))
+
+
+def rotary_rates(size: int, base: float) -> np.ndarray:
+    return 1 / np.float32(base) ** (np.arange(0, size, 2, dtype=np.float32) / size)
+
+
+def turn(values: jax.Array, rates: np.ndarray) -> jax.Array:
+    """Does what `rotate` does, by these angles [size / 2] for each position."""
+    length = values.shape[-2]
     angles = (jnp.arange(length)[:, None] * rates[None])[None, None]
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     first, second = jnp.split(values, 2, axis=-1)

@@ -31,14 +31,17 @@ def init(classes: int, batches: int, batch_shape: tuple[int, int], width: int) -
 
 
 def update(state: State, classes: jax.Array, vectors: jax.Array, shares: jax.Array) -> State:
-    """Puts each batch in place of its class's oldest, and trains."""
+    """Puts each batch in place of its class's oldest, and trains once it has seen two classes."""
     oldest = state["seen"][classes] % state["shares"].shape[1]
     state = state | {
         "vectors": state["vectors"].at[classes, oldest].set(vectors),
         "shares": state["shares"].at[classes, oldest].set(shares),
         "seen": state["seen"].at[classes].add(1),
     }
-    return state | _train(state)
+    # With one class the kernel's gradient is only rounding, of which Adam would make whole steps.
+    trained, ready = _train(state), jnp.count_nonzero(state["seen"]) > 1
+    before = {name: state[name] for name in trained}
+    return state | jax.tree.map(lambda new, old: jnp.where(ready, new, old), trained, before)
 
 
 def _train(state: State) -> State:

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from mtl_jax.layers.attention import attend
+from mtl_jax.layers.attention import self_attention
 from mtl_jax.layers.dropout import dropout, fold
 from mtl_jax.layers.packing import as_rows
-from mtl_jax.layers.positions import offsets, rotate
+from mtl_jax.layers.positions import rotate
 from mtl_jax.layers.transformer import Dense, gated_gelu, split_heads
 
 
@@ -46,6 +46,7 @@ class RotaryLayer(nn.Module):
     index: int
     dropout: float = 0.0
     dtype: DTypeLike = jnp.float32
+    attention_dropout: float | None = None  # By default `dropout`.
 
     @nn.compact
     def __call__(self, hidden: jax.Array, mask: jax.Array, key: jax.Array | None = None) -> jax.Array:
@@ -69,9 +70,9 @@ class RotaryLayer(nn.Module):
         """projected [batch, length, 3 · width] -> [batch, length, heads, width / heads]."""
         shape = self.shape
         queries, keys, values = split_heads(projected, mask, shape.heads)
-        visible, base = mask[:, None, None, :], shape.global_base
-        if self.index not in shape.global_layers:
-            visible = visible & (jnp.abs(offsets(mask.shape[1])) <= shape.reach)[None, None]
-            base = shape.local_base
-        queries, keys = rotate(queries, base), rotate(keys, base)
-        return attend(queries, keys, values, visible, self.dtype, self.dropout, key)
+        local = self.index not in shape.global_layers
+        base, reach = (shape.local_base, shape.reach) if local else (shape.global_base, None)
+        rate = self.dropout if self.attention_dropout is None else self.attention_dropout
+        return self_attention(
+            rotate(queries, base), rotate(keys, base), values, mask, self.dtype, rate, key, reach=reach
+        )

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 
 from mtl_jax.layers.metric import gaussian_metric
 from mtl_jax.layers.small_scans import small_product, with_parallel_derivative
-from mtl_jax.system.kernels import UNROLL, current_kernels
+from mtl_jax.system.kernels import current_kernels
 
 _Inputs = tuple[jax.Array, jax.Array]  # Each layer's diagonal and threshold.
 
 _LEAST_THRESHOLD = 1e-4  # Keeps the matrices definite where the threshold's ReLU gives 0.
 _FIRST_BIAS = 0.05  # Starts the ReLUs of Eq. 5 and 6 on their live side.
+_SETTLED = 2e-5  # A change in an entry. It is above float32's rounding in an eigendecomposition.
 
 
 def bimap(matrix: jax.Array, rotation: jax.Array, diagonal: jax.Array) -> jax.Array:
@@ -94,14 +95,14 @@ def _step(rotation: jax.Array, metric: jax.Array, inputs: _Inputs) -> jax.Array:
     return _unit_scale(metric)
 
 
-def _scan(rotation: jax.Array, first: jax.Array, inputs: _Inputs, unroll: int = 1) -> jax.Array:
+def _scan(rotation: jax.Array, first: jax.Array, inputs: _Inputs) -> jax.Array:
     """From `first` [blocks, M, M] to the metrics [positions, blocks, M, M]."""
 
     def step(metric: jax.Array, inputs: _Inputs) -> tuple[jax.Array, jax.Array]:
         metric = _step(rotation, metric, inputs)
         return metric, metric
 
-    return jax.lax.scan(step, first, inputs, unroll=unroll)[1]
+    return jax.lax.scan(step, first, inputs)[1]
 
 
 def _scan_in_few_launches(rotation: jax.Array, first: jax.Array, inputs: _Inputs) -> jax.Array:
@@ -111,9 +112,26 @@ def _scan_in_few_launches(rotation: jax.Array, first: jax.Array, inputs: _Inputs
     def flat_step(rotation: jax.Array, metric: jax.Array, inputs: _Inputs) -> jax.Array:
         return _step(rotation, metric.reshape(shape), inputs).reshape(metric.shape)
 
-    metrics = _scan(*jax.lax.stop_gradient((rotation, first, inputs)), UNROLL)
+    metrics = _sweeps(*jax.lax.stop_gradient((rotation, first, inputs)))
     flat = jax.lax.collapse(metrics, 2), rotation, jax.lax.collapse(first, 1), inputs
     return with_parallel_derivative(flat_step, *flat).reshape(metrics.shape)
+
+
+def _sweeps(rotation: jax.Array, first: jax.Array, inputs: _Inputs) -> jax.Array:
+    """Returns what `_scan` does, by stepping all positions at once until none moves any more.
+
+    After n sweeps the first n positions are exact. The recurrence soon forgets, so about 20 settle all of
+    them, however many there are, and each sweep takes one batched `eigh`.
+    """
+    positions, step = len(inputs[0]), jax.vmap(_step, (None, 0, 0))
+
+    def sweep(carry: tuple[int, jax.Array, jax.Array]) -> tuple[int, jax.Array, jax.Array]:
+        done, _, before = carry
+        metrics = step(rotation, jnp.concatenate([first[None], before[:-1]]), inputs)
+        return done + 1, jnp.abs(metrics - before).max(), metrics
+
+    start = (0, jnp.array(jnp.inf, first.dtype), jnp.broadcast_to(first, (positions, *first.shape)))
+    return jax.lax.while_loop(lambda carry: (carry[0] < positions) & (carry[1] > _SETTLED), sweep, start)[2]
 
 
 def _unit_scale(matrix: jax.Array) -> jax.Array:

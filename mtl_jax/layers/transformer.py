@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from mtl_jax.layers import cudnn
-from mtl_jax.layers.attention import attend
+from mtl_jax.layers.attention import self_attention
 from mtl_jax.layers.dropout import dropout, fold
+from mtl_jax.layers.hooks import PureHook
+from mtl_jax.layers.native import native
 from mtl_jax.layers.packing import as_rows
 from mtl_jax.layers.positions import RELATIVE_BUCKETS, relative_bias
 from mtl_jax.layers.products import project
@@ -40,12 +41,12 @@ class EncoderShape:
 
 
 @jax.custom_jvp
-def _gelu(values: jax.Array) -> jax.Array:
+def _exact_gelu(values: jax.Array) -> jax.Array:
     """The exact GELU, through erf: `jax.nn.gelu` takes erfc, which is slower on a CPU."""
     return values * (0.5 + 0.5 * jax.lax.erf(values * math.sqrt(0.5)))
 
 
-@_gelu.defjvp
+@_exact_gelu.defjvp
 def _gelu_derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """One factor for the backward pass to keep, where autodiff would keep three."""
     (values,), (change,) = primals, tangents
@@ -54,10 +55,13 @@ def _gelu_derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> t
     return values * below, change * (below + values * density)
 
 
+gelu = native("gelu")(_exact_gelu)
+
+
 def gated_gelu(values: jax.Array) -> jax.Array:
     """[..., 2 · size] -> [..., size]: the first half's GELU times the second half."""
     inputs, gates = jnp.split(values, 2, axis=-1)
-    return _gelu(inputs) * gates
+    return gelu(inputs) * gates
 
 
 class Dense(nn.Module):
@@ -95,6 +99,7 @@ class TransformerLayer(nn.Module):
     causal: bool = False
     epsilon: float = 1e-12
     dtype: DTypeLike = jnp.float32
+    attention_dropout: float | None = None  # By default `dropout`.
 
     @nn.compact
     def __call__(
@@ -111,7 +116,7 @@ class TransformerLayer(nn.Module):
         attended = Dense(self.width, self.dtype, name="attention_output")(mixed)
         rows += dropout(attended, self.dropout, fold(key, 1))
         rows = nn.LayerNorm(self.epsilon, name="attention_norm")(rows)
-        inner = _gelu(Dense(self.inner_size, self.dtype, name="inner")(rows))
+        inner = gelu(Dense(self.inner_size, self.dtype, name="inner")(rows))
         rows += dropout(Dense(self.width, self.dtype, name="output")(inner), self.dropout, fold(key, 2))
         return unpack(nn.LayerNorm(self.epsilon, name="output_norm")(rows))
 
@@ -121,15 +126,11 @@ class TransformerLayer(nn.Module):
         """projected [batch, length, 3 · width] -> [batch, length, heads, width / heads]."""
         if self.width % self.heads:
             raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
-        size = self.width // self.heads
-        fused = current_kernels().cudnn_attention and bias is None and (key is None or not self.dropout)
-        if fused and cudnn.serves_attention(self.dtype, size, mask.shape[1]):
-            return cudnn.attention(projected.reshape(*mask.shape, 3, self.heads, size), mask, self.causal)
-        visible = mask[:, None, None, :]
-        if self.causal:
-            visible = visible & jnp.tri(mask.shape[1], dtype=bool)[None, None]
+        rate = self.dropout if self.attention_dropout is None else self.attention_dropout
         queries, keys, values = split_heads(projected, mask, self.heads)
-        return attend(queries, keys, values, visible, self.dtype, self.dropout, key, bias)
+        return self_attention(
+            queries, keys, values, mask, self.dtype, rate, key, causal=self.causal, bias=bias
+        )
 
 
 class EncoderInput(nn.Module):
@@ -168,6 +169,7 @@ class Encoder(nn.Module):
     dropout: float = 0.0
     remat: bool = False
     dtype: DTypeLike = jnp.float32
+    attention_dropout: float | None = None
 
     @nn.compact
     def __call__(
@@ -191,10 +193,35 @@ class Encoder(nn.Module):
         if shape.relative_positions:
             table = self.param("relative_positions", _normal, (RELATIVE_BUCKETS, shape.heads))
             bias = relative_bias(table, mask.shape[1])
+        settings = (
+            shape.width,
+            shape.heads,
+            shape.inner_size,
+            self.dropout,
+            False,
+            shape.epsilon,
+            self.dtype,
+        )
+        # On a CPU a scan compiles no faster, and its step is slower.
+        if (
+            isinstance(after_layer, PureHook)
+            and current_kernels().few_launches
+            and not self.is_initializing()
+        ):
+            alike = TransformerLayer(*settings, self.attention_dropout, parent=None)
+
+            def run(params: Any, hidden: jax.Array, index: jax.Array) -> Any:
+                return alike.apply({"params": params}, hidden, mask, fold(key, index), bias)
+
+            params: list[Any] = [
+                self.get_variable("params", f"layer_{index}") for index in range(shape.layers)
+            ]
+            return after_layer.scan(
+                jax.checkpoint(run, prevent_cse=False) if self.remat else run, params, hidden
+            )
         layer_type = nn.remat(TransformerLayer) if self.remat else TransformerLayer
-        sizes = (shape.width, shape.heads, shape.inner_size)
-        for index in range(shape.layers):  # On a CPU a scan compiles no faster, and its step is slower.
-            layer = layer_type(*sizes, self.dropout, False, shape.epsilon, self.dtype, name=f"layer_{index}")
+        for index in range(shape.layers):
+            layer = layer_type(*settings, self.attention_dropout, name=f"layer_{index}")
             hidden = layer(hidden, mask, fold(key, index), bias)
             if after_layer is not None:
                 hidden = after_layer(hidden, jax.tree.map(operator.itemgetter(index), per_layer))

@@ -23,8 +23,8 @@ from tqdm import tqdm
 from mtl_jax.errors import ModelError
 from mtl_jax.layers.packing import at_most
 from mtl_jax.layers.pooling import EXCLUDED
-from mtl_jax.models.base import EMBEDDING, Params
-from mtl_jax.models.frozen import FrozenEncoder, pool, unit_length
+from mtl_jax.models.base import Params
+from mtl_jax.models.frozen import FrozenEncoder, unit_length
 from mtl_jax.models.hard_sharing import ENCODER
 from mtl_jax.system.collectives import all_gather, all_sum
 from mtl_jax.system.deadline import current_deadline
@@ -86,7 +86,7 @@ def fine_tune(
     batches = _Batches(bank, len(devices), seed)
     step = _compiled(model, devices, batches.tokens)
     state = devices.replicate((trained, optax.scale_by_adam().init(trained)))
-    constants = devices.replicate((params[EMBEDDING], fixed))
+    constants = devices.replicate(params | {ENCODER: fixed})
     steps = wanted = math.ceil(method.epochs * len(bank.texts) / _BATCH_TEXTS)
     deadline, compiled_at = current_deadline(), 0.0
     logger.info(f"Fine-tuning the encoder on {len(bank.texts):,} rows, in {steps:,} steps at most.")
@@ -145,16 +145,17 @@ class _Batches:
 @functools.lru_cache(maxsize=2)
 def _compiled(model: FrozenEncoder, devices: Devices, tokens: int) -> Any:
     """Returns the step, which gives the next state and the batch's vectors [devices, B, W]."""
+    last_layer = model.clone(lower_layer=None, normalise=False)
 
     def step(state: tuple[Params, Any], inputs: Any, batch: _Batch) -> Any:
-        (trained, moments), ((table, fixed), (bank, rate, temperature)) = state, inputs
+        (trained, moments), (fixed, (bank, rate, temperature)) = state, inputs
 
         def loss(trained: Params) -> tuple[jax.Array, jax.Array]:
-            arguments = (table[batch.tokens], batch.mask, 0 * batch.tokens, 0.0, lambda hidden, _: hidden)
+            variables = {"params": fixed | {ENCODER: fixed[ENCODER] | trained}}
             with at_most(tokens, batch.mask):
-                words: Any = model.encoder.apply({"params": fixed | trained}, *arguments)
+                outputs: Any = last_layer.apply(variables, batch.tokens, batch.mask, method="vectors")
             # A blank row's vector is 0, where the length has no gradient.
-            vectors = unit_length(jnp.where(batch.mask[:, :1], pool(words, batch.mask, model.pooling), 1))
+            vectors = unit_length(jnp.where(batch.mask[:, :1], outputs[1], 1))
             return contrastive_loss(vectors, bank, batch.visible, batch.shares, temperature), vectors
 
         gradients, vectors = jax.grad(loss, has_aux=True)(trained)

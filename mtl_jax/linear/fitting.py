@@ -135,7 +135,7 @@ def fit(
 
     def attempt(c: float) -> tuple[float, float, Any, dict[str, Outcome]]:
         if folds:
-            result: Any = _out_of_fold(both, labels, c, folds, seed)
+            result: Any = out_of_fold(both, labels, c, folds, seed)
             pairs = zip(both, (scores.copy() for scores in result), strict=True)
         else:
             result = _solve([*train, *labels], c)
@@ -213,7 +213,7 @@ def _threads() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _out_of_fold(
+def out_of_fold(
     parts: list[Part], labels: Sequence[Part], c: float, folds: int, seed: int
 ) -> list[np.ndarray]:
     """Returns each part's scores [N, K], each row's from a model that was fitted without its fold."""

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mtl_jax.data.tokens.rows import Rows
-from mtl_jax.data.tokens.terms import text_terms, word_terms
+from mtl_jax.data.describe import with_head
+from mtl_jax.data.examples import Examples, all_texts
+from mtl_jax.data.tokens.rows import Preprocessor, Rows
+from mtl_jax.data.tokens.terms import term_tokenizer, text_terms, word_terms
 from mtl_jax.kinds import kind_of
-from mtl_jax.linear.fitting import Weights
+from mtl_jax.linear.fitting import Part, Weights
 from mtl_jax.models.base import EMBEDDING, Params
 from mtl_jax.models.tfidf import TERMS
 from mtl_jax.tasks import Task
 
 C_VALUES = (1.0, 10.0, 100.0)
 _MOST_TERMS, _MOST_WEIGHTS, _FEWEST_TERMS = 200_000, 4_000_000, 2_000
+_TOKENS_OF_A_PART = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +87,17 @@ class Terms:
         count = rows.lengths.size if rows.starts is None else int(rows.starts.sum())
         entries = (owners[known].astype(np.int32), columns[known].astype(np.int32))
         return sparse.csr_array((np.ones(known.sum()), entries), (count, len(self.keys)))
+
+
+def term_parts(task: Task, splits: Sequence[Examples]) -> list[Part]:
+    """Returns each split with its TF-IDF features, for a quick fit. The first split gives the terms."""
+    if "head" in dict(task.options):
+        task = with_head(task, [task.labels], "softmax", valid_tags=True)
+    task = dataclasses.replace(task, as_words=False)
+    preprocessor = Preprocessor(term_tokenizer(all_texts(splits[:1])), _TOKENS_OF_A_PART, joined=False)
+    rows = [preprocessor.encode(task, dataclasses.replace(split, labels=None)) for split in splits]
+    terms = Terms.of(task, rows[:1])
+    return [Part(task, split, terms.features(encoded)) for split, encoded in zip(splits, rows, strict=True)]
 
 
 def takes_centroids(task: Task) -> bool:

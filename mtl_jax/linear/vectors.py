@@ -45,7 +45,7 @@ def encode(
     for key, split in rows.items():
         tagged[texts_of[key]] |= split.starts is not None
     encoder = _Encoder(model, params, limit, devices, sum(map(len, texts)), len(texts))
-    vectors, states = np.zeros((len(texts), model.width), np.float32), dict[int, np.ndarray]()
+    vectors, states = np.zeros((len(texts), model.vector_size), np.float32), dict[int, np.ndarray]()
     order = np.argsort([-len(text) for text in texts], kind="stable")
     logger.info(f"Encoding {len(texts):,} texts.")
     with tqdm(total=sum(map(len, texts)), unit=" tokens", leave=False, disable=None) as bar:
@@ -139,14 +139,14 @@ class _Encoder:
     def _identity(self) -> str:
         sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(self._params)]
         model = self._model
-        return f"{model.pooling} {model.normalise} {model.lower_layer} {model.encoder!r} {sums}"
+        return f"{model.pooling} {model.normalise} {model.lower_layer} {model.dense} {model.encoder!r} {sums}"
 
 
 @functools.lru_cache(maxsize=4)
 def _compiled(model: FrozenEncoder, devices: Devices, states: bool) -> Any:
     def read(params: Params, _: tuple, inputs: tuple[jax.Array, jax.Array]) -> Any:
         words, pooled = cast(Any, model.apply({"params": params}, *inputs, method="vectors"))
-        return all_gather((pooled, words) if states else (pooled,), tiled=True)
+        return [jax.lax.collapse(rows, 0, 2) for rows in all_gather((pooled, words) if states else (pooled,))]
 
     return devices.spread(read)
 

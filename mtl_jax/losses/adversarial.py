@@ -27,8 +27,13 @@ class Adversarial(Regulariser):
     """Li et al.'s Eq. 13: a linear discriminator that is trained behind a gradient reversal."""
 
     weight: float
+    # At full weight from the start, the shared layer hides the task in the cheapest way: by going constant.
+    ramp: bool
 
     needs = ("shared",)
+
+    def strength(self, clock: Clock) -> Any:
+        return clock.progress**2 if self.ramp else 1.0
 
     def check(self, model: MultiTaskModel) -> None:
         if len(model.main_tasks) < 2:
@@ -38,8 +43,15 @@ class Adversarial(Regulariser):
         return nn.Dense(len(model.main_tasks)).init(key, jnp.zeros((1, 2 * model.width)))["params"]
 
     def terms(self, params: Any, state: Any, batch: Batch, output: Output) -> Terms:
-        logits = discriminant.logits(params, reverse_gradient(_pooled(batch, output)))
-        return self._terms(-jax.nn.log_softmax(logits)[..., batch.task], logits, batch)
+        pooled = _pooled(batch, output)
+        logits = discriminant.logits(params, reverse_gradient(pooled))
+        losses = -jax.nn.log_softmax(logits)[..., batch.task]
+        return self._terms(losses, logits, batch) | _moments(batch, pooled)
+
+    def update(
+        self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        return state, _spread(statistics)
 
     def _terms(self, losses: jax.Array, logits: jax.Array, batch: Batch) -> Terms:
         return {
@@ -87,7 +99,7 @@ class RememberingAdversarial(Adversarial):
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:
         tasks, sums = statistics
-        return replay.update(state, tasks, sums["pooled"], sums["pooled_shares"]), {}
+        return replay.update(state, tasks, sums["pooled"], sums["pooled_shares"]), _spread(statistics)
 
 
 class FittedAdversarial(Adversarial):
@@ -108,13 +120,13 @@ class FittedAdversarial(Adversarial):
             state, jnp.asarray(batch.task)[None], pooled[None], _shares(batch, pooled)[None]
         )
         statistics = {STATISTIC + "shift": Term(shift[0]), STATISTIC + "scatter": Term(scatter[0])}
-        return statistics | self._terms(losses, logits, batch)
+        return statistics | self._terms(losses, logits, batch) | _moments(batch, pooled)
 
     def update(
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:
         tasks, sums = statistics
-        return discriminant.update(state, tasks, sums["shift"], sums["scatter"]), {}
+        return discriminant.update(state, tasks, sums["shift"], sums["scatter"]), _spread(statistics)
 
 
 def _pooled(batch: Batch, output: Output) -> jax.Array:
@@ -128,11 +140,27 @@ def _shares(batch: Batch, pooled: jax.Array) -> jax.Array:
     return jnp.broadcast_to(batch.example_weights[:, None] / pooled.shape[1], pooled.shape[:2])
 
 
+def _moments(batch: Batch, pooled: jax.Array) -> Terms:
+    """Returns the features' weighted sums of powers 0, 1 and 2, as one statistic [3, 2W]."""
+    pooled = jax.lax.stop_gradient(pooled).astype(jnp.float32)
+    powers = jnp.stack([jnp.ones_like(pooled), pooled, pooled**2])
+    return {STATISTIC + "powers": Term(jnp.einsum("bt,pbtw->pw", _shares(batch, pooled), powers))}
+
+
+def _spread(statistics: Statistics) -> dict[str, jax.Array]:
+    """Returns the metric `shared_spread`: the features' mean standard deviation over one task's texts."""
+    count, total, squares = jnp.moveaxis(statistics.sums["powers"], 1, 0)
+    count = jnp.maximum(count, 1e-9)
+    return {"shared_spread": jnp.sqrt(jnp.maximum(squares / count - (total / count) ** 2, 0)).mean()}
+
+
 def from_config(config: Config) -> Adversarial:
     """Builds the form that `config.adversarial` asks for."""
-    weight = config.adversarial.weight
-    if config.adversarial.form == "fitted":
-        return FittedAdversarial(0.01 if weight is None else weight)
-    weight, memory = 0.05 if weight is None else weight, config.adversarial.memory
+    settings = config.adversarial
+    if settings.form == "fitted":
+        return FittedAdversarial(0.01 if settings.weight is None else settings.weight, settings.ramp)
+    weight = 0.05 if settings.weight is None else settings.weight
+    if settings.form == "printed" or not settings.memory:
+        return Adversarial(weight, settings.ramp and settings.form != "printed")
     rows = config.train.batch_size * config.train.accumulate
-    return RememberingAdversarial(weight, memory, rows) if memory else Adversarial(weight)
+    return RememberingAdversarial(weight, settings.ramp, settings.memory, rows)

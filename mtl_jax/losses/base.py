@@ -83,6 +83,10 @@ class Regulariser:
         """
         return {}
 
+    def strength(self, clock: Clock) -> Any:
+        """Returns the factor by which its terms' weights are multiplied at this point of training."""
+        return 1.0
+
     def update(
         self, state: Any, statistics: Statistics, tables: dict[str, jax.Array], clock: Clock
     ) -> tuple[Any, dict[str, jax.Array]]:

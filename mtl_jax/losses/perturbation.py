@@ -19,6 +19,7 @@ class Perturbation(Regulariser):
     """Trains on embeddings with an adversarial perturbation, whose relative norm rises to `size`."""
 
     size: float
+    every: int = 1  # Only one step in so many takes the second pass.
 
     prepares_texts = True
 
@@ -36,9 +37,15 @@ class Perturbation(Regulariser):
             output = forward(batch._replace(shift=shift))
             return output.loss, output.activations["vectors"]
 
-        gradient, vectors = jax.grad(loss, has_aux=True)(jnp.zeros((*batch.mask.shape, model.embedding_size)))
+        def steepest(zeros: jax.Array) -> jax.Array:
+            gradient, vectors = jax.grad(loss, has_aux=True)(zeros)
+            return steepest_shift(gradient, vectors, batch.mask, self.size_at(clock.progress))
+
+        zeros = jnp.zeros((*batch.mask.shape, model.embedding_size))
+        if self.every == 1:
+            return batch._replace(shift=steepest(zeros))
         return batch._replace(
-            shift=steepest_shift(gradient, vectors, batch.mask, self.size_at(clock.progress))
+            shift=jax.lax.cond(clock.step % self.every == 0, steepest, lambda zeros: zeros, zeros)
         )
 
 

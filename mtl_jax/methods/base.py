@@ -149,7 +149,9 @@ class Method:
 
     def label_vectors(self, model: "MultiTaskModel", params: Any) -> tuple[list[str], "np.ndarray"]:
         """Returns the labels' names, and their embeddings [labels, width]."""
-        raise NotImplementedError
+        from mtl_jax.models.label_embedding import label_vectors
+
+        return label_vectors(model, params)
 
     def relations(
         self, model: "MultiTaskModel", params: Any, state: Mapping[str, Any]
@@ -161,7 +163,7 @@ class Method:
         model = config.model
         if model.pretrained and not self.takes_pretrained:
             raise UserError(
-                f"method {config.method} cannot use model.pretrained. Choose single, hard, mmoe, lora, "
+                f"method {config.method} cannot use model.pretrained. Choose single, hard, C, mmoe, lora, "
                 f"frozen, taan or an htan method, to which regularisers=adversarial adds E; or take its "
                 f"token table with model.vectors=hub:ID."
             )

@@ -1,4 +1,4 @@
-"""`hard`, and its baseline `single-stack`."""
+"""`hard`, `hard-c`, and their baseline `single-stack`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,23 @@ class Hard(Method):
         from mtl_jax.models import HardSharing
 
         return HardSharing(**fields)
+
+
+class HardWithLabelEmbedding(Method):
+    """`hard-c`: builds an `EmbeddedLabels` model, which is mechanism C on one shared encoder."""
+
+    def model(self, config: "Config", **fields: Any) -> "MultiTaskModel":
+        from mtl_jax.models.label_embedding import EmbeddedLabels
+
+        return EmbeddedLabels(**fields, label_offsets=config.label_embedding.form != "printed")
+
+    @property
+    def reads_all_tasks(self) -> bool:
+        return True
+
+    @property
+    def joins_labels(self) -> bool:
+        return True
 
 
 class SingleStack(OneModelPerTask, Hard):

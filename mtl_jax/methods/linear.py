@@ -91,7 +91,7 @@ class Frozen(Linear):
     """Fits a linear head for each task to the vectors of a sentence encoder."""
 
     # By default the encoder's own.
-    pooling: Literal["mean", "cls", "max"] | None = None
+    pooling: Literal["mean", "cls", "max", "lasttoken"] | None = None
     prompt: str | None = None
     lower_layer: Annotated[float, Field(gt=0, lt=1)] | None = None  # See `FrozenEncoder`.
 

@@ -52,7 +52,8 @@ class WithLora(HardSharing):
     @nn.nowrap
     def _adapter(self, key: jax.Array, rank: int) -> dict[str, jax.Array]:
         down = jax.random.normal(key, (self.encoder.depth, self.width, rank)) * self.width**-0.5
-        return {"down": down, "up": jnp.zeros((self.encoder.depth, rank, 3 * self.width))}
+        encoder: Any = self.encoder
+        return {"down": down, "up": jnp.zeros((encoder.depth, rank, encoder.projection_size))}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from mtl_jax.errors import UserError
 from mtl_jax.methods.base import Method, OneModelPerTask
-from mtl_jax.methods.hard import SingleStack
+from mtl_jax.methods.hard import HardWithLabelEmbedding, SingleStack
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from mtl_jax.config import Config
     from mtl_jax.data.corpus import Corpus
     from mtl_jax.models import MultiTaskModel
@@ -37,9 +35,10 @@ class Towers(Method):
         """Returns the fields that `SharedPrivate` adds to those of every model."""
         from mtl_jax.models.shared_private import layers_needed
 
+        asked = None if self.is_baseline else config.model.shared_layers
         return {
             "mechanisms": self.letters,
-            "shared_layers": max(self.shared_layers, layers_needed(self.letters)),
+            "shared_layers": max(self.shared_layers if asked is None else asked, layers_needed(self.letters)),
             "hidden_size": config.model.hidden_size,
             "label_offsets": config.label_embedding.form != "printed",
             "dtype": config.model.dtype,
@@ -65,17 +64,15 @@ class Towers(Method):
     def joins_labels(self) -> bool:
         return "C" in self.letters
 
-    def label_vectors(self, model: Any, params: Any) -> tuple[list[str], "np.ndarray"]:
-        pairs = zip(model.main_tasks, model.anchors, strict=True)
-        names = [f"{task.name}: {label}" for task, labels in pairs for label in labels]
-        return names, params["label_embedding"]["kernel"].T
-
 
 @dataclasses.dataclass(frozen=True)
 class Mechanisms(Towers):
     """The method that letters name, such as `ABC`."""
 
     letters: str = ""
+
+    def on_pretrained(self) -> Method:
+        return HardWithLabelEmbedding() if self.letters == "C" else self
 
 
 class NoMechanism(Towers):

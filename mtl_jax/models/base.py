@@ -178,7 +178,7 @@ class MultiTaskModel(nn.Module):
             shifted = vectors if batch.shift is None else vectors + batch.shift
             with at_most(batch.buckets.tokens[-1] if batch.buckets else None, batch.mask):
                 activations = self.encode(shifted, batch, spec, train) | {"vectors": vectors}
-        features = self.drop(activations["words" if spec.word_level else "pooled"], train)
+        features = self.drop(activations["pooled" if spec.pools else "words"], train)
         outputs, losses = self.head(features, batch, spec)
         if losses is None or batch.label_weights is None:
             return Output(outputs, None, activations)
@@ -205,7 +205,12 @@ class MultiTaskModel(nn.Module):
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
         """Applies the task's head, and returns its outputs and each label's loss, or None without labels."""
         kind = kind_of(task)
-        outputs = kind.outputs(self.own(task, HEAD, kind.head(task.labels)), features, batch)
+        layer = kind.head(task.labels)
+        if task.shared_head and self.scope:
+            layer = layer.clone(parent=self.scope.push(task.shared_head, reuse=True), name=task.shared_head)
+        else:
+            layer = self.own(task, HEAD, layer)
+        outputs = kind.outputs(layer, features, batch)
         return outputs, None if batch.labels is None else kind.losses(outputs, batch)
 
     @nn.nowrap

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.kinds import kind_of
-from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.layers.pooling import last_state, mean_max_pool
 from mtl_jax.models.base import EMBEDDING, HEAD, Activations
 from mtl_jax.models.hard_sharing import ENCODER, HardSharing
 from mtl_jax.models.windows import mean_of_windows
@@ -21,7 +21,8 @@ class FrozenEncoder(HardSharing):
     Its activation `pooled` is the sentence's vector [B, W], or `pair_features` [B, 4W].
 
     Attributes:
-        pooling: How the last layer's states become one vector: `mean`, `max` or `cls`.
+        pooling: How the last layer's states become one vector: `mean`, `max`, `cls` or `lasttoken`.
+        dense: The layers that follow: each one's outputs, whether it has a bias, and whether it has a tanh.
         normalise: Whether that vector is scaled to unit length.
         lower_layer: A share of the depth. That layer's states and their mean are then appended to the last
             layer's, since they know more about the words themselves.
@@ -30,6 +31,7 @@ class FrozenEncoder(HardSharing):
     pooling: str = "mean"
     normalise: bool = True
     lower_layer: float | None = None
+    dense: tuple[tuple[int, bool, bool], ...] = ()
 
     joins_pairs = False
     reuses_passes = True
@@ -38,11 +40,16 @@ class FrozenEncoder(HardSharing):
     def width(self) -> int:
         return self.encoder.width * (2 if self.lower_layer else 1)
 
+    @property
+    def vector_size(self) -> int:
+        """The width of a text's vector."""
+        return self.width + (self.dense[-1][0] - self.encoder.width if self.dense else 0)
+
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
         mask = batch.mask.reshape(-1, batch.mask.shape[-1])  # A pair's texts are rows of their own.
         words, pooled = self.once(batch, ENCODER, lambda: self._read(vectors.reshape(*mask.shape, -1), mask))
         if task.pair:
-            pooled = pair_features(*pooled.reshape(-1, 2, self.width).swapaxes(0, 1))
+            pooled = pair_features(*pooled.reshape(-1, 2, self.vector_size).swapaxes(0, 1))
         return {"words": words, "pooled": pooled}
 
     @nn.nowrap
@@ -76,6 +83,12 @@ class FrozenEncoder(HardSharing):
 
         words = self.encoder(vectors, mask, jnp.zeros(mask.shape, jnp.int32), 0.0, keep)
         pooled = pool(words, mask, self.pooling)
+        for number, (size, bias, tanh) in enumerate(self.dense):
+            name = f"dense_{number}"
+            assert self.scope
+            scope = self.scope.push(name, reuse=True)
+            layer = nn.Dense(size, bias, parent=None).clone(parent=scope, name=name)
+            pooled = jnp.tanh(layer(pooled)) if tanh else layer(pooled)
         if self.lower_layer:
             lower = layers[max(round(self.lower_layer * len(layers)), 1) - 1]
             words = jnp.concatenate([words, lower], -1)
@@ -86,7 +99,7 @@ class FrozenEncoder(HardSharing):
 def pool(words: jax.Array, mask: jax.Array, pooling: str) -> jax.Array:
     """Returns each text's vector [B, W], from its tokens' states [B, L, W]."""
     mean, largest = jnp.split(mean_max_pool(words, mask), 2, axis=-1)
-    return {"mean": mean, "max": largest, "cls": words[:, 0]}[pooling]
+    return {"mean": mean, "max": largest, "cls": words[:, 0], "lasttoken": last_state(words, mask)}[pooling]
 
 
 def unit_length(vectors: Any) -> Any:

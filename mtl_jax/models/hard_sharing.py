@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
-from mtl_jax.data.tokens.marks import SECOND_TEXT
+from mtl_jax.data.tokens.marks import MARKS, SECOND_TEXT
 from mtl_jax.encoders import Encoder, PretrainedEncoder
 from mtl_jax.encoders.base import AfterLayer
 from mtl_jax.encoders.lstm import LSTMEncoder
-from mtl_jax.layers.pooling import mean_max_pool
+from mtl_jax.layers.hooks import Hook, PureHook
+from mtl_jax.layers.pooling import last_state, mean_max_pool
+from mtl_jax.layers.transformer import gelu
 from mtl_jax.models.base import EMBEDDING, Activations, MultiTaskModel
 from mtl_jax.tasks import Task
 
 ENCODER = "encoder"
+_ACTIVATIONS: dict[str, Any] = {"tanh": jnp.tanh, "relu": nn.relu, "gelu": gelu}
 
 
 class HardSharing(MultiTaskModel):
@@ -35,7 +39,7 @@ class HardSharing(MultiTaskModel):
     reuses_passes = True
 
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
-        segments = (batch.marks == SECOND_TEXT).astype(jnp.int32)
+        segments = (batch.marks % MARKS == SECOND_TEXT).astype(jnp.int32)
         if not isinstance(self.encoder, PretrainedEncoder):
             vectors = self.add_marks(vectors, batch, task, train)
             if task.pair:
@@ -44,7 +48,24 @@ class HardSharing(MultiTaskModel):
                 )
                 vectors += layer(_in_both_texts(batch, self.encoder.looks_ahead)[..., None])
         activations = self.states(vectors, segments, batch, task, train)
-        return activations | {"pooled": mean_max_pool(activations["words"], batch.mask)}
+        return activations | {"pooled": self._pooled(activations["words"], batch.mask, task)}
+
+    def _pooled(self, words: jax.Array, mask: jax.Array, task: Task) -> jax.Array:
+        """Returns [B, 2W]. A decoder and a checkpoint's head have one token's state, and the mean."""
+        pooled = mean_max_pool(words, mask)
+        decoder = isinstance(self.encoder, PretrainedEncoder) and not self.encoder.looks_ahead
+        if not (decoder or task.pretrained_head):
+            return pooled
+        return jnp.concatenate(
+            [last_state(words, mask) if decoder else words[:, 0], pooled[:, : self.width]], -1
+        )
+
+    def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
+        if task.pretrained_head:
+            features = features[..., : self.width]
+        if activation := _ACTIVATIONS.get(task.pretrained_head or ""):
+            features = activation(self.own(task, "pooler", nn.Dense(self.width, parent=None))(features))
+        return super().head(features, batch, task)
 
     def states(
         self, vectors: jax.Array, segments: jax.Array, batch: Batch, task: Task, train: bool
@@ -53,27 +74,30 @@ class HardSharing(MultiTaskModel):
 
         `vectors` are [B, L, embedding size], and `segments` [B, L] is 1 in a pair's second text.
         """
+        pure = type(self).states is HardSharing.states  # A subclass may intercept the layers by their names.
         return self.once(
             batch,
             ENCODER,
-            lambda: self.run_encoder(vectors, segments, batch, train, lambda hidden, _: hidden),
+            lambda: self.run_encoder(vectors, segments, batch, train, lambda hidden, _: hidden, pure),
         )
 
     def run_encoder(
-        self, vectors: jax.Array, segments: jax.Array, batch: Batch, train: bool, after_layer: AfterLayer
+        self,
+        vectors: jax.Array,
+        segments: jax.Array,
+        batch: Batch,
+        train: bool,
+        after_layer: AfterLayer,
+        pure: bool = False,
     ) -> Activations:
         """Runs the encoder, and replaces the states after layer n with `after_layer(hidden, n)`.
 
-        Returns the last states [B, L, W] as `words`, and those after each layer as `shared`.
+        Returns the last states [B, L, W] as `words`, and those after each layer as `shared`. With `pure`, the
+        encoder may scan its layers: see `PureHook`.
         """
-        shared = []
-
-        def keep(hidden: jax.Array, layer: int) -> jax.Array:
-            shared.append(after_layer(hidden, layer))
-            return shared[-1]
-
-        words = self.encoder(vectors, batch.mask, segments, self.dropout if train else 0.0, keep)
-        return {"words": words, "shared": tuple(shared)}
+        hook = (PureHook if pure else Hook)(after_layer)
+        words = self.encoder(vectors, batch.mask, segments, self.dropout if train else 0.0, hook)
+        return {"words": words, "shared": tuple(hook.states)}
 
     @property
     def width(self) -> int:
@@ -101,7 +125,7 @@ class HardSharing(MultiTaskModel):
 
 def _in_both_texts(batch: Batch, looks_ahead: bool) -> jax.Array:
     """Returns [B, L], which is 1 where a pair's other text has the same token."""
-    tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) == SECOND_TEXT
+    tokens, second = jnp.asarray(batch.tokens), jnp.asarray(batch.marks) % MARKS == SECOND_TEXT
     same = (tokens[:, :, None] == tokens[:, None]) & (second[:, :, None] != second[:, None])
     matched = (same & batch.mask[:, None]).any(-1)
     return (matched if looks_ahead else matched & second).astype(jnp.float32)

@@ -66,10 +66,10 @@ class HTAN(HardSharing):
         def activate(hidden: jax.Array, block: int) -> jax.Array:
             """Applies the task's activation function (Eq. 2)."""
             alpha = at_positions(jnp.asarray(tables["alpha"])[block, :, batch.task], hidden.shape[1])
-            beta = at_positions(tables["beta"][block], hidden.shape[1])
+            beta = at_positions(jnp.asarray(tables["beta"])[block], hidden.shape[1])
             return adaptive_activation(hidden[None], alpha[None], beta)[0]
 
-        return self.run_encoder(vectors, segments, batch, train, activate) | tables
+        return self.run_encoder(vectors, segments, batch, train, activate, type(self) is HTAN) | tables
 
     @property
     def provides(self) -> tuple[str, ...]:

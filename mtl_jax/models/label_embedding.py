@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mtl_jax.data.batches import Batch
+from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.layers.pooling import EXCLUDED
+from mtl_jax.models.base import MultiTaskModel
+from mtl_jax.models.hard_sharing import HardSharing
 from mtl_jax.tasks import Task
 
 _TASK_ODDS = 99  # With an offset, a task's own labels start with 99% of the probability.
@@ -56,6 +59,64 @@ class LabelEmbedding(nn.Module):
         if batch.labels is None:
             return outputs, None
         return outputs, -(split_between_anchors(batch.labels, anchors) * task_log_probs).sum(-1)
+
+
+def joined_labels(model: MultiTaskModel) -> list[dict[str, float]]:
+    """Returns each main task's labels in the joint softmax. See `Kind.anchors`."""
+    return [kind_of(task).anchors(task) for task in model.main_tasks]
+
+
+def require_two_tasks(model: MultiTaskModel) -> None:
+    if sum(map(bool, joined_labels(model))) < 2:
+        raise UserError(
+            "Mechanism C joins the labels of sentence-level tasks. Give it two or more, or leave C out."
+        )
+
+
+def embedded_head(
+    model: MultiTaskModel,
+    features: jax.Array,
+    batch: Batch,
+    task: Task,
+    offsets: bool,
+    towers: int | None = None,
+) -> tuple[Any, jax.Array | None]:
+    """Does what `MultiTaskModel.head` does, by the label embedding if the task has labels in it."""
+    if task.auxiliary or not kind_of(task).anchors(task):
+        return MultiTaskModel.head(model, features, batch, task)
+    anchors, offset = tuple(tuple(labels.values()) for labels in joined_labels(model)), None
+    layer = LabelEmbedding(anchors, towers, name="label_embedding")
+    if offsets:
+        offset = model.own_param(task, "label_offset", nn.initializers.zeros, (sum(map(len, anchors)),))
+    return layer(features, batch, task, offset)
+
+
+class EmbeddedLabels(HardSharing):
+    """One shared encoder under the label embedding, as its originators have it (Augenstein et al. 2018).
+
+    Attributes:
+        label_offsets: Whether the joint softmax is told which task it serves.
+    """
+
+    label_offsets: bool = True
+
+    reuses_passes = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_two_tasks(self)
+
+    def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
+        if task.pretrained_head:
+            return super().head(features, batch, task)
+        return embedded_head(self, features, batch, task, self.label_offsets)
+
+
+def label_vectors(model: MultiTaskModel, params: Any) -> tuple[list[str], np.ndarray]:
+    """Returns the names of all tasks' labels, and their embeddings [labels, width]."""
+    pairs = zip(model.main_tasks, joined_labels(model), strict=True)
+    names = [f"{task.name}: {label}" for task, labels in pairs for label in labels]
+    return names, params["label_embedding"]["kernel"].T
 
 
 def split_between_anchors(targets: jax.Array, anchors: jax.Array) -> jax.Array:

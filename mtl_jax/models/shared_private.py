@@ -10,14 +10,14 @@ import jax.numpy as jnp
 
 from mtl_jax.data.batches import Batch
 from mtl_jax.errors import UserError
-from mtl_jax.kinds import kind_of
 from mtl_jax.layers.alignment import align, compare
 from mtl_jax.layers.dropout import dropout
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.pooling import mean_max_pool
 from mtl_jax.models.base import Activations, MultiTaskModel
 from mtl_jax.models.gate import gated_sum, openness, select_task
-from mtl_jax.models.label_embedding import LabelEmbedding
+from mtl_jax.models.label_embedding import embedded_head, require_two_tasks
+from mtl_jax.system.kernels import product_type
 from mtl_jax.tasks import Task
 
 _LAYERS_NEEDED = {"A": 3, "B": 0, "C": 0, "D": 1, "E": 1}
@@ -91,10 +91,8 @@ class SharedPrivate(MultiTaskModel):
         super().__post_init__()
         if "B" in self.mechanisms and len(self.main_tasks) < 2:
             raise UserError("Mechanism B gates the other tasks' towers. Add a second task, or leave B out.")
-        if "C" in self.mechanisms and sum(map(bool, self.anchors)) < 2:
-            raise UserError(
-                "Mechanism C joins the labels of sentence-level tasks. Give it two or more, or leave C out."
-            )
+        if "C" in self.mechanisms:
+            require_two_tasks(self)
 
     def encode(self, vectors: jax.Array, batch: Batch, task: Task, train: bool) -> Activations:
         embedded = self.once(batch, "embedded", lambda: self.add_marks(vectors, batch, task, train))
@@ -120,7 +118,7 @@ class SharedPrivate(MultiTaskModel):
         shared: list[jax.Array] = []
         dropped: list[jax.Array] = []
         for level in range(1, depth + 1):  # Layer n reads [x; s1; ...; s(n-1)].
-            layer = BiLSTM(self.hidden_size, dtype=jnp.dtype(self.dtype), name=f"shared_{level}")
+            layer = BiLSTM(self.hidden_size, dtype=product_type(self.dtype), name=f"shared_{level}")
             shared.append(layer(jnp.concatenate([embedded, *dropped], axis=-1), batch.mask))
             dropped.append(self.drop(shared[-1], train))
         return shared, dropped
@@ -148,7 +146,7 @@ class SharedPrivate(MultiTaskModel):
         private, states = (jnp.concatenate(column) for column in zip(*towers, strict=True))  # [T, B, L, W]
 
         def gates(name: str, values: jax.Array) -> jax.Array:
-            layer = nn.Dense(values.shape[-1], dtype=jnp.dtype(self.dtype), parent=None)
+            layer = nn.Dense(values.shape[-1], dtype=product_type(self.dtype), parent=None)
             return jax.nn.sigmoid(self.for_each(tasks, name, layer, values, in_axes=0).astype(values.dtype))
 
         word_gates = self.once(batch, "word_gate", lambda: gates("word_gate", states))
@@ -163,24 +161,15 @@ class SharedPrivate(MultiTaskModel):
 
     def head(self, features: jax.Array, batch: Batch, task: Task) -> tuple[Any, jax.Array | None]:
         """Applies C's label embedding to a sentence-level main task, and otherwise the task's head."""
-        if "C" not in self.mechanisms or task.auxiliary or not kind_of(task).anchors(task):
+        if "C" not in self.mechanisms:
             return super().head(features, batch, task)
-        anchors = tuple(tuple(labels.values()) for labels in self.anchors)
         towers = len(self.main_tasks) if self.label_offsets and "B" in self.mechanisms else None
-        layer, offset = LabelEmbedding(anchors, towers, name="label_embedding"), None
-        if self.label_offsets:
-            offset = self.own_param(task, "label_offset", nn.initializers.zeros, (sum(map(len, anchors)),))
-        return layer(features, batch, task, offset)
+        return embedded_head(self, features, batch, task, self.label_offsets, towers)
 
     @nn.nowrap
     def tower(self, pair: bool, train: bool) -> Tower:
         dropout_rate = self.dropout if train else 0.0
-        return Tower(self.hidden_size, pair, dropout_rate, jnp.dtype(self.dtype), parent=None)
-
-    @property
-    def anchors(self) -> list[dict[str, float]]:
-        """Each main task's labels in C's joint softmax. See `Kind.anchors`."""
-        return [kind_of(task).anchors(task) for task in self.main_tasks]
+        return Tower(self.hidden_size, pair, dropout_rate, product_type(self.dtype), parent=None)
 
     @property
     def depth(self) -> int:

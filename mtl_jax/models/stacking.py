@@ -136,7 +136,8 @@ class TaskStack:
         """Returns the model's `tables`, which depend on no private stack."""
         if type(self.model).tables is MultiTaskModel.tables:
             return {}
-        shared = {name: value for name, value in params.items() if not self.is_private(name)}
+        alone = len(self.model.tasks) == 1  # Then no other task reads a row, and every stack looks private.
+        shared = {name: value for name, value in params.items() if alone or not self.is_private(name)}
         return self.model.apply({"params": self.unstack(shared, list(self.model.tasks))}, method="tables")  # type: ignore[return-value]
 
     def select_tasks(self, params: StackedParams, group: Group, indices: jax.Array) -> StackedParams:
@@ -230,7 +231,9 @@ def _anonymous(task: Task, name: str, alone: bool) -> Task:
     """
     labels = tuple(map(str, range(len(task.labels)))) if kind_of(task).pads else task.labels
     ranges = {} if alone else {key: getattr(task, key) for key in ("mean", "std", "low", "high")}
-    kept = {key: getattr(task, key) for key in ("level", "options", "as_words")}
+    kept = {
+        key: getattr(task, key) for key in ("level", "options", "as_words", "shared_head", "pretrained_head")
+    }
     return Task(name, task.kind, task.pair, labels, **kept, **ranges)
 
 
@@ -239,6 +242,8 @@ def _initialiser(stack: TaskStack, group: Group) -> Any:
     """Returns a function from a key to the parameters that the group's widest task reads."""
     model, task = stack.model, _widest(group)
     batch = jax.eval_shape(lambda: model.example(model.tasks[task]))
+    # Without the sharding of the devices that ask first, since this function is cached.
+    batch = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), batch)
     return jax.jit(lambda key: model.lazy_init(key, batch, task, method=type(model).forward)["params"])
 
 

@@ -17,7 +17,7 @@ from mtl_jax.planning.accelerators import Gpu, Tpu
 from mtl_jax.planning.launches import count_launches, has_open_loop
 from mtl_jax.system.devices import Devices
 from mtl_jax.system.kernels import Kernels, use_kernels
-from mtl_jax.training.compiling import CompiledSteps, first_of_each_length
+from mtl_jax.training.compiling import CompiledSteps
 from mtl_jax.training.data_loader import DataLoader
 from mtl_jax.training.step import Trainer
 
@@ -59,7 +59,7 @@ class Step:
         state = steps.abstract(jax.eval_shape(self.trainer.init, self.loader.seed, {EMBEDDING: self.table}))
         needs = Compiled(length, sum(map(_bytes_on_one, jax.tree.leaves(state))))
         arguments = (state, devices.abstract(inputs.replicated), devices.abstract(inputs.batches, split=True))
-        with use_kernels(Kernels(few_launches=True)):
+        with use_kernels(Kernels(few_launches=True, bfloat16=True)):
             lowered = devices.spread_by_mesh(steps.step, donate=True, split=steps.split).lower(*arguments)
         try:
             compiled = lowered.compile()
@@ -76,7 +76,7 @@ class Step:
 
 def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[str, Any], str]:
     """Returns what `mtl-jax plan --json` prints, and the optimised HLO of the step with the most launches."""
-    resolved, on_gpu = resolve(config, on_cpu=False), isinstance(accelerator, Gpu)
+    resolved, on_gpu = resolve(config, on_cpu=False, devices=count), isinstance(accelerator, Gpu)
     if not (config := resolved.config).train.learning_rate:
         raise UserError(f"method {config.method} is fitted by a solver, so it has no training step to plan.")
     devices = Devices(tuple(accelerator.devices(count)), deterministic=on_gpu and config.train.deterministic)
@@ -101,6 +101,20 @@ def plan(config: Config, accelerator: Gpu | Tpu, count: int = 1) -> tuple[dict[s
     }, longest.hlo
 
 
+def trace_a_step(resolved: Resolved) -> None:
+    """Traces a step of each mix of task groups on one CPU device. It finds what a model cannot do."""
+    setup, devices = Setup.fresh(resolved.config, resolved.corpus), Devices((jax.devices("cpu")[0],))
+    spec, loader = setup.spec, setup.data_loaders(1)[0]
+    trainer = trainer_of(spec.stages[0], loader.config)
+    steps = CompiledSteps(trainer, devices)
+    table = jax.ShapeDtypeStruct((spec.vocabulary_size, spec.embedding_size), np.float32)
+    state = steps.abstract(jax.eval_shape(trainer.init, loader.seed, {EMBEDDING: table}))
+    step = devices.spread_by_mesh(steps.step, split=steps.split)
+    firsts = map(loader.__getitem__, loader.first_of_each_shape(0))
+    for inputs in {frozenset(inputs.batches): inputs for inputs in firsts}.values():
+        jax.eval_shape(step, state, inputs.replicated, inputs.batches)
+
+
 def _bytes_on_one(leaf: jax.ShapeDtypeStruct) -> int:
     return math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
 
@@ -112,7 +126,7 @@ def _longest_steps(resolved: Resolved, devices: int) -> list[Step]:
     table = jax.ShapeDtypeStruct((spec.vocabulary_size, spec.embedding_size), np.float32)
     for loader in setup.data_loaders(devices):
         trainer = trainer_of(spec.stages[loader.stage_index], loader.config)
-        for number in first_of_each_length(loader, 0):
+        for number in loader.first_of_each_shape(0):
             batches = loader[number].batches
             key, size = (trainer, *batches), sum(batch.mask.size for batch in batches.values())
             if key not in longest or size > longest[key][0]:

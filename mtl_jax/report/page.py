@@ -37,7 +37,16 @@ class Bar(NamedTuple):
     verdict: str
 
 
-Cell = str | Number
+class Marked(NamedTuple):
+    """A table's cell that holds a text, some of whose spans are labelled."""
+
+    stretches: Sequence[tuple[str, str, bool]]  # Words, their label or "", and whether it is in dispute.
+
+    def __str__(self) -> str:
+        return " ".join(f"[{words}]({label})" if label else words for words, label, _ in self.stretches)
+
+
+Cell = str | Number | Marked
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,12 +7,16 @@ from mtl_jax.config.loading import import_modules
 from mtl_jax.errors import UserError
 from mtl_jax.methods import method_of
 from mtl_jax.report.auto_sections import trials_section
+from mtl_jax.report.curve_sections import curve_sections
+from mtl_jax.report.error_sections import abstaining_sections, errors_section
 from mtl_jax.report.page import Section, render, tables_in
 from mtl_jax.report.probes import probe
-from mtl_jax.report.run_sections import errors_section, opening_sections, training_blocks
+from mtl_jax.report.run_sections import opening_sections, training_blocks
 from mtl_jax.report.sharing_sections import TABLE_FILES, sharing_sections
 from mtl_jax.report.study_sections import study_sections
 from mtl_jax.report.tables import FORMATS
+from mtl_jax.report.transfer_sections import transfer_sections
+from mtl_jax.runs.files import TRANSFER
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.study.analysis.summary import Summary, summary_of
@@ -47,8 +51,11 @@ def report(
         )
     elif not (run := Run(store)).finished:
         raise UserError(f"{store} has not finished. Run `mtl-jax train` again to resume it.")
-    elif run.results.auto:
-        _write(store, "Run", [*opening_sections(run), trials_section(run.results.auto), errors_section(run)])
+    elif run.results.auto or run.results.group:
+        auto = run.results.auto
+        chosen = [trials_section(auto)] if auto else transfer_sections(store.read_json(TRANSFER))
+        opening = [*opening_sections(run), *chosen] if auto else [*chosen, *opening_sections(run)]
+        _write(store, "Run", [*opening, errors_section(run), *abstaining_sections(run)])
     else:
         training = [Section("Training", blocks)] if (blocks := training_blocks(run)) else []
         _write(store, "Run", [*opening_sections(run), *training, *_inside(run, gradients, modules)])
@@ -70,14 +77,23 @@ def report_study(study: Study, gradients: bool, modules: Sequence[str]) -> Summa
         f"`mtl-jax report`."
     )
     training = Section(f"Inside {name}", [which, *training_blocks(run)])
-    sections = [*study_sections(study, summary), training, *_inside(run, gradients, modules)]
+    sections = [
+        *curve_sections(summary),
+        *study_sections(study, summary),
+        training,
+        *_inside(run, gradients, modules),
+    ]
     _write(study.store, "Study", sections)
     return summary
 
 
 def _inside(run: Run, gradients: bool, modules: Sequence[str]) -> list[Section]:
     """Returns the sections on what a run's tasks share, and on its errors."""
-    return [*sharing_sections(run, probe(run, gradients, modules)), errors_section(run)]
+    return [
+        *sharing_sections(run, probe(run, gradients, modules)),
+        errors_section(run),
+        *abstaining_sections(run),
+    ]
 
 
 def _write(store: Store, kind: str, sections: list[Section]) -> None:

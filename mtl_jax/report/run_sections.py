@@ -1,27 +1,27 @@
-"""The parts of a report about one run's scores, training and errors."""
+"""The parts of a report about one run's scores and training."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.evaluation.results import final_split
-from mtl_jax.kinds import kind_of
-from mtl_jax.kinds.base import Tally
-from mtl_jax.report.charts import COLOURS, Curve, chart, colours, logged
-from mtl_jax.report.page import Block, Cell, Chart, Folded, Gallery, Notice, Number, Section, Table
-from mtl_jax.runs.files import MISTAKES
+from mtl_jax.evaluation.statistics import resample
+from mtl_jax.report.charts import chart, colours, logged
+from mtl_jax.report.page import Block, Cell, Gallery, Notice, Number, Section, Table
 from mtl_jax.runs.stage_tasks import fine_tuned_tasks
 from mtl_jax.study.analysis.usefulness import judged
 from mtl_jax.study.folder import Run
 from mtl_jax.tasks import Task
 
-_MOST_LABELS, _MOST_DOTS = 15, 500
+_RESAMPLES = 400
 _TERMS = {
     "loss": "all weighted terms of a step",
     "orthogonality": "D's loss",
     "overlap": "of shared and private states",
     "adversarial": "E's loss",
+    "shared_spread": "of the shared features; 0 is a collapse",
     "distance": "between tasks' activations",
     "anchor": "JMT's penalty",
 }
@@ -42,8 +42,14 @@ def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
     splits = run.results.scores
     columns = splits | ({"majority": majority} if majority else {})
     scored = [name for name in run.tasks if any(name in by_task for by_task in splits.values())]
+    final = final_split(splits)
     rows: list[list[Cell]] = [
-        [name, metric, *(Number(by_task.get(name, {}).get(metric)) for by_task in columns.values())]
+        [
+            name,
+            metric,
+            *(Number(by_task.get(name, {}).get(metric)) for by_task in columns.values()),
+            *_interval(run.tasks[name], metric, run.outcomes.get(final, {}).get(name)),
+        ]
         for name in scored
         for metric in run.tasks[name].metrics
     ]
@@ -52,19 +58,30 @@ def _scores_section(run: Run, majority: dict[str, dict[str, float]]) -> Section:
         about += f" Kept from an earlier run, and not scored here: {', '.join(kept)}."
     if majority:
         source = "dev" if run.results.diagnostics is None else "training"
-        split = final_split(splits)
-        about += f" The majority is the {split} score of always giving the commonest {source} answer."
+        about += f" The majority is the {final} score of always giving the commonest {source} answer."
+    about += f" Each {final} score has a 95% interval, which covers the choice of rows but not of the seed."
     if run.config.synthetic:
         about += " These scores are on synthetic data."
-    stepped = not run.results.auto and run.results.train["steps"]
+    stepped = not (run.results.auto or run.results.group) and run.results.train["steps"]
     title = "At the best checkpoint" if stepped else "By task"
-    scores = Table(title, ["task", "metric", *columns], rows, "scores")
+    scores = Table(title, ["task", "metric", *columns, f"{final} from", f"{final} to"], rows, "scores")
     return Section("Scores", [about, scores, *_calibration(run.results.calibration)])
 
 
+def _interval(task: Task, metric: str, outcome: Outcome | None) -> list[Number]:
+    """Returns the ends of a score's 95% interval, by the bootstrap."""
+    if outcome is None:
+        return [Number(None)] * 2
+    scorer = outcome.scorer(dataclasses.replace(task, metrics=(metric,)))
+    sample = resample({"": {task.name: [scorer]}}, {task.name: outcome.text_keys}, _RESAMPLES)[""][task.name]
+    ends = sample.mean + np.quantile(sample.shifts, [0.025, 0.975])
+    return [Number(float(end) if metric == "mae" else min(float(end), 1.0)) for end in ends]
+
+
 def _how_trained(run: Run) -> str:
-    if run.results.auto:
-        return "These are the scores of the models that `mtl-jax auto` chose on dev."
+    if run.results.auto or run.results.group:
+        command = "auto" if run.results.auto else "group"
+        return f"These are the scores of the models that `mtl-jax {command}` chose on dev."
     training = run.results.train
     about = f"Method {run.config.method}, seed {run.config.seed}: {training['parameters']:,} parameters, "
     if not training["steps"]:
@@ -124,96 +141,6 @@ def training_blocks(run: Run) -> list[Block]:
     others = [
         chart(f"{key}: {_TERMS[key]}" if key in _TERMS else key, logged(run.lines, key))
         for key in terms
-        if key not in ("step", "epoch", "dev")
+        if key not in ("step", "epoch", "dev", "learning_rate")
     ]
     return [Gallery(charts + others, list(palette.items()))]
-
-
-def errors_section(run: Run) -> Section:
-    """Returns the section with each task's confusion matrix, scores by label and worst mistakes."""
-    split = final_split(run.outcomes)
-    tested = [name for name in run.main if name in run.outcomes[split]]
-    pictures = [_picture(run.tasks[name], run.outcomes[split][name]) for name in tested]
-    blocks: list[Block] = [f"On the {split} split."]
-    if any(pictures):
-        blocks = [
-            f"On the {split} split. In a matrix, rows are the right labels and columns the predicted ones.",
-            Gallery([picture for picture in pictures if picture]),
-        ]
-    for number, name in enumerate(tested, 1):
-        outcome, kind = run.outcomes[split][name], kind_of(run.tasks[name])
-        if tally := kind.tally(outcome.labels.tolist(), outcome.gold, outcome.predicted, outcome.offsets):
-            blocks.append(_by_label(run.tasks[name], tally, f"by_label{number}"))
-    if not run.store.exists(MISTAKES):
-        return Section("Errors", [*blocks, f"The mistakes cannot be shown, as the run's {MISTAKES} is gone."])
-    mistakes = run.store.read_json(MISTAKES)
-    if tables := [Folded(_mistakes(name, mistakes[name])) for name in run.main if mistakes.get(name)]:
-        blocks += [
-            "The most confident mistakes, from dev. Wrong labels in the data often show here.",
-            *tables,
-        ]
-    return Section("Errors", blocks)
-
-
-def _by_label(task: Task, tally: Tally, file: str) -> Table:
-    """Returns each label's precision, recall and F1, the commonest first. A share of nothing is empty."""
-
-    def share(top: int, bottom: int) -> Number:
-        return Number(top / bottom if bottom else None, ".3f")
-
-    thresholds = dict(zip(task.labels, task.thresholds, strict=False))
-    header = [tally.heading, "precision", "recall", "F1", "support", "predicted"]
-    if thresholds:
-        header.append("threshold")
-    rows: list[list[Cell]] = []
-    for at in np.argsort(-tally.gold, kind="stable"):
-        gold, predicted, hits = int(tally.gold[at]), int(tally.predicted[at]), int(tally.hits[at])
-        scores = [share(hits, predicted), share(hits, gold), share(2 * hits, gold + predicted)]
-        rows.append([tally.names[at], *scores, Number(gold, ",d"), Number(predicted, ",d")])
-        if thresholds:
-            rows[-1].append(Number(thresholds.get(tally.names[at]), ".3f"))
-    return Table(f"{task.name}, by {tally.heading}", header, rows, file)
-
-
-def _picture(task: Task, outcome: Outcome) -> Table | Chart | None:
-    if (picture := kind_of(task).picture(outcome.gold, outcome.predicted)) is None:
-        return None
-    gold, predicted, classes = picture
-    if not classes:
-        shown = slice(None, None, -(-len(gold) // _MOST_DOTS))
-        dots = Curve(gold[shown], predicted[shown], COLOURS[0])
-        return chart(f"{task.name}: predicted score", [dots], "right score", dots=True)
-    return confusion(task.name, gold, predicted, outcome.labels.tolist())
-
-
-def confusion(title: str, gold: np.ndarray, predicted: np.ndarray, labels: list[str]) -> Table:
-    """Returns the confusion matrix of class indices [N]. Of many labels, the rarest are merged."""
-    if len(labels) > _MOST_LABELS:
-        commonest = np.argsort(-np.bincount(gold, minlength=len(labels)), kind="stable")
-        kept = np.sort(commonest[: _MOST_LABELS - 1])
-        merged = np.full(len(labels), len(kept))
-        merged[kept] = np.arange(len(kept))
-        labels = [*(labels[at] for at in kept), f"({len(labels) - len(kept)} others)"]
-        gold, predicted = merged[gold], merged[predicted]
-    counts = np.zeros((len(labels), len(labels)), int)
-    np.add.at(counts, (gold, predicted), 1)
-    shades = counts / np.maximum(counts.sum(1, keepdims=True), 1) * (2 * np.eye(len(labels)) - 1)
-    rows: list[list[Cell]] = [
-        [label, *(Number(count, "d", shade) for count, shade in zip(row, shades[at].tolist(), strict=True))]
-        for at, (label, row) in enumerate(zip(labels, counts.tolist(), strict=True))
-    ]
-    return Table(title, ["", *labels], rows, matrix=True)
-
-
-def _mistakes(task: str, mistakes: list[dict[str, Any]]) -> Table:
-    def answer(value: str | float) -> Cell:
-        return value if isinstance(value, str) else Number(value, ".3g")
-
-    rows: list[list[Cell]] = [
-        [*row["texts"], answer(row["gold"]), answer(row["predicted"]), Number(row["confidence"], ".3f")]
-        for row in mistakes
-    ]
-    header = [*["text", "second text"][: len(mistakes[0]["texts"])], "right", "predicted", "confidence"]
-    if mistakes[0]["confidence"] is None:
-        return Table(task, header[:-1], [cells[:-1] for cells in rows])
-    return Table(task, header, rows)

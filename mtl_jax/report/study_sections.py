@@ -1,15 +1,12 @@
 """The parts of a report that compare a study's methods."""
 
-import numpy as np
-from matplotlib.ticker import MaxNLocator
-
-from mtl_jax.report.charts import chart, colours, logged
-from mtl_jax.report.page import Bar, Block, Cell, Filed, Gallery, Notice, Number, Section, Table
+from mtl_jax.report.charts import chart, colours, interval_bars, logged
+from mtl_jax.report.page import Block, Cell, Filed, Gallery, Notice, Number, Section, Table
 from mtl_jax.study.analysis.conclusion import Entry, alarms, compared
 from mtl_jax.study.analysis.summary import Summary
 from mtl_jax.study.folder import Study
 
-_GAIN = ("gain", "low", "high", "verdict")
+GAIN = ("gain", "low", "high", "verdict")
 
 
 def study_sections(study: Study, summary: Summary) -> list[Section]:
@@ -20,6 +17,7 @@ def study_sections(study: Study, summary: Summary) -> list[Section]:
         "95% interval. The majority is the score of always giving the commonest answer.",
         methods_table(summary),
         _scores_table(summary),
+        *_auxiliary_tables(summary),
     ]
     alarming = alarms(summary)
     conclusion: list[Block] = [Notice(text) if text in alarming else text for text in summary["conclusion"]]
@@ -28,24 +26,16 @@ def study_sections(study: Study, summary: Summary) -> list[Section]:
         Section("Conclusion", conclusion),
         *([Section("Gains by task", _by_task(summary))] if compared(summary) else []),
         Section("Scores", scores),
-        *([Section("Learning curves", curves)] if (curves := _curves(study, summary)) else []),
+        *([Section("Training curves", curves)] if (curves := _curves(study, summary)) else []),
     ]
 
 
 def _picture(summary: Summary) -> Table:
     """Returns the gains as bars, the largest first. All are on one scale, which includes 0."""
-    entries = dict(sorted(compared(summary).items(), key=lambda pair: -pair[1]["gain"]))
-    ends = [0, *(end for entry in entries.values() for end in entry["gain_interval"])]
-
-    def place(value: float) -> float:
-        return round(5 + 90 * (value - min(ends)) / (max(ends) - min(ends) or 1), 1)
-
-    def bar(entry: Entry) -> Bar:
-        low, high = entry["gain_interval"]
-        return Bar(place(low), place(entry["gain"]), place(high), place(0), entry["verdict"])
-
-    values = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(min(ends), max(ends))
-    ticks = [(place(value), f"{value:+.3g}" if value else "0") for value in np.round(values, 9).tolist()]
+    entries = compared(summary) | {
+        name: entry for name, entry in summary["linear"].items() if "gain" in entry
+    }
+    entries = dict(sorted(entries.items(), key=lambda pair: -pair[1]["gain"]))
     rows: list[list[Cell]] = [
         [name, Number(entry["gain"], "+.4f"), entry["verdict"]] for name, entry in entries.items()
     ]
@@ -54,8 +44,12 @@ def _picture(summary: Summary) -> Table:
         "Each method's gain in the mean test score over its unshared baseline, with its 95% interval, "
         f"corrected for {methods} {'method' if methods == 1 else 'methods'}"
     )
-    bars, shown = [*map(bar, entries.values())], dict(tick for tick in ticks if 4 <= tick[0] <= 96)
-    return Table(title, ["method", "gain", "verdict"], rows, bars=bars, ticks=list(shown.items()))
+    if baselines := {entry["over"] for entry in entries.values() if "servable" in entry}:
+        over = baselines.pop() if len(baselines) == 1 else "the baseline with as many rows"
+        title += f". A linear model's is over {over}"
+    figures = [(entry["gain"], *entry["gain_interval"]) for entry in entries.values()]
+    bars, ticks = interval_bars(figures, [entry["verdict"] for entry in entries.values()])
+    return Table(title, ["method", "gain", "verdict"], rows, bars=bars, ticks=ticks)
 
 
 def _by_task(summary: Summary) -> list[Block]:
@@ -91,10 +85,10 @@ def methods_table(summary: Summary) -> Table:
             name += f" ({covered} of {len(summary['tasks'])} tasks)"
         scores = [Number(entry[key]) for key in ("dev", "mean", "std")]
         costs = [Number(entry["parameters"], ",d"), Number(entry["seconds"], ",.0f")]
-        return [name, Number(len(entry["scores"]), "d"), *costs, *scores, *_gain_cells(entry)]
+        return [name, Number(len(entry["scores"]), "d"), *costs, *scores, *gain_cells(entry)]
 
     entries = summary["methods"] | summary["linear"]
-    header = ["method", "seeds", "parameters", "seconds", "dev", "test", "std", *_GAIN]
+    header = ["method", "seeds", "parameters", "seconds", "dev", "test", "std", *GAIN]
     rows = [row(name, entry) for name, entry in entries.items()]
     return Table("The mean over tasks", header, rows, "methods")
 
@@ -106,8 +100,8 @@ def gains_table(summary: Summary) -> Table:
         for task, entry in method["tasks"].items():
             alone = summary["methods"][method["baseline"]]["tasks"][task]["mean"]
             scores = [Number(alone), Number(entry["mean"]), Number(entry["std"])]
-            rows.append([name, task, summary["tasks"][task]["metric"], *scores, *_gain_cells(entry)])
-    header = ["method", "task", "metric", "baseline", "test", "std", *_GAIN]
+            rows.append([name, task, summary["tasks"][task]["metric"], *scores, *gain_cells(entry)])
+    header = ["method", "task", "metric", "baseline", "test", "std", *GAIN]
     return Table("Each task", header, rows, "gains")
 
 
@@ -124,7 +118,18 @@ def _scores_table(summary: Summary) -> Table:
     return Table("Test scores, with each task's best shaded", header, rows, "scores")
 
 
-def _gain_cells(entry: Entry) -> list[Cell]:
+def _auxiliary_tables(summary: Summary) -> list[Table]:
+    rows: list[list[Cell]] = [
+        [name, task, score["metric"], Number(score["dev"])]
+        for name, entry in summary["methods"].items()
+        for task, score in entry.get("auxiliary", {}).items()
+    ]
+    title = "The auxiliary tasks on dev. Syntax that was not learnt cannot have helped"
+    return [Table(title, ["method", "task", "metric", "dev"], rows, "auxiliary")] if rows else []
+
+
+def gain_cells(entry: Entry) -> list[Cell]:
+    """Returns the cells under the headings `GAIN`."""
     has_gain = entry.get("verdict") not in ("baseline", None)
     figures = [entry["gain"], *entry["gain_interval"]] if has_gain else [None] * 3
     return [*(Number(figure, "+.4f") for figure in figures), entry.get("verdict") or ""]

@@ -47,7 +47,7 @@ def as_csv(table: Table) -> str:
     def cell(value: Cell) -> str | float | None:
         if isinstance(value, Number):
             return value.value
-        return "'" + value if like_a_formula(value) else value
+        return f"'{value}" if like_a_formula(str(value)) else str(value)
 
     content = io.StringIO()
     writer = csv.writer(content, quoting=csv.QUOTE_NONNUMERIC)
@@ -68,7 +68,7 @@ def _cells(table: Table, text: Callable[[str], str], number: Callable[[str], str
     def cell(value: Cell) -> str:
         if isinstance(value, Number):
             return str(value) and number(str(value))
-        return text(re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", value))
+        return text(re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(value)))
 
     return [list(map(cell, row)) for row in (table.header, *table.rows)]
 

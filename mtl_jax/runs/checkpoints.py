@@ -1,13 +1,15 @@
-"""Orbax checkpoints of one model: the latest two, and those that they name as the best on dev.
+"""Orbax checkpoints of one model: the latest two, the best on dev, and those of `train.keep_every`.
 
 Arrays are saved from the host, without a device axis, so any number of devices can restore them. Process 0
-alone saves them.
+saves them, in the background. With several hosts, each saves its shards of Adam's moments beside them.
 """
 
+import io
 import logging
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -17,7 +19,7 @@ import orbax.checkpoint as ocp
 from mtl_jax.errors import UserError
 from mtl_jax.runs.escaping import escape_keys, unescape_keys
 from mtl_jax.runs.faults import is_damage, is_full_disk, reading, storage_fault, writing
-from mtl_jax.runs.storage import Store
+from mtl_jax.runs.storage import Store, read_arrays
 from mtl_jax.system.private_apis import patient_numpy_handler
 
 logger = logging.getLogger(__name__)
@@ -25,10 +27,17 @@ Loaded = TypeVar("Loaded")
 _FORMAT_VERSION = 2  # Of a checkpoint. The first did not say.
 _COMPLETE = "commit_success.txt"  # Orbax writes it last, which needs no rename.
 _ASIDE = "damaged"
+KEPT = "kept"  # In `progress`: whether the checkpoint is never deleted.
+SHARDS = "shards"  # The folder of STEP/DEVICE.npz, and their key in a restored state.
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """Filters out a failed save's traceback, which Orbax logs several times before it raises the error."""
+    """Filters out a failed save's traceback, which Orbax logs several times before it raises the error.
+
+    It also warns of each checkpoint between evaluations, which has no metrics.
+    """
+    if "did not provide metrics" in str(record.msg):
+        return False
     error = record.exc_info[1] if record.exc_info else None
     return not (is_full_disk(error) or storage_fault(error))
 
@@ -53,7 +62,9 @@ class Checkpoints:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._manager: Any = None
+        self._saving: Future[None] | None = None
         self._best_of: dict[int, int | None] = {}
+        self._kept: dict[int, bool] = {}
 
     def steps(self) -> list[int]:
         """Returns the steps of the complete checkpoints, newest first."""
@@ -67,7 +78,12 @@ class Checkpoints:
 
         def load(step: int) -> tuple[dict[str, Any], Any, dict[str, Any]]:
             params, state = self._arrays(step, "params", "state")
-            return self._progress(step), params, state
+            progress = self._progress(step)
+            if shards := [
+                read_arrays(self.store, _shard_file(step, n)) for n in range(progress.get(SHARDS, 0))
+            ]:
+                state[SHARDS] = jax.tree.map(lambda *rows: np.stack(rows), *shards)
+            return progress, params, state
 
         return self._first_intact(steps, load)
 
@@ -83,6 +99,19 @@ class Checkpoints:
         named = [self._named_best(step) for step in steps]
         return self._first_intact(dict.fromkeys(named + steps), lambda at: (at, self._arrays(at, *items)))
 
+    def best_step(self) -> int | None:
+        """Returns the step that the latest checkpoint names as the best, if there is a checkpoint."""
+        return next(map(self._named_best, self.steps()), None)
+
+    def at(self, step: int, *items: str) -> list[Any]:
+        """Returns the `items` of the checkpoint of one step."""
+        if step not in (steps := self.steps()):
+            raise UserError(
+                f"{self.store} has no checkpoint of step {step}, only of {', '.join(map(str, steps[::-1]))}. "
+                "train.keep_every keeps more of them."
+            )
+        return self._first_intact([step], lambda at: self._arrays(at, *items))
+
     def discard_after(self, step: int) -> None:
         """Deletes what is half-written and sets aside what is damaged, before going on from `step`."""
         complete = self.steps()
@@ -94,36 +123,71 @@ class Checkpoints:
             elif int(name) > step:
                 aside = f"{_ASIDE}/{name}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
                 self.store.move(name, aside)
+                if (self.store / f"{SHARDS}/{name}").names():
+                    self.store.move(f"{SHARDS}/{name}", f"{aside}/{SHARDS}")
                 logger.warning(f"Checkpoint {self.store / name} is set aside as {self.store / aside}.")
 
-    def save(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
-        """Starts to write a checkpoint of arrays on the host, and returns at once."""
+    def save(self, step: int, params: Any, state: Any, progress: dict[str, Any], shards: int = 0) -> None:
+        """Starts to write a checkpoint of arrays on the host, once the one before it is written.
+
+        `shards` is the number of devices whose files `save_shards` has written. If writing fails, the next
+        `save` or `close` raises.
+        """
+        self._wait()
+        self.store.check_lease()
+        writer = ThreadPoolExecutor(1)
+        self._saving = writer.submit(self._write, step, params, state, progress | {SHARDS: shards})
+        writer.shutdown(wait=False)
+
+    def save_shards(self, step: int, devices: Sequence[int], shards: Any) -> None:
+        """Writes a file for each of this host's devices, from arrays [those devices, ...]."""
+        for row, number in enumerate(devices):
+            content = io.BytesIO()
+            np.savez(content, **{name: array[row] for name, array in flatten(shards).items()})
+            self.store.write(_shard_file(step, number), content.getvalue())
+
+    def _wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def _write(self, step: int, params: Any, state: Any, progress: dict[str, Any]) -> None:
         trees = {"params": params, "state": flatten(state)}
         checksums = {item: _checksum(tree) for item, tree in trees.items()}
         progress = progress | {"format_version": _FORMAT_VERSION, "checksums": checksums}
         self._best_of[step] = progress["best_step"]
+        self._kept[step] = bool(progress.get(KEPT))
+        last = (progress.get("lines") or [{}])[-1]
+        metrics = {"dev": last["dev"], "step": step} if last.get("step") == step and "dev" in last else None
         items = {item: ocp.args.PyTreeSave(escape_keys(tree)) for item, tree in trees.items()}
-        self.store.check_lease()
         with writing(self.store):
             self._manager = self._manager or self._open()
-            self._manager.save(
-                step, args=ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items), force=True
-            )
+            arguments = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
+            self._manager.save(step, args=arguments, metrics=metrics, force=True)
+            self._manager.wait_until_finished()
+        if progress[SHARDS]:
+            kept = self.steps()
+            for name in (self.store / SHARDS).names():
+                if int(name) < step and int(name) not in kept:
+                    self.store.delete(f"{SHARDS}/{name}")
 
     def close(self) -> None:
         """Waits for the last save."""
-        manager, self._manager = self._manager, None
-        if manager:
-            with writing(self.store):
-                manager.close()
+        try:
+            self._wait()
+        finally:
+            manager, self._manager = self._manager, None
+            if manager:
+                with writing(self.store):
+                    manager.close()
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        """Tells Orbax which checkpoints to keep: the latest two, and the best that each of those names."""
+        """Tells Orbax which checkpoints to keep: the latest two, the best that those name, and the `KEPT`."""
         latest = sorted(info.step for info in checkpoints)[-2:]
         for step in set(latest) - set(self._best_of):
             self._best_of[step] = self._named_best(step)
         kept = {*latest, *(self._best_of[step] for step in latest)}
-        return [info.step in kept for info in checkpoints]
+        return [info.step in kept or self._is_kept(info.step) for info in checkpoints]
 
     def _open(self) -> Any:
         self.store.root.mkdir(parents=True, exist_ok=True)
@@ -133,6 +197,7 @@ class Checkpoints:
             # If that fails in the background, Orbax waits 20 minutes for it.
             async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
             preservation_policy=self,
+            best_fn=lambda metrics: metrics["dev"],  # Without one, Orbax writes no metrics.
             multiprocessing_options=alone,
             temporary_path_class=ocp.path.atomicity.CommitFileTemporaryPath,
             save_root_metadata=False,
@@ -171,6 +236,16 @@ class Checkpoints:
                 raise
             return step
 
+    def _is_kept(self, step: int) -> bool:
+        if step not in self._kept:
+            try:
+                self._kept[step] = bool(self._progress(step).get(KEPT))
+            except Exception as error:
+                if not is_damage(error):
+                    raise
+                self._kept[step] = False
+        return self._kept[step]
+
     def _progress(self, step: int) -> dict[str, Any]:
         return self.store.read_json(f"{step}/progress/metadata")
 
@@ -185,6 +260,10 @@ class Checkpoints:
             if _checksum(tree) != checksums[item]:
                 raise ValueError(f"the checksum of {step}/{item} differs")
         return trees
+
+
+def _shard_file(step: int, device: int) -> str:
+    return f"{SHARDS}/{step}/{device}.npz"
 
 
 def _tree_handler() -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -16,12 +16,12 @@ from mtl_jax.data.tokens.words import WORD_PATTERN
 from mtl_jax.errors import RunError, UserError
 from mtl_jax.kinds import kind_of
 from mtl_jax.models.windows import end_to_end
-from mtl_jax.runs.files import CONFIG, FUNCTIONS, MEMBERS, PREDICTIONS, RESULTS, SEEN
+from mtl_jax.runs.files import CARD, CONFIG, FUNCTIONS, MEMBERS, PREDICTIONS, RESULTS, SEEN
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.migrations.data import copy_seen_texts
 from mtl_jax.runs.spec import ModelSpec
 from mtl_jax.runs.storage import Store
-from mtl_jax.runs.weights import flat_weights, nested_weights, weights_file, write_weights
+from mtl_jax.runs.weights import flat_weights, nested_weights, of_tasks, weights_file, write_weights
 from mtl_jax.system.atomic import PARTIAL
 from mtl_jax.tasks import Task
 
@@ -30,13 +30,20 @@ logger = logging.getLogger(__name__)
 DRAFT = f"export{PARTIAL}"  # The folder in which an export is made, inside the one that it is for.
 PLATFORMS = ("cpu", "cuda", "tpu")
 _PART = "model_"
-_EXPORTED_FILE = re.compile(rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}|{PREDICTIONS}")
+_EXPORTED_FILE = re.compile(
+    rf"weights_\d+\.safetensors|task_\d+\.jaxexport|{_PART}\d+|{SEEN}|{PREDICTIONS}|{CARD}"
+)
 
 
 def export(
-    run: str | os.PathLike[str] | Store, out: str | os.PathLike[str] | Store, modules: Sequence[str] = ()
+    run: str | os.PathLike[str] | Store | Folder,
+    out: str | os.PathLike[str] | Store,
+    modules: Sequence[str] = (),
+    *,
+    step: int | None = None,
+    check: Callable[[Store], None] | None = None,
 ) -> dict[str, Any]:
-    """Writes a run's best checkpoint as a small folder for inference.
+    """Writes the model files of a JAX export. `mtl_jax.export` also checks them, and adds a model card.
 
     An export that is there stays as it is until the whole of the new one has been written. A second export to
     the same folder is refused while this one is under way.
@@ -45,6 +52,8 @@ def export(
         run: The run's folder.
         out: A new or empty folder, or an export to replace.
         modules: Your own modules, if the run was trained with any.
+        step: The step of the checkpoint to export. By default the best on dev.
+        check: Gets the finished draft before it is put in place, and may add to it or raise.
 
     Returns:
         The contents of `functions.json`, which describes each task's function.
@@ -53,7 +62,7 @@ def export(
         export("runs/quickstart", "model")
         model = mtl_jax.load("model")
     """
-    source, target = Folder(run), Folder(out)
+    source, target = run if isinstance(run, Folder) else Folder(run, step), Folder(out)
     models = (
         model for part in dict.fromkeys(source.serving().values()) for model in part.members() or [part]
     )
@@ -70,6 +79,8 @@ def export(
                 manifest = _write_parts(source, modules, draft)
             else:
                 manifest = _write(*specs.popitem(), draft)
+            if check:
+                check(draft.store)
         except BaseException:
             with contextlib.suppress(UserError, RunError):
                 target.store.delete(DRAFT)
@@ -82,12 +93,16 @@ def _header() -> dict[str, Any]:
     return {"jax_version": jax.__version__, "platforms": list(PLATFORMS)}
 
 
-def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
-    """Writes one model's weights, functions and description, and returns its manifest."""
+def _write(
+    source: Folder, spec: ModelSpec, target: Folder, wanted: Collection[str] | None = None
+) -> dict[str, Any]:
+    """Writes one model with the weights and functions of the `wanted` tasks, or all. Returns its manifest."""
+    tasks = [task for name, task in spec.tasks.items() if name in (wanted or source.served_tasks())]
     finished, entries = source.store.exists(RESULTS) or source.holds() == "export", dict[str, Any]()
     for stage in spec.stages:
-        if served := [task for task in spec.tasks.values() if spec.stage_of(task.name) is stage]:
+        if served := [task for task in tasks if spec.stage_of(task.name) is stage]:
             variables = stage.model.for_inference(source.variables(stage))
+            variables = of_tasks(stage, variables, [task.name for task in served])
             write_weights(target.store, stage.index, variables)
         for task in served:
             function = task_function(spec, task, variables)
@@ -107,7 +122,7 @@ def _write(source: Folder, spec: ModelSpec, target: Folder) -> dict[str, Any]:
         "word_shapes": preprocessor.word_shapes,
         "unknown": preprocessor.tokenizer.unknown,
         "finished": finished,
-        "tasks": {name: entries[name] for name in spec.tasks},
+        "tasks": {task.name: entries[task.name] for task in tasks},
     }
     target.write(spec, source.fingerprints(), "export")
     copy_seen_texts(source, target)
@@ -119,7 +134,10 @@ def _write_parts(source: Folder, modules: Sequence[str], target: Folder) -> dict
     """Writes each of a run's several models as an export in a subfolder, since each has its tokenizer."""
     serving = source.serving()
     folders = {part: f"{_PART}{number}" for number, part in enumerate(dict.fromkeys(serving.values()))}
-    entries = {part: _write_part(part, modules, target, folder) for part, folder in folders.items()}
+    entries = {
+        part: _write_part(part, modules, target, folder, [task for task in serving if serving[task] is part])
+        for part, folder in folders.items()
+    }
     parts = {task: folders[part] for task, part in serving.items()}
     tasks = {task: entries[part] for task, part in serving.items()}
     manifest = _header() | {"finished": True, "tasks": tasks}
@@ -129,15 +147,17 @@ def _write_parts(source: Folder, modules: Sequence[str], target: Folder) -> dict
     return manifest
 
 
-def _write_part(part: Folder, modules: Sequence[str], export: Folder, name: str) -> dict[str, Any]:
+def _write_part(
+    part: Folder, modules: Sequence[str], export: Folder, name: str, tasks: list[str]
+) -> dict[str, Any]:
     """Writes one model or one ensemble into a subfolder, and returns its tasks' entry in the manifest."""
     target = Folder(export.store / name)
     if not (members := part.members()):
-        _write(part, part.spec_with(modules), target)
+        _write(part, part.spec_with(modules), target, tasks)
         return {"export": name}
     places = [f"{name}/{MEMBERS}/{number}" for number in range(len(members))]
     for member, place in zip(members, places, strict=True):
-        _write(member, member.spec_with(modules), Folder(export.store / place))
+        _write(member, member.spec_with(modules), Folder(export.store / place), tasks)
     target.write_config(part.config(), "export")
     target.write_parts(part.tasks(), {}, part.fingerprints())
     copy_seen_texts(part, target)
@@ -164,7 +184,7 @@ def task_function(spec: ModelSpec, task: Task, variables: dict[str, Any]) -> jax
     """Returns `function(weights, inputs)`. The weights are an argument, so that tasks share one copy."""
     stage, kind = spec.stage_of(task.name), kind_of(task)
     sentences = _sentences(spec, task)
-    pools_windows = spec.preprocessor.long_texts == "windows" and not kind.word_level
+    pools_windows = spec.preprocessor.long_texts == "windows" and task.pools
 
     def predict(weights: dict[str, jax.Array], inputs: dict[str, jax.Array]) -> dict[str, jax.Array]:
         fields: dict[str, Any] = dict(inputs)

@@ -2,14 +2,12 @@
 
 import dataclasses
 import importlib.metadata
-import io
 import logging
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from mtl_jax import __version__
 from mtl_jax.config import Config
@@ -17,16 +15,16 @@ from mtl_jax.config.loading import import_modules
 from mtl_jax.data.corpus import Fingerprints
 from mtl_jax.data.seen import ROLES, SeenTexts
 from mtl_jax.data.tokens.tokenizer import Tokenizer
-from mtl_jax.errors import UserError
+from mtl_jax.errors import UserError, require
 from mtl_jax.runs import files
 from mtl_jax.runs.faults import damaged
 from mtl_jax.runs.files import CHECKPOINTS, CONFIG, FORMAT_VERSION, MODEL, RESULTS, SEARCH, SEEN, TOKENIZER
 from mtl_jax.runs.logs import EVENTS, METRICS
 from mtl_jax.runs.migrations.json_files import stored_config
 from mtl_jax.runs.spec import ModelSpec, Stage, checkpoint_folders
-from mtl_jax.runs.storage import Store, open_store
-from mtl_jax.runs.weights import read_weights
-from mtl_jax.tasks import Task
+from mtl_jax.runs.storage import Store, open_store, read_arrays, write_arrays
+from mtl_jax.runs.weights import read_weights, with_all_tasks
+from mtl_jax.tasks import Task, task_from_json
 
 if TYPE_CHECKING:
     from mtl_jax.runs.checkpoints import Checkpoints
@@ -40,8 +38,11 @@ _HEADER = ("format_version", "holds", "versions")
 class Folder:
     """A run or an export. It has a model of its own, or parts in subfolders that serve its tasks, or both."""
 
-    def __init__(self, location: str | os.PathLike[str] | Store) -> None:
-        self.store = open_store(location)
+    def __init__(self, location: str | os.PathLike[str] | Store, step: int | None = None) -> None:
+        """With a `step`, its model is that of this step's checkpoint, and not the best on dev."""
+        require(step, numbers.Integral | None, "step takes the number of a checkpoint's step")
+        self.store, self.step = open_store(location), step
+        self._warned: set[int] = set()  # The stages that were said to be unfinished.
 
     def holds(self) -> str | None:
         """Returns `run`, `export`, or None if the folder is missing or is not ours."""
@@ -65,11 +66,24 @@ class Folder:
                 f"{self.store} holds other files, such as {names[0]}. Give {flag} a new or empty folder."
             )
 
+    def refuse_unless_made_by(self, command: str) -> None:
+        """Refuses a `--workdir` that holds anything but the work of `train`, `auto` or `group`, as named."""
+        self.refuse_unless_free_for("run", "--workdir")
+        if (maker := self.made_by()) not in (None, command):
+            raise UserError(f"{self.store} is the work of `mtl-jax {maker}`. Choose another --workdir.")
+
+    def made_by(self) -> str | None:
+        """Returns the command that has begun a model in this folder, if any."""
+        marks = {"auto": SEARCH, "group": files.GROUPING, "train": MODEL}
+        return next((command for command, name in marks.items() if self.store.exists(name)), None)
+
     # Reading.
 
     def config(self) -> Config:
         """Returns the stored config, converted from any release's. Raises if the folder is not ours."""
         if self.holds() is None:
+            if self.store.exists(files.GRAPH):
+                raise UserError(f"{self.store} is an ONNX export, which only answers texts. Name its run.")
             raise UserError(f"{self.store} is not a run or an export. Name the --workdir of `mtl-jax train`.")
         tree = self.store.read_json(CONFIG)
         return stored_config({key: value for key, value in tree.items() if key not in _HEADER})
@@ -80,23 +94,24 @@ class Folder:
 
     def tasks(self) -> dict[str, Task]:
         """Returns the tasks of its own model or, if it has none, those of its parts."""
-        return {
-            task["name"]: Task(**{key: _frozen(value) for key, value in task.items()})
-            for task in self.store.read_json(MODEL)["tasks"]
-        }
+        return {task["name"]: task_from_json(task) for task in self.store.read_json(MODEL)["tasks"]}
 
     def served_tasks(self) -> dict[str, Task]:
-        """Returns `tasks`, after any that a warm start has kept in a part."""
+        """Returns `tasks`, after any that a warm start has kept in a part, and without masked words."""
         tasks, parts = self.tasks(), self.store.read_json(MODEL).get("parts", {})
         kept = {name: Folder(self.store / parts[name]).tasks()[name] for name in parts if name not in tasks}
-        return kept | tasks
+        return {name: task for name, task in (kept | tasks).items() if task.kind != "mlm"}
 
     def serving(self) -> dict[str, "Folder"]:
         """Returns for each task the folder whose model answers it: this one, or one of its parts."""
         self.config()
-        if self.store.exists(SEARCH) and not self.store.exists(MODEL):
-            raise UserError(f"{self.store} has not finished. Run the same `mtl-jax auto` command again.")
+        if not self.store.exists(MODEL) and (maker := self.made_by()):
+            raise UserError(f"{self.store} has not finished. Run the same `mtl-jax {maker}` command again.")
         parts = self.store.read_json(MODEL).get("parts", {})
+        if self.step is not None and (parts or self.members() or self.holds() == "export"):
+            raise UserError(
+                f"{self.store} has no checkpoints by step. --step takes a run of `mtl-jax train`."
+            )
         folders = {part: Folder(self.store / part) for part in parts.values()}
         return {name: folders[parts[name]] if name in parts else self for name in self.served_tasks()}
 
@@ -116,7 +131,18 @@ class Folder:
         # Format 1 had no other family than BERT's.
         pretrained = model["pretrained"] and {"model_type": "bert"} | model["pretrained"]
         further = (model.get("sentences"), tuple(model.get("kept", ())), tuple(model.get("inherited", ())))
-        return ModelSpec(config, self.tasks(), tokenizer, model["embedding_size"], pretrained, *further)
+        tasks = self.tasks() if self.step is None else self._tasks_at_step()
+        return ModelSpec(config, tasks, tokenizer, model["embedding_size"], pretrained, *further)
+
+    def _tasks_at_step(self) -> dict[str, Task]:
+        """Returns `tasks`. Thresholds and temperatures fit only the best checkpoint, so others go without."""
+        from mtl_jax.runs.checkpoints import Checkpoints
+
+        tasks = self.tasks()
+        folders = checkpoint_folders(self.config(), tasks)
+        if all(Checkpoints(self.store / folder).best_step() == self.step for folder in folders):
+            return tasks
+        return {name: dataclasses.replace(task.uncalibrated(), thresholds=()) for name, task in tasks.items()}
 
     def spec_with(self, modules: Sequence[str]) -> ModelSpec:
         """Imports the user's modules, and returns `spec`. A folder never imports code by itself."""
@@ -145,12 +171,15 @@ class Folder:
         if self.holds() == "export":
             weights = read_weights(self.store, stage.index)
             if self.store.read_json(CONFIG)["format_version"] > 1:
-                return weights
+                return with_all_tasks(stage, weights)
             from mtl_jax.runs.migrations.arrays import upgrade_export
 
             return upgrade_export(stage, weights)
+        if self.step is not None:
+            return {"params": self.checkpoints(stage).at(self.step, "params")[0]}
         step, (params,) = self.checkpoints(stage).best("params")
-        if not self.store.exists(RESULTS):
+        if not self.store.exists(RESULTS) and stage.index not in self._warned:
+            self._warned.add(stage.index)
             whose = "" if stage.checkpoints == CHECKPOINTS else f" of the model for {stage.name}"
             logger.warning(
                 f"{self.store} has not finished training, so this uses the checkpoint of step {step}{whose}. "
@@ -219,21 +248,6 @@ class Folder:
         write_arrays(self.store, SEEN, arrays)
 
 
-def read_arrays(store: Store, name: str) -> dict[str, np.ndarray]:
-    content = io.BytesIO(store.read(name))
-    try:
-        with np.load(content) as arrays:
-            return dict(arrays)
-    except Exception as error:  # Damage surfaces as almost any type of error.
-        raise damaged(store / name, error) from None
-
-
-def write_arrays(store: Store, name: str, arrays: dict[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(content, allow_pickle=False, **arrays)
-    store.write(name, content.getvalue())
-
-
 def refuse_newer(store: Store, version: int, known: int) -> None:
     """Refuses a folder whose format `version` is later than the latest `known`."""
     if version > known:
@@ -244,7 +258,3 @@ def refuse_newer(store: Store, version: int, known: int) -> None:
 
 def _as_json(tasks: Iterable[Task]) -> list[dict[str, Any]]:
     return [dataclasses.asdict(task) for task in tasks]
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

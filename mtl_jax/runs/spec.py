@@ -123,6 +123,7 @@ class ModelSpec:
         }
         if self.sentences:
             fields |= {key: self.sentences.get(key) for key in ("pooling", "normalise", "lower_layer")}
+            fields["dense"] = tuple(map(tuple, self.sentences.get("dense", ())))
         longest = self.preprocessor.longest_row(any(task.pair for task in layout.tasks.values()))
         # In `Independent`, Flax would take one encoder in several models for one set of parameters.
         return _model(self.config, layout, self.encoder.clone(), max_length=longest, **fields)
@@ -152,7 +153,7 @@ def build_regularisers(config: Config, model: MultiTaskModel) -> dict[str, Regul
             )
         regulariser.check(model)
     size = config.train.perturbation
-    return regularisers | ({"perturbation": Perturbation(size)} if size else {})
+    return regularisers | ({"perturbation": Perturbation(size, config.train.perturb_every)} if size else {})
 
 
 def _model(config: Config, layout: Layout, encoder: Encoder, **fields: Any) -> MultiTaskModel:

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import io
 import json
 import logging
 import os
@@ -15,9 +16,11 @@ from typing import Any
 import filelock
 import fsspec
 import fsspec.config
+import numpy as np
 from etils import epath
 
 from mtl_jax.errors import UserError, require
+from mtl_jax.runs.archives import unpacked
 from mtl_jax.runs.faults import ABSENT, damaged, reading, writing
 from mtl_jax.runs.lease import Lease, busy
 from mtl_jax.system.atomic import PARTIAL, replacing
@@ -44,6 +47,8 @@ def open_store(location: "str | os.PathLike[str] | Store") -> "Store":
     if "://" in text and not text.startswith(MOUNTED):
         raise UserError(f"Cannot use {text}. Give a local folder, gs://BUCKET/PATH or {MOUNTED}/PATH.")
     root = epath.Path(Path(text.removeprefix(MOUNTED)).expanduser().absolute())
+    if root.suffix.lower() == ".zip" and os.path.isfile(root):
+        return ArchiveStore(epath.Path(unpacked(Path(root))), text)
     return Store(root, text) if text.startswith(MOUNTED) else LocalStore(root, text)
 
 
@@ -64,6 +69,11 @@ class Store:
 
     def __str__(self) -> str:
         return self.location
+
+    @property
+    def absolute(self) -> str:
+        """Its location, as a process in another working folder can open it."""
+        return (MOUNTED if self.location.startswith(MOUNTED) else "") + os.fspath(self.root)
 
     def __truediv__(self, name: str) -> "Store":
         return type(self)(self.root / name, f"{self.location.rstrip('/')}/{name}", self)
@@ -113,6 +123,10 @@ class Store:
         self.check_lease()
         with writing(self / name):
             self._put(self._path(name), content.encode() if isinstance(content, str) else content)
+
+    def append(self, name: str, content: bytes) -> None:
+        """Adds to the end of a file. A bucket cannot append, so there the file is written anew."""
+        self.write(name, self.read(name) + content)
 
     def write_json(self, name: str, value: Any, indent: int | None = 2) -> None:
         self.write(name, json.dumps(value, indent=indent) + "\n")
@@ -233,6 +247,10 @@ class LocalStore(Store):
         list(self._files())  # Raises if one of them cannot be looked at.
         yield self.root
 
+    def append(self, name: str, content: bytes) -> None:
+        with writing(self / name), open(self._path(name), "ab") as file:
+            file.write(content)
+
     def move(self, folder: str, to: str) -> None:
         with writing(self / to):
             os.renames(self._path(folder), self._path(to))
@@ -258,3 +276,25 @@ class LocalStore(Store):
     def _put(self, path: str, content: bytes) -> None:
         with replacing(Path(path)) as draft:
             draft.write_bytes(content)
+
+
+class ArchiveStore(LocalStore):
+    """A zip file's contents, unpacked for as long as this process lives. What was written would be lost."""
+
+    def _put(self, path: str, content: bytes) -> None:
+        raise UserError(f"{self} is in a zip file, which cannot be written to. Unpack it first.")
+
+
+def read_arrays(store: Store, name: str) -> dict[str, np.ndarray]:
+    content = io.BytesIO(store.read(name))
+    try:
+        with np.load(content) as arrays:
+            return dict(arrays)
+    except Exception as error:  # Damage surfaces as almost any type of error.
+        raise damaged(store / name, error) from None
+
+
+def write_arrays(store: Store, name: str, arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays)
+    store.write(name, content.getvalue())

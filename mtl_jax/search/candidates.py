@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mtl_jax.config import Config, override
+from mtl_jax.config import Config
 from mtl_jax.data.descriptions import labels_single_texts
 from mtl_jax.data.languages import ENGLISH, MULTILINGUAL, in_english, in_latin_script
 from mtl_jax.encoders import describe_pretrained
@@ -95,7 +95,6 @@ class Candidates:
         config = self._config
         if config.model.pretrained:
             config = on_the_same_data(config, {"method": DEFAULT} | self._length)
-        config = override(config, {} if "data.buckets" in self._given else {"data.buckets": 3})
         return Candidate("bilstm", "a shared BiLSTM", self.tasks, config)
 
     @property

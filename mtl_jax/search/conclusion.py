@@ -1,13 +1,17 @@
 """Ends a search: chooses what serves each task, scores that on test, and makes the folder a run."""
 
+import collections
 import dataclasses
 import logging
 from typing import Any
 
+from mtl_jax.data.tokens.tokenizer import Tokenizer
+from mtl_jax.evaluation.consistency import consistent, family_of
 from mtl_jax.evaluation.diagnostics import OF_OUTCOMES, assess
 from mtl_jax.evaluation.results import Results
 from mtl_jax.evaluation.scored import Scored
 from mtl_jax.inference.model import predictors_in
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.runs.files import MODEL, RESULTS
 from mtl_jax.search.candidates import Candidate
 from mtl_jax.search.choosing import Trial, by_kind, choose
@@ -86,6 +90,8 @@ class Conclusion:
     def _score_test(self, scored: Scored) -> None:
         """Adds the scores on test, which no trial has seen so far, and the warnings that rest on them."""
         corpus, results = self.trials.corpus, scored.results
+        waiting: dict[str, dict[str, Predictions]] = collections.defaultdict(dict)  # By split and task.
+        tokenizers: dict[str, Tokenizer] = {}
         for part in dict.fromkeys(self._parts.values()):
             logger.info(f"Scoring {part} on test.")
             folder = trial_folder(self.trials.folder, part)
@@ -95,12 +101,23 @@ class Conclusion:
                 served = corpus.only(task for task in tasks if predictors[task] is predictor)
                 splits = {split for data in served.data.values() for split in data.splits}
                 for split in sorted(splits - {"train", "dev"}):
-                    examples = served.split(split)
-                    for task, predictions in predictor.predict_each(examples).items():
-                        scored.add(task, split, examples[task], predictions)
+                    tokenizers |= dict.fromkeys(served.tasks, predictor.tokenizer)
+                    waiting[split] |= predictor.predict_each(served.split(split))
+                    self._add_whole_families(scored, split, waiting[split], tokenizers)
         of_training = [each for each in results.diagnostics or () if each.code not in OF_OUTCOMES]
         diagnostics, results.majority = assess(scored.tasks, corpus.data, scored.outcomes, None, {})
         results.diagnostics = diagnostics + of_training
+
+    def _add_whole_families(
+        self, scored: Scored, split: str, waiting: dict[str, Predictions], tokenizers: dict[str, Tokenizer]
+    ) -> None:
+        """Scores and removes those of the `waiting` predictions that need no other task's to agree with."""
+        for family in dict.fromkeys(tuple(family_of(name, scored.tasks)) for name in list(waiting)):
+            if set(family) <= waiting.keys():
+                agreed = consistent([scored.tasks[name] for name in family], waiting)
+                for name in family:
+                    scored.add(name, self.trials.corpus.data[name], split, tokenizers[name], agreed[name])
+                    del waiting[name]
 
     def _training(self, chosen: dict[str, Trial]) -> dict[str, Any]:
         """Returns the entry `train` of the results, over all trials that serve."""

@@ -58,12 +58,13 @@ def best_ensemble(trials: Trials, chosen: Trial, tasks: Sequence[str], serving: 
 
 def _score_on_dev(trials: Trials, members: list[str], chosen: Trial, tasks: Sequence[str]) -> Scored | None:
     predictions = [read_dev_predictions(trial_folder(trials.folder, name).store) for name in members]
-    scored = Scored({name: dataclasses.replace(chosen.tasks[name], temperature=None) for name in tasks})
+    scored = Scored({name: chosen.tasks[name] for name in tasks})
+    tokenizer = trial_folder(trials.folder, chosen.name).spec().tokenizer
     for name in tasks:
         task = scored.tasks[name]
         if (mean := kind_of(task).mean_of(task, [member[name] for member in predictions])) is None:
             return None
-        scored.add(name, "dev", trials.corpus.data[name].splits["dev"], mean)
+        scored.add(name, trials.corpus.data[name], "dev", tokenizer, mean)
     return scored
 
 

@@ -86,8 +86,11 @@ class Race:
         """Trains each network for a short while, and returns those that have more to do."""
         entrants = [(self.candidates.bilstm(), 0.0)]
         for ending in self._encoders_to_tune():
-            candidate = self.candidates.fine_tuned(ending, hurried=not self._affords(ending, 2 * self._rows))
-            entrants.append((candidate, self._training_seconds(ending, _FEWEST_ROWS)))
+            hurried = not self._affords(ending, 2 * self._rows)
+            # A tagger on many rows needs epochs to catch up with the BiLSTM, which would lack that time.
+            hopeless = hurried and self._tags_words and not self.candidates.few_rows
+            least = math.inf if hopeless else self._training_seconds(ending, _FEWEST_ROWS)
+            entrants.append((self.candidates.fine_tuned(ending, hurried), least))
         for candidate, least in entrants:
             if not self.trials.load(candidate):
                 self._run_if_worth_it(candidate, least, _FIRST_ROUND * self.trials.clock.seconds)
@@ -145,7 +148,6 @@ class Race:
         which needs many steps.
         """
         clock, (first, *others) = self.trials.clock, self.candidates.encoders
-        tags_words = any(task.word_level for task in self.trials.corpus.tasks.values())
 
         def enters(ending: str) -> bool:
             if f"fine-tuned{ending}" in clock.by_trial:  # An earlier command has begun it.
@@ -153,7 +155,7 @@ class Race:
             if not (self._training_seconds(ending, 1) and self._affords(ending, _USEFUL_ROWS)):
                 return False
             compared = {f"frozen{ending}", f"frozen{first}"} <= self.trials.scored.keys()
-            return self._frozen_lead(ending, first) > 2 if compared else not tags_words
+            return self._frozen_lead(ending, first) > 2 if compared else not self._tags_words
 
         return [first, *filter(enters, others)]
 
@@ -162,6 +164,10 @@ class Race:
         trial, other = (self.trials.scored[f"frozen{each}"] for each in (ending, rival))
         gain, _ = lead(trial, other, [task for task in trial.tasks if task in other.tasks])
         return gain.value / max(gain.error, 1e-9)
+
+    @property
+    def _tags_words(self) -> bool:
+        return any(task.word_level for task in self.trials.corpus.tasks.values())
 
     @property
     def _rows(self) -> int:

@@ -1,5 +1,6 @@
 """`auto`: from a config to a run folder whose models lie in `trials/`."""
 
+import contextlib
 import logging
 import math
 import numbers
@@ -18,7 +19,7 @@ from mtl_jax.experiment.checks import check_config
 from mtl_jax.experiment.hardware import find_devices
 from mtl_jax.experiment.resolve import Resolved, resolve
 from mtl_jax.experiment.resume import config_differences, data_differences
-from mtl_jax.runs.files import MODEL, RESULTS, SEARCH
+from mtl_jax.runs.files import MODEL, RESULTS
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store
 from mtl_jax.search.candidates import Candidates
@@ -26,6 +27,7 @@ from mtl_jax.search.clock import Clock
 from mtl_jax.search.conclusion import Conclusion
 from mtl_jax.search.race import Race
 from mtl_jax.search.trials import TRIALS, Trials, trial_folder
+from mtl_jax.tracking.records import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -58,14 +60,14 @@ def auto(
     began = time.monotonic()
     _check(config, minutes, devices)
     folder, placement = Folder(workdir), find_devices(config, devices)
-    folder.refuse_unless_free_for("run", "--workdir")
-    if folder.store.exists(MODEL) and not folder.store.exists(SEARCH):
-        raise UserError(f"{folder.store} is the work of `mtl-jax train`. Choose another --workdir.")
+    folder.refuse_unless_made_by("auto")
     stored = folder.config() if _begun_trials(folder) else None
-    resolved = resolve(config, folder, on_cpu=placement.on_cpu, stored=stored, download=False)
+    resolved = resolve(
+        config, folder, on_cpu=placement.on_cpu, devices=len(placement), stored=stored, download=False
+    )
     if untested := [name for name, data in resolved.corpus.data.items() if "test" not in data.splits]:
         raise UserError(f"auto needs a test split, and {untested[0]} has none. Raise data.test_fraction.")
-    with folder.store.lock():
+    with folder.store.lock(), contextlib.ExitStack() as stack:
         _refuse_other_work(folder, resolved)
         before = Results.read(folder.store) if folder.store.exists(RESULTS) else Results()
         # The trials of an earlier search that had at least as much time.
@@ -73,6 +75,7 @@ def auto(
         if settled and not any(row["retry"] for row in settled):
             return before.to_json()
         folder.write_config(resolved.config)
+        records = stack.enter_context(tracked(resolved.config, folder.store))
         clock = Clock(folder.store, minutes, began)
         clock.save()
         trials = Trials(folder, resolved.corpus, placement, clock)
@@ -85,7 +88,9 @@ def auto(
                 raise RunError(f"No trial gave a model:{notes}")
             if settled and not trials.changed and folder.store.exists(RESULTS):
                 return before.to_json()
-            return Conclusion(trials).write(minutes).to_json()
+            results = Conclusion(trials).write(minutes)
+            records.summarise(results.figures())
+            return results.to_json()
         finally:
             clock.save()
 

@@ -4,30 +4,34 @@ import dataclasses
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mtl_jax.config import Config, override
+from mtl_jax.config import Config, StudyConfig, override
 from mtl_jax.config.loading import import_modules
 from mtl_jax.config.method_names import canonical_name
+from mtl_jax.config.overrides import given_keys, type_of
 from mtl_jax.encoders import ENCODERS
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.experiment.checks import check_config
+from mtl_jax.experiment.checks import check_config, options_in_use
 from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.kinds import KINDS
 from mtl_jax.methods import DEFAULT, METHODS, baseline_of, method_of, stand_in
+from mtl_jax.training.optimizers import CUSTOM
 
 Changes = dict[str, Any]  # By dotted key.
+ROWS = "data.train_rows"
 
 # Keys that mean nothing to a task that is trained alone. A weight of 0 would even leave it untrained.
 _ABOUT_SHARING = re.compile(
-    r"method|regularisers|(auxiliary|label_embedding|orthogonality|adversarial|htan)\..+|tasks\..+\.weight"
+    r"method|regularisers|model\.shared_layers|tasks\..+\.(weight|rate)"
+    r"|(auxiliary|label_embedding|orthogonality|adversarial|htan)\..+"
     r"|train\.(algorithm|schedule|temperature|balancer|balancer_options(\..+)?|source_tasks|fine_tune_.+)"
 )
 # Keys that would give methods different examples or different scores, so that they could not be paired.
 _THE_SAME_FOR_ALL = re.compile(
-    r"seed|variants.*|data\.(split_.+|.+_fraction|overlap)"
-    r"|tasks\.(?!.+\.(weight|head|class_weights(\..+)?)$).*"
+    r"seed|variants.*|study.*|data\.(split_.+|.+_fraction|overlap|official_dev|sampled_tasks)"
+    r"|tasks\.(?!.+\.(weight|rate|head|class_weights(\..+)?)$).*"
 )
 _PLAIN_TRAINING: Changes = {"regularisers": (), "train.algorithm": "joint", "train.schedule": "auto"}
 _NO_BALANCER: Changes = {"train.balancer": "fixed", "train.balancer_options": {}}
@@ -47,16 +51,29 @@ class Arm:
     """One row of a study's table: a method or a variant, at one point of the grid."""
 
     name: str
-    config: Config  # With its defaults filled in.
+    config: Config  # In a study's folder it is resolved, but without what tuning chose.
     baseline: str  # An arm's name. A baseline names itself.
     seeds: tuple[int, ...]
 
-    def folder(self, seed: int) -> str:
-        """Returns the name of one seed's run folder. A name that does not suit a path gets a checksum."""
+    @property
+    def rows(self) -> int | None:
+        """The training rows of each task at its point of a learning curve, or None for all."""
+        return self.config.data.train_rows
+
+    @property
+    def curve(self) -> str:
+        """Its name without its number of rows, which the arms of one learning curve have in common."""
+        return self.name.removesuffix(f",{ROWS}={self.rows}")
+
+    @property
+    def stem(self) -> str:
+        """Its name in paths. One that does not suit a path gets a checksum."""
         plain = re.sub(r"^\W|[^\w,.=+-]", "_", self.name, flags=re.ASCII)[:_LONGEST_FOLDER]
-        if plain != self.name:
-            plain += f"-{zlib.crc32(self.name.encode()):08x}"
-        return f"{plain}-seed{seed}"
+        return plain if plain == self.name else f"{plain}-{zlib.crc32(self.name.encode()):08x}"
+
+    def folder(self, seed: int) -> str:
+        """Returns the name of one seed's run folder."""
+        return f"{self.stem}-seed{seed}"
 
 
 def plan_arms(
@@ -64,16 +81,10 @@ def plan_arms(
     methods: Sequence[str] | None,
     seeds: int,
     grid: Mapping[str, Sequence[Any]],
-    complete: Callable[[str, Config], Config] = lambda name, config: with_defaults(config),
 ) -> dict[str, Arm]:
-    """Returns the arms by name, each baseline before the first arm that it serves.
-
-    `complete` takes an arm's name and config, and fills in what the config leaves open.
-    """
+    """Returns the arms by name, each baseline before the first arm that it serves."""
     if config.init_from:
         raise UserError("A study's baselines start from nothing, so it takes no init_from. Leave that out.")
-    if seeds < 1:
-        raise UserError(f"--seeds takes how many seeds to train, 1 or more, not {seeds}.")
     import_modules(config.modules)
     if methods is None:
         compared_with = method_of(config).is_baseline or method_of(config).in_every_study
@@ -81,13 +92,17 @@ def plan_arms(
     else:
         # A linear baseline is fitted anyway, and needs no arm.
         methods = [name for name in methods if not _is_in_every_study(config, name)] or methods
-    if not methods:
-        raise UserError("--methods is empty. Name one or more, such as hard,ABC.")
+    _refuse_unpaired("--tune", config.study.tune)
+    if "method" in config.study.tune:
+        raise UserError("--tune cannot change the method. List methods in --methods.")
     numbers = tuple(range(config.seed, config.seed + seeds))
     arms: dict[str, Arm] = {}
-    for asked, point in itertools.product(methods, _points(grid)):
+    points = [point | size for size in _sizes(config) for point in _points(grid)]
+    for asked, point in itertools.product(methods, points):
         name, changes = _look_up(config, asked)
         _refuse_unpaired(f"Variant {name}", changes)
+        if fixed := [key for key in config.study.tune if key in changes | point]:
+            raise UserError(f"{fixed[0]} is tuned, so neither --grid nor the variant {name} may set it.")
         try:
             arm = _configure(config, changes | point)
             if method_of(arm).in_every_study:
@@ -97,12 +112,13 @@ def plan_arms(
             kept = {key: value for key, value in (changes | point).items() if not _is_about_sharing(key)}
             if filled.model.pretrained and not config.model.pretrained and "model.pretrained" not in kept:
                 kept["model.pretrained"] = filled.model.pretrained  # The method's default.
+            kept |= {ROWS: kept.pop(ROWS)} if ROWS in kept else {}  # It ends the name: see `Arm.curve`.
             alone, baseline = _configure(config, kept | {"method": method}), _with_point(method, kept)
             if is_baseline and asked in config.variants:
                 baseline = _with_point(asked, {key: point[key] for key in point if key in kept})
             wanted = {baseline: alone} if is_baseline else {baseline: alone, _with_point(name, point): arm}
             for title in [title for title in wanted if title not in arms]:
-                arms[title] = Arm(title, complete(title, wanted[title]), baseline, numbers)
+                arms[title] = Arm(title, wanted[title], baseline, numbers)
         except UserError as error:
             raise type(error)(f"{_with_point(name, point)}: {error}") from None
     return arms
@@ -110,7 +126,27 @@ def plan_arms(
 
 def common_config(config: Config) -> Config:
     """Returns what must stay the same for a study to go on. Methods, variants and seeds may be added."""
-    return with_defaults(override(config, {"method": stand_in(config), "seed": 0, "variants": {}}))
+    open_keys = {"seed": 0, "variants": {}, "study.methods": (), "study.seeds": 3, "study.rows": ()}
+    return with_defaults(override(config, {"method": stand_in(config)} | open_keys))
+
+
+def bears_on(key: str, config: Config) -> bool:
+    """Returns whether a key can change what an arm with this config learns."""
+    type_of(config, key)
+    method, (section, _, rest) = method_of(config), key.partition(".")
+    if method.is_baseline and _is_about_sharing(key):
+        return False
+    regularisers = {*method.regularisers, *config.regularisers}
+    if key == "htan.weight":
+        return any(name.endswith("-distance") for name in regularisers)
+    return {
+        "htan": method.learns_relations,
+        "label_embedding": method.joins_labels,
+        "auxiliary": method.has_hierarchy,
+        "adversarial": "adversarial" in regularisers,
+        "orthogonality": "orthogonality" in regularisers,
+        "options": rest in options_in_use(config),
+    }.get(section, True)
 
 
 def _is_in_every_study(config: Config, name: str) -> bool:
@@ -155,8 +191,19 @@ def _points(grid: Mapping[str, Sequence[Any]]) -> list[Changes]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
+def _sizes(config: Config) -> list[Changes]:
+    """Returns the change for each point of the learning curve, the fewest rows first."""
+    rows = config.study.rows
+    if rows and config.data.train_rows:
+        raise UserError(f"--rows sets {ROWS} by itself. Leave that key out.")
+    sizes = [{ROWS: count} for count in sorted({count for count in rows if count != "all"})]
+    return [*sizes, {}] if "all" in rows or not rows else sizes
+
+
 def _refuse_unpaired(what: str, changes: Mapping[str, Any]) -> None:
     """Refuses a change that would give the arms different examples or metrics."""
+    if ROWS in changes:
+        raise UserError(f"{what} changes {ROWS}. For a learning curve, use --rows N1,N2.")
     if key := next(filter(_THE_SAME_FOR_ALL.fullmatch, changes), None):
         raise UserError(
             f"{what} changes {key}, which all methods of a study must have in common. "
@@ -171,12 +218,15 @@ def _configure(config: Config, changes: Changes) -> Config:
         changes = {key: value for key, value in changes.items() if not _is_about_sharing(key)}
         changes |= {"method": chosen.method} | _PLAIN_TRAINING
         changes |= {f"tasks.{name}.weight": 1.0 for name in config.tasks}
+        changes |= {f"tasks.{name}.rate": None for name, task in config.tasks.items() if task.rate}
     if not method_of(chosen).learns_shared_layers:
-        changes = changes | _NO_BALANCER | _ONE_STAGE
-    config = override(config, changes | {"variants": {}})
+        # Only the keys that were set: setting a key about the length would cost this arm the recipe's steps.
+        given = given_keys(config) | changes.keys()
+        changes = changes | _NO_BALANCER | {key: value for key, value in _ONE_STAGE.items() if key in given}
+    config = override(config.model_copy(update={"study": StudyConfig()}), changes | {"variants": {}})
     check_config(config)
-    if config.train.optimizer == "custom":
-        raise UserError("A study cannot take an optimiser from Python. Set train.optimizer to adam or sgd.")
+    if config.train.optimizer == CUSTOM:
+        raise UserError("A study cannot take an optimiser from Python. Name one in train.optimizer.")
     return config
 
 

@@ -3,8 +3,10 @@
 import contextlib
 import contextvars
 import hashlib
+import json
 import logging
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -120,6 +122,41 @@ def cached_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
             return dict(stored)
 
     return cached(f"arrays/{digest([__version__, *key])}.npz", compute, save, load, (zipfile.BadZipFile,))
+
+
+def mapped_arrays(key: Iterable[str], compute: Callable[[], Arrays]) -> Arrays:
+    """Does what `cached_arrays` does, but maps the arrays into memory, from an Arrow file of one row."""
+    import numpy as np
+    import pyarrow
+
+    def describe(arrays: Arrays) -> dict[str, Any]:
+        return {name: [array.dtype.str, array.shape, zlib.crc32(array)] for name, array in arrays.items()}
+
+    def save(arrays: Arrays, path: Path) -> None:
+        cells = {
+            name: pyarrow.LargeListArray.from_arrays([0, array.nbytes], array.ravel().view(np.uint8))
+            for name, array in arrays.items()
+        }
+        table = pyarrow.table(cells, metadata={"arrays": json.dumps(describe(arrays))})
+        with pyarrow.ipc.new_file(
+            str(path), table.schema, options=pyarrow.ipc.IpcWriteOptions(allow_64bit=True)
+        ) as writer:
+            writer.write_table(table)
+
+    def load(path: Path) -> Arrays:
+        table = pyarrow.ipc.open_file(pyarrow.memory_map(str(path))).read_all()
+        described = table.schema.metadata[b"arrays"].decode()
+        arrays = {
+            name: table[name].chunk(0).values.to_numpy().view(dtype).reshape(shape)
+            for name, (dtype, shape, _) in json.loads(described).items()
+        }
+        if json.dumps(describe(arrays)) != described:
+            raise ValueError("a checksum differs")
+        return arrays
+
+    return cached(
+        f"arrays/{digest([__version__, *key])}.arrow", compute, save, load, (pyarrow.ArrowException,)
+    )
 
 
 def pack_words(words: Iterable[str]) -> "np.ndarray":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mtl_jax.system.collectives import AXIS, all_gather
+from mtl_jax.system.collectives import AXIS
 from mtl_jax.system.kernels import Kernels
 
 Step = Callable[[Any, Any, Any], Any]
@@ -49,6 +49,17 @@ class Devices:
     @property
     def on_gpu(self) -> bool:
         return self.members[0].platform in ("gpu", "cuda")
+
+    @property
+    def on_tpu(self) -> bool:
+        return self.members[0].platform == "tpu"
+
+    @functools.cached_property
+    def local_numbers(self) -> tuple[int, ...]:
+        """The positions of this host's devices among all."""
+        return tuple(
+            n for n, device in enumerate(self.members) if device.process_index == jax.process_index()
+        )
 
     @property
     def description(self) -> str:
@@ -112,11 +123,21 @@ class Devices:
         """Puts row d of arrays [devices, ...] on device d. Each host transfers only its devices' rows."""
         return self._place(tree, _spec(True))
 
-    def gather(self, tree: Any) -> Any:
-        """Returns arrays from `split` on the host, as [devices, ...]. Every host must call it."""
-        if self.several_hosts:
-            return to_host(_all_gather(self)((), (), tree))
-        return jax.tree.map(np.array, tree)
+    def split_local(self, tree: Any) -> Any:
+        """Does what `split` does, with arrays [local devices, ...] that hold only this host's rows."""
+        if not self.several_hosts:
+            return self.split(tree)
+        sharding = NamedSharding(self.mesh, _spec(True))
+        return jax.make_array_from_process_local_data(sharding, tree)
+
+    def local_rows(self, tree: Any) -> Any:
+        """Undoes `split_local`."""
+
+        def rows(array: jax.Array) -> np.ndarray:
+            by_device = {shard.device: shard.data for shard in array.addressable_shards}
+            return np.concatenate([by_device[self.members[number]] for number in self.local_numbers])
+
+        return jax.tree.map(rows, tree)
 
     def abstract(self, tree: Any, split: bool = False) -> Any:
         """Returns the shapes that `replicate` or `split` would give, to compile for absent devices."""
@@ -135,13 +156,36 @@ class Devices:
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class DeviceRequest:
+    """The devices that a run will have in another process."""
+
+    platform: str  # `cpu`, `gpu` or `tpu`.
+    count: int
+
+    @classmethod
+    def like(cls, devices: Devices) -> "DeviceRequest":
+        return cls("cpu" if devices.on_cpu else "gpu" if devices.on_gpu else "tpu", len(devices))
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.platform == "cpu"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.platform == "gpu"
+
+    @property
+    def on_tpu(self) -> bool:
+        return self.platform == "tpu"
+
+    @property
+    def description(self) -> str:
+        return f"{self.count} × {self.platform}"
+
+
 def _spec(split: bool) -> PartitionSpec:
     return PartitionSpec(AXIS) if split else PartitionSpec()
-
-
-@functools.cache
-def _all_gather(devices: Devices) -> Any:
-    return devices.spread(lambda _, __, share: all_gather(share))
 
 
 def local_copy(tree: Any) -> Any:

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 UNROLL = 8  # Of an accelerator's scans. A trip of a loop costs about four launches, to count and to store.
 
@@ -15,6 +17,9 @@ class Kernels:
     few_launches: bool = False  # Scans shaped for accelerators, where a launch costs more than its sums.
     cudnn_lstm: bool = False  # Like the next, for NVIDIA GPUs only, and with no second derivative.
     cudnn_attention: bool = False
+    splash_attention: bool = False  # For TPUs only, and with no second derivative.
+    portable: bool = False  # For ONNX: see `layers.native`.
+    bfloat16: bool = False  # What the dtype `auto` stands for.
 
 
 _CHOSEN = jax.make_user_context(None)  # JAX keys its caches of traces by this.
@@ -36,6 +41,15 @@ def use_kernels(kernels: Kernels | None) -> contextlib.AbstractContextManager[No
     True
     """
     return _CHOSEN(None if kernels == _default() else kernels)
+
+
+def product_type(dtype: Any) -> Any:
+    """Returns the type in which a layer multiplies. `auto` is float32 unless the kernels say otherwise."""
+    if current_kernels().portable:
+        return jnp.dtype("float32")
+    if isinstance(dtype, str) and dtype == "auto":
+        dtype = "bfloat16" if current_kernels().bfloat16 else "float32"
+    return jnp.dtype(dtype)
 
 
 def _default() -> Kernels:

@@ -17,11 +17,11 @@ def has_nvidia_gpu() -> bool:
     return hardware_utils.has_visible_nvidia_gpu()
 
 
-def has_tpu() -> bool:
-    """Returns whether the machine has a TPU, whether or not JAX can use it."""
+def tpu_chips() -> int:
+    """Returns the number of the machine's TPU chips. JAX would keep them all for this process if asked."""
     from jax._src import hardware_utils
 
-    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
+    return hardware_utils.num_available_tpu_chips_and_device_id()[0]
 
 
 def hide_cuda_traceback() -> None:

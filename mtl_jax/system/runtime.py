@@ -6,6 +6,8 @@ import importlib.util
 import os
 import pkgutil
 import platform
+from collections.abc import Iterator
+from pathlib import Path
 
 from mtl_jax.system.heap import HEAP
 from mtl_jax.system.places import cache_folder
@@ -52,6 +54,40 @@ def configure() -> None:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(cores()))
     HEAP.keep_freed_memory()
+
+
+@functools.cache
+def configure_for(platform: str, devices: int) -> None:
+    """Configures a cluster's worker, which fails without the `cpu`, `gpu` or `tpu` that it was promised."""
+    import jax
+
+    jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
+    if platform == "cpu":
+        jax.config.update("jax_num_cpu_devices", devices)
+    configure()
+
+
+@contextlib.contextmanager
+def compilation_cache_in(folder: str) -> Iterator[None]:
+    """Moves the compilation cache to a path or `gs://` URL for a while, if `configure` set its place."""
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    def move(to: str) -> None:
+        compilation_cache.set_cache_dir(to)
+        compilation_cache.reset_cache()
+
+    with contextlib.ExitStack() as stack:
+        if (before := jax.config.values["jax_compilation_cache_dir"]) == str(cache_folder() / "compiled"):
+            move(folder)
+            stack.callback(move, before)
+        yield
+
+
+def has_bfloat16() -> bool:
+    """Returns whether the CPU has instructions that multiply in bfloat16. Only Linux on x86 says so."""
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()
 
 
 def _cpu_only(platforms: str | None) -> bool:

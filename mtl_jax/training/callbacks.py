@@ -12,13 +12,15 @@ from tqdm import tqdm
 
 from mtl_jax.runs.logs import Line, LogWriter
 from mtl_jax.runs.storage import Store
+from mtl_jax.system.heartbeat import note_output
+from mtl_jax.tracking.records import Records
 
 if TYPE_CHECKING:
     from mtl_jax.training.loop import Loop
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES = 5
 
 
 class Callback:
@@ -70,6 +72,8 @@ class ShowProgress(Callback):
     def on_step(self, loop: "Loop") -> None:
         self._bar.total = loop.total_steps
         self._bar.update()
+        if not self._bar.disable:
+            note_output()
 
     def on_eval(self, loop: "Loop", line: Line) -> None:
         best = " (best)" if loop.progress.best_step == loop.step else ""
@@ -95,31 +99,37 @@ class ShowProgress(Callback):
 
 
 class WriteLogs(Callback):
-    """Writes `metrics.jsonl` and TensorBoard's events, in which each stage's steps follow the last one's."""
+    """Gives each line to the run's logs and its trackers. There, each stage's steps follow the last one's."""
 
-    def __init__(self, store: Store) -> None:
-        self.writer = LogWriter(store)
-        self._ended: list[Line] = []  # The lines of the stages before this one.
-        self._steps, self._epochs = 0, 0.0
+    def __init__(self, writer: LogWriter, records: Records) -> None:
+        self.writer, self._records = writer, records
+        self._steps, self._epochs = 0, 0.0  # Of the stages before this one.
+        self._given = 0  # How many of this stage's lines the writer has.
+
+    def on_start(self, loop: "Loop") -> None:
+        self.writer.add(map(self._shifted, loop.progress.lines))
+        self._given = len(loop.progress.lines)
 
     def on_log(self, loop: "Loop", line: Line) -> None:
-        self.writer.write(self._lines(loop))
+        self._records.log(line := self._shifted(line))
+        self.writer.add([line])
+        self._given += 1
+        self.writer.write()
 
     def on_checkpoint(self, loop: "Loop") -> None:
-        self.writer.write(self._lines(loop), force=True)
+        self.writer.write(force=True)
 
     def on_end(self, loop: "Loop") -> None:
-        self._ended = self._lines(loop)
-        self.writer.write(self._ended, force=True)
+        self.writer.add(
+            map(self._shifted, loop.progress.lines[self._given :])
+        )  # One whose evaluation failed.
+        self.writer.flush(must=False)
         if loop.finished and not self._steps and loop.loader.config.train.fine_tune_epochs:
-            self._epochs = self._ended[-1]["epoch"]  # Fine-tuning's epochs follow the first stage's.
+            self._epochs = loop.progress.lines[-1]["epoch"]  # Fine-tuning's epochs follow the first stage's.
         self._steps += loop.step
 
-    def _lines(self, loop: "Loop") -> list[Line]:
-        return self._ended + [
-            line | {"step": self._steps + line["step"], "epoch": round(self._epochs + line["epoch"], 4)}
-            for line in loop.progress.lines
-        ]
+    def _shifted(self, line: Line) -> Line:
+        return line | {"step": self._steps + line["step"], "epoch": round(self._epochs + line["epoch"], 4)}
 
 
 class RecordProfile(Callback):

@@ -5,30 +5,33 @@ import dataclasses
 import logging
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.models.stacking import StackedParams
-from mtl_jax.runs.checkpoints import Checkpoints
+from mtl_jax.runs.checkpoints import KEPT, Checkpoints
 from mtl_jax.runs.logs import Line
 from mtl_jax.system import hosts
 from mtl_jax.system.devices import Devices, to_host
+from mtl_jax.system.heartbeat import doing
 from mtl_jax.system.signals import StopRequest
 from mtl_jax.training.callbacks import Callback
 from mtl_jax.training.compiling import compiled_steps
-from mtl_jax.training.data_loader import DataLoader
+from mtl_jax.training.data_loader import DataLoader, StepData
 from mtl_jax.training.progress import Progress, not_finite
 from mtl_jax.training.saving import from_checkpoint, to_checkpoint
+from mtl_jax.training.speed import SpeedMeter, weights_per_token
 from mtl_jax.training.step import StepMetrics, Trainer
 
 logger = logging.getLogger(__name__)
 
 DevScores = dict[str, dict[str, float]]  # By task and metric.
 
-_STEPS_AHEAD = 2  # The host prepares and transfers batches this far ahead of the devices.
+_STEPS_AHEAD = 2  # The host sends steps this far ahead of the devices.
 
 
 @dataclasses.dataclass
@@ -44,6 +47,8 @@ class Loop:
     score_dev: Callable[[StackedParams, int], DevScores]  # Of the parameters at a step.
     callbacks: Sequence[Callback]
     stop: StopRequest
+    dev_programs: Callable[[StackedParams], Iterable[Any]] | None = None  # Those of `score_dev`, lowered.
+    _ahead: Any = None  # The iterator over the coming steps' inputs.
     _pause: int | None = None  # The step after which this call ends.
 
     @property
@@ -67,6 +72,7 @@ class Loop:
         total_steps = max(total_steps, self.step + 1)
         if total_steps != self.total_steps:
             self.loader = dataclasses.replace(self.loader, steps=total_steps)
+            self._stop_reading()
 
     def pause(self) -> None:
         """Ends the stage after one more step, which is scored. The next command goes on from there."""
@@ -81,13 +87,15 @@ class Loop:
         self._restore()
         try:
             self._notify("on_start")
-            self._train()
+            with doing("training"):
+                self._train()
             self.checkpoints.close()
         except BaseException:
             with contextlib.suppress(UserError):  # The first error is the one that explains.
                 self._notify("on_end")
             raise
         finally:
+            self._stop_reading()
             vars(self).pop("state", None)  # Frees the devices' memory for the next stage.
             self.checkpoints.close()
         self._notify("on_end")
@@ -110,16 +118,20 @@ class Loop:
         self._steps = compiled_steps(self.trainer, self.devices)
         if saved:
             logger.info(f"{self.name}: resuming from step {self.step}.")
-            state = from_checkpoint(self.trainer, saved[1], saved[2], self.loader.layout.names)
+            self.state = self._steps.place(
+                from_checkpoint(self.trainer, *saved[1:], self.loader.layout.names)
+            )
         else:
-            state = self._steps.init(self.loader.seed, self.initial_params())
-        self.state = self._steps.place(state)
+            self.state = self._steps.start(self.loader.seed, self.initial_params())
 
     def _train(self) -> None:
         train = self.loader.config.train
         self._pending: list[tuple[int, list[str], StepMetrics]] = []  # Still on the devices.
         if not self.finished:
-            self.loader.rates  # noqa: B018  (worked out on a device, which no step should wait for)
+            self._meter = SpeedMeter(
+                self.progress, weights_per_token(self.trainer.stack, self.state.params), self.devices
+            )
+            self._compile_ahead()
         self._clock = time.perf_counter()
         while not (self.finished or self.step == self._pause):
             self._take_step()
@@ -129,7 +141,7 @@ class Loop:
                 self._pause,
             )
             logs = evaluating or self.step % train.log_every == 0
-            saving = evaluating or self.step % train.checkpoint_every == 0
+            saving = evaluating or self.step % train.checkpoint_every == 0 or self._keeps_step
             # Hosts can agree to stop only where they meet anyway.
             if not (logs or saving or (self.stop.signal_number and not self.devices.several_hosts)):
                 continue
@@ -146,14 +158,39 @@ class Loop:
                 )
             self._clock = time.perf_counter()
 
+    @property
+    def _keeps_step(self) -> bool:
+        every = self.loader.config.train.keep_every
+        return every is not None and self.step % every == 0
+
+    def _compile_ahead(self) -> None:
+        """Compiles the shapes of the rest of this epoch and, on cores that would be idle, those of dev."""
+        steps = map(self.loader.__getitem__, self.loader.first_of_each_shape(self.step))
+        of_dev = (
+            self.dev_programs(self.state.params) if self.dev_programs and self._steps.compilers > 1 else ()
+        )
+        self._steps.compile(
+            self.state, steps, of_dev, lambda: self.stop.signal_number and not self.devices.several_hosts
+        )
+
+    def _next_inputs(self) -> StepData:
+        if self._ahead is None:
+            self._ahead = self.loader.from_step(self.step)
+        return next(self._ahead)
+
+    def _stop_reading(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None:
+            ahead.close()
+
     def _take_step(self) -> None:
         """Sends the next step to the devices, after compiling it if its shape is new."""
-        inputs = self.loader[self.step]
+        inputs = self._next_inputs()
         if inputs.new_stage:
             self.state = self.trainer.begin_stage(self.state)
         if not self._steps.ready_for(inputs):
             self._read_clock()
-            self._steps.compile_from(self.state, self.loader, self.step)
+            self._steps.compile(self.state, [inputs])
             self._clock = time.perf_counter()
         self.state, metrics = self._steps(self.state, inputs)  # This runs `Trainer.step`.
         self.progress.step += 1
@@ -180,6 +217,9 @@ class Loop:
 
     def _log(self, evaluating: bool) -> None:
         line = self.progress.close_window(epoch=self.step / self.loader.schedule.steps_per_epoch)
+        if not self.trainer.has_own_rates:
+            line["learning_rate"] = float(f"{self.loader.rates[self.step - 1]:.6g}")
+        line |= self._meter.read(self.progress)
         if evaluating:
             line |= self._evaluate()
             self.progress.record_score(line["dev"])
@@ -194,7 +234,9 @@ class Loop:
         return {"dev": sum(deciding) / len(deciding), **by_task}
 
     def _save(self) -> None:
-        state = self._steps.whole(self.state)
+        (state, shards), numbers = self._steps.on_host(self.state), self.devices.local_numbers
+        if shards:
+            hosts.on_each(lambda: self.checkpoints.save_shards(self.step, numbers, shards))
 
         def save() -> None:
             # A step's loss comes before its update, so it does not vouch for the result.
@@ -202,7 +244,8 @@ class Loop:
                 raise not_finite("update", self._last_tasks, self.step)
             self.progress.seconds = time.perf_counter() - self._began
             params, rest = to_checkpoint(self.trainer, state, self.loader.layout.names)
-            self.checkpoints.save(self.step, params, rest, dataclasses.asdict(self.progress))
+            progress = self.progress.to_json() | {KEPT: self._keeps_step}
+            self.checkpoints.save(self.step, params, rest, progress, len(self.devices) if shards else 0)
 
         hosts.on_process_zero(save)
         self._notify("on_checkpoint")

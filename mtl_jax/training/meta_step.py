@@ -7,6 +7,7 @@ slots, end to end.
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,10 +18,11 @@ import optax
 from mtl_jax.data.batches import Batch, join_tasks
 from mtl_jax.data.batches.episodes import EpisodeSchedule
 from mtl_jax.data.batches.groups import Group
+from mtl_jax.data.batches.padding import Located
 from mtl_jax.data.batches.schedule import PlannedStep
 from mtl_jax.models.stacking import StackedParams
 from mtl_jax.training.algorithms.meta import MetaAlgorithm
-from mtl_jax.training.data_loader import DataLoader
+from mtl_jax.training.data_loader import DataLoader, Parts
 from mtl_jax.training.gradients import Batches
 from mtl_jax.training.rows import Selection, put_back, select
 from mtl_jax.training.step import State, StepInputs, StepMetrics, Trainer
@@ -38,23 +40,30 @@ class MetaDataLoader(DataLoader):
         """Returns the name of each episode's task."""
         return [name for name in self.layout.names for _ in planned.rows.get(name, ())]
 
-    def _batches(self, planned: PlannedStep) -> Batches:
-        batches, room = {}, self.schedule.episodes * self.schedule.batches
-        for group, names in self.layout.tasks_by_group.items():
-            if not set(self.schedule.names).isdisjoint(names):
-                padded = functools.partial(
-                    self._padded, length=planned.lengths[group.name], phase=planned.phase
-                )
-                filled = [
-                    padded(name, chosen)
-                    for name in names
-                    for episode in planned.rows.get(name, ())
-                    for chosen in episode
-                ]
-                template = padded(names[0], np.array([self.rows[names[0]].longest.argmin()]))
-                empty = jax.tree.map(np.zeros_like, template)._replace(task=np.array(_EMPTY, np.int32))
-                batches[group] = join_tasks(filled + [empty] * (room - len(filled)))
-        return batches
+    def _locate(self, planned: PlannedStep) -> Parts:
+        """Gives a group that the step did not draw one blank batch, from which its empty slots are made."""
+        blank = {
+            names[0]: np.array([-1])
+            for names in self.layout.tasks_by_group.values()
+            if planned.rows.keys().isdisjoint(names) and not set(self.schedule.names).isdisjoint(names)
+        }
+        return super()._locate(planned._replace(rows=planned.rows | blank))
+
+    def _padded(self, name: str, whole: Located) -> Batch:
+        batch = super()._padded(name, whole)
+        return batch if whole.real.any() else _emptied(batch)
+
+    def _joined(self, batches: list[Batch]) -> Batch:
+        room = self.schedule.episodes * self.schedule.batches
+        return join_tasks(batches + [_emptied(batches[0])] * (room - len(batches)))
+
+    def first_of_each_shape(self, step: int) -> Iterator[int]:
+        by_lengths = {tuple(self.schedule[n].lengths.values()): n for n in super().first_of_each_shape(step)}
+        return iter(by_lengths.values())
+
+
+def _emptied(batch: Batch) -> Batch:
+    return jax.tree.map(np.zeros_like, batch)._replace(task=np.array(_EMPTY, np.int32))
 
 
 class _Carry(NamedTuple):

@@ -131,9 +131,11 @@ class Objective:
         """Returns one task's loss, its regularisers' terms and metrics, and their weighted sum."""
         assert output.loss is not None
         terms = {name: Term(value) for name, value in output.activations.get("metrics", {}).items()}
+        extra = 0.0
         for name, regulariser in regularisers.items():
             trained = params.get(f"{REGULARISERS}/{name}", {})
-            terms |= regulariser.terms(trained, self.states[name], batch, output)
-        extra = sum(term.weight * term.value for term in terms.values() if term.weight)
+            terms |= (added := regulariser.terms(trained, self.states[name], batch, output))
+            weighted = sum(term.weight * term.value for term in added.values() if term.weight)
+            extra += regulariser.strength(self.clock) * weighted
         values = {TASK_LOSS: output.loss, OBJECTIVE: self.task_weights[batch.task] * output.loss + extra}
         return values | {name: term.value for name, term in terms.items()}

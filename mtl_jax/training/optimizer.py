@@ -13,6 +13,7 @@ from mtl_jax.config import TrainConfig
 from mtl_jax.models.base import EMBEDDING
 from mtl_jax.models.stacking import StackedParams, TaskStack, entry_of
 from mtl_jax.system.collectives import all_sum
+from mtl_jax.training.optimizers import build_optimizer
 from mtl_jax.training.rows import Selection, by_rows, put_back, select
 
 _FINAL_RATE = 0.05  # Of the peak.
@@ -27,16 +28,13 @@ def learning_rates(train: TrainConfig, steps: int) -> np.ndarray:
     """
     assert train.learning_rate is not None
     peak, warmup = train.learning_rate, round(train.warmup * steps)
-    falling = max(1, steps - warmup)
-    decay = {
-        "none": optax.constant_schedule(peak),
-        "linear": optax.linear_schedule(peak, _FINAL_RATE * peak, falling),
-        "cosine": optax.cosine_decay_schedule(peak, falling, _FINAL_RATE),
-    }[train.decay]
-    schedule = optax.join_schedules(
-        [optax.linear_schedule(peak / (warmup + 1), peak, warmup), decay], [warmup]
+    step = np.arange(steps)
+    fallen = (step - warmup) / max(1, steps - warmup)
+    share = {"none": 1, "linear": 1 - fallen, "cosine": (1 + np.cos(np.pi * fallen)) / 2}[train.decay]
+    rising = (step + 1) / (warmup + 1)
+    return (peak * np.where(step < warmup, rising, _FINAL_RATE + (1 - _FINAL_RATE) * share)).astype(
+        np.float32
     )
-    return np.asarray(jax.jit(schedule)(np.arange(steps)), np.float32)
 
 
 def is_weight_matrix(path: jax.tree_util.KeyPath) -> bool:
@@ -78,32 +76,13 @@ class Optimizer(_OnWholeArrays):
         """Returns whether a step may read only some rows of a parameter: the embedding, or a stack."""
         return name == EMBEDDING or self.stack.group_of(name) is not None
 
-    def chain(self, rate: Any) -> optax.GradientTransformation:
-        """Returns the Optax transformation at this learning rate. Only its `moments` have a state."""
-
-        def clip(updates: Any, params: Any) -> Any:
-            if not self.clip_norm:
-                return updates
-            return optax.tree.scale(self.clip_norm / jnp.maximum(self.norm(updates), self.clip_norm), updates)
-
-        def scale_rates(updates: Any, params: Any) -> Any:
-            return jax.tree.map_with_path(lambda path, update: self._rate_scale(path) * update, updates)
-
-        def matrices(params: Any) -> Any:
-            return jax.tree.map_with_path(
-                lambda path, _: bool(self.weight_decay) and is_weight_matrix(path), params
-            )
-
-        return optax.named_chain(
-            ("clip", optax.stateless(clip)),
-            ("moments", by_rows(optax.scale_by_adam() if self.adam else optax.identity(), self.has_rows)),
-            ("decay", optax.add_decayed_weights(self.weight_decay, matrices)),
-            ("scales", optax.stateless(scale_rates)),
-            ("rate", optax.scale_by_learning_rate(rate)),
-        )
+    @property
+    def moments(self) -> optax.GradientTransformation:
+        """The Optax transformation that turns clipped gradients into the direction of a step."""
+        return by_rows(optax.scale_by_adam() if self.adam else optax.identity(), self.has_rows)
 
     def init(self, params: StackedParams) -> Any:
-        return self.chain(1.0).init(params)["moments"]
+        return self.moments.init(self.shard(params))
 
     def update(
         self,
@@ -114,14 +93,18 @@ class Optimizer(_OnWholeArrays):
         rate: jax.Array,
     ) -> tuple[StackedParams, Any]:
         """Returns all parameters and moments after one step down `gradients`, which are the selection's."""
+        gradients = self.clipped(gradients)
+        directions: Any
+        directions, moments = self.moments.update(gradients, select(state, selection))
+
+        def moved(path: jax.tree_util.KeyPath, value: jax.Array, direction: jax.Array) -> jax.Array:
+            if self.weight_decay and is_weight_matrix(path):
+                direction += self.weight_decay * value
+            return value - rate * self.rate_scale(path) * direction
+
         selected = select(params, selection)
-        shards, moments = self.shard(selected), select(state, selection)
-        chain = self.chain(rate)
-        before: Any = chain.init(shards)
-        updates, after = chain.update(gradients, before | {"moments": moments}, shards)
-        moved: Any = optax.apply_updates(shards, updates)
-        params = put_back(params, selection, self.gather(moved, selected))
-        return params, put_back(state, selection, after["moments"])
+        selected = jax.tree.map_with_path(moved, selected, self.gather(directions, selected))
+        return put_back(params, selection, selected), put_back(state, selection, moments)
 
     def by_name(self, state: Any, names: list[str]) -> Any:
         """Returns the state as a checkpoint holds it, with each task's moments under its name."""
@@ -131,26 +114,56 @@ class Optimizer(_OnWholeArrays):
         """Undoes `by_name`."""
         return self.stack.stack(saved, names)
 
-    def _rate_scale(self, path: jax.tree_util.KeyPath) -> float:
+    def clipped(self, gradients: StackedParams) -> StackedParams:
+        """Returns the gradients, scaled down to a norm of at most `clip_norm`."""
+        if not self.clip_norm:
+            return gradients
+        return optax.tree.scale(self.clip_norm / jnp.maximum(self.norm(gradients), self.clip_norm), gradients)
+
+    def rate_scale(self, path: jax.tree_util.KeyPath) -> float:
+        """Returns the factor on the learning rate of the stacked parameter at `path`."""
         names = _names(path)
         scale = dict(self.rate_scales).get(entry_of(names[0]), 1.0)
         return scale * self.layer_decay ** self.stack.model.layers_above(names)
 
 
 @dataclasses.dataclass(frozen=True)
-class CustomOptimizer(_OnWholeArrays):
-    """Runs a user's Optax transformation.
+class NamedOptimizer:
+    """An optimiser from the registry, under the config's rates, clipping and weight decay."""
 
-    As in a loop of their own, it sees all trained parameters, unstacked, at every step.
+    name: str
+    options: tuple[tuple[str, Any], ...]
+    settings: Optimizer
+
+    def at(self, rate: Any) -> optax.GradientTransformation:
+        return build_optimizer(self.name, dict(self.options), rate)
+
+    def adjusted(self, updates: StackedParams, params: StackedParams, rate: jax.Array) -> StackedParams:
+        """Returns its updates with the weight decay added, and each scaled by its parameter's factor."""
+
+        def adjust(path: jax.tree_util.KeyPath, update: jax.Array, value: jax.Array) -> jax.Array:
+            if self.settings.weight_decay and is_weight_matrix(path):
+                update -= rate * self.settings.weight_decay * value
+            return self.settings.rate_scale(path) * update
+
+        return jax.tree.map_with_path(adjust, updates, params)
+
+
+@dataclasses.dataclass(frozen=True)
+class DenseOptimizer(_OnWholeArrays):
+    """Runs an Optax transformation: one that the config names, or one that was given in Python.
+
+    As in a user's own loop, it sees all trained parameters, unstacked, at every step.
     """
 
     stack: TaskStack
-    transformation: optax.GradientTransformation
+    source: optax.GradientTransformation | NamedOptimizer
     names: tuple[str, ...]
     frozen: tuple[str, ...]
 
     def init(self, params: StackedParams) -> Any:
-        return self.transformation.init(self.stack.unstack(params, self.names))
+        transformation = self.source.at(1.0) if isinstance(self.source, NamedOptimizer) else self.source
+        return transformation.init(self.stack.unstack(params, self.names))
 
     def update(
         self,
@@ -161,11 +174,21 @@ class CustomOptimizer(_OnWholeArrays):
         rate: jax.Array,
     ) -> tuple[StackedParams, Any]:
         trained = {name: value for name, value in params.items() if name not in self.frozen}
-        whole = put_back(optax.tree.zeros_like(trained), selection, gradients)
-        named = self.stack.unstack(trained, self.names)
-        updates, state = self.transformation.update(self.stack.unstack(whole, self.names), state, named)
-        moved: Any = optax.apply_updates(named, updates)
-        return params | self.stack.stack(moved, self.names), state
+
+        def updates_of(transformation: Any, gradients: StackedParams) -> tuple[StackedParams, Any]:
+            whole = self.stack.unstack(
+                put_back(optax.tree.zeros_like(trained), selection, gradients), self.names
+            )
+            updates, moments = transformation.update(whole, state, self.stack.unstack(trained, self.names))
+            return self.stack.stack(updates, self.names), moments
+
+        if isinstance(source := self.source, NamedOptimizer):
+            updates, moments = updates_of(source.at(rate), source.settings.clipped(gradients))
+            updates = source.adjusted(updates, trained, rate)
+        else:
+            updates, moments = updates_of(source, gradients)
+        moved: Any = optax.apply_updates(trained, updates)
+        return params | moved, moments
 
     def by_name(self, state: Any, names: list[str]) -> Any:
         return state

@@ -1,5 +1,6 @@
 """Keeps the record of training on the host: steps, scores and logged lines. Each checkpoint holds it."""
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -31,6 +32,10 @@ class Progress:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Progress":
         return cls(**{field.name: saved[field.name] for field in dataclasses.fields(cls)})
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns a copy that later steps leave alone. It shares the lines, which never change."""
+        return vars(self) | {"window": copy.deepcopy(self.window), "lines": list(self.lines)}
 
     def add(self, layout: Layout, step: int, tasks: list[str], logged: StepMetrics, balanced: bool) -> None:
         """Adds one step's metrics, which must be on the host. Raises `ModelError` if one is not finite."""

@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from mtl_jax.errors import UserError
 from mtl_jax.models.base import EMBEDDING, Params
-from mtl_jax.runs.checkpoints import flatten, unflatten
+from mtl_jax.runs.checkpoints import SHARDS, flatten, unflatten
 from mtl_jax.training.objective import REGULARISERS
+from mtl_jax.training.shards import ShardedOptimizer
 from mtl_jax.training.step import State, Trainer
 
 
@@ -16,7 +18,8 @@ def to_checkpoint(trainer: Trainer, state: State, names: list[str]) -> tuple[Par
     """Returns the model's unstacked parameters, and the rest of the state. `names` lists the tasks."""
     of_model = dict(state.params)
     extra = {name: of_model.pop(name) for name in state.params if name.startswith(f"{REGULARISERS}/")}
-    rest = state._replace(params=extra, optimizer=trainer.optimizer.by_name(state.optimizer, names))
+    moments = None if state.optimizer is None else trainer.optimizer.by_name(state.optimizer, names)
+    rest = state._replace(params=extra, optimizer=moments)
     return trainer.stack.unstack(of_model, names), rest._asdict() | {"tasks": np.array(len(names))}
 
 
@@ -28,6 +31,8 @@ def from_checkpoint(trainer: Trainer, params: Params, flat: dict[str, Any], name
 
     like = jax.eval_shape(fresh, params[EMBEDDING])
     del like["tasks"]
+    if shards := flat.get(SHARDS):
+        like["optimizer"] = None
     for name, wanted in flatten(like).items():
         if name not in flat or np.shape(flat[name]) != wanted.shape:
             raise UserError(
@@ -35,5 +40,9 @@ def from_checkpoint(trainer: Trainer, params: Params, flat: dict[str, Any], name
                 f"the modules that the run began with, or choose another --workdir."
             )
     rest = State(**unflatten(like, flat))
-    optimizer = trainer.optimizer.from_names(rest.optimizer, names)
-    return rest._replace(params=trainer.stack.stack(params, names) | rest.params, optimizer=optimizer)
+    stacked = trainer.stack.stack(params, names) | rest.params
+    if not shards:
+        return rest._replace(params=stacked, optimizer=trainer.optimizer.from_names(rest.optimizer, names))
+    trained = {name: optax.ScaleByAdamState(0, 0, 0) for name in stacked if name not in trainer.frozen}
+    moments = ShardedOptimizer(**vars(trainer.optimizer)).join(unflatten(trained, shards), stacked)
+    return rest._replace(params=stacked, optimizer=moments)

@@ -1,13 +1,13 @@
-"""Splits the optimiser over D devices, each of which keeps and updates one shard of every array.
+"""Splits the optimiser over D devices, each of which keeps and updates one shard of Adam's moments.
 
-A shard is a piece of the flattened array, padded with zeros. Where a parameter has R rows, such as one for
-each task, it is a piece of each row, so that `select` and `put_back` serve for shards too.
+Each named parameter, such as the encoder, is one flat buffer: its arrays end to end, then zeros. A shard
+is a D-th of that. Where a parameter has R rows, such as one for each task, each row is such a buffer, so that
+`select` and `put_back` serve for shards too.
 """
 
 import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,63 +30,57 @@ class ShardedOptimizer(Optimizer):
     devices: int = 1
 
     def sum_gradients(self, gradients: StackedParams) -> StackedParams:
-        def scatter(row_axes: int, leaf: jax.Array) -> jax.Array:
-            return sum_scatter(_cut(self.devices, row_axes, leaf))
-
-        return self._map(scatter, gradients)
+        return sum_scatter({name: self._cut(name, tree) for name, tree in gradients.items()})
 
     def shard(self, arrays: StackedParams) -> StackedParams:
-        def on_this_device(row_axes: int, leaf: jax.Array) -> jax.Array:
-            pieces = _cut(self.devices, row_axes, leaf)
-            return jax.lax.dynamic_index_in_dim(pieces, device_index(), keepdims=False)
-
-        return self._map(on_this_device, arrays)
+        return {
+            name: jax.lax.dynamic_index_in_dim(self._cut(name, tree), device_index(), keepdims=False)
+            for name, tree in arrays.items()
+        }
 
     def norm(self, gradients: StackedParams) -> jax.Array:
         return jnp.sqrt(all_sum(optax.tree.norm(gradients, squared=True)))
 
     def gather(self, shards: StackedParams, like: StackedParams) -> StackedParams:
-        return self._map(_joined, all_gather(shards), like)
+        return {name: self._joined(name, pieces, like[name]) for name, pieces in all_gather(shards).items()}
 
     def split(self, state: Any) -> Any:
         """Returns a whole state as the devices' shards, [D, ...]."""
 
         def split_moments(name: str, adam: Any) -> Any:
-            cut = functools.partial(_cut, self.devices, int(self.has_rows(name)))
             count = adam.count[None].repeat(self.devices, 0)
-            return optax.ScaleByAdamState(count, *jax.tree.map(cut, (adam.mu, adam.nu)))
+            return optax.ScaleByAdamState(count, self._cut(name, adam.mu), self._cut(name, adam.nu))
 
         return {name: split_moments(name, adam) for name, adam in state.items()} if self.adam else state
 
     def join(self, state: Any, params: StackedParams) -> Any:
-        """Undoes `split`. `params` give the shapes."""
+        """Undoes `split`, for any number of devices. `params` give the shapes."""
 
         def join_moments(name: str, adam: Any) -> Any:
-            joined = functools.partial(_joined, int(self.has_rows(name)))
-            moments = (jax.tree.map(joined, moment, params[name]) for moment in (adam.mu, adam.nu))
+            moments = (self._joined(name, moment, params[name]) for moment in (adam.mu, adam.nu))
             return optax.ScaleByAdamState(adam.count[0, ...], *moments)
 
         return {name: join_moments(name, adam) for name, adam in state.items()} if self.adam else state
 
-    def _map(self, function: Callable[..., Any], *trees: StackedParams) -> StackedParams:
-        """Maps `function(row_axes, *leaves)` over the trees. `row_axes` is 1 for a parameter with rows."""
-        return {
-            name: jax.tree.map(
-                functools.partial(function, int(self.has_rows(name))), *(tree[name] for tree in trees)
-            )
-            for name in trees[0]
-        }
+    def _cut(self, name: str, tree: Any) -> Any:
+        """Cuts a parameter's arrays into shards [D, size], or those with rows [R, ...] into [D, R, size]."""
+        leaves, row_axes = jax.tree.leaves(tree), int(self.has_rows(name))
+        numpy, rows = _numpy_for(leaves[0]), leaves[0].shape[:row_axes]
+        flat = [leaf.reshape(*rows, -1) for leaf in leaves]
+        if missing := -sum(part.shape[-1] for part in flat) % self.devices:
+            flat.append(numpy.zeros((*rows, missing), flat[0].dtype))
+        # `jnp.concatenate` would copy everything twice to join many arrays.
+        buffer = jax.lax.concatenate(flat, row_axes) if numpy is jnp else np.concatenate(flat, row_axes)
+        return buffer.reshape(*rows, self.devices, -1).swapaxes(0, row_axes)
+
+    def _joined(self, name: str, pieces: Any, like: Any) -> Any:
+        """Undoes `_cut`."""
+        (leaves, structure), row_axes = jax.tree.flatten(like), int(self.has_rows(name))
+        buffer = pieces.swapaxes(0, row_axes).reshape(*leaves[0].shape[:row_axes], -1)
+        ends = list(itertools.accumulate(math.prod(leaf.shape[row_axes:]) for leaf in leaves))
+        parts = zip(_numpy_for(buffer).split(buffer, ends, -1), leaves, strict=False)  # The last is padding.
+        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in parts])
 
 
-def _cut(devices: int, row_axes: int, leaf: Any) -> Any:
-    """Cuts an array into shards [D, size], or one with rows [R, ...] into [D, R, size]."""
-    numpy: Any = jnp if isinstance(leaf, jax.Array) else np
-    flat = leaf.reshape(*leaf.shape[:row_axes], -1)
-    if missing := -flat.shape[-1] % devices:
-        flat = numpy.pad(flat, [(0, 0)] * row_axes + [(0, missing)])
-    return flat.reshape(*leaf.shape[:row_axes], devices, -1).swapaxes(0, row_axes)
-
-
-def _joined(row_axes: int, pieces: Any, like: Any) -> Any:
-    flat = pieces.swapaxes(0, row_axes).reshape(*like.shape[:row_axes], -1)
-    return flat[..., : math.prod(like.shape[row_axes:])].reshape(like.shape)
+def _numpy_for(array: Any) -> Any:
+    return jnp if isinstance(array, jax.Array) else np

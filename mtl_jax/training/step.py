@@ -20,7 +20,8 @@ from mtl_jax.training.balancers import Balancer, get_balancer
 from mtl_jax.training.freezing import FreezeMask, what_is_frozen
 from mtl_jax.training.gradients import Algorithm, Batches, LossFunction, LossInfo
 from mtl_jax.training.objective import REGULARISERS, Objective, Values
-from mtl_jax.training.optimizer import CustomOptimizer, Optimizer
+from mtl_jax.training.optimizer import DenseOptimizer, NamedOptimizer, Optimizer
+from mtl_jax.training.optimizers import is_sparse
 from mtl_jax.training.rows import Selection, select
 
 
@@ -59,7 +60,7 @@ class Trainer:
     stack: TaskStack
     regularisers: tuple[tuple[str, Regulariser], ...]
     algorithm: Algorithm
-    optimizer: Optimizer | CustomOptimizer
+    optimizer: Optimizer | DenseOptimizer
     balancer_name: str
     balancer_options: tuple[tuple[str, float], ...]
     frozen: tuple[str, ...]  # The names of the parameters that are not trained at all.
@@ -90,16 +91,7 @@ class Trainer:
         algorithm = ALGORITHMS.create(train.algorithm, config.options, config=config)
         if train.schedule == "jmt":
             algorithm = JMT(algorithm, config.auxiliary.delta, config.model.train_vectors)
-        optimizer: Optimizer | CustomOptimizer
-        if transformation:
-            optimizer = CustomOptimizer(stack, transformation, tuple(stage.layout.names), frozen)
-        else:
-            scales = (
-                (HEAD, config.train.head_rate),
-                *method_of(config).rate_scales(config, stage.model).items(),
-            )
-            settings = (train.weight_decay, train.clip_norm, train.layer_decay, scales)
-            optimizer = Optimizer(stack, train.optimizer == "adam", *settings)
+        optimizer = _optimizer(stage, config, frozen, transformation)
         regularisers = tuple(build_regularisers(config, stage.model).items())
         balancer = (train.balancer, tuple(sorted(train.balancer_options.items())))
         return cls(stack, regularisers, algorithm, optimizer, *balancer, frozen, freeze_mask)
@@ -107,6 +99,13 @@ class Trainer:
     @property
     def balancer(self) -> Balancer:
         return get_balancer(self.balancer_name, dict(self.balancer_options))
+
+    @property
+    def has_own_rates(self) -> bool:
+        """Whether the optimiser was given in Python, and so ignores the config's learning rates."""
+        return isinstance(self.optimizer, DenseOptimizer) and not isinstance(
+            self.optimizer.source, NamedOptimizer
+        )
 
     def init(self, seed: jax.Array, given: StackedParams) -> State:
         """Returns the state before the first step. Parameters that are not `given` start at random."""
@@ -183,6 +182,24 @@ class Trainer:
                 states[name], more = regulariser.update(states[name], statistics, info.tables, clock)
                 metrics |= more
         return states, values, metrics
+
+
+def _optimizer(
+    stage: Stage, config: Config, frozen: tuple[str, ...], transformation: optax.GradientTransformation | None
+) -> Optimizer | DenseOptimizer:
+    train, names = config.train, tuple(stage.layout.names)
+    if transformation:
+        return DenseOptimizer(stage.stack, transformation, names, frozen)
+    heads = dict.fromkeys(
+        [HEAD, *(task.shared_head or HEAD for task in stage.layout.tasks.values())], train.head_rate
+    )
+    scales = tuple((heads | method_of(config).rate_scales(config, stage.model)).items())
+    settings = (train.weight_decay, train.clip_norm, train.layer_decay, scales)
+    sparse = Optimizer(stage.stack, train.optimizer == "adam", *settings)
+    if is_sparse(train):
+        return sparse
+    named = NamedOptimizer(train.optimizer, tuple(sorted(train.optimizer_options.items())), sparse)
+    return DenseOptimizer(stage.stack, named, names, frozen)
 
 
 def _split_statistics(batches: Batches, values: Values) -> tuple[Values, Statistics | None]:

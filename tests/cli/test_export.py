@@ -15,6 +15,7 @@ def test_an_export_of_independent_models_scores_as_its_run_and_can_be_replaced(t
     assert export(single, tmp_path) == 0
     tasks = json.loads((tmp_path / "functions.json").read_text())["tasks"]
     assert [task["weights"] for task in tasks.values()] == ["weights_0.safetensors", "weights_1.safetensors"]
+    capsys.readouterr()
     assert main(["evaluate", str(tmp_path), "--split", "test", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"test": results(single)["test"]}
 

@@ -101,6 +101,7 @@ def test_scores_and_spans_fill_their_columns(capsys, rows):
 
 
 def test_the_runners_up_get_columns(capsys, rows):
+    ROWS.assign(text=["the kettle is good", "the kettle is flimsy"] * 2).to_csv(rows, index=False)
     predict(
         capsys, trained(usual()), rows, "--task", "kitchen", "--top-k", 5, "--out", rows.with_name("o.csv")
     )

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mtl_jax.config import load_config
-from mtl_jax.data.batches.buckets import choose_shapes
+from mtl_jax.data.batches.buckets import best_shapes, choose_buckets
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.schedule import Schedule, apportion, choose_buckets
+from mtl_jax.data.batches.schedule import Schedule, apportion
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.tasks import Task
 
@@ -79,7 +79,7 @@ def test_the_chosen_shapes_pad_least():
         return np.array(lengths)[np.searchsorted(lengths, needs)].sum()
 
     best = min(padding([*cut, needs[-1]]) for cut in itertools.combinations(np.unique(needs)[:-1], 2))
-    assert padding(choose_shapes(needs[:, None], np.array([10_000]), 3)[:, 0]) == best
+    assert padding(best_shapes(needs[:, None], np.array([10_000]), 3)[-1][1][:, 0]) == best
 
 
 def test_apportioning_leaves_no_task_out():

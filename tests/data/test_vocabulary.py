@@ -98,8 +98,7 @@ def test_no_synthetic_task_trains_on_a_text_that_any_is_scored_on():
     seen = {True: set(), False: set()}
     for name in GENERATORS:
         for split, examples in load_synthetic(name).splits.items():
-            seen[split == "train"] |= {
-                text if isinstance(text, str) else " ".join(text) for text in examples.texts
-            }
+            texts = examples.seconds if name == "questions" else examples.texts  # All ask the same.
+            seen[split == "train"] |= {text if isinstance(text, str) else " ".join(text) for text in texts}
     assert len(seen[False]) > 500
     assert not seen[True] & seen[False]

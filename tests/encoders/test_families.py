@@ -1,6 +1,7 @@
 """Each pretrained family against Transformers, and through training, prediction and export."""
 
 import functools
+import itertools
 import json
 
 import flax.linen as nn
@@ -10,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 import mtl_jax
-from mtl_jax.config import ModelConfig
+from mtl_jax.config import Config, ModelConfig
 from mtl_jax.data import hub
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.encoders import describe_pretrained, pretrained_family
@@ -22,6 +23,16 @@ SIZES = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "in
 MODERN = {"local_attention": 6, "norm_eps": 1e-2, "pad_token_id": 0} | dict.fromkeys(
     ("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2
 )
+DEBERTA = {
+    "relative_attention": True,
+    "position_biased_input": False,
+    "share_att_key": True,
+    "position_buckets": 16,
+}
+DEBERTA |= {"norm_rel_ebd": "layer_norm", "pos_att_type": "p2c|c2p", "pooler_hidden_size": 8}
+DECODER = {"num_key_value_heads": 1, "pad_token_id": 0, "rms_norm_eps": 1e-2}
+STRETCHED = {"rope_type": "llama3", "rope_theta": 30.0, "factor": 8.0, "original_max_position_embeddings": 64}
+STRETCHED |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 # Each is a model_type and its settings.
 TINY = {
     "mpnet": ("mpnet", {"layer_norm_eps": 1e-2}),
@@ -35,6 +46,14 @@ TINY = {
         | {"norm_bias": True, "attention_bias": True, "mlp_bias": True, "num_hidden_layers": 3}
         | {"global_attn_every_n_layers": 2, "global_rope_theta": 50.0, "local_rope_theta": 3.0},
     ),
+    "deberta-v3": ("deberta-v2", DEBERTA),
+    "deberta-v2": (
+        "deberta-v2",
+        DEBERTA | {"conv_kernel_size": 3, "conv_act": "gelu", "max_relative_positions": 50},
+    ),
+    "llama": ("llama", DECODER | {"attention_bias": True, "mlp_bias": True}),
+    "llama-3": ("llama", DECODER | {"rope_parameters": STRETCHED}),
+    "qwen3": ("qwen3", DECODER | {"head_dim": 6}),
 }
 FAMILIES = ["mpnet", "electra", "camembert", "modernbert"]
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -52,13 +71,13 @@ def transformers():
     return pytest.importorskip("transformers", reason="compares with Transformers")
 
 
-def write_tiny(transformers, folder, name, maker="AutoModel"):
+def write_tiny(transformers, folder, name, maker="AutoModel", **changes):
     import tokenizers
     import torch
 
     family, settings = TINY[name]
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(TOKENS), max_position_embeddings=LENGTH + 2, **SIZES | settings
+        family, vocab_size=len(TOKENS), max_position_embeddings=LENGTH + 2, **SIZES | settings | changes
     )
     model = getattr(transformers, maker).from_config(config).eval()
     torch.manual_seed(0)
@@ -85,7 +104,7 @@ def difference(source, model, ids=IDS, mask=MASK, segments=SEGMENTS):
     """The largest between our last states and theirs."""
     import torch
 
-    inputs = {"input_ids": np.where(mask, ids, model.config.pad_token_id), "attention_mask": mask}
+    inputs = {"input_ids": np.where(mask, ids, model.config.pad_token_id), "attention_mask": mask.astype(int)}
     if model.config.model_type in ("bert", "electra"):
         inputs["token_type_ids"] = segments
     with torch.no_grad():
@@ -98,7 +117,11 @@ def difference(source, model, ids=IDS, mask=MASK, segments=SEGMENTS):
 
 @pytest.mark.parametrize(
     ("name", "maker"),
-    [*((name, "AutoModel") for name in TINY), *((name, "AutoModelForMaskedLM") for name in FAMILIES)],
+    [
+        *((name, "AutoModel") for name in TINY),
+        *((name, "AutoModelForMaskedLM") for name in FAMILIES),
+        ("qwen3", "AutoModelForCausalLM"),
+    ],
 )
 def test_hidden_states_equal_those_of_transformers(transformers, tmp_path, name, maker):
     assert difference(tmp_path, write_tiny(transformers, tmp_path, name, maker)) < 1e-4
@@ -125,7 +148,9 @@ def test_modernberts_older_config_gives_the_same_encoder(transformers, tmp_path)
         ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "yarn"),
         ("modernbert", {"rope_scaling": {"factor": 2}}, "rope_scaling"),
         ("modernbert", {"layer_types": ["full_attention"]}, "each of its 2 layers"),
-        ("deberta-v2", {}, "'deberta-v2'.*MPNet or ModernBERT"),
+        ("deberta", {}, "'deberta'.*MPNet or ModernBERT"),
+        ("deberta-v2", {}, "relative_attention"),
+        ("llama", {"rope_scaling": {"type": "yarn"}}, "yarn"),
     ],
 )
 def test_a_setting_that_we_do_not_compute_is_refused(tmp_path, family, changes, message):
@@ -216,11 +241,9 @@ def test_remat_changes_no_gradient_and_bfloat16_changes_it_little(transformers, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize(
-    ("method", "settings"), [("hard", {"model__remat": True, "model__dtype": "bfloat16"}), ("htan-spd", {})]
-)
-def test_a_family_trains_predicts_and_exports(transformers, tmp_path, name, method, settings):
+@pytest.mark.parametrize(("name", "method"), list(zip(FAMILIES, itertools.cycle(["hard", "htan-spd"]))))
+def test_a_family_trains_predicts_and_exports(transformers, tmp_path, name, method):
+    settings = {"model__remat": True, "model__dtype": "bfloat16"} if method == "hard" else {}
     write_tiny(transformers, tmp_path / "encoder", name)
     settings = settings | {"model__pretrained": str(tmp_path / "encoder"), "train__max_steps": 4}
     mtl_jax.train(tiny_config(method, ("agreement", "books"), **settings), tmp_path / "run", devices=1)
@@ -241,6 +264,42 @@ def test_a_family_trains_predicts_and_exports(transformers, tmp_path, name, meth
     )
     trained = next(own for key, own in weights.items() if key.endswith("layer_0/query_key_value/kernel"))
     assert np.abs(trained - load(tmp_path / "gone")[1]["layer_0"]["query_key_value"]["kernel"]).max() > 1e-3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("deberta-v2", "lora"),
+        ("deberta-v3", "taan"),
+        ("qwen3", "lora"),
+        ("llama", "htan"),
+        ("qwen3", "frozen"),
+        ("deberta-v3", "frozen"),
+    ],
+)
+def test_a_further_family_learns_under_a_method(transformers, tmp_path, name, method):
+    write_tiny(transformers, tmp_path / "encoder", name, hidden_size=32)
+    settings = {
+        "model__pretrained": str(tmp_path / "encoder"),
+        "train__max_steps": 60,
+        "data__max_length": 60,
+    }
+    texts = [f"{first} {second} {last}" for first in LETTERS[:12] for second in LETTERS[:12] for last in "az"]
+    table = {"text": texts, "label": ["early" if text[-1] == "a" else "late" for text in texts]}
+    tasks = Config(tasks={"books": {"train": table, "text": "text"}}).tasks
+    config = tiny_config(method, **settings).model_copy(update={"tasks": tasks})
+    assert mtl_jax.train(config, tmp_path / "run", devices=1)["test"]["books"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("name", ["deberta-v2", "qwen3"])
+def test_weights_go_back_to_their_tensors(transformers, tmp_path, name):
+    theirs = write_tiny(transformers, tmp_path, name).state_dict()
+    encoder, *weights = load(tmp_path)
+    pairs = zip(*map(jax.tree.leaves, (encoder.origins(), weights)), strict=True)
+    ours = {name: tensor for origin, array in pairs for name, tensor in origin.tensors(array).items()}
+    assert ours.keys() == theirs.keys()
+    assert all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
 # Longer than ModernBERT's window. One sentence repeated would not do: on that, ModernBERT magnifies rounding
@@ -298,3 +357,19 @@ def test_a_real_model_tokenises_and_encodes_as_in_transformers(transformers, nam
     error = difference(name, reference, ids, mask, segments)
     print(f"{name}: largest difference {error:.1e} over {ids.shape[1]} tokens")
     assert error < 1e-4
+
+
+@pytest.mark.long
+def test_a_real_decoder_tokenises_and_encodes_as_in_transformers(transformers, real_hub):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    texts = [STORY, "Où est l'hôtel ?  It's 3.5% off 🙂"]
+    theirs, ours = transformers.AutoTokenizer.from_pretrained(name), Tokenizer(hub.load_tokenizer(name))
+    assert [ours.encode([text])[0].tolist() for text in texts] == theirs(texts)["input_ids"]
+    batch = theirs(texts, padding=True, padding_side="right")
+    ids, mask = np.array(batch["input_ids"]), np.array(batch["attention_mask"], bool)
+    error = difference(
+        name, transformers.AutoModel.from_pretrained(name, dtype="float32").eval(), ids, mask, 0 * ids
+    )
+    print(f"{name}: largest difference {error:.1e} over {ids.shape[1]} tokens")
+    # Its states reach 43 after 30 layers, and XLA's long sums round 2.5 times as much as PyTorch's.
+    assert error < 2e-4

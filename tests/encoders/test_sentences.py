@@ -3,10 +3,13 @@ import json
 import huggingface_hub
 import pytest
 
+import mtl_jax
 from mtl_jax.data import hub
 from mtl_jax.encoders.sentences import sentence_settings
 from mtl_jax.errors import HubError, OfflineError, UserError
 from tests.encoders.local_hub import serve_model
+from tests.encoders.test_families import write_tiny
+from tests.tiny import tiny_config
 
 NAME = "someone/sentences"
 PLAIN = {"pooling": "mean", "normalise": False, "prompt": "", "max_length": None, "lowercase": False}
@@ -67,11 +70,11 @@ def test_the_settings_are_those_that_the_files_state(tmp_path, files, expected):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"modules.json": modules("Transformer", "Pooling", "Dense")}, "Dense module"),
+        ({"modules.json": modules("Transformer", "Pooling", "LSTM")}, "LSTM module"),
         ({"modules.json": modules("Transformer")}, "then Pooling"),
         ({"modules.json": {"not": "a list"}}, "malformed"),
         ({POOLING: None}, "lacks 1_Pooling"),
-        ({POOLING: {"pooling_mode_lasttoken": True}}, "by lasttoken"),
+        ({POOLING: {"pooling_mode_weightedmean_tokens": True}}, "by weightedmean"),
         ({POOLING: {"pooling_mode": ["cls", "mean"]}}, "by cls and mean"),
         ({POOLING: {"include_prompt": False}, MODEL: {"prompts": PROMPTS}}, "include_prompt"),
         ({MODEL: {"truncate_dim": 64}}, "truncate_dim"),
@@ -137,3 +140,28 @@ def test_the_real_e5_has_its_prompt(real_hub):
         pytest.skip(f"needs the hub: {error}")
     expected = PLAIN | {"normalise": True, "prompt": "query: ", "max_length": 512}
     assert sentence_settings("intfloat/e5-small-v2") == expected
+
+
+@pytest.mark.parametrize(("family", "pooling"), [("electra", "mean"), ("qwen3", "lasttoken")])
+def test_dense_modules_give_the_vectors_of_sentence_transformers(tmp_path, family, pooling):
+    library = pytest.importorskip("sentence_transformers")
+    import torch
+    import transformers
+    from sentence_transformers.sentence_transformer import modules as parts
+
+    write_tiny(transformers, tmp_path / "encoder", family)
+    (tmp_path / "encoder/tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    dense = [parts.Dense(8, 5), parts.Dense(5, 3, bias=False, activation_function=torch.nn.Identity())]
+    encoder = parts.Transformer(str(tmp_path / "encoder"))
+    theirs = library.SentenceTransformer(
+        modules=[encoder, parts.Pooling(8, pooling), *dense, parts.Normalize()]
+    )
+    theirs.save(str(tmp_path / "model"), create_model_card=False)
+    texts = ["a dull read", "good"]
+    config = tiny_config("frozen", ("books", "agreement"), model__pretrained=str(tmp_path / "model"))
+    mtl_jax.train(config, tmp_path / "run", devices=1)
+    model = mtl_jax.load(tmp_path / "run")
+    inputs = model.tokenize("books", texts)
+    _, ours = model.module.apply(model.variables, inputs["tokens"], inputs["mask"], method="vectors")
+    assert ours == pytest.approx(theirs.encode(texts), abs=1e-5)
+    assert len(model.predict("agreement", [texts])) == 1

@@ -11,7 +11,7 @@ from mtl_jax.config import Config, TaskConfig, override
 from mtl_jax.config.overrides import flatten, with_values
 from mtl_jax.errors import Interrupted, UserError
 from mtl_jax.study import report
-from tests.runs.helpers import AfterStep, assert_identical, interrupt, lines, trained, usual
+from tests.runs.helpers import AfterStep, assert_identical, interrupt, lines, trained, usual, without_speed
 
 
 @dataclasses.dataclass
@@ -41,7 +41,7 @@ def test_callbacks_see_every_line_and_change_nothing(tmp_path):
         *[("start", 0, 30), ("eval", 10), ("end", 13)],
         *[("start", 13, 30), ("eval", 20), ("eval", 30), ("end", 30)],
     ]
-    assert recorder.lines == lines(tmp_path)
+    assert without_speed(recorder.lines) == lines(tmp_path)
     assert_identical(tmp_path, trained(usual()))
 
 

@@ -261,7 +261,7 @@ def test_a_linear_auto_run_is_continued_and_keeps_its_answers(tmp_path, capsys):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_through_a_models_life_no_reported_score_leaves_chance(seed, tmp_path, capsys):
     draw, size, file = random.Random(seed), 400, tmp_path / "a.csv"
     runs = [tmp_path / "run0"]

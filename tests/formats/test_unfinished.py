@@ -15,6 +15,7 @@ from tests.formats.unfinished import MODULE, STOP
 from tests.runs.helpers import lines
 
 RUNS = ["mechanism", "mechanism-on-c", "pretrained", "jmt", "taan"]
+LOGGED_SINCE = ("learning_rate", "shared_spread")
 
 
 @pytest.fixture(
@@ -38,6 +39,7 @@ def test_it_predicts_resumes_to_the_same_end_and_reports(answers, name, tmp_path
     for now, line in zip(lines(name), then["log"], strict=True):
         if redefined and line["step"] > STOP:
             del now["distance"], line["distance"]
+        now = {key: value for key, value in now.items() if key in line or key not in LOGGED_SINCE}
         assert now == pytest.approx(line, rel=1e-3, abs=1e-6)
     assert_same_answers(mtl_jax.load(name, [MODULE]), then["resumed"])
     report(name, gradients=name == "mechanism-on-c", modules=[MODULE])

@@ -14,7 +14,8 @@ from mtl_jax.data.identity import text_keys
 from mtl_jax.experiment.history import texts_seen_before
 from mtl_jax.experiment.resolve import resolve
 from mtl_jax.runs.export import export
-from mtl_jax.runs.folder import Folder, read_arrays, write_arrays
+from mtl_jax.runs.folder import Folder
+from mtl_jax.runs.storage import read_arrays, write_arrays
 from tests.experiment.test_seen_texts import assert_chance, config_of, evaluate, rows, word, write
 from tests.formats import carved
 from tests.formats.samples import unpack

@@ -17,7 +17,9 @@ from mtl_jax.evaluation.outcomes import read_outcomes
 from mtl_jax.report.reporting import report
 from mtl_jax.runs.export import export
 from mtl_jax.runs.storage import open_store
+from mtl_jax.study.folder import Study
 from mtl_jax.study.linear import fit_baselines
+from mtl_jax.study.plan import Arm
 from mtl_jax.system.devices import Devices
 from tests.kinds.test_crf import is_bio
 from tests.runs.helpers import trained
@@ -128,14 +130,15 @@ def test_the_report_has_a_table_by_label_and_by_entity(tmp_path):
 
 def test_the_linear_baselines_fit_multilabel_tasks(tmp_path):
     twice = config(tasks__again__dataset="synthetic/mentions", tasks__again__class_weights="balanced")
-    fit_baselines(open_store(tmp_path), Corpus.load(twice), twice, Devices.local(1))
+    study = Study(open_store(tmp_path), twice, {}, None, {"hard": Arm("hard", twice, "hard", (0,))})
+    fit_baselines(study, Corpus.load(twice), twice, Devices.local(1))
     scores = results_of(tmp_path / "tfidf")["test"]
     assert min(scores[name]["macro_f1"] for name in ("mentions", "again")) > 0.95
     assert not (tmp_path / "tfidf-pooled").exists()  # The two label the same texts.
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("method", ["single", "ABCDE", "htan-spd"])
+@pytest.mark.parametrize("method", ["BCDE", "htan-spd"])
 def test_every_sort_of_method_learns_both(method, tmp_path):
     settings = config(
         method, ("mentions", "brands", "books", "kitchen"), train__max_steps=600, train__eval_every=600

@@ -10,12 +10,15 @@ import mtl_jax
 from mtl_jax.config import Config, ModelConfig, TaskConfig
 from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
+from mtl_jax.data.full_stops import with_full_stops
 from mtl_jax.data.tokens.marks import CAPITALISED, MARKS, shape_mark
 from mtl_jax.data.tokens.rows import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.data.tokens.words import sentences, split_words
 from mtl_jax.kinds import kind_of
+from mtl_jax.kinds.base import Predictions
 from mtl_jax.kinds.tags import with_beginnings
+from mtl_jax.tasks import Task
 from tests.tiny import tiny_config
 
 BIO = ["O", "B-a", "I-a", "B-b", "I-b"]
@@ -106,3 +109,36 @@ def test_prediction_reads_a_long_text_by_sentences_and_training_whole():
     text = Examples([["we", "we", "we", "."] * 3], [["O"] * 12])
     assert preprocessor.encode(task, text).lengths.ravel().tolist() == [12]
     assert preprocessor.encode(task, Examples(text.texts)).lengths.ravel().tolist() == [4, 4, 4]
+
+
+def test_an_ensemble_takes_each_stretch_from_the_members_that_are_surest():
+    labels = ("B-a", "B-b", "I-a", "I-b", "O")
+    task = Task("t", "tagging", labels=labels, options=(("head", "crf"),))
+
+    def member(tags, confidence):
+        return Predictions(
+            np.array([labels.index(tag) for tag in tags.split()]), confidence=np.array(confidence)
+        )
+
+    members = [
+        member("B-a I-a O B-a O", [0.9, 0.9, 1, 0.5, 1]),
+        member("O B-b O B-b I-b", [0.95, 0.5, 1, 0.9, 0.9]),
+        member("B-b I-b O B-a O", [0.6, 0.6, 1, 0.6, 1]),
+    ]
+    mean = kind_of(task).mean_of(task, members)
+    assert " ".join(labels[tag] for tag in mean.predicted) == "B-a I-a O B-a O"
+    np.testing.assert_allclose(mean.confidence, [0.3, 0.3, 1, 1.1 / 3, 2 / 3])
+
+
+def test_a_tagger_without_full_stops_gets_some_on_the_same_texts_as_its_neighbour():
+    tagger = Task("t", "tagging", labels=("B-a", "O"), options=(("head", "crf"),), usual_words=9)
+    tasks = {"t": tagger, "c": Task("c", "classification", as_words=True)}
+    words = [["play", f"song{n}"] for n in range(200)]
+    training = {
+        "t": Examples(words, [["O", "B-a"]] * 200),
+        "c": Examples(list(map(" ".join, words)), ["x"] * 200),
+    }
+    ended = with_full_stops(tasks, training)
+    assert list(map(" ".join, ended["t"].texts)) == ended["c"].texts
+    assert 20 < ended["t"].labels.count(["O", "B-a", "O"]) < 60
+    assert with_full_stops(tasks, ended) == ended

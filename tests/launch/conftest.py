@@ -194,3 +194,10 @@ def cloud(tmp_path, monkeypatch, capsys):
     world = cloud.read()
     for name in list(world["tpu-vm"]):
         cloud.destroy(world, name)
+
+
+@pytest.fixture(autouse=True)
+def _no_tracing(monkeypatch, request):
+    """It takes longer than the rest of a launch, so only its own tests have it."""
+    if "test_rehearsal" not in request.node.nodeid:
+        monkeypatch.setattr("mtl_jax.launch.rehearsal._configs", lambda *arguments: ())

@@ -91,12 +91,8 @@ SHRUNK = """method=hard model.hidden_size=8 model.blocks=1 train.max_steps=100 t
 tasks.stars.dataset=synthetic/books tasks.brands.dataset=synthetic/kitchen"""  # One kind of task to compile.
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [pytest.param(SHRUNK, marks=pytest.mark.long), pytest.param("", marks=pytest.mark.long)],
-    ids=["shrunk", "whole"],
-)
-def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
+@pytest.mark.long
+def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path):
     run = tmp_path / "the run"
 
     def preempt_after_a_checkpoint():
@@ -109,7 +105,7 @@ def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
     result = cloud.launch(
         "--spot",
         f"--workdir={run}",
-        *(f"--set={setting}" for setting in settings.split()),
+        *(f"--set={setting}" for setting in SHRUNK.split()),
         *ON_THE_CPU,
         events=[preempt_after_a_checkpoint, cloud.wait_for_exit],
     )
@@ -117,7 +113,7 @@ def test_the_quick_start_trains_through_a_preemption(cloud, tmp_path, settings):
     assert len(cloud.calls("create")) == 2
     results = json.loads((run / "results.json").read_text())
     assert 0 < results["train"]["resumed_from"] < results["train"]["steps"]
-    assert set(results["test"]) >= {"books", "kitchen", "stars", "brands" if settings else "parse"}
+    assert set(results["test"]) >= {"books", "kitchen", "stars", "brands"}
     assert cloud.command("delete").status == 0
     assert not cloud.names()
 

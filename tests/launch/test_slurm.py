@@ -56,11 +56,15 @@ def test_the_real_jax_without_a_gpu_fails_the_job(submit, cloud, platforms, said
     assert said in lines[-1]
 
 
-@pytest.mark.parametrize(("tasks", "extra"), [(1, []), (8, ["--distributed"])])
-def test_only_several_tasks_are_distributed(submit, tasks, extra):
+def test_only_several_tasks_are_distributed(submit):
     """Slurm need not set SLURM_NTASKS for a script that asks only for --ntasks-per-node."""
-    status, lines = submit("exit 0", TASKS="gpu " * tasks, SLURM_CPUS_PER_TASK="4")
-    assert (status, lines) == (0, ["--cpus-per-task=4", "mtl-jax", "train", *WORDS, *extra])
+    variables = {"SLURM_CPUS_PER_TASK": "4", "SLURMD_NODENAME": "first"}
+    assert submit("exit 0", **variables) == (0, ["--cpus-per-task=4", "mtl-jax", "train", *WORDS])
+    status, lines = submit("exit 0", TASKS="gpu " * 8, **variables)
+    assert (status, lines[5:]) == (
+        0,
+        ["mtl-jax", "train", *WORDS, "--coordinator=first:20007", "--num-processes=8"],
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,16 @@ def test_all_three_products_round_their_factors_and_not_their_sums(dtype, few_la
         np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(3, 1280), (1280, 3), (1280, 1280)])
+def test_a_wide_kernel_has_the_first_and_second_derivatives_of_a_plain_product(shape):
+    random = np.random.default_rng(1)
+    rows, kernel, change = (random.normal(size=size).astype("f") for size in ((5, shape[0]), shape, shape))
+    slope = jax.grad(lambda kernel: (project(rows, kernel, jnp.float32) ** 2).sum() / 2)
+    for found, factor in zip(jax.jvp(slope, (kernel,), (change,)), (kernel, change), strict=True):
+        expected = rows.T @ (rows @ factor)
+        assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
+
+
 def test_bfloat16_has_the_second_derivative_that_maml_needs():
     slope = jax.grad(lambda kernel: (project(ROWS, kernel, jnp.bfloat16) ** 2).sum() / 2)
     _, found = jax.jvp(slope, (KERNEL,), (KERNEL[::-1],))

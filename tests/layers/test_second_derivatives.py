@@ -9,7 +9,7 @@ from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.layers.generators import ActivationGenerator
 from mtl_jax.layers.lstm import BiLSTM
 from mtl_jax.layers.spd import reeig
-from mtl_jax.layers.transformer import _gelu
+from mtl_jax.layers.transformer import _exact_gelu
 from mtl_jax.system.kernels import Kernels, use_kernels
 
 MASK = np.arange(5) < np.array([5, 2, 0])[:, None]
@@ -29,7 +29,7 @@ LAYERS = {
     "lstm": lambda: of_module(BiLSTM(3, dtype=jnp.float64), (3, 5, 2), MASK),
     "generator": lambda: of_module(ActivationGenerator(2, 3, 5, 4, 3), (2, 3, 3)),
     "activation": lambda: of_function(adaptive_activation, (2, 3, 4, 5), (2, 4, 3), (4, 3)),
-    "gelu": lambda: of_function(_gelu, (20,)),
+    "gelu": lambda: of_function(_exact_gelu, (20,)),
     "reeig": lambda: of_function(lambda matrix, floor: reeig(matrix + matrix.mT, floor), (2, 4, 4), (2,)),
 }
 

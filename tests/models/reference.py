@@ -113,6 +113,9 @@ def example_terms(harness, params, name, number):
         )
         place = layout.main.index(name)
         pooled = [pool(layers[-1]) for layers in shared]
+        terms["statistic/powers"] = np.mean(
+            [[vector**power for power in range(3)] for vector in pooled], axis=0
+        )
         scores = [log_softmax(dense(discriminator, vector)) for vector in pooled]
         if harness.config.adversarial.form == "reversal":
             terms["adversarial"] = -np.mean([score[place] for score in scores])

@@ -79,6 +79,7 @@ def test_htan_beats_hard_sharing(run_of, method):
     assert accuracy(run_of(method)) > accuracy(run_of("hard")) + 0.05
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["htan-gauss", "htan-spd"])
 def test_the_regulariser_pulls_the_activations_together(run_of, method):
     def distance(run):
@@ -89,6 +90,7 @@ def test_the_regulariser_pulls_the_activations_together(run_of, method):
     assert distance(run_of(method)) < distance(run_of("htan")) / 2
 
 
+@pytest.mark.long
 def test_the_spdnet_turns_and_raises_its_objective(run_of):
     run = run_of("htan-spd")
     _, (state,) = run.checkpoints(run.spec().stages[0]).best("state")

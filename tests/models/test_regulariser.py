@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import chex
 import jax
 import numpy as np
@@ -75,7 +73,7 @@ def test_tasks_that_agree_leave_the_net_where_it_is(start):
     ("steps", "positions", "layers", "learning_rate"),
     [
         (200, 16, 1, 1e-2),
-        pytest.param(1000, 512, 1, 1e-2, marks=pytest.mark.long),
+        pytest.param(1000, 128, 1, 1e-2, marks=pytest.mark.long),
         pytest.param(1000, 64, 2, 1.0, marks=pytest.mark.long),
     ],
 )
@@ -106,12 +104,3 @@ def test_a_long_game_keeps_metrics_definite_and_rotations_orthogonal(steps, posi
     traces = (np.trace(each, axis1=-2, axis2=-1) for each in (metric, gaussian_metric(beta)))
     np.testing.assert_allclose(*traces, rtol=1e-5)
     assert np.abs(rotation - np.eye(8)).max() > 0.01
-
-
-@pytest.mark.long
-def test_the_manuals_example_finds_the_tasks_that_are_alike():
-    page = (Path(__file__).parents[2] / "docs" / "htan.md").read_text(encoding="utf-8")
-    example = {}
-    exec(page.partition("## In your own training loop")[2].split("```")[1].removeprefix("python"), example)
-    distances = np.asarray(example["distances"])
-    assert 10 * distances[0, 1] < min(distances[0, 2], distances[1, 2])

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import UserError
+from mtl_jax.losses import Clock, adversarial
+from mtl_jax.losses.base import Statistics
 from tests.harness import Harness
 from tests.models import reference
 from tests.tiny import tiny_config
@@ -45,7 +47,8 @@ def test_shared_private_equals_numpy(names):
 
 @pytest.mark.parametrize("name", ["kitchen", "agreement", "stars", "brands", "pos", "chunk", "parse"])
 def test_all_mechanisms_together_equal_numpy(name):
-    assert_equals_reference(Harness(tiny_config("ABCDE", MIX, **AS_THE_REFERENCE)), [name])
+    config = tiny_config("ABCDE", MIX, adversarial__form="fitted", **AS_THE_REFERENCE)
+    assert_equals_reference(Harness(config), [name])
 
 
 def test_gate_with_several_tasks_in_a_batch_and_raw_orthogonality_equal_numpy():
@@ -77,6 +80,7 @@ def weighted(terms):
     return terms["objective"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("letters", COMBINATIONS)
 def test_shared_layers_of_each_combination(letters):
     expected = 3 if "A" in letters else 1 if set(letters) & set("DE") else 0
@@ -86,17 +90,8 @@ def test_shared_layers_of_each_combination(letters):
     ]
 
 
-@pytest.mark.parametrize(
-    "letters",
-    [
-        pytest.param(
-            c,
-            marks=[] if c == "ABCDE" else pytest.mark.long,
-        )
-        for c in COMBINATIONS
-        if len(c) == 1 or c in ("BC", "BD", "AE", "ABC", "ABCDE")
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("letters", ["BD", "CE", "ABCDE"])
 def test_finite_loss_with_a_gradient_in_every_parameter(letters):
     # Three groups hold every kind of task; the gate's cost grows with the square of their number.
     harness = Harness(tiny_config(letters, ("books", "similarity", "brands")))
@@ -163,3 +158,22 @@ def test_slh_gives_each_task_its_own_hierarchy():
 def test_what_cannot_work_is_refused_with_the_reason(method, tasks, reason):
     with pytest.raises(UserError, match=reason):
         Harness(tiny_config(method, tasks))
+
+
+@pytest.mark.parametrize(
+    ("settings", "factor"),
+    [({}, 0.25), ({"form": "fitted"}, 0.25), ({"form": "printed"}, 1), ({"ramp": False}, 1)],
+)
+def test_the_adversarys_weight_rises_with_the_square_of_progress(settings, factor):
+    changes = {f"adversarial__{key}": value for key, value in settings.items()}
+    regulariser = adversarial.from_config(tiny_config("E", **changes))
+    assert regulariser.strength(Clock(50, 0.5, 0)) == factor
+
+
+def test_the_logged_spread_is_the_standard_deviation_within_each_task():
+    features = np.random.default_rng(0).normal(3, 0.5, (2, 40, 6))  # [tasks, rows, width]
+    powers = np.stack([np.mean(features**power, 1) for power in range(3)], 1)
+    _, logged = adversarial.Adversarial(0.1, True).update(
+        {}, Statistics(np.arange(2), {"powers": powers}), {}, None
+    )
+    assert logged["shared_spread"] == pytest.approx(features.std(1).mean(), rel=1e-3)

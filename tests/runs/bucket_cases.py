@@ -40,7 +40,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 RUN = "gs://bucket/run"
-CONFIG = usual(train__max_steps=21)  # It saves steps 7, 10, 14, 20 and 21.
+CONFIG = usual(train__max_steps=21, train__trackers="tensorboard")  # It saves steps 7, 10, 14, 20 and 21.
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 

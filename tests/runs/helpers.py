@@ -128,6 +128,7 @@ def checkpoints(folder, member=""):
 def last_state(folder, member=""):
     """Progress without its timings, and every array by name."""
     progress, params, state = checkpoints(folder, member).latest()
+    progress["lines"] = without_speed(progress["lines"])
     return {k: v for k, v in progress.items() if "seconds" not in k}, flatten(params) | state
 
 
@@ -136,7 +137,12 @@ def results(folder):
 
 
 def lines(folder):
-    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    """The log, without what depends on the machine."""
+    return without_speed(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
+
+
+def without_speed(lines):
+    return [{key: value for key, value in line.items() if not key.startswith("speed/")} for line in lines]
 
 
 def contents(folder):
@@ -149,8 +155,8 @@ def assert_identical(folder, reference, members=("",)):
         (progress, arrays), (wanted_progress, wanted) = (last_state(f, member) for f in (folder, reference))
         assert progress == wanted_progress
         assert jax.tree.map(np.ndarray.tobytes, arrays) == jax.tree.map(np.ndarray.tobytes, wanted)
-    for name in ("metrics.jsonl", "mistakes.json"):
-        assert Path(folder, name).read_bytes() == Path(reference, name).read_bytes()
+    assert lines(folder) == lines(reference)
+    assert Path(folder, "mistakes.json").read_bytes() == Path(reference, "mistakes.json").read_bytes()
     assert results(folder) | {"train": None} == results(reference) | {"train": None}
     assert results(folder)["train"]["best_step"] == results(reference)["train"]["best_step"]
 

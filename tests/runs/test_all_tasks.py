@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from mtl_jax.errors import UserError
-from mtl_jax.inference import batching
-from mtl_jax.inference import model as model_module
+from mtl_jax.inference import answerer, batching
 from mtl_jax.inference.model import Model
 from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.system.devices import Devices
@@ -100,7 +99,7 @@ def test_top_k_keeps_the_most_probable_in_order(beside_a_tagger):
 
 
 def test_memory_does_not_grow_with_rows_times_classes(monkeypatch):
-    monkeypatch.setattr(model_module, "_CHUNK_NUMBERS", 200_000)
+    monkeypatch.setattr(answerer, "_CHUNK_NUMBERS", 200_000)
     model = model_of("hard", ("books",), {"books": {"labels": tuple(map(str, range(10_000)))}})
     assert len(model.predict("books", TEXTS)[0]["probabilities"]) == 10_000
     tracemalloc.start()

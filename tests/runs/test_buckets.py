@@ -11,7 +11,8 @@ HERE = Path(__file__).parent
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
-@pytest.mark.parametrize("marks", ["not long", pytest.param("long", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("marks", ["not long", "long"])
 def test_the_real_clients_against_the_emulator(tmp_path, marks):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace of its own, from `unshare --map-root-user --net`")

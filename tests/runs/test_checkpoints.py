@@ -121,6 +121,7 @@ def test_a_failing_mount_costs_neither_the_latest_nor_the_best(tmp_path, monkeyp
     def resume():
         own.discard_after(4)
         own.save(5, {"w": np.zeros(3)}, {"count": np.array(5)}, {"best_step": 5})
+        own.close()
 
     save(tmp_path, [(2, 2), (3, 2), (4, 2)])
     own = Checkpoints(open_store(f"mounted://{tmp_path}/checkpoints"))

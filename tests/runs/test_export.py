@@ -1,6 +1,6 @@
 import dataclasses
 import json
-import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -124,8 +124,7 @@ def test_its_stablehlo_runs_without_mtl_jax(exported):
 
 
 def assert_recipe_gives_the_models_answers(folder, model, task, inputs):
-    page, names = (Path(__file__).parents[2] / "docs/runs.md").read_text(), {"__name__": "recipe"}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples/call_export.py"))
     for item, wanted in zip(inputs, model.predict(task, inputs), strict=True):
         labels, outputs = names["answer"](folder, task, *([item] if isinstance(item, str) else item))
         if labels:

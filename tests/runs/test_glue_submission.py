@@ -66,22 +66,32 @@ def test_all_eleven_files(tmp_path, caplog):
 def test_the_command_names_each_missing_file_and_why(tmp_path, glue, monkeypatch, capsys):
     (glue / "MNLI/test_mismatched.tsv").unlink()
     (glue / "CoLA/test.tsv").write_text("index\tsentence\n0\tacceptable\n")
-    monkeypatch.setitem(vars(mtl_jax), "load", lambda run, modules: Parrot(TASKS[:-1]))
+    monkeypatch.setitem(vars(mtl_jax), "load", lambda run, modules: Parrot(TASKS[:-2]))
     assert main(["glue-submit", "run", "--out", str(tmp_path / "out.zip")]) == 0
     out, err = capsys.readouterr()
-    assert "Wrote 8 of 11 files" in out
+    assert "Wrote 7 of 11 files" in out
     assert "WNLI.tsv is missing. The run has no task with dataset=glue/wnli" in err
     assert "CoLA.tsv is missing. The model predicts 'acceptable'" in err
     assert "glue_data/MNLI/test_mismatched.tsv" in err
     with zipfile.ZipFile(tmp_path / "out.zip") as archive:
-        assert len(archive.namelist()) == 8
+        assert len(archive.namelist()) == 7
+
+
+def test_rte_answers_wnli_for_a_run_without_that_task(tmp_path, glue):
+    (glue / "WNLI/test.tsv").write_text(
+        "index\tsentence1\tsentence2\n0\tentailment\ta\n1\tnot_entailment\ta\n"
+    )
+    assert not write_submission(Parrot(TASKS[:-1]), tmp_path / "out.zip").missing
+    with zipfile.ZipFile(tmp_path / "out.zip") as archive:
+        assert archive.read("WNLI.tsv") == b"index\tprediction\n0\t1\n1\t0\n"
 
 
 def test_nothing_to_write_leaves_the_old_zip(tmp_path, glue):
     out = tmp_path / "out/out.zip"
     write_submission(Parrot(["rte"]), out)
     before = out.read_bytes()
-    (glue / "RTE/test.tsv").unlink()
+    for name in ("RTE", "WNLI"):
+        (glue / name / "test.tsv").unlink()
     with pytest.raises(UserError, match="No file could be made"):
         write_submission(Parrot(["rte"]), out)
     with pytest.raises(UserError, match="no task whose"):

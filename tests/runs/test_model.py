@@ -8,7 +8,7 @@ import pytest
 import mtl_jax
 from mtl_jax.data.synthetic import load_synthetic
 from mtl_jax.evaluation.outcomes import read_outcomes
-from mtl_jax.inference import model as model_module
+from mtl_jax.inference import answerer
 from mtl_jax.runs.storage import open_store
 from tests.runs.helpers import checkpoints, copy_of, every_kind, results, trained, usual
 
@@ -23,7 +23,7 @@ def test_predictions_come_in_order_and_give_the_recorded_accuracy():
 
 
 def test_streaming_reads_no_further_than_one_chunk(monkeypatch):
-    monkeypatch.setattr(model_module, "_CHUNK_ROWS", 50)
+    monkeypatch.setattr(answerer, "_CHUNK_ROWS", 50)
     counter = itertools.count()
     stream = mtl_jax.load(trained(usual())).stream("books", ("a dull book" for _ in counter))
     assert len(list(itertools.islice(stream, 60))) == 60

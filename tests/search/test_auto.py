@@ -186,6 +186,7 @@ def test_a_full_disk_stops_it_and_the_trial_is_tried_again(linear_only, tmp_path
     assert rows(mtl_jax.auto(linear_only, tmp_path / "run", devices=1))["tfidf"]["serves"] == ["books"]
 
 
+@pytest.mark.long
 def test_an_encoder_that_could_not_be_had_is_tried_again(linear_only, tiny_bert, tmp_path):
     assert rows(mtl_jax.auto(linear_only, tmp_path / "run", devices=1))["frozen"]["dev"] is None
     shutil.copytree(tiny_bert, candidates.ENGLISH)

@@ -1,3 +1,7 @@
+import contextlib
+import io
+from unittest.mock import Mock
+
 import pytest
 
 
@@ -7,11 +11,13 @@ def fabricator(monkeypatch):
     from tests.study.fabricated import Fabricator
 
     stand_in = Fabricator()
-    monkeypatch.setattr("mtl_jax.study.running.train", stand_in)
+    monkeypatch.setattr("mtl_jax.study.executors.base.resolve_and_run", stand_in)
     return stand_in
 
 
 @pytest.fixture
 def no_charts(monkeypatch):
     """Drawing is most of a report's time."""
-    monkeypatch.setattr("mtl_jax.report.charts._draw", lambda *arguments: b"")
+    monkeypatch.setattr(
+        "mtl_jax.report.charts._axes", lambda _: contextlib.nullcontext((Mock(), io.BytesIO()))
+    )

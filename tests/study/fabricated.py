@@ -24,17 +24,27 @@ class Fabricator:
         self.errors = {}  # To raise, by (method, seed).
         self.warnings = {}  # To record, by method. Otherwise the results are as an older run's.
         self.trained = []
+        self.tried = []  # The configs of trials.
+        self.by_tasks = None  # A function from a run's tasks and one of them to its accuracy.
+        self.by_config = None  # A function from a config to its accuracy, in place of `accuracy`.
 
-    def __call__(self, config, workdir, devices=None):
+    def __call__(self, config, folder, options=None, corpus=None):
+        folder = folder if isinstance(folder, Folder) else Folder(folder)
         if error := self.errors.get((config.method, config.seed)):
             raise error
-        self.trained.append((config.method, config.seed))
-        random = np.random.default_rng([config.seed, zlib.crc32(config.method.encode())])
-        corpus, folder = corpus_of(config), Folder(workdir)
+        if options and options.trial:
+            self.tried.append(config)
+        else:
+            self.trained.append((config.method, config.seed))
+        subset = repr(list(corpus.tasks)) if corpus else ""
+        random = np.random.default_rng([config.seed, zlib.crc32((config.method + subset).encode())])
+        corpus = corpus or corpus_of(config)
         outcomes = {"dev": {}, "test": {}}
         for (name, task), split in itertools.product(corpus.tasks.items(), outcomes):
             keys = [(config.method, name, split), (config.method, name), config.method]
             accuracy = next((self.accuracy[key] for key in keys if key in self.accuracy), 0.8)
+            accuracy = self.by_config(config) if self.by_config else accuracy
+            accuracy = self.by_tasks(list(corpus.tasks), name) if self.by_tasks else accuracy
             outcomes[split][name] = _outcome(random, task, corpus.split(split)[name], accuracy)
         results = {
             split: {name: outcome.scores(corpus.tasks[name]) for name, outcome in own.items()}
@@ -44,6 +54,7 @@ class Fabricator:
             "steps": 50,
             "best_step": dict.fromkeys(corpus.tasks, 40),
             "seconds": 60.0,
+            "embedding_parameters": 100,
             "parameters": 1000 * (1 if method_of(config).learns_shared_layers else len(corpus.tasks)),
         }
         if config.method in self.warnings:

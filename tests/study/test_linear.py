@@ -5,15 +5,17 @@ from mtl_jax.config import Config, TaskConfig
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.runs.storage import open_store
+from mtl_jax.study.folder import Study
 from mtl_jax.study.linear import fit_baselines
+from mtl_jax.study.plan import Arm
 from mtl_jax.system.devices import Devices
 from mtl_jax.tasks import Task
 
 
 def accuracies(folder, corpus, name):
-    fit_baselines(
-        open_store(folder), corpus, Config(tasks=dict.fromkeys(corpus.tasks, TaskConfig())), Devices.local(1)
-    )
+    config = Config(tasks=dict.fromkeys(corpus.tasks, TaskConfig()))
+    study = Study(open_store(folder), config, {}, None, {"hard": Arm("hard", config, "hard", (0,))})
+    fit_baselines(study, corpus, config, Devices.local(1))
     return [
         task["accuracy"] for task in open_store(folder).read_json(f"{name}/results.json")["test"].values()
     ]

@@ -1,13 +1,22 @@
+import dataclasses
+
 import pytest
 
+from mtl_jax.config import Config
+from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import UserError
+from mtl_jax.experiment.recipe import with_recipe
+from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.study import compare
+from mtl_jax.study.outline import Outline, with_study_keys
 from mtl_jax.study.plan import plan_arms
 from tests.tiny import tiny_config
 
 
 def plan(methods, grid=None, seeds=2, variants=None, **settings):
-    return plan_arms(tiny_config(variants=variants or {}, **settings), methods, seeds, grid or {})
+    config = with_study_keys(tiny_config(variants=variants or {}, **settings), methods, seeds, None, None)
+    arms = Outline.of(config, grid).arms
+    return {name: dataclasses.replace(arm, config=with_defaults(arm.config)) for name, arm in arms.items()}
 
 
 def baselines(arms):
@@ -121,6 +130,14 @@ def test_a_variant_keeps_a_name_that_a_method_took_later():
 
 
 def test_lora_is_compared_with_fine_tuning_its_own_encoder():
-    arms = plan_arms(tiny_config(), ["lora"], 1, {})
+    arms = plan(["lora"])
     assert len({arm.config.model.pretrained for arm in arms.values()} - {None}) == 1
     assert [arm.config.method for arm in arms.values() if arm.config.model.pretrained] == ["single", "lora"]
+
+
+def test_a_baseline_gets_the_recipes_steps_as_its_method_does():
+    config = Config(tasks=tiny_config().tasks)
+    arms = Outline.of(with_study_keys(config, ["hard", "ABC"], 1, None, None), None).arms
+    corpus = Corpus.load(config)
+    steps = {name: with_recipe(arm.config, corpus, True).train.min_steps for name, arm in arms.items()}
+    assert steps == dict.fromkeys(["single-stack", "hard", "single", "ABC"], 1000)

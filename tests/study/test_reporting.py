@@ -15,9 +15,9 @@ from mtl_jax.errors import UserError
 from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.layers.activation import adaptive_activation
 from mtl_jax.report.charts import logged
+from mtl_jax.report.error_sections import confusion
 from mtl_jax.report.page import Number, Table
 from mtl_jax.report.probes import sketch
-from mtl_jax.report.run_sections import confusion
 from mtl_jax.report.sharing_sections import activation, label_covariances
 from mtl_jax.report.study_sections import methods_table, study_sections
 from mtl_jax.report.tables import as_csv, as_latex, as_markdown
@@ -56,9 +56,9 @@ def odd_study(tmp_path_factory):
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     tasks = {name: TaskConfig(path=str(folder / "rows.jsonl")) for name in ODD_NAMES}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mtl_jax.study.running.train", Fabricator())
+        patch.setattr("mtl_jax.study.executors.base.resolve_and_run", Fabricator())
         mistake = {"texts": ["<iframe>"], "gold": "<img src=x>", "predicted": "=2+2", "confidence": 0.9}
-        patch.setattr("mtl_jax.study.running.report_study", lambda *arguments: None)
+        patch.setattr("mtl_jax.study.running.report_study", lambda *arguments: {"methods": {}, "linear": {}})
         compare(Config(tasks=tasks, model=tiny_config().model), folder / "study", ["BC"], 1)
     (folder / "study/BC-seed0/mistakes.json").write_text(json.dumps({SCRIPT: [mistake]}))
     report(folder / "study")
@@ -81,8 +81,10 @@ def test_users_text_stays_text_in_a_self_contained_page(odd_study):
 
 
 def test_a_method_added_later_is_listed_under_its_own_baseline(tmp_path, monkeypatch):
-    monkeypatch.setattr("mtl_jax.study.running.train", Fabricator())
-    monkeypatch.setattr("mtl_jax.study.running.report_study", lambda *arguments: None)
+    monkeypatch.setattr("mtl_jax.study.executors.base.resolve_and_run", Fabricator())
+    monkeypatch.setattr(
+        "mtl_jax.study.running.report_study", lambda *arguments: {"methods": {}, "linear": {}}
+    )
     compare(tiny_config(), tmp_path, ["D", "hard"], 1)
     compare(tiny_config(), tmp_path, ["E"], 1)
     summary = summarise(tmp_path)
@@ -233,8 +235,8 @@ def wide_study(tmp_path_factory):
     folder, fabricator = tmp_path_factory.mktemp("wide"), Fabricator()
     fabricator.accuracy = {("hard", f"{LONG}1"): 1.0, ("hard", f"{LONG}3"): 0.5}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mtl_jax.study.running.train", fabricator)
-        patch.setattr("mtl_jax.study.running.fit_baselines", lambda *arguments: None)
+        patch.setattr("mtl_jax.study.executors.base.resolve_and_run", fabricator)
+        patch.setattr("mtl_jax.study.running.fit_baselines", lambda *arguments: {"methods": {}, "linear": {}})
         compare(
             Config(tasks=tasks, model=tiny_config().model),
             folder,
@@ -252,11 +254,11 @@ def test_a_study_opens_with_its_gains_and_has_one_grid_of_them(tmp_path, fabrica
     summary = compare(tiny_config(), tmp_path, ["mmoe", "hard"], 3, gradients=False)
     first, _, by_task, *_ = study_sections(Study.find(tmp_path), summary)
     (picture,), grid = first.blocks, by_task.blocks[1]
-    assert [row[0] for row in picture.rows] == ["hard", "mmoe"]
+    assert [row[0] for row in picture.rows] == ["hard", "tfidf-pooled", "tfidf", "mmoe"]
     places, labels = zip(*picture.ticks, strict=True)
     on_axis = np.poly1d(np.polyfit(places, list(map(float, labels)), 1))
     for (name, *_), bar in zip(picture.rows, picture.bars, strict=True):
-        own = summary["methods"][name]
+        own = (summary["methods"] | summary["linear"])[name]
         assert on_axis(bar[:4]) == pytest.approx(
             [own["gain_interval"][0], own["gain"], own["gain_interval"][1], 0], abs=2e-3
         )

@@ -53,7 +53,8 @@ def test_the_method_is_chosen_on_dev(fabricator, tmp_path):
     for task in CONFIG.tasks:
         fabricator.accuracy |= {("hard", task, "dev"): 0.6, ("hard", task, "test"): 1.0}
     summary = compare(CONFIG, tmp_path, seeds=1)
-    assert (summary["recommended"], summary["methods"]["hard"]["verdict"]) == ("single-stack", "better")
+    assert summary["recommended"] == "single-stack"
+    assert summary["methods"]["hard"]["gain_interval"][0] > 0
     assert summary["methods"]["hard"]["std"] is None
     assert "cover test examples only" in words(summary)
 
@@ -116,7 +117,7 @@ def test_auto_vectors_stay_what_they_first_were(fabricator, tmp_path, monkeypatc
     config = tiny_config(model__vectors="auto")
     for seeds, methods, auto in ((1, ["hard"], "none"), (2, ["hard", "mmoe"], "hub:some/model")):
         monkeypatch.setattr(
-            "mtl_jax.study.running.resolve_vectors",
+            "mtl_jax.study.opening.resolve_vectors",
             lambda model, corpus, auto=auto: model.vectors.replace("auto", auto),
         )
         compare(config, tmp_path, methods, seeds)

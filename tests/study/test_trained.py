@@ -51,6 +51,7 @@ def conflict(tmp_path_factory):
     return config, folder / "study", compare(config, folder / "study", seeds=3, devices=1)
 
 
+@pytest.mark.long
 def test_tasks_built_to_conflict_are_reported_as_hurt(conflict):
     _, _, summary = conflict
     assert summary["recommended"] == "single-stack"
@@ -64,7 +65,8 @@ def test_compact_scores_alone_resume_and_give_the_same_summary(conflict, tmp_pat
     assert {path.name for path in tmp_path.glob("*/*")} == COMPACT
     assert not any(str(study.parent) in path.read_text() for path in tmp_path.rglob("*.json"))
     monkeypatch.setattr(
-        "mtl_jax.study.running.train", lambda *arguments, **options: pytest.fail("It trained.")
+        "mtl_jax.study.executors.base.resolve_and_run",
+        lambda *arguments, **options: pytest.fail("It trained."),
     )
     assert compare(config, tmp_path, seeds=3) == summary
     page = (tmp_path / "report.html").read_text()
@@ -122,7 +124,15 @@ def test_reports_of_the_mechanisms(tmp_path, method, tables):
     train(tiny_config(method, ("books", "stars", "kitchen")), tmp_path, devices=1)
     report(tmp_path)
     written = {path.stem for path in (tmp_path / "tables").iterdir()}
-    assert written == {"scores", "calibration", "gradient_cosine", *tables}
+    assert written == {
+        "scores",
+        "calibration",
+        "abstaining",
+        "by_label1",
+        "by_label3",
+        "gradient_cosine",
+        *tables,
+    }
     probes = json.loads((tmp_path / "probes.json").read_text())
     np.testing.assert_allclose(np.diagonal(probes["gradient_cosine"]["cosine"]), 1)
     if "C" in method:

@@ -119,7 +119,7 @@ def test_a_runs_page_opens_with_its_warnings_and_an_older_one_derives_them(fabri
     assert SCRIPT in page.text
     assert "script" not in page.tags
     header, first, *_ = read_csv(tmp_path / "tables/scores.csv")
-    assert (header[2:], first[-1]) == (["dev", "test", "majority"], "0.125")
+    assert (header[2:5], first[4]) == (["dev", "test", "majority"], "0.125")
 
 
 def test_a_run_without_a_log_or_scores_of_a_kept_task(fabricator, tmp_path):

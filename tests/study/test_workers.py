@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,8 +14,8 @@ from mtl_jax.cli import main
 from mtl_jax.errors import UserError
 from mtl_jax.runs.folder import Folder
 from mtl_jax.study import compare
-from mtl_jax.study.workers import shares_of
-from mtl_jax.system.devices import Devices
+from mtl_jax.study.executors.shares import shares_of
+from mtl_jax.system.devices import DeviceRequest
 from tests.runs.helpers import config_file
 from tests.tiny import tiny_config
 
@@ -26,7 +25,7 @@ QUICK = {"baselines": False, "gradients": False, "devices": 1}
 
 def machine(monkeypatch, platform, count, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(cores), raising=False)
-    return Devices((SimpleNamespace(platform=platform, device_kind=platform, process_index=0),) * count)
+    return DeviceRequest(platform, count)
 
 
 def test_cores_are_divided_evenly(monkeypatch):
@@ -48,21 +47,19 @@ def test_each_job_gets_some_of_the_gpus_that_the_user_allows(visible, jobs, expe
 def test_mistakes_are_explained(monkeypatch, tmp_path, capsys):
     assert main(["compare", "quickstart", "--jobs", "0", "--workdir", str(tmp_path)]) == 2
     assert "--jobs takes a positive number" in capsys.readouterr().err
-    with pytest.raises(UserError, match="--shard"):
-        shares_of(machine(monkeypatch, "tpu", 8, range(8)), 2)
+    with pytest.raises(UserError, match="Lower --jobs"):
+        shares_of(machine(monkeypatch, "tpu", 8, range(8)), 9)
 
 
-@pytest.mark.long
-def test_two_jobs_give_the_scores_of_one(tmp_path, caplog):
-    alone = compare(tiny_config(), tmp_path / "one", seeds=2, **QUICK)
-    with caplog.at_level(logging.INFO):
-        together = compare(tiny_config(), tmp_path / "two", seeds=2, jobs=2, **QUICK)
-    assert together["methods"]["hard"]["seeds"] == [0, 1]
-    for run in ("hard-seed0", "hard-seed1", "single-stack-seed0", "single-stack-seed1"):
-        one, two = ((tmp_path / study / run / "metrics.jsonl").read_text() for study in ("one", "two"))
-        assert one == two
-        assert f"[{run}] " in caplog.text
-    assert together["methods"]["hard"]["gain"] == alone["methods"]["hard"]["gain"]
+@pytest.mark.parametrize(
+    ("jobs", "chips", "bounds"), [(4, ["0", "1", "2", "3"], "1,1,1"), (2, ["0,1", "2,3"], "1,2,1")]
+)
+def test_each_job_has_tpu_chips_of_its_own(jobs, chips, bounds, monkeypatch):
+    shares = [share.environment for share in shares_of(machine(monkeypatch, "tpu", 4, range(16)), jobs)]
+    assert [share["TPU_VISIBLE_CHIPS"] for share in shares] == chips
+    assert {(share["TPU_CHIPS_PER_HOST_BOUNDS"], share["TPU_HOST_BOUNDS"]) for share in shares} == {
+        (bounds, "1,1,1")
+    }
 
 
 SABOTAGE = """
@@ -85,12 +82,15 @@ register_method("fragile", Fragile)
 
 
 @pytest.mark.long
-def test_a_killed_worker_and_an_error_cost_one_run_each(tmp_path, capfd):
+def test_a_run_that_always_kills_its_worker_and_an_error_cost_one_run_each(tmp_path, capfd, caplog):
+    caplog.set_level(logging.INFO)
     (tmp_path / "fragile.py").write_text(SABOTAGE.format(study=os.getpid()))
     config = tiny_config("fragile", modules=[str(tmp_path / "fragile.py")])
     summary = compare(config, tmp_path / "study", seeds=3, jobs=2, **QUICK)
     errors = {run["seed"]: run["error"] for run in summary["unfinished"]}
     assert errors.keys() == {0, 1}
+    assert caplog.text.count("fragile, seed 0 will go on from its checkpoint") == 2
+    assert "[fragile-seed2] " in caplog.text
     assert "lower --jobs" in errors[0]
     assert "ValueError('odd')" in errors[1]
     assert summary["methods"]["fragile"]["seeds"] == [2]

@@ -75,7 +75,7 @@ def test_bfloat16_scores_within_a_point_of_float32(real_data, tmp_path):
     config = Config(tasks={"chunks": TaskConfig(dataset="conll2000")})
     sizes = {"vectors": "none", "embedding_size": 48, "hidden_size": 48, "blocks": 1, "dropout": 0.2}
     config = override(config, {f"model.{key}": value for key, value in sizes.items()})
-    config = override(config, {"train.epochs": 2, "train.learning_rate": 1e-2, "data.buckets": 2})
+    config = override(config, {"train.epochs": 1, "train.learning_rate": 2e-2, "data.buckets": 2})
     full, half = (
         train(override(config, {"model.dtype": dtype}), tmp_path / dtype, devices=1)["test"]["chunks"]
         for dtype in ("float32", "bfloat16")

@@ -74,7 +74,13 @@ def first(tmp_path_factory):
     return folder / "run", rows
 
 
-@pytest.mark.parametrize("method", ["hard", "shared-private", "htan-spd", "lora"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "hard",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("shared-private", "htan-spd", "lora")),
+    ],
+)
 def test_a_task_is_added_to_a_released_run_and_the_old_answers_stay(released, method, tmp_path):
     name = "pretrained" if method == "lora" else method
     before = contents(released / name)

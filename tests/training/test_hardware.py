@@ -56,10 +56,10 @@ def test_results_name_the_devices_that_trained(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("present", "warning"), [("has_nvidia_gpu", "an NVIDIA GPU"), ("has_tpu", "a TPU"), (None, None)]
+    ("present", "warning"), [("has_nvidia_gpu", "an NVIDIA GPU"), ("tpu_chips", "a TPU"), (None, None)]
 )
 def test_an_idle_accelerator_is_a_warning(present, warning, monkeypatch, caplog):
-    for name in ("has_nvidia_gpu", "has_tpu"):
+    for name in ("has_nvidia_gpu", "tpu_chips"):
         monkeypatch.setattr(hardware, name, lambda name=name: name == present)
     hardware.find_devices(tiny_config(), None)
     assert f"although this machine has {warning}" in caplog.text if warning else not caplog.text
@@ -101,8 +101,8 @@ def test_without_cudnn_auto_keeps_the_scan_and_asking_for_it_fails(as_gpu, caplo
     [
         ("lstm", {"train__deterministic": True}, "train.deterministic"),
         ("lstm", {"train__algorithm": "maml"}, "second derivatives"),
-        ("lstm", {"model__block": "attention"}, "no lstm layer"),
-        ("attention", {"model__block": "attention"}, "bfloat16"),
+        ("lstm", {"model__block": "attention", "model__dtype": "float32"}, "no lstm layer"),
+        ("attention", {"model__block": "attention", "model__dtype": "float32"}, "bfloat16"),
     ],
 )
 def test_what_rules_cudnn_out(layer, keys, obstacle, as_gpu, caplog):

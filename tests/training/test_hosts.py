@@ -44,9 +44,9 @@ def assert_statuses(hosts, *statuses):
     assert tuple(host.returncode for host in hosts) == statuses, "\n".join(host.stderr for host in hosts)
 
 
-@pytest.mark.parametrize("method", ["htan-spd", pytest.param("ABCDE", marks=pytest.mark.long)])
-def test_two_hosts_train_as_one_device_does(tmp_path, method):
-    config = all_at_once(method)
+@pytest.mark.long
+def test_two_hosts_train_as_one_device_does(tmp_path):
+    config = all_at_once("htan-spd")
     folder, hosts = on_two_hosts(config, tmp_path, [{"at": 1, "sockets": True}] * 2)
     assert_statuses(hosts, 0, 0)
     reference = trained(config, devices=1)

@@ -150,7 +150,7 @@ def test_c_learns_regression_and_pairs_from_the_start(tmp_path):
 @pytest.mark.parametrize("schedule", ["sampled", "all"])
 def test_e_hides_the_task_from_a_fresh_probe(domains, schedule):
     """Without it the probe is always right."""
-    trained = generated("E", two(domains), 300, adversarial__form="reversal", train__schedule=schedule)
+    trained = generated("E", two(domains), 300, train__schedule=schedule)
     pooled = [
         mean_max_pool(out.activations["shared"][-1], batch.mask) for batch, out in trained.on_dev.values()
     ]

@@ -48,6 +48,7 @@ def on_rows(method, texts, labels, **changes):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["tfidf", "frozen"])
 def test_the_served_model_gives_the_fitted_answers_for_every_kind(method, tiny_bert, tmp_path):
     config = config_of(

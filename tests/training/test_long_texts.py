@@ -76,7 +76,7 @@ def test_tfidf_reads_a_text_of_any_length(tmp_path):
 
 @pytest.mark.parametrize("schedule", ["sampled", "all"])
 def test_texts_within_the_limit_get_the_same_steps_as_under_cut(schedule):
-    tasks, settings = ("books", "agreement", "brands"), {"data__max_length": 64, "data__buckets": 3}
+    tasks, settings = ("books", "agreement", "pos"), {"data__max_length": 64, "data__buckets": 3}
     windows, cut = (
         Harness(
             tiny_config(

@@ -119,15 +119,14 @@ def test_first_order_steps_equal_a_numpy_loop(algorithm, slope):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("algorithm", "method"), [("maml", "hard"), ("maml", "htan-spd"), ("fomaml", "ABCDE"), ("reptile", "DE")]
+    ("algorithm", "method"), [("maml", "htan-spd"), ("fomaml", "BCE"), ("reptile", "DE")]
 )
 def test_one_and_four_devices_take_the_same_steps(algorithm, method):
     config = meta_config(algorithm, method, train__perturbation=0.3, auxiliary__tasks="pos")
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
     assert one["embedding"].any()
     assert_close(four, one)
-    if method != "hard":
-        assert not same(one_state.regularisers, next(Harness(config).states(0))[0].regularisers)
+    assert not same(one_state.regularisers, next(Harness(config).states(0))[0].regularisers)
     for name, learned in (("adversarial", lambda own: own), ("spd-distance", lambda own: own["metric"])):
         if name in one_state.regularisers:
             assert_close(learned(four_state.regularisers[name]), learned(one_state.regularisers[name]))

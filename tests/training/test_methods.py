@@ -57,6 +57,7 @@ def test_each_term_is_logged_and_the_model_tags_and_parses_raw_text(tmp_path):
         "gate/books/kitchen",
         "overlap",
         "discriminator_accuracy",
+        "shared_spread",
         "dev/parse/uas",
         "dev/pos/word_accuracy",
     }
@@ -152,7 +153,7 @@ def test_the_adversary_and_the_perturbation_act_on_a_pretrained_encoder(tiny_ber
         return state.params["encoder"]["layer_0"]["inner"]["kernel"]
 
     plain = first_layer()
-    hidden = {"regularisers": "adversarial", "adversarial__form": "reversal"}
+    hidden = {"regularisers": "adversarial", "adversarial__form": "reversal", "adversarial__ramp": False}
     np.testing.assert_allclose(first_layer(**hidden, adversarial__weight=0), plain, atol=1e-8)
     assert np.abs(first_layer(**hidden, adversarial__weight=1) - plain).max() > 1e-6
     assert np.abs(first_layer(train__perturbation=3) - plain).max() > 1e-6

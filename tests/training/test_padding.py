@@ -62,12 +62,10 @@ def moves(harness, loader, step, unbounded):
     steps, inputs = compiled_steps(harness.trainer, Devices.local(2)), loader[step]
     if unbounded:
         inputs = inputs._replace(batches={g: own._replace(buckets=None) for g, own in inputs.batches.items()})
-    first = jax.device_get(steps.init(loader.seed, harness.setup.initial_params()))
-    state = steps.place(first)
-    if not steps.ready_for(inputs):
-        steps.compile(state, [inputs])
+    first = steps.on_host(state := steps.start(loader.seed, harness.setup.initial_params()))[0]
+    steps.compile(state, [inputs])
     state, report = steps(state, inputs)
-    return jax.tree.map(np.subtract, steps.whole(state).params, first.params), report.values
+    return jax.tree.map(np.subtract, steps.on_host(state)[0].params, first.params), report.values
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_a_device_holds_its_share_of_the_moments_and_nothing_is_lost():
         for state, size in ((placed, lambda leaf: leaf.addressable_data(0).size), (whole, np.size))
     )
     assert total / 3 <= held < total / 2.7
-    assert same(steps.whole(placed), whole)
+    assert same(steps.on_host(placed)[0], whole)
 
 
 def test_three_devices_take_the_steps_of_one_and_never_sum_a_whole_gradient():
@@ -51,6 +51,7 @@ def test_three_devices_take_the_steps_of_one_and_never_sum_a_whole_gradient():
     assert not any(",20]" in shapes for shapes in summed)  # The width of an LSTM's matrices.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("before", "after"), [(3, 3), (3, 1), (1, 3)])
 def test_a_checkpoint_resumes_on_any_number_of_devices(before, after, tmp_path):
     mtl_jax.train(CONFIG, tmp_path / "whole", devices=3)

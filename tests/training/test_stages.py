@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from flax.traverse_util import flatten_dict
 
 import mtl_jax
 from mtl_jax.cli import main
@@ -53,6 +54,7 @@ def run():
     return trained(staged(), 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_each_algorithm_learns_and_fine_tuning_learns_a_new_task_from_it(algorithm):
     """Half of the answers are right by chance. From a random start, one epoch of `copy` reaches 0.6."""
@@ -168,7 +170,11 @@ def test_a_finished_run_takes_fine_tuning_and_makes_it_anew_if_the_first_stage_g
     ]
     exported = mtl_jax.load(tmp_path / "out")
     assert exported.predict("copy", TEXTS) == mtl_jax.load(folder).predict("copy", TEXTS)
-    assert same(exported.variables, mtl_jax.load(folder).variables)
+    kept, every = (flatten_dict(each.variables) for each in (exported, mtl_jax.load(folder)))
+    changed = {path for path in every if not same(kept[path], every[path])}
+    # The heads of tasks that a model does not serve are left out, and read as zeros.
+    assert changed
+    assert all("head" in path and not kept[path].any() for path in changed)
 
 
 @pytest.mark.long
@@ -183,7 +189,8 @@ def test_other_methods_take_both_stages_and_report(method, settings, tmp_path):
     config = tiny_config(method, ("books", "kitchen", "stars"), train__fine_tune_epochs=1, **settings)
     train(config, tmp_path, devices=1)
     last = lines(tmp_path)[-1]
-    assert {key for key in last if "/" not in key} == {"step", "epoch", "loss", "gradient_norm", "dev"}
+    plain = {key for key in last if "/" not in key}
+    assert plain == {"step", "epoch", "loss", "gradient_norm", "learning_rate", "dev"}
     assert last["loss"] == last["loss/stars"]
     assert "went on alone" in Path(report(tmp_path)).read_text()
 

@@ -18,7 +18,7 @@ from mtl_jax.training.balancers import Weights
 from mtl_jax.training.compiling import compiled_steps
 from mtl_jax.training.optimizer import learning_rates
 from tests.harness import Harness
-from tests.runs.helpers import interrupt
+from tests.runs.helpers import interrupt, without_speed
 from tests.tiny import tiny_config
 
 # Under plain descent a step is the gradient itself, where Adam would hide a wrong scale.
@@ -44,7 +44,7 @@ def assert_close(got, expected):
         np.testing.assert_allclose(ours, theirs, atol=2e-6, rtol=2e-3, err_msg=str(path))
 
 
-@pytest.mark.parametrize("method", ["ABCDE", "htan-spd"])
+@pytest.mark.parametrize("method", [pytest.param("ABCDE", marks=pytest.mark.long), "htan-spd"])
 def test_one_and_four_devices_give_the_same_gradients(method):
     config = tiny_config(method, train__perturbation=0.3, **PLAIN)
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
@@ -88,6 +88,7 @@ def test_the_step_is_the_gradient_of_the_weighted_losses_however_it_is_accumulat
     assert_close(jax.tree.map(np.subtract, after.params, before.params), expected)
 
 
+@pytest.mark.long
 def test_per_task_gradients_add_up_to_the_joint_one():
     """GradNorm's first weights are 1, so its path through the step must give what the plain sum gives."""
     settings = PLAIN | {"auxiliary__tasks": "pos"}
@@ -195,6 +196,7 @@ JMT = {
 }
 
 
+@pytest.mark.long
 def test_jmt_moves_only_its_stage_and_anchors_the_levels_below():
     harness = Harness(tiny_config("A", **JMT))
     states = list(harness.states(7))
@@ -223,7 +225,9 @@ def test_jmt_pulls_a_held_level_towards_its_anchor():
     (before, _), _ = harness.states(1)
     far = before.algorithm | {"anchor": jax.tree.map(lambda p: p + 1e9, before.algorithm["anchor"])}
     state = devices.replicate(before._replace(algorithm=far))
-    after, _ = compiled_steps(harness.trainer, devices)(state, harness.setup.data_loaders(1)[0][0])
+    steps, inputs = compiled_steps(harness.trainer, devices), harness.setup.data_loaders(1)[0][0]
+    steps.compile(state, [inputs])
+    after, _ = steps(state, inputs)
     moves = to_host(after).params["embedding"] - before.params["embedding"]
     assert moves.min() == 0 < moves.max()
 
@@ -235,7 +239,7 @@ def same(first, second):
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        ("ABCDE", {"train__schedule": "all", "train__balancer": "famo"}),
+        pytest.param("ABCDE", {"train__schedule": "all", "train__balancer": "famo"}, marks=pytest.mark.long),
         ("A", JMT),
         ("htan-spd", {"train__balancer": "uncertainty"}),
     ],
@@ -249,6 +253,6 @@ def test_resuming_is_exact(method, settings, tmp_path):
         Checkpoints(open_store(tmp_path / name / "checkpoints")).latest() for name in ("whole", "parts")
     )
     assert same(whole[1:], parts[1:])
-    assert whole[0]["lines"] == parts[0]["lines"]
+    assert without_speed(whole[0]["lines"]) == without_speed(parts[0]["lines"])
     if settings is JMT:
         assert all(line["anchor"] > 0 for line in whole[0]["lines"])

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from mtl_jax.config import Config
+from mtl_jax.data.batches.buckets import Buckets
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.schedule import Buckets, PlannedStep, Schedule, apportion
+from mtl_jax.data.batches.schedule import PlannedStep, Schedule, apportion
 from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.errors import UserError
 

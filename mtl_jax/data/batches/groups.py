@@ -47,7 +47,9 @@ class Layout:
         alike: dict[Any, list[Task]] = {}
         for task in ordered:
             self.by_kind.setdefault(group_name(task), []).append(task.name)
-            alike.setdefault((group_name(task), (task.as_words, _head(task))), []).append(task)
+            alike.setdefault(
+                (group_name(task), (task.as_words, task.shared_head, task.pretrained_head, _head(task))), []
+            ).append(task)
         self.tasks_by_group: dict[Group, list[str]] = {}
         for (name, _), members in alike.items():
             indices = tuple(self.indices[task.name] for task in members)

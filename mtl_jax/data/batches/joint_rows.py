@@ -1,16 +1,16 @@
 """Finds the tasks that label the same texts, and schedules them together."""
 
-import collections
 import dataclasses
 import functools
-import itertools
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from mtl_jax.config import Config
+from mtl_jax.data.batches.buckets import ON_CPU, Tiling, choose_buckets
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.batches.schedule import PlannedStep, Schedule, choose_buckets
+from mtl_jax.data.batches.schedule import PlannedStep, Schedule
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.identity import text_keys
 from mtl_jax.data.tokens.rows import Rows
@@ -19,8 +19,6 @@ from mtl_jax.tasks import Task
 # Of the others' texts, the share that a task must label to join them. With fewer, its loss would rest on a
 # few rows a batch, and its layers would mostly run on rows that teach them nothing.
 LEAST_SHARE = 1 / 3
-
-_Key = tuple[bytes, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,13 +29,14 @@ class JointRows:
     texts: Rows  # Only their lengths.
 
     @classmethod
-    def of(cls, keys: Mapping[str, list[_Key]], rows: Mapping[str, Rows]) -> "JointRows":
+    def of(cls, keys: Mapping[str, np.ndarray], rows: Mapping[str, Rows]) -> "JointRows":
         """Returns the joint rows of the tasks that `keys` names. Rows with the same key are one text."""
-        texts = {key: at for at, key in enumerate(dict.fromkeys(itertools.chain(*keys.values())))}
-        numbers = {name: np.full(len(texts), -1) for name in keys}
+        distinct, firsts = np.unique(np.concatenate(list(keys.values())), return_index=True)
+        positions = np.argsort(np.argsort(firsts))  # Texts stand in the order in which they first come.
+        numbers = {name: np.full(len(distinct), -1) for name in keys}
         lengths, windows = [], []
         for name, index in numbers.items():
-            index[[texts[key] for key in keys[name]]] = np.arange(len(keys[name]))
+            index[positions[np.searchsorted(distinct, keys[name])]] = np.arange(len(keys[name]))
             task_rows = rows[name]
             lengths.append(
                 np.where(index[:, None] >= 0, task_rows.lengths[task_rows.first_windows[index]], 0)
@@ -69,13 +68,13 @@ def find_joint_rows(tasks: Iterable[Task], rows: Mapping[str, Rows]) -> list[Joi
     joint = []
     while waiting:
         first = waiting.pop(0)
-        joined, texts = [first.name], set[_Key]()
+        joined, texts = [first.name], None
         for task in [task for task in waiting if reading(task) == reading(first)]:
             if len(rows[task.name]) < LEAST_SHARE * len(rows[first.name]):
                 break
-            texts = texts or set(keys_of(first.name))
-            if len(texts.intersection(keys_of(task.name))) >= LEAST_SHARE * len(texts):
-                texts.update(keys_of(task.name))
+            texts = keys_of(first.name) if texts is None else texts
+            if np.isin(keys_of(task.name), texts).sum() >= LEAST_SHARE * len(texts):
+                texts = np.union1d(texts, keys_of(task.name))
                 joined.append(task.name)
                 waiting.remove(task)
         if len(joined) > 1:
@@ -91,16 +90,18 @@ def join_rows(rows: Mapping[str, Rows]) -> JointRows:
     return JointRows.of({name: _keys(rows[name]) for name in rows}, rows)
 
 
-def _keys(rows: Rows) -> list[_Key]:
-    """Returns each row's input with how often it came before, so that a repeated text stays two rows."""
-    content = np.stack([rows.tokens, rows.marks], axis=1, dtype=np.int32)
-    seen: collections.Counter[bytes] = collections.Counter()
-    keys = []
-    begins, lengths = (array[rows.first_windows, 0].tolist() for array in (rows.offsets, rows.lengths))
-    for begin, first_length, size in zip(begins, lengths, rows.token_counts.tolist(), strict=True):
-        text = first_length.to_bytes(4) + content[begin : begin + size].tobytes()
-        keys.append((text, seen[text]))
-        seen[text] += 1
+def _keys(rows: Rows) -> np.ndarray:
+    """Returns a hash [N] of each row's input and of how often it came before, so a repeat stays a row."""
+    begins, lengths = (array[rows.first_windows, 0] for array in (rows.offsets, rows.lengths))
+    digests = bytearray()
+    for begin, end, first_length in zip(begins, begins + rows.token_counts, lengths, strict=True):
+        content = np.concatenate(
+            [[first_length], rows.tokens[begin:end], rows.marks[begin:end]], dtype=np.int64
+        )
+        digests += hashlib.blake2s(content.data, digest_size=8).digest()
+    keys = np.frombuffer(digests, np.uint64)
+    order = np.argsort(keys, kind="stable")
+    keys[order] += (np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])).astype(np.uint64)
     return keys
 
 
@@ -121,13 +122,22 @@ class JointSchedule(Schedule):
     """Draws each set of joint rows as if it were one task: its first, with the texts of all."""
 
     def __init__(
-        self, config: Config, layout: Layout, rows: Mapping[str, Rows], joint: Sequence[JointRows]
+        self,
+        config: Config,
+        layout: Layout,
+        rows: Mapping[str, Rows],
+        joint: Sequence[JointRows],
+        tiling: Tiling = ON_CPU,
     ) -> None:
         self._joint, self._whole = {next(iter(shared.numbers)): shared for shared in joint}, layout
         others = {name for shared in joint for name in shared.numbers} - self._joint.keys()
         tasks = {name: task for name, task in layout.tasks.items() if name not in others}
+        for first, shared in self._joint.items():
+            rate = max(layout.tasks[name].rate or 0.0 for name in shared.numbers)
+            tasks[first] = dataclasses.replace(tasks[first], rate=rate or None)
         rows = {**rows, **{name: shared.texts for name, shared in self._joint.items()}}
-        super().__init__(config, Layout(tasks.values()), rows, choose_buckets(config, tasks, rows))
+        buckets = choose_buckets(config, tasks, rows, tiling, packed=False)
+        super().__init__(config, Layout(tasks.values()), rows, buckets)
 
     def _packs(self, name: str) -> bool:
         return name not in self._joint and super()._packs(name)

@@ -61,6 +61,50 @@ class Batch(NamedTuple):
         return None if self.targets is None else self.targets[LABELS]
 
 
+class Located(NamedTuple):
+    """Where the tokens of a batch's B rows lie among a task's, for S sequences of n windows each."""
+
+    chosen: np.ndarray  # [B]: the rows, with 0 for a blank one.
+    real: np.ndarray  # [B]
+    offsets: np.ndarray  # [B, S, n]
+    lengths: np.ndarray  # [B, S, n]
+    window_length: int
+
+    def token_indices(self) -> np.ndarray:
+        """Returns the index in `Rows.tokens` of each real token, in the batch's order."""
+        lengths = self.lengths.ravel()
+        return (self.offsets.ravel() - (lengths.cumsum() - lengths)).repeat(lengths) + np.arange(
+            lengths.sum()
+        )
+
+    def take(self, rows: np.ndarray) -> "Located":
+        return Located(
+            self.chosen[rows], self.real[rows], self.offsets[rows], self.lengths[rows], self.window_length
+        )
+
+
+def locate(
+    rows: Rows, chosen: np.ndarray, size: int, length: int, windows: int | None = None, phase: float = 0.5
+) -> Located:
+    """Finds the tokens of the `chosen` rows, for a batch of `size` rows and `length` positions.
+
+    Args:
+        chosen: Indices of `rows`, where -1 gives a blank row.
+        windows: Into how many the positions are divided. By default as many as fit.
+        phase: From 0 to 1. Of a row with too many windows, it decides which evenly spaced ones are taken.
+    """
+    index = np.full(size, -1)
+    index[: len(chosen)] = chosen
+    real, index = index >= 0, np.maximum(index, 0)
+    windows = windows or max(1, length // (rows.window_length or length))
+    counts, slots = rows.window_counts[index, None], np.arange(windows)
+    spaced = np.minimum(((slots + phase) * counts / windows).astype(int), counts - 1)
+    taken = rows.first_windows[index, None] + np.where(counts > windows, spaced, slots % counts)
+    filled = real[:, None] & (slots < counts)
+    lengths = np.minimum(rows.lengths[taken] * filled[..., None], length // windows)
+    return Located(index, real, rows.offsets[taken].swapaxes(1, 2), lengths.swapaxes(1, 2), length // windows)
+
+
 def task_batch(
     task: Task,
     task_index: int,
@@ -72,27 +116,26 @@ def task_batch(
     windows: int | None = None,
     phase: float = 0.5,
 ) -> Batch:
-    """Returns the `chosen` rows as a batch of `size` rows and `length` positions.
+    """Returns the `chosen` rows as a batch of `size` rows and `length` positions. See `locate`."""
+    return part_of_batch(
+        task, task_index, rows, locate(rows, chosen, size, length, windows, phase), np.arange(size)
+    )
 
-    Args:
-        task_index: The task's index in the model.
-        chosen: Indices of `rows`, where -1 gives a blank row.
-        windows: Into how many the positions are divided. By default as many as fit.
-        phase: From 0 to 1. Of a row with too many windows, it decides which evenly spaced ones are taken.
-    """
-    index = np.full(size, -1)
-    index[: len(chosen)] = chosen
-    real, index = index >= 0, np.maximum(index, 0)
-    windows = windows or max(1, length // (rows.window_length or length))
-    mask, token_indices = _positions(rows, index, real, windows, length // windows, phase)
+
+def part_of_batch(task: Task, task_index: int, rows: Rows, whole: Located, numbers: np.ndarray) -> Batch:
+    """Returns the rows with these `numbers` of the `whole` batch, weighted as they are in the whole."""
+    part = whole.take(numbers)
+    index, token_indices, (_, sequences, windows) = part.chosen, part.token_indices(), part.lengths.shape
+    mask: Any = np.arange(part.window_length) < part.lengths[..., None]
+    mask = mask.reshape(len(index), -1) if sequences == 1 else mask.reshape(len(index), sequences, -1)
 
     def padded(values: np.ndarray) -> Any:
         array = np.zeros((*mask.shape, *values.shape[1:]), values.dtype)
         array[mask] = values[token_indices]
         return array
 
-    example_weights: Any = (real / max(real.sum(), 1)).astype(np.float32)
-    starts = None if rows.starts is None else padded(rows.starts)
+    example_weights: Any = (part.real / max(whole.real.sum(), 1)).astype(np.float32)
+    starts: Any = None if rows.starts is None else padded(rows.starts)
     batch = Batch(
         cast(Any, np.array(task_index, np.int32)),
         padded(rows.tokens),
@@ -100,13 +143,15 @@ def task_batch(
         mask,
         example_weights,
         starts,
-        numbers=cast(Any, np.arange(size, dtype=np.int32)),
-        window=Window(length // windows) if windows > 1 else None,
+        numbers=cast(Any, numbers.astype(np.int32)),
+        window=Window(part.window_length) if windows > 1 else None,
     )
     if rows.targets is None:
         return batch
     targets = jax.tree.map(lambda values: values[index] if starts is None else padded(values), rows.targets)
-    weights = example_weights if starts is None else (starts / max(starts.sum(), 1)).astype(np.float32)
+    weights = example_weights
+    if rows.starts is not None:
+        weights = (starts / max(rows.starts[whole.token_indices()].sum(), 1)).astype(np.float32)
     if (class_weights := kind_of(task).weights(task, targets[LABELS])) is not None:
         weights = weights * class_weights
     if (soft := rows.soft_targets) is None:
@@ -116,23 +161,8 @@ def task_batch(
         label_weights=weights * soft.label_weights[index],
         teacher=cast(Any, soft.targets[index]),
         teacher_weights=example_weights * soft.weights[index],
-        temperature=cast(Any, np.full(size, soft.temperature, np.float32)),
+        temperature=cast(Any, np.full(len(index), soft.temperature, np.float32)),
     )
-
-
-def _positions(
-    rows: Rows, index: np.ndarray, real: np.ndarray, windows: int, length: int, phase: float
-) -> tuple[Any, np.ndarray]:
-    """Returns the mask [B, windows * length] or [B, 2, ...], and the index in `rows` of each real token."""
-    counts, slots = rows.window_counts[index, None], np.arange(windows)
-    spaced = np.minimum(((slots + phase) * counts / windows).astype(int), counts - 1)
-    taken = rows.first_windows[index, None] + np.where(counts > windows, spaced, slots % counts)
-    filled = real[:, None] & (slots < counts)
-    lengths = (rows.lengths[taken] * filled[..., None]).swapaxes(1, 2)  # [B, S, windows]
-    mask = np.arange(length) < lengths[..., None]
-    token_indices = (rows.offsets[taken].swapaxes(1, 2)[..., None] + np.arange(length))[mask]
-    mask = mask.reshape(*lengths.shape[:2], -1)
-    return mask[:, 0] if mask.shape[1] == 1 else mask, token_indices
 
 
 def join_tasks(batches: Sequence[Batch]) -> Batch:

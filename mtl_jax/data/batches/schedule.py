@@ -9,14 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mtl_jax.config import Config
-from mtl_jax.data.batches.buckets import choose_shapes
+from mtl_jax.data.batches.buckets import Buckets
 from mtl_jax.data.batches.groups import Layout
 from mtl_jax.data.tokens.rows import Rows
-from mtl_jax.tasks import Task
 
-Buckets = dict[str, np.ndarray]  # By group name: the padded lengths, ascending.
 _ALIKE = 8  # The fewest rows that may take each other's places.
-_TRANSFORMER_COST = 6  # Of a token beside that of compiling, where a BiLSTM has 1.
 
 
 class PlannedStep(NamedTuple):
@@ -31,51 +28,6 @@ class PlannedStep(NamedTuple):
 
 def _step_size(config: Config) -> int:
     return config.train.batch_size * config.train.accumulate
-
-
-def choose_buckets(config: Config, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) -> Buckets:
-    """Returns each group's padded lengths: `data.buckets` at most, then those for rows of several windows.
-
-    When every task is in each step, all groups have as many buckets, and a step takes the same one of each.
-    """
-    layout = Layout(tasks.values())
-    buckets = _one_window_buckets(config, layout, rows)
-    for group, names in layout.by_kind.items():
-        long = [rows[name].longest[rows[name].window_counts > 1] for name in names]
-        buckets[group] = np.concatenate([buckets[group], np.unique(np.concatenate(long))])
-    if config.train.schedule != "all":
-        return buckets
-    count = max(map(len, buckets.values()))
-    return {group: np.pad(lengths, (0, count - len(lengths)), "edge") for group, lengths in buckets.items()}
-
-
-def _one_window_buckets(config: Config, layout: Layout, rows: Mapping[str, Rows]) -> Buckets:
-    """Returns each group's padded lengths for the rows that fit one window."""
-    size, most, members = _step_size(config), config.data.buckets, layout.by_kind
-    needs = {}  # The length of each batch, if the rows were sorted.
-    for name in layout.names:
-        lengths = rows[name].longest[rows[name].window_counts == 1]
-        needs[name] = np.sort(lengths)[::-size][::-1] if len(lengths) else np.ones(1, np.int64)
-    widths = {group: size * rows[names[0]].lengths.shape[1] for group, names in members.items()}
-    gain = 1.0
-    if config.train.min_steps:  # Few rows are read many times over, and a transformer reads them slowly.
-        epochs = max(config.train.epochs, config.train.min_steps / max(map(len, needs.values())))
-        gain = epochs / 10 * (_TRANSFORMER_COST if config.model.pretrained else 1)
-    if config.train.schedule != "all":
-        buckets = {}
-        for group, names in members.items():
-            pooled = np.sort(np.concatenate([needs[name] for name in names]))
-            buckets[group] = choose_shapes(pooled[:, None], np.array([widths[group]]), most, gain)[:, 0]
-        return buckets
-    steps = round(np.mean([len(needs[name]) for name in layout.main]))
-    ranks = np.arange(1, steps + 1) / steps
-    columns = [
-        np.max([np.quantile(needs[name], ranks, method="higher") for name in names], axis=0)
-        for names in members.values()
-    ]
-    step_rows = np.array([widths[group] * len(names) for group, names in members.items()])
-    shapes = choose_shapes(np.stack(columns, axis=1), step_rows, most, gain)
-    return dict(zip(members, shapes.T, strict=True))
 
 
 @dataclasses.dataclass
@@ -138,7 +90,7 @@ class Schedule:
         self._buckets = {group.name: buckets[group.name] for group in layout.groups}
         self._streams = {}
         for number, name in enumerate(layout.names):
-            row_buckets = np.searchsorted(buckets[self._group[name]], rows[name].longest)
+            row_buckets = np.searchsorted(buckets[self._group[name]], rows[name].longest).astype(np.int8)
             tokens = _token_bounds(rows[name], row_buckets) if self._packs(name) else None
             seed = (config.seed, 1, number)
             self._streams[name] = _Stream(
@@ -152,9 +104,10 @@ class Schedule:
     def __getitem__(self, step: int) -> PlannedStep:
         """Returns the plan of a step. The first is 0."""
         epoch, index = divmod(step, self.steps_per_epoch)
-        if self._epoch[0] != epoch:
-            self._epoch = (epoch, self._plan(epoch))
-        return self._epoch[1][index]
+        planned = self._epoch  # Read once, since the thread that builds batches asks too.
+        if planned[0] != epoch:
+            planned = self._epoch = (epoch, self._plan(epoch))
+        return planned[1][index]
 
     def epochs_for(self, steps: int) -> int:
         """Returns the number of epochs that hold at least so many steps."""
@@ -179,6 +132,7 @@ class Schedule:
         if train.schedule == "all":
             return dict.fromkeys(passes, -(-total // len(main)))
         odds = (sizes / sizes.max()) ** (1 / train.temperature)
+        odds = _with_rates(odds, np.array([self._layout.tasks[name].rate or 0.0 for name in main]))
         counts = dict(zip(main, apportion(total, odds), strict=True))
         sampled = max(1, round(self._config.auxiliary.ratio * total))
         return {
@@ -227,6 +181,13 @@ def most_tokens(schedules: tuple[Schedule, ...], parts: int) -> dict[str, dict[i
             fullest = np.bincount(np.arange(len(tokens)) % parts, tokens).max()  # Rows are dealt in turn.
             by_length[length] = max(by_length.get(length, 0), int(fullest))
     return bounds
+
+
+def _with_rates(odds: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Returns the tasks' shares of the steps. Those with a rate of 0 divide the rest by their `odds`."""
+    if rates.all() or not rates.any():
+        return rates if rates.all() else odds
+    return np.where(rates > 0, rates, max(1 - rates.sum(), 0) * odds / odds[rates == 0].sum())
 
 
 def apportion(total: int, odds: np.ndarray) -> list[int]:

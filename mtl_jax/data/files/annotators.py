@@ -26,8 +26,12 @@ def votes_cell(answers: Iterable[Any]) -> str:
 
 
 def merge_rows(
-    rows: list[Sequence[str]], lines: Sequence[int], columns: list[Profile], same: list[int], labels: set[int]
-) -> tuple[list[Sequence[str]], Sequence[int]]:
+    rows: Sequence[Sequence[str]],
+    lines: Sequence[int],
+    columns: list[Profile],
+    same: list[int],
+    labels: set[int],
+) -> tuple[Sequence[Sequence[str]], Sequence[int]]:
     """Returns a row for each text, if the table has one for each text and annotator.
 
     Rows are of one text if the columns `same` are equal.
@@ -36,7 +40,7 @@ def merge_rows(
     who = next((at for at, name in words.items() if len(name) == 1 and name <= ANNOTATORS), None)
     if who is None:
         return rows, lines
-    groups = collections.defaultdict(list)
+    rows, groups = list(rows), collections.defaultdict(list)
     for at, row in enumerate(rows):
         groups[tuple(row[column] for column in same)].append(at)
     shared = [group for group in groups.values() if len({rows[at][who] for at in group}) > 1]

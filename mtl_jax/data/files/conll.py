@@ -154,7 +154,9 @@ def _is_header(cells: list[str]) -> bool:
 def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, labelled: bool) -> Reading:
     """Returns the sentences of a CoNLL file, with a target for each tag column."""
     notes = file.notes
-    parsing = expected is not None and expected.labels[0][1] == "parsing"
+    parsing = (expected.labels[0][1] if expected else settings.kind) == "parsing"
+    if parsing and not expected:
+        settings = settings.model_copy(update={"label": "deprel"})
     if parsing and not file.treebank:
         raise UserError(f"{notes.path} has no heads and relations. Parsing needs a CoNLL-U or CoNLL-X file.")
     columns = file.label_columns(settings, expected) if labelled else []
@@ -193,4 +195,6 @@ def read_words(file: WordFile, settings: TaskConfig, expected: Expected | None, 
             f"it has no empty lines, so its {len(texts[0]):,} lines would be the words of one sentence.",
             {"an example on each line": {"format": "csv"}, "one sentence": {"format": "conll"}},
         )
-    return Reading(notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None)
+    return Reading(
+        notes, (file.names[file.word],), texts, targets, heads=heads if parsing else None, lines=lines
+    )

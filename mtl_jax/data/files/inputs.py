@@ -12,7 +12,7 @@ from mtl_jax.data.files.columns import choose_texts, require
 from mtl_jax.data.files.conll import WordFile
 from mtl_jax.data.files.formats import check_file, suffix_of
 from mtl_jax.data.files.labelled import expected_for
-from mtl_jax.data.files.lists import list_items
+from mtl_jax.data.files.lists import list_items, parse_nested
 from mtl_jax.data.files.notes import Notes, listing, option
 from mtl_jax.data.files.opening import open_file
 from mtl_jax.data.files.profiles import Profile, profile_table
@@ -73,6 +73,17 @@ def count_rows(source: str, tasks: list[Task], settings: TaskConfig) -> int:
         return sum(1 for _ in _plain_lines(source, settings, notes))
     file = _open_file(source, tasks, (), settings, notes)
     return sum(1 for _ in (file.sentences() if isinstance(file, WordFile) else file.rows))
+
+
+def treebank_text(source: str, settings: TaskConfig) -> Iterator[str] | None:
+    """Returns the lines of the input if it is a CoNLL-U file, to be written back with the answers."""
+    notes = Notes(source)
+    if _is_lines(source, settings):
+        return None
+    file = open_file(Path(source).expanduser(), settings, True, [], notes, verbatim=True)
+    return (
+        (line for _, line in file.file.lines(notes)) if isinstance(file, WordFile) and file.treebank else None
+    )
 
 
 def fitting(tasks: list[Task], pair: bool, named: bool) -> list[Task]:
@@ -188,6 +199,8 @@ def _from_table(
     named: bool,
     notes: Notes,
 ) -> Inputs:
+    from mtl_jax.kinds.ranking import joined_candidates  # It needs NumPy, which `inspect` does without.
+
     body, ahead = itertools.tee(table.rows)
     sample, names = first_rows(row for row in ahead if row[1]), table.names
     width = len(names) - table.derived
@@ -206,8 +219,17 @@ def _from_table(
     mender = RowMender(columns, every_text, regular, table.separator, notes)
     tagged = {text_at: any(task.word_level for task in readers) for text_at, readers in views.items()}
 
+    kinds = {text_at: {task.kind for task in readers} for text_at, readers in views.items()}
+
     def as_input(row: Sequence[str], text_at: tuple[int, ...]) -> Input:
         cell = row[text_at[0]]
+        if text_at[1:] and "ranking" in kinds[text_at]:
+            listed = parse_nested(second := row[text_at[1]])
+            return cell.strip(), joined_candidates(
+                [*map(cell_text, listed)] if isinstance(listed, list) else [second]
+            )
+        if text_at[1:] and "span" in kinds[text_at]:  # Offsets count from the start of the cell.
+            return cell.strip(), str(row[text_at[1]])
         if text_at[1:]:
             return cell.strip(), row[text_at[1]].strip()
         if (words := list_items(cell)) is not None:

@@ -107,7 +107,7 @@ def _classes(labels: Iterable, kind: str) -> Iterable[str]:
         return (tag for tags in labels for tag in tags)
     if read_as(kind) is None:
         return KINDS[kind]().classes(labels)
-    return () if read_as(kind) == "regression" else labels
+    return labels if read_as(kind) == "classification" else ()
 
 
 def respell(examples: Examples, kind: str, known: Iterable[str]) -> Examples:

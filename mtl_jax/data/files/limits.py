@@ -1,20 +1,20 @@
-"""How large a file may be. Each limit is far above real use, and is listed in docs/data.md."""
+"""How large a file may be. Each limit is far above real use. The reference lists them with their comments."""
 
 from pathlib import Path
 
 from mtl_jax.errors import UserError
 
-MAX_ROW_CHARACTERS = 4_000_000
-MAX_COLUMNS = 2_000
-MAX_ROWS = 20_000_000
-MAX_CLASSES = 10_000
-MAX_SENTENCE_WORDS = 100_000
-MAX_JSON_CHARACTERS = 256_000_000  # A JSON array is parsed whole, unlike JSON Lines.
-MAX_YAML_CHARACTERS = 20_000_000
-MAX_DEPTH = 100  # Of JSON and YAML.
-MAX_UNPACKED_BYTES = 8_000_000_000
-MAX_PACKING_RATIO = 200
-ALWAYS_UNPACKED_BYTES = 100_000_000  # Small files may be packed at any ratio.
+MAX_ROW_CHARACTERS = 4_000_000  # Characters in a row.
+MAX_COLUMNS = 2_000  # Columns.
+MAX_ROWS = 20_000_000  # Lines or rows of a file, except one to predict on.
+MAX_CLASSES = 10_000  # Classes of a task.
+MAX_SENTENCE_WORDS = 100_000  # Words in a CoNLL sentence.
+MAX_JSON_CHARACTERS = 256_000_000  # Characters of a JSON array or object, which is parsed whole.
+MAX_YAML_CHARACTERS = 20_000_000  # Characters of a YAML file, which may have no aliases.
+MAX_DEPTH = 100  # Levels of JSON or YAML.
+MAX_UNPACKED_BYTES = 8_000_000_000  # Bytes that gzip, xlsx or Parquet may unpack to.
+MAX_PACKING_RATIO = 200  # Times its own size that such a file may unpack to.
+ALWAYS_UNPACKED_BYTES = 100_000_000  # Bytes up to which that ratio does not matter.
 
 
 def check_unpacked(path: Path, size: int) -> None:

@@ -186,7 +186,7 @@ def _nested_table(
         layout = "by-class" if sample and "examples" in sample[0] else None
     else:
         layout = _record_layout(sample, settings.format, layouts.RECORDS)
-    if not verbatim or layout == "by-class":
+    if not verbatim or layout in ("by-class", "squad"):
         table = _records_table(records.objects(values(notes), notes), layout, notes)
         if rasa:
             notes.decisions["format"] = "rasa"
@@ -202,11 +202,6 @@ def _finished(
 ) -> Table:
     """Returns the table with the columns that paths name, in the layout that its columns show."""
     asked, sample = settings.format, table.peek()
-    if not settings.label and {"paragraphs", "answers.answer_start"} & set(table.names):
-        raise UserError(
-            f"{notes.path} is for question answering, as SQuAD is, which mtl_jax does not do. "
-            "It learns classes, scores and tags."
-        )
     if asked == WORD_ROWS or word_rows.recognises(table.names, sample):
         notes.decisions["format"] = WORD_ROWS
         return word_rows.table(table, notes)

@@ -12,6 +12,7 @@ from mtl_jax.data.files.lists import SPAN_TAG, as_span, parse_list, parse_nested
 from mtl_jax.data.files.numbers import BINARY, MISSING, bare_number
 from mtl_jax.data.files.records import ListCell, cell_text
 from mtl_jax.data.files.table import Table
+from mtl_jax.data.spilled import collect
 
 # Scripts without spaces count about a word for every two characters.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}|(?<!\S)\S*?[^\W\d_][^\s\u3040-\u9fff]*")
@@ -100,9 +101,8 @@ class Profile:
 
 def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
     """Returns what the column at `index` of the rows is like."""
-    cells = [row[index] for row in rows if index < len(row) and row[index]]
-    sample = random.Random(0).sample(cells, 1000) if len(cells) > 1000 else cells
-    sample = [short for cell in sample if (short := cell[:200].strip())]
+    cells = collect(row[index] for row in rows if index < len(row) and row[index])
+    sample = [short for cell in _sample(cells) if (short := cell[:200].strip())]
     present = [cell for cell in sample if cell.casefold() not in MISSING]
     numbers = [number for cell in present if (number := bare_number(cell))]
     flags = sum(
@@ -130,9 +130,17 @@ def profile(index: int, name: str, rows: Sequence[Sequence[str]]) -> Profile:
     return _of_lists(column, cells) if any(isinstance(cell, ListCell) for cell in cells[:1000]) else column
 
 
-def _of_lists(column: Profile, cells: list[str]) -> Profile:
+def _sample(cells: Sequence[str]) -> Sequence[str]:
+    if len(cells) <= 1000:
+        return cells
+    chosen = random.Random(0).sample(range(len(cells)), 1000)
+    by_row = {row: cells[row] for row in sorted(chosen)}  # In order, since they may lie on the disk.
+    return [by_row[row] for row in chosen]
+
+
+def _of_lists(column: Profile, cells: Sequence[str]) -> Profile:
     """Returns the profile of a column of lists, as judged by their items."""
-    sample = random.Random(0).sample(cells, 1000) if len(cells) > 1000 else cells
+    sample = _sample(cells)
     items = [
         item for cell in sample for item in (parse_list(cell) or () if isinstance(cell, ListCell) else [cell])
     ]
@@ -150,12 +158,15 @@ def _size(cell: str) -> int:
     return len(parse_list(cell) or () if isinstance(cell, ListCell) else cell.split())
 
 
-def profile_table(table: Table, rows: list[Sequence[str]]) -> tuple[list[Profile], list[Sequence[str]]]:
+def profile_table(
+    table: Table, rows: Sequence[Sequence[str]]
+) -> tuple[list[Profile], Sequence[Sequence[str]]]:
     """Returns what each column is like, and the rows that have exactly one cell for each."""
-    width = len(table.names)
-    regular = [row for row in rows if len(row) == width]
-    # In a sheet or a JSON file, short rows still have their cells in the right places.
-    aligned = regular if table.separator else [row for row in rows if len(row) <= width]
+    width, regular, aligned = len(table.names), rows, rows
+    if set(map(len, rows)) != {width}:
+        regular = collect(row for row in rows if len(row) == width)
+        # In a sheet or a JSON file, short rows still have their cells in the right places.
+        aligned = regular if table.separator else collect(row for row in rows if len(row) <= width)
     columns = [
         dataclasses.replace(
             profile(index, name, aligned or rows),

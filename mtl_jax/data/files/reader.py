@@ -2,7 +2,7 @@
 
 import array
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mtl_jax.config import TaskConfig
@@ -17,11 +17,13 @@ from mtl_jax.data.files.notes import Notes, option
 from mtl_jax.data.files.numbers import bare_number
 from mtl_jax.data.files.opening import open_file
 from mtl_jax.data.files.profiles import profile, profile_table
+from mtl_jax.data.files.questions import question_kind, read_questions
 from mtl_jax.data.files.reading import READ_KINDS, WORD_KINDS, Reading, read_as
 from mtl_jax.data.files.spills import RowMender
 from mtl_jax.data.files.split_column import find_split, read_splits
 from mtl_jax.data.files.table import Table, check_unique
 from mtl_jax.data.files.targets import TargetReader
+from mtl_jax.data.spilled import collect
 from mtl_jax.errors import UserError
 
 
@@ -51,7 +53,9 @@ def _read_file(path: str | Path, settings: TaskConfig, expected: Expected | None
     kinds = {settings.kind, *(kind for _, kind in (expected.labels if expected else ()))} - {None}
     words = bool(kinds & set(WORD_KINDS))
     source = open_file(path, settings, words, expected_names(settings, expected), notes)
-    if isinstance(source, Table):
+    if isinstance(source, Table) and labelled and (kind := question_kind(source, settings, kinds)):
+        reading = read_questions(source, kind, settings, expected.text_columns if expected else (), notes)
+    elif isinstance(source, Table):
         reading = _read_table(source, settings, expected, labelled, notes)
     elif kinds and not words:
         raise UserError(
@@ -90,10 +94,13 @@ def _read_table(
     table: Table, settings: TaskConfig, expected: Expected | None, labelled: bool, notes: Notes
 ) -> Reading:
     numbers = array.array("q")
-    rows: list[Sequence[str]] = []
-    for line, row in table.rows:
-        numbers.append(line)
-        rows.append(tuple(row))  # The garbage collector stops visiting tuples of strings, and never lists.
+
+    def numbered() -> Iterator[Sequence[str]]:
+        for line, row in table.rows:
+            numbers.append(line)
+            yield tuple(row)  # The garbage collector stops visiting tuples of strings, and never lists.
+
+    rows = collect(numbered())
     if not rows or not table.names:
         raise _no_rows(notes)
     lines: Sequence[int] = numbers
@@ -144,16 +151,19 @@ def _is_total(row: Sequence[str], text_at: list[int]) -> bool:
 
 
 def _mend(
-    rows: list[Sequence[str]], lines: Sequence[int], mender: RowMender, notes: Notes
-) -> tuple[list[Sequence[str]], "array.array[int]"]:
+    rows: Sequence[Sequence[str]], lines: Sequence[int], mender: RowMender, notes: Notes
+) -> tuple[Sequence[Sequence[str]], "array.array[int]"]:
     """Returns the rows and their lines, with each odd row fitted to the table or skipped."""
-    kept_rows, kept_lines = [], array.array("q")
-    for line, row in zip(lines, rows, strict=True):
-        if len(row) != mender.width:
-            row, cause = mender.mend(line, row)
-            if cause:
-                notes.skip(line, cause)
-                continue
-        kept_rows.append(row)
-        kept_lines.append(line)
-    return kept_rows, kept_lines
+    kept_lines = array.array("q")
+
+    def kept() -> Iterator[Sequence[str]]:
+        for line, row in zip(lines, rows, strict=True):
+            if len(row) != mender.width:
+                row, cause = mender.mend(line, row)
+                if cause:
+                    notes.skip(line, cause)
+                    continue
+            kept_lines.append(line)
+            yield row
+
+    return collect(kept()), kept_lines

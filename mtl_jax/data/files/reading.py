@@ -1,13 +1,15 @@
 """A file as read: its texts, and each of its label columns."""
 
+import array
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.files.notes import Notes, listing
 from mtl_jax.data.identity import text_keys
+from mtl_jax.data.spilled import take
 from mtl_jax.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 WORD_KINDS = ("tagging", "parsing")
 # Those whose labels the readers know.
-READ_KINDS = ("classification", "regression", "multilabel", *WORD_KINDS)
+READ_KINDS = ("classification", "regression", "multilabel", "span", "ranking", *WORD_KINDS)
 
 
 def read_as(kind: str) -> str | None:
@@ -59,28 +61,30 @@ class Reading:
     heads: Sequence[Sequence[int]] | None = None
     words: Sequence[Sequence[str]] | None = None  # For the tagging columns, where `texts` are strings.
     splits: Sequence[str] | None = None  # Each row's, where a column names it.
+    lines: Sequence[int] | None = None  # Where each row begins, in `notes.unit`. A public set has none.
 
     @functools.cached_property
     def keys(self) -> "np.ndarray":
         return text_keys(Examples(self.texts, seconds=self.seconds))
 
-    def examples(self, target: Target | None, rows: Sequence[int] | None = None) -> Examples:
+    def examples(self, target: Target | None, rows: Iterable[int] | None = None) -> Examples:
         """Returns the examples among `rows`, by default all, that have a label in `target`."""
         labels = target.labels if target else None
         tagged = target and self.words is not None and read_as(target.kind) in WORD_KINDS
         whole = Examples(self.words or () if tagged else self.texts, labels, self.seconds, self.heads)
         if labels is not None and None in labels:
-            rows = [row for row in (range(len(whole)) if rows is None else rows) if labels[row] is not None]
+            every = range(len(whole)) if rows is None else rows
+            rows = array.array("q", (row for row in every if labels[row] is not None))
         return whole if rows is None else whole.take(rows)
 
     def take(self, rows: Sequence[int]) -> "Reading":
         """Returns the reading of only these rows."""
 
         def part(column: Any) -> Any:
-            return None if column is None else [column[row] for row in rows]
+            return None if column is None else take(column, rows)
 
         targets = [dataclasses.replace(target, labels=part(target.labels)) for target in self.targets]
-        others = map(part, (self.seconds, self.heads, self.words, self.splits))
+        others = map(part, (self.seconds, self.heads, self.words, self.splits, self.lines))
         return Reading(self.notes, self.text_columns, part(self.texts), targets, *others)
 
     def summary(self) -> str:

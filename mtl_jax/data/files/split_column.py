@@ -1,5 +1,6 @@
 """The column that names each row's split."""
 
+import sys
 from collections.abc import Collection, Sequence
 
 from mtl_jax.config import TaskConfig
@@ -37,7 +38,7 @@ def read_splits(
     column: Profile, rows: Sequence[Sequence[str]], lines: Sequence[int], notes: Notes
 ) -> list[str]:
     """Returns `train`, `dev` or `test` for each row."""
-    cells = [row[column.index].strip() for row in rows]
+    cells = [sys.intern(row[column.index].strip()) for row in rows]
     splits = {cell: names.split_of(cell or "train") for cell in set(cells)}
     if unknown := sorted(cell for cell, split in splits.items() if split is None):
         readings: dict[str, Choice] = {"no split column, and carved splits": {"split": ""}}

@@ -1,8 +1,12 @@
 """Large files are parsed once, and then loaded from an Arrow file in the cache."""
 
+import array
 import dataclasses
 import hashlib
+import itertools
 import json
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +18,14 @@ from mtl_jax.data.files.notes import Notes
 from mtl_jax.data.files.opening import folder_layout
 from mtl_jax.data.files.reader import read_file
 from mtl_jax.data.files.reading import READ_KINDS, Reading, Target
+from mtl_jax.data.spilled import CHUNK, MappedTexts
 from mtl_jax.errors import UserError
 from mtl_jax.system.cache import cached
 
 SMALLEST_CACHED = 4_000_000  # Bytes. Smaller files are parsed about as fast as Arrow is imported.
 _ABOUT_TRAINING = (
     *("unlabelled", "head", "descriptions", "metric"),
-    *("positive", "weight", "class_weights", "max_rows"),
+    *("positive", "weight", "class_weights", "max_rows", "rate", "shares_head", "order"),
 )
 _COLUMNS = ("texts", "seconds", "heads", "words", "splits")  # Of a `Reading`.
 
@@ -58,6 +63,7 @@ def _fingerprint(file: Path, shown: str, settings: TaskConfig, expected: Expecte
 
 
 def _save(reading: Reading, path: Path) -> None:
+    import numpy as np
     import pyarrow
 
     columns = {name: getattr(reading, name) for name in _COLUMNS}
@@ -69,35 +75,49 @@ def _save(reading: Reading, path: Path) -> None:
             [target.column, target.kind, target.position, target.names] for target in reading.targets
         ],
     }
-    arrays = {name: pyarrow.array(column) for name, column in columns.items() if column is not None}
-    table = pyarrow.table(arrays | {"keys": reading.keys}, metadata={"about": json.dumps(about)})
+    arrays = {name: _in_arrow(column) for name, column in columns.items() if column is not None}
+    numbers = {"keys": reading.keys, "lines": np.asarray(reading.lines)}
+    table = pyarrow.table(arrays | numbers, metadata={"about": json.dumps(about)})
     with pyarrow.ipc.new_file(str(path), table.schema) as writer:
-        writer.write_table(table, max_chunksize=50_000)
+        writer.write_table(table, max_chunksize=CHUNK)
+
+
+def _in_arrow(column: Sequence[Any]) -> Any:
+    import pyarrow
+
+    return pyarrow.chunked_array(column.arrays) if isinstance(column, MappedTexts) else pyarrow.array(column)
+
+
+def _from_arrow(column: Any) -> Any:
+    """Returns a column as it was saved. Equal classes are one object, as they were."""
+    import pyarrow
+
+    if pyarrow.types.is_large_string(column.type):
+        return MappedTexts(column.chunks)
+    cells = itertools.chain.from_iterable(chunk.to_pylist() for chunk in column.chunks)
+    return [sys.intern(cell) if isinstance(cell, str) else cell for cell in cells]
 
 
 def _load(path: Path) -> Reading:
-    import numpy as np
     import pyarrow
 
-    with pyarrow.OSFile(str(path)) as file:
-        source = pyarrow.ipc.open_file(file)
-        about = json.loads(source.schema.metadata[b"about"])
-        columns: dict[str, list] = {name: [] for name in source.schema.names}
-        for batch in map(source.get_batch, range(source.num_record_batches)):
-            batch.validate(full=True)
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                if name == "keys":
-                    columns[name].append(column.to_numpy())
-                else:
-                    columns[name] += column.to_pylist()
+    table = pyarrow.ipc.open_file(pyarrow.memory_map(str(path))).read_all()
+    table.validate(full=True)
+    about = json.loads(table.schema.metadata[b"about"])
+    columns = {name: _from_arrow(table[name]) for name in table.column_names if name not in ("keys", "lines")}
     targets = [
         Target(name, kind, columns[f"labels{index}"], position, names=tuple(names))
         for index, (name, kind, position, names) in enumerate(about["targets"])
     ]
     for target in targets:
-        if target.kind == "multilabel":  # Arrow gives lists.
+        if target.kind in ("multilabel", "ranking"):  # Arrow gives lists.
             target.labels = [None if row is None else tuple(row) for row in target.labels]
+        elif target.kind == "span":
+            target.labels = [None if row is None else tuple(map(tuple, row)) for row in target.labels]
     stored: dict[str, Any] = {name: columns.get(name) for name in _COLUMNS}
     reading = Reading(Notes(**about["notes"]), tuple(about["text_columns"]), targets=targets, **stored)
-    reading.keys = np.concatenate(columns["keys"])
+    reading.keys, reading.lines = (
+        table["keys"].to_numpy(),
+        array.array("q", table["lines"].to_numpy().tobytes()),
+    )
     return reading

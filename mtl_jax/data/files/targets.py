@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from mtl_jax.config import TaskConfig
@@ -17,14 +18,20 @@ from mtl_jax.data.files.names import ANNOTATORS, SCORES, name_words, wanted_colu
 from mtl_jax.data.files.notes import Notes, ask, listing, option
 from mtl_jax.data.files.profiles import Profile, profile
 from mtl_jax.data.files.reading import READ_KINDS, WORD_KINDS, Reading, Target, relabel
+from mtl_jax.data.spilled import collect_texts
 from mtl_jax.errors import UserError
 
 EMPTY_TEXT = "an empty text was kept"
 
 
-def _stripped(cells: Iterable[str], column: Profile) -> list[str]:
-    """Returns the cells without white space at their ends. Stripping a list would make it a plain text."""
-    return [cell if column.lists and cell.strip() else cell.strip() for cell in cells]
+def _stripped(cells: Iterable[str], column: Profile) -> Iterator[str]:
+    """Yields the cells without white space at their ends. Stripping a list would make it a plain text."""
+    return (cell if column.lists and cell.strip() else cell.strip() for cell in cells)
+
+
+def _once(cell: str) -> str:
+    """Returns the one copy of a label's text, which millions of rows may have."""
+    return sys.intern(cell) if type(cell) is str else cell
 
 
 @dataclasses.dataclass
@@ -41,7 +48,7 @@ class TargetReader:
     from_spans: bool = False
     among_flags: bool = False  # Whether several tasks are columns of 0 and 1.
 
-    def cells(self, column: Profile) -> list[str]:
+    def cells(self, column: Profile) -> Iterator[str]:
         return _stripped((row[column.index] for row in self.rows), column)
 
     def _label_cells(self, columns: list[Profile], name: str, kind: str | None) -> tuple[list[str], Profile]:
@@ -51,7 +58,7 @@ class TargetReader:
         """
         first = dataclasses.replace(columns[0], name=name)
         cells = [
-            votes_cell(row[c.index] for c in columns) if columns[1:] else row[first.index]
+            votes_cell(row[c.index] for c in columns) if columns[1:] else _once(row[first.index])
             for row in self.rows
         ]
         voters = {word.removesuffix("s") for word in name_words(name)} & (ANNOTATORS - {"annotation", "ann"})
@@ -63,7 +70,7 @@ class TargetReader:
         how = "items" if first.spans or (first.lists and not first.tags(self.texts[0])) else "whole"
         if not first.lists and (kind == "regression" or (kind is None and first.numeric and scale)):
             how = "mean"
-        cells = _stripped(settle(cells, self.lines, name, how, self.notes), first)
+        cells = list(map(_once, _stripped(settle(cells, self.lines, name, how, self.notes), first)))
         if NO_SPANS in wanted_columns(self.settings.missing, []):
             cells = ["" if cell == "[]" else cell for cell in cells]
         return cells, first
@@ -89,14 +96,17 @@ class TargetReader:
             if not targets:
                 for at in sorted(set(range(len(words))) - set(kept)):
                     self.notes.skip(self.lines[at], tagged.MISFIT)
-            return Reading(self.notes, names, words, targets, splits=splits).take(kept)
+            return Reading(self.notes, names, words, targets, splits=splits, lines=self.lines).take(kept)
         seconds = texts[1] if texts[1:] else None
-        return Reading(self.notes, names, texts[0], targets, seconds, words=self.words, splits=splits)
+        return Reading(self.notes, names, texts[0], targets, seconds, None, self.words, splits, self.lines)
 
-    def _texts(self, column: Profile) -> list[str]:
-        cells = self.cells(column)
+    def _texts(self, column: Profile) -> Sequence[str]:
         if column.lists:
-            return [" ".join(items) if (items := list_items(cell)) is not None else cell for cell in cells]
+            return [
+                " ".join(items) if (items := list_items(cell)) is not None else cell
+                for cell in self.cells(column)
+            ]
+        cells = collect_texts(self.cells(column))
         if len(cells) > 1 and not any(cells):
             raise UserError(
                 f"{self.notes.path}: column {column.name!r} is empty. Name the text with {option('text')}."
@@ -120,7 +130,7 @@ class TargetReader:
             )
         return self.words
 
-    def _note_gaps(self, texts: list[list[str]], targets: list[Target]) -> None:
+    def _note_gaps(self, texts: list[Sequence[str]], targets: list[Target]) -> None:
         if not any(None in target.labels for target in targets) and all(map(all, texts)):
             return
         reported = {line for lines in self.notes.skipped.values() for line in lines}

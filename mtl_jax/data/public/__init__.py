@@ -1,4 +1,4 @@
-"""Public data sets and word vectors: found, or fetched, and prepared once. See docs/datasets.md."""
+"""Public data sets and word vectors: found, or fetched, and prepared once."""
 
 import dataclasses
 import logging

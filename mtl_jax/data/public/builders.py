@@ -74,38 +74,56 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
 
 
 class MtlAmazon(_Builder):
+    """The TFDS builder of the Amazon reviews, with a config for each domain."""
+
     BUILDER_CONFIGS = _configs("amazon")
 
 
 class MtlGlue(_Builder):
+    """The TFDS builder of GLUE, with a config for each task."""
+
     BUILDER_CONFIGS = _configs("glue")
 
 
 class MtlUdEnglishEwt(_Builder):
+    """The TFDS builder of the English Web Treebank."""
+
     BUILDER_CONFIGS = _configs("ud_english_ewt")
 
 
 class MtlConll2000(_Builder):
+    """The TFDS builder of the chunks of CoNLL-2000."""
+
     BUILDER_CONFIGS = _configs("conll2000")
 
 
 class MtlConll2003(_Builder):
+    """The TFDS builder of the entities of CoNLL-2003."""
+
     BUILDER_CONFIGS = _configs("conll2003")
 
 
 class MtlSnips(_Builder):
+    """The TFDS builder of the intents and slots of SNIPS."""
+
     BUILDER_CONFIGS = _configs("snips")
 
 
 class MtlClinc150(_Builder):
+    """The TFDS builder of the intents of CLINC150."""
+
     BUILDER_CONFIGS = _configs("clinc150")
 
 
 class MtlGoemotions(_Builder):
+    """The TFDS builder of GoEmotions."""
+
     BUILDER_CONFIGS = _configs("goemotions")
 
 
 class MtlWnut17(_Builder):
+    """The TFDS builder of the entities of WNUT-17."""
+
     BUILDER_CONFIGS = _configs("wnut17")
 
 

@@ -39,6 +39,8 @@ class HiddenTest:
     file: PublicFile
     rows: int  # In the official file.
     labels: tuple[str, ...]  # That the server takes. It takes a score from 0 to 5 if there are none.
+    # A task that answers them if the run lacks `dataset`, with the server's label for each of its own.
+    stand_in: tuple[str, dict[str, str]] | None = None
 
     @property
     def reading(self) -> TaskConfig:
@@ -123,6 +125,12 @@ HIDDEN_TESTS = {
     "MNLI-mm": HiddenTest("glue/mnli", _file("MNLI", "test_mismatched"), 9_847, _THREE_WAY),
     "QNLI": HiddenTest("glue/qnli", _file("QNLI", "test"), 5_463, _TWO_WAY),
     "RTE": HiddenTest("glue/rte", _file("RTE", "test"), 3_000, _TWO_WAY),
-    "WNLI": HiddenTest("glue/wnli", _file("WNLI", "test"), 146, _BITS),
+    "WNLI": HiddenTest(
+        "glue/wnli",
+        _file("WNLI", "test"),
+        146,
+        _BITS,
+        ("glue/rte", {"entailment": "1", "not_entailment": "0"}),
+    ),
     "AX": HiddenTest("glue/mnli", _DIAGNOSTIC, 1_104, _THREE_WAY),
 }

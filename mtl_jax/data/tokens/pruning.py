@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mtl_jax.data.examples import Examples, all_texts
+from mtl_jax.data.spilled import in_chunks
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 
 _TEXTS_READ = 5000
@@ -35,7 +36,8 @@ def pruned(
     candidates = [at for at, (piece, _) in enumerate(pieces) if scripts.issuperset(map(_script, piece))]
     kept = np.array([len(piece.lstrip("▁")) <= 1 for piece, _ in pieces])
     kept[sorted(candidates, key=lambda at: -pieces[at][1])[:most]] = True
-    kept[tokenizer.encode(all_texts(training))[0]] = True
+    for texts in in_chunks(all_texts(training)):
+        kept[tokenizer.encode(texts)[0]] = True
     kept[[token["id"] for token in described["added_tokens"]]] = True
     kept[: max(tokenizer.unknown, *itertools.chain(*tokenizer.frame)) + 1] = True  # Their ids must not move.
     described["model"]["vocab"] = list(itertools.compress(pieces, kept))

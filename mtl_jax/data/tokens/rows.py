@@ -3,25 +3,27 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
+from mtl_jax.data.spilled import CHUNK, MappedTexts, joined_on_disk
 from mtl_jax.data.tokens.marks import SECOND_TEXT, case_mark, shape_mark
+from mtl_jax.data.tokens.passages import passages
 from mtl_jax.data.tokens.tokenizer import Frame, Tokenizer
 from mtl_jax.data.tokens.words import sentences, split_words
 from mtl_jax.errors import UserError
 from mtl_jax.kinds import kind_of
-from mtl_jax.system.cache import cached_arrays
+from mtl_jax.kinds.base import LABELS
+from mtl_jax.system.cache import cached_arrays, mapped_arrays
 from mtl_jax.tasks import Task
 
 MAX_PARSED_TOKENS = 1024  # A tree cannot be cut into windows, and its scores grow with the square.
 MAX_STEP_TOKENS = 8192  # Of one text in a training step. Each step takes other windows of a longer one.
 _WORTH_CACHING = 300_000  # Characters of training text.
-_CHUNK = 50_000
 
 # Where a run of tokens begins in a pool of ids, and how many it has. Each is [windows, ...].
 _Run = tuple[np.ndarray, np.ndarray]
@@ -54,6 +56,7 @@ class Rows:
     soft_targets: SoftTargets | None = None
     window_length: int | None = None  # What a window is padded to, if a batch may hold several in a row.
     windows_per_row: np.ndarray | None = None  # [N]. None stands for one each.
+    notes: dict[str, np.ndarray] | None = None  # See `Kind.rows_of`.
 
     def __len__(self) -> int:
         return len(self.window_counts)
@@ -76,7 +79,7 @@ class Rows:
     @functools.cached_property
     def token_counts(self) -> np.ndarray:
         """The number of tokens in each row, [N]."""
-        return np.add.reduceat(self.lengths.sum(1), self.first_windows)
+        return np.add.reduceat(self.lengths.sum(1), self.first_windows).astype(np.int32)
 
     @functools.cached_property
     def longest(self) -> np.ndarray:
@@ -89,7 +92,7 @@ class Rows:
             return lengths
         room = 4 ** np.ceil(np.log2(self.window_counts) / 2).astype(np.int64)
         room = np.minimum(room, max(2, MAX_STEP_TOKENS // self.window_length))
-        return np.where(self.window_counts > 1, room * self.window_length, lengths)
+        return np.where(self.window_counts > 1, room * self.window_length, lengths).astype(np.int32)
 
     def at_starts(self, values: np.ndarray) -> np.ndarray:
         """Returns values [words, ...] as [tokens, ...]: each at its word's first token, and 0 elsewhere."""
@@ -131,35 +134,111 @@ class Preprocessor:
 
     def encode(self, task: Task, examples: Examples) -> Rows:
         """Returns the rows of `examples`, with targets if they have labels, which the task must know."""
-        rows = self._encode_words(task, examples) if task.word_level else self._encode_texts(task, examples)
-        window_length = self.longest_row(pair=examples.seconds is not None)
-        # A sentence that a parser reads whole may be longer than any window.
-        if self.long_texts == "windows" and rows.lengths.max(initial=0) <= window_length:
-            rows = dataclasses.replace(rows, window_length=window_length)
+        if kind_of(task).has_own_rows:
+            return kind_of(task).rows_of(task, self, examples)
         if examples.labels is None:
-            return rows
+            return self.read(task, examples.texts, examples.seconds)
+        if task.word_level:  # Training keeps its texts whole, so that they stay joint rows with other tasks'.
+            rows = self._with_window(self._encode_words(task, examples.texts, None), pair=False)
+        else:
+            rows = self._of_arrays(self._stored_arrays(task, examples), examples.seconds is not None)
         return dataclasses.replace(rows, targets=kind_of(task).row_targets(task, examples, rows))
 
-    def _encode_texts(self, task: Task, examples: Examples) -> Rows:
-        columns = [examples.texts] if examples.seconds is None else [examples.texts, examples.seconds]
+    def read(self, task: Task, texts: Sequence[Any], seconds: Sequence[str] | None = None) -> Rows:
+        """Returns the rows of texts that are to be answered. `seconds` are the second texts of pairs."""
+        if kind_of(task).has_own_rows:
+            return kind_of(task).rows_of(task, self, Examples(texts, seconds=seconds))
+        if task.word_level:
+            return self._with_window(self._encode_words(task, texts, task.usual_words), pair=False)
+        return self.read_texts(texts, seconds, task.as_words)
+
+    def read_texts(self, texts: Sequence[str], seconds: Sequence[str] | None, as_words: bool = False) -> Rows:
+        """Returns one row for each text or pair."""
+        return self._of_arrays(_concatenated(self._chunks(texts, seconds, as_words)), seconds is not None)
+
+    def read_questions(self, examples: Examples, context_mark: int) -> Rows:
+        """Returns a row for each window of each question's context, with the notes for decoding."""
+        prefix, middle, suffix = self.frame
+        room = (self.limit or 2**31) - len(prefix) - len(middle) - len(suffix)
+        contexts = examples.seconds or ()
+        by_question, offsets = passages(
+            self.tokenizer, examples.texts, contexts, examples.labels, self.max_length, room
+        )
+        every, tokens, marks, lengths = list(itertools.chain(*by_question)), list[int](), list[int](), []
+        for passage in every:
+            first = prefix + passage.question + (middle if self.joined else [])
+            tokens += first + passage.tokens + suffix
+            marks += [0] * len(first) + [context_mark] * len(passage.tokens) + [SECOND_TEXT] * len(suffix)
+            sizes = [len(first), len(passage.tokens) + len(suffix)]
+            lengths.append([sum(sizes)] if self.joined else sizes)
+        counts, answers = (
+            np.array(list(map(len, by_question))),
+            np.array([each.answer for each in every], np.int32),
+        )
+        return Rows(
+            np.array(tokens, np.int32),
+            np.array(marks, np.int8),
+            np.array(lengths, np.int64),
+            targets=None if examples.labels is None else {LABELS: answers},
+            notes={
+                "windows": counts,
+                "first_tokens": np.array([each.first for each in every]),
+                "offsets": offsets,
+            },
+        )
+
+    def read_each(self, tasks: Iterable[Task], examples: Mapping[str, Examples]) -> dict[str, Rows]:
+        """Returns each task's rows of the same inputs. Tasks that read them alike share one copy."""
+        encoded: dict[Any, Rows] = {}
+        rows = {}
+        for task in tasks:
+            kind = kind_of(task)
+            encoding = (
+                task.word_level,
+                kind.needs_whole_sentence,
+                task.usual_words,
+                kind.has_own_rows and task.kind,
+            )
+            if encoding not in encoded:
+                encoded[encoding] = self.read(task, examples[task.name].texts, examples[task.name].seconds)
+            rows[task.name] = encoded[encoding]
+        return rows
+
+    def _stored_arrays(self, task: Task, examples: Examples) -> dict[str, np.ndarray]:
+        """Returns the arrays of training texts, from the cache if there are many."""
+        many = isinstance(examples.texts, MappedTexts)
 
         def compute() -> dict[str, np.ndarray]:
-            chunks = [
-                self._encode_chunk([column[start : start + _CHUNK] for column in columns], task.as_words)
-                for start in range(0, len(examples), _CHUNK)
-            ]
-            return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+            return (joined_on_disk if many else _concatenated)(
+                self._chunks(examples.texts, examples.seconds, task.as_words)
+            )
 
-        if examples.labels is None or sum(map(len, examples.texts)) < _WORTH_CACHING:
-            arrays = compute()
-        else:
-            limits = (self.max_length, self.limit, self.keeps_tail, self.long_texts)
-            settings = repr((*limits, self.joined, self.prompt, task.as_words, self.word_shapes))
-            arrays = cached_arrays(["rows", self.tokenizer.json, settings, fingerprint(examples)], compute)
+        if not many and sum(map(len, examples.texts)) < _WORTH_CACHING:
+            return compute()
+        limits = (self.max_length, self.limit, self.keeps_tail, self.long_texts)
+        settings = repr((*limits, self.joined, self.prompt, task.as_words, self.word_shapes))
+        key = ["rows", self.tokenizer.json, settings, fingerprint(examples)]
+        return (mapped_arrays if many else cached_arrays)(key, compute)
+
+    def _chunks(
+        self, texts: Sequence[str], seconds: Sequence[str] | None, as_words: bool
+    ) -> Iterator[dict[str, np.ndarray]]:
+        columns = [texts] if seconds is None else [texts, seconds]
+        for start in range(0, len(texts), CHUNK):
+            yield self._encode_chunk([column[start : start + CHUNK] for column in columns], as_words)
+
+    def _of_arrays(self, arrays: dict[str, np.ndarray], pair: bool) -> Rows:
         too_long = int(arrays["too_long"].sum())
-        return Rows(
+        rows = Rows(
             arrays["tokens"], arrays["marks"], arrays["lengths"], too_long, windows_per_row=arrays["windows"]
         )
+        return self._with_window(rows, pair)
+
+    def _with_window(self, rows: Rows, pair: bool) -> Rows:
+        # A sentence that a parser reads whole may be longer than any window.
+        if self.long_texts == "windows" and rows.lengths.max(initial=0) <= self.longest_row(pair):
+            return dataclasses.replace(rows, window_length=self.longest_row(pair))
+        return rows
 
     def _encode_chunk(self, columns: list[Sequence[str]], as_words: bool) -> dict[str, np.ndarray]:
         """Returns the arrays of `Rows`. Each window is gathered from runs of one pool of ids."""
@@ -239,17 +318,18 @@ class Preprocessor:
         tail = kept // 2 if self.keeps_tail else np.zeros_like(kept)
         return np.arange(len(begins)), [(begins, kept - tail), (begins + lengths - tail, tail)]
 
-    def _encode_words(self, task: Task, examples: Examples) -> Rows:
+    def _encode_words(self, task: Task, texts: Sequence[Sequence[str]], usual: int | None) -> Rows:
+        """Returns the rows of lists of words. One of more than `usual` words is read sentence by sentence."""
         (prefix, _, suffix), whole = self.frame, kind_of(task).needs_whole_sentence
         room = self.longest_row(pair=False) - len(prefix) - len(suffix)
-        words = list(itertools.chain.from_iterable(examples.texts))
+        words = list(itertools.chain.from_iterable(texts))
         pieces = {word: ids[:room] for word, ids in self.tokenizer.pieces(words).items()}
         tokens: list[int] = []
         first_tokens, lengths, counts, too_long = [], [], [], 0
-        # Training keeps its texts whole, so that they stay joint rows with those of other tasks.
-        usual = task.usual_words if examples.labels is None and not whole else None
-        for sentence in examples.texts:
-            parts = [[pieces[word] for word in part] for part in sentences(sentence, usual)]
+        for sentence in texts:
+            parts = [
+                [pieces[word] for word in part] for part in sentences(sentence, None if whole else usual)
+            ]
             if not whole:
                 too_long += sum(len(ids) for part in parts for ids in part) > room
                 parts = [window for part in parts for window in _split_between_words(part, room)]
@@ -277,6 +357,11 @@ class Preprocessor:
             starts=starts,
             rows_per_example=np.array(counts, np.int64),
         )
+
+
+def _concatenated(chunks: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    first, *others = chunks
+    return {name: np.concatenate([chunk[name] for chunk in (first, *others)]) for name in first}
 
 
 def _split_evenly(begins: np.ndarray, lengths: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, list[_Run]]:

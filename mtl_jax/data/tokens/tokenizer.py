@@ -14,6 +14,7 @@ UNKNOWN, SEPARATOR = "[UNK]", "[SEP]"
 # Clitics come off as in the Penn Treebank, which is how GloVe's words were cut.
 _WORD = r"\w+?(?=n't\b)|n't\b|'(?:s|m|d|re|ve|ll)\b|\d+(?:[.,]\d+)+|\w+|\.\.\.|--|[^\w\s]"
 _CHUNK = 20_000  # Texts encoded at once; the library's objects take a hundred bytes per token.
+_MANY_TEXTS = 1000
 
 
 class Frame(NamedTuple):
@@ -93,18 +94,48 @@ class Tokenizer:
 
     def encode(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
         """Returns all ids end to end [tokens], without special tokens, and each text's length [texts]."""
-        ids, remaining = [np.zeros(0, np.int32)], iter(texts)
-        lengths: list[int] = []
+        ids, lengths, remaining = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)], iter(texts)
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            try:
-                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
-            except (TypeError, UnicodeEncodeError):  # JSON can hold half an emoji, which is not Unicode.
-                chunk = [_whole_characters(text) for text in chunk]
-                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
-            rows = [encoding.ids for encoding in encodings]
-            lengths += map(len, rows)
-            ids.append(np.fromiter(itertools.chain.from_iterable(rows), np.int32))
-        return np.concatenate(ids), np.array(lengths, np.int64)
+            by_words = len(chunk) >= _MANY_TEXTS and self._reads_word_by_word
+            chunk_ids, chunk_lengths = self._encode_distinct_words(chunk) if by_words else self._encode(chunk)
+            ids.append(chunk_ids)
+            lengths.append(chunk_lengths)
+        return np.concatenate(ids), np.concatenate(lengths)
+
+    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
+        except (TypeError, UnicodeEncodeError):  # JSON can hold half an emoji, which is not Unicode.
+            texts = [_whole_characters(text) for text in texts]
+            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
+        rows = [encoding.ids for encoding in encodings]
+        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+        return ids, np.fromiter(map(len, rows), np.int64)
+
+    @functools.cached_property
+    def _reads_word_by_word(self) -> bool:
+        """Whether a text's ids are those of its parts between spaces, end to end, as with BERT's."""
+        return (
+            isinstance(self.backend.normalizer, normalizers.BertNormalizer)
+            and isinstance(self.backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+            and all(token.special for token in self.backend.get_added_tokens_decoder().values())
+        )
+
+    def _encode_distinct_words(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what `_encode` does, and is faster because many texts share most of their words."""
+        words = " ".join(texts).split(" ")
+        numbers = dict(zip(dict.fromkeys(words), itertools.count()))
+        pieces, sizes = self._encode(list(numbers))
+        chosen = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
+        ends = np.cumsum(sizes[chosen])  # [words]: where each one's ids end in the result.
+        ids = pieces[np.arange(ends[-1]) + np.repeat(np.cumsum(sizes)[chosen] - ends, sizes[chosen])]
+        last_words = np.cumsum([text.count(" ") + 1 for text in texts]) - 1
+        return ids, np.diff(ends[last_words], prepend=0)
+
+    def with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Returns a text's ids, and each token's start and end in characters, without a space before it."""
+        encoding = self.backend.encode(_whole_characters(text), add_special_tokens=False)
+        return encoding.ids, [(end - len(text[start:end].lstrip()), end) for start, end in encoding.offsets]
 
     def pieces(self, words: Sequence[str]) -> dict[str, list[int]]:
         """Returns the ids of each distinct word as it stands inside a sentence. Each gets at least one."""

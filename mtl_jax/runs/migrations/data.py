@@ -20,8 +20,9 @@ from mtl_jax.data.identity import text_keys
 from mtl_jax.data.seen import NOTHING_SEEN, SeenTexts
 from mtl_jax.errors import UserError
 from mtl_jax.runs.files import PREDICTIONS, SEEN
-from mtl_jax.runs.folder import Folder, read_arrays
+from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.migrations.readings import earlier_entries
+from mtl_jax.runs.storage import read_arrays
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,9 @@ from mtl_jax.config.overrides import validate
 _BEFORE: dict[str, dict[str, Any]] = {
     "data": {"long_texts": "cut", "overlap": "keep", "split_version": 1},
     "label_embedding": {"form": "printed"},
-    "adversarial": {"memory": 0},
-    "model": {"word_shapes": False, "valid_tags": False},
+    "adversarial": {"memory": 0, "ramp": False},
+    "model": dict.fromkeys(["word_shapes", "valid_tags", "pretrained_heads", "consistent_labels"], False)
+    | {"attention_dropout": None},
     "train": dict.fromkeys(["joint_rows", "packing", "recipe", "scale_losses", "learn_label_names"], False),
 }
 _REMOVED = {"htan": ("form",)}

@@ -13,7 +13,7 @@ _MOST_SPELT_OUT = 3  # Of methods with one verdict. More are listed in one sente
 
 def conclude(summary: Entry) -> list[str]:
     """Returns a study's conclusion as short paragraphs, the advice first."""
-    parts = (_gains, _harm, _help, _rivals, _linear, _caveats)
+    parts = (_savings, _gains, _harm, _help, _rivals, _linear, _tuning, _caveats)
     rest = [paragraph for part in parts if (paragraph := " ".join(part(summary)))]
     return [" ".join(_advice(summary)), *alarms(summary), *rest]
 
@@ -47,22 +47,45 @@ def _advice(summary: Entry) -> Iterator[str]:
         return
     if len(everyone) == 1:
         yield f"Only {best} has scores. Its mean on dev is {scores(entry)}"
+    elif best == network != summary["leader"]:
+        yield f"Use {best}: it is smaller than {summary['leader']}, and within the noise of it"
+        yield f"on dev {scores(entry)}"
     else:
         yield f"Use {best}: it has the best mean on dev {scores(entry)}"
     if unlearnt:
         yield f"On {listed(unlearnt)} it is no better than always giving the commonest answer."
     if best != network:
-        features = "a frozen sentence encoder" if METHODS.create(best, {}).uses_encoder else "TF-IDF"
+        method = best.partition(",")[0]  # A fit to a sample has its number of rows in its name.
+        features = "a frozen sentence encoder" if METHODS.create(method, {}).uses_encoder else "TF-IDF"
         yield f"It is a linear model on {features}."
         if entry["servable"]:
-            yield f"`mtl-jax predict` takes the study's folder {best}."
+            yield f"`mtl-jax predict` takes the study's folder {entry['folder']}."
         else:
-            yield f"The study has only its scores, so train it with `mtl-jax train --set method={best}`."
-        yield f"Of the networks, {network} has the best mean on dev {scores(everyone[network])}"
+            yield f"The study has only its scores, so train it with `mtl-jax train --set method={method}`."
+        yield f"Of the networks, {network} is the choice on dev {scores(everyone[network])}"
     elif entry["verdict"] == "baseline" and compared(summary):
         yield "It trains each task alone."
-        if len(summary["tasks"]) > 1:
-            yield "Each picks its own best checkpoint, which flatters that dev score a little."
+
+
+def _savings(summary: Entry) -> Iterator[str]:
+    for name, points in summary["curves"].items():
+        for point in points:
+            entry = summary["methods"].get(point["entry"], {})
+            if entry.get("verdict") != "better":
+                continue
+            start = f"With {point['rows']:,} rows a task, {name} scores"
+            if point["rows_alone"]:
+                yield f"{start} what training alone does with about {point['rows_alone']:,}."
+            else:
+                yield f"{start} more than training alone does with {points[-1]['rows']:,}."
+
+
+def _tuning(summary: Entry) -> Iterator[str]:
+    for name, tuned in summary.get("tuning", {}).items():
+        chosen = ", ".join(f"{key}={value}" for key, value in tuned["chosen"].items())
+        yield f"Of {tuned['trials']} trials on dev, {name} took {chosen}."
+        for key, edge in tuned["edges"].items():
+            yield f"Its {key} is at the {edge} edge of what was tried, so a wider range may do better."
 
 
 def _void(summary: Entry) -> Iterator[str]:
@@ -79,6 +102,7 @@ def _gains(summary: Entry) -> Iterator[str]:
     phrases = {
         "better": "{} beats {} on average",
         "worse": "{} is worse than {} on average",
+        "unconfirmed": "With one seed, the mean gap between {} and {} is unconfirmed",
         "noise": "The mean gap between {} and {} is within the noise",
     }
     # A mean that includes a task which the baseline did not learn would credit sharing with that.
@@ -95,7 +119,10 @@ def _gains(summary: Entry) -> Iterator[str]:
             yield f"The mean gain over the unshared baseline is within the noise for {listed(matching)}."
         elif len(matching) > _MOST_SPELT_OUT:
             gains = (f"{name} ({entry['gain']:+.4f})" for name, entry in matching.items())
-            yield f"On average {listed(gains)} are {verdict} than their unshared baselines."
+            if verdict == "unconfirmed":
+                yield f"With one seed, the mean gains of {listed(gains)} are unconfirmed."
+            else:
+                yield f"On average {listed(gains)} are {verdict} than their unshared baselines."
         else:
             for name, entry in matching.items():
                 yield f"{phrase.format(name, entry['baseline'])} {_figures(entry)}."
@@ -109,7 +136,7 @@ def _harm(summary: Entry) -> Iterator[str]:
         for task, result in entry["tasks"].items():
             if result["gain"] < 0 and result["verdict"] != "void":
                 losses.append((result, f"{task} under {name}"))
-                if result["verdict"] == "noise" and result["p_value"] < RISK:
+                if result["verdict"] != "worse" and result["p_value"] < RISK:
                     doubts.append(f"{task} under {name} ({result['gain']:+.4f})")
     verdicts = {
         result["verdict"] for entry in compared(summary).values() for result in entry["tasks"].values()
@@ -120,7 +147,7 @@ def _harm(summary: Entry) -> Iterator[str]:
             result, which = min(losses, key=lambda loss: loss[0]["gain"])
             yield f"The largest loss is that of {which} {_figures(result)}."
     if doubts:
-        yield f"Watch {listed(doubts)}: such a loss would count if it were the only one tested."
+        yield f"Watch {listed(doubts)}: such a loss is not confirmed, but it stands out."
 
 
 def _help(summary: Entry) -> Iterator[str]:
@@ -143,9 +170,12 @@ def _rivals(summary: Entry) -> Iterator[str]:
     over = summary["recommended_over"]
     # A method and its own baseline have been compared already.
     rivals = [
-        n for n in methods if n not in (best, methods[best]["baseline"]) and methods[n]["baseline"] != best
+        name
+        for name in methods
+        if name in over and name != methods[best]["baseline"] and methods[name]["baseline"] != best
     ]
-    for verdict, phrase in (("better", "beats"), ("noise", "cannot be told from"), ("worse", "loses to")):
+    phrases = {"better": "beats", "noise": "cannot be told from", "worse": "loses to"}
+    for verdict, phrase in (phrases | {"unconfirmed": "needs more seeds to be told from"}).items():
         if names := [name for name in rivals if over[name]["verdict"] == verdict]:
             yield f"On test, {best} {phrase} {listed(names)}."
 
@@ -153,7 +183,10 @@ def _rivals(summary: Entry) -> Iterator[str]:
 def _linear(summary: Entry) -> Iterator[str]:
     best = summary["recommended"]
     phrases = {"better": "beats it", "worse": "loses to it", "noise": "is within the noise of it"}
+    phrases["unconfirmed"] = "differs from it by a gap that one seed cannot confirm"
     for name, entry in summary["linear"].items():
+        if name not in summary["recommended_over"]:  # It has fewer rows.
+            continue
         gap, tasks = summary["recommended_over"][name], entry["tasks"]
         where = "" if len(tasks) == len(summary["tasks"]) else f" on {listed(tasks)}"
         yield (
@@ -169,7 +202,7 @@ def _caveats(summary: Entry) -> Iterator[str]:
     if lone := [name for name, entry in summary["methods"].items() if len(entry["seeds"]) == 1]:
         yield (
             f"With one seed of {listed(lone)}, the intervals cover test examples only, and not how "
-            f"{'its' if len(lone) == 1 else 'their'} scores vary by seed."
+            f"{'its' if len(lone) == 1 else 'their'} scores vary by seed. So no gap is confirmed."
         )
     if any(len(entry["seeds"]) == 2 for entry in summary["methods"].values()):
         yield "Two seeds say little of the spread, which widens the intervals. Train three or more."

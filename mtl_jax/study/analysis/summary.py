@@ -1,6 +1,7 @@
 """Works out a study's `summary.json` from the predictions that its runs saved."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -16,8 +17,10 @@ from mtl_jax.metrics import Scorer
 from mtl_jax.runs.files import CONFIG
 from mtl_jax.runs.storage import Store
 from mtl_jax.study.analysis.conclusion import conclude
+from mtl_jax.study.analysis.curves import curves_of
+from mtl_jax.study.analysis.recommendation import dev_samples, smallest_near_the_best
 from mtl_jax.study.analysis.usefulness import learnt, standings_of, study_warnings
-from mtl_jax.study.folder import Scores, Study
+from mtl_jax.study.folder import Run, Scores, Study
 from mtl_jax.tasks import Task
 
 Summary = dict[str, Any]
@@ -59,7 +62,8 @@ def summary_of(study: Study) -> Summary:
         for task, seeds in standings[name].items():
             entry["tasks"][task]["learnt"] = learnt(seeds)
         if name not in runs:
-            entry["servable"] = (study.store / name).exists(CONFIG)
+            entry["servable"] = everyone[name][0].store.exists(CONFIG)
+            entry["folder"] = everyone[name][0].store.root.name
     # The tasks on which a gain over each unshared baseline says nothing about sharing.
     void = {
         name: [task for task, result in entries[name]["tasks"].items() if not result["learnt"]]
@@ -69,24 +73,34 @@ def summary_of(study: Study) -> Summary:
 
     # Planned, not finished, so that an interval does not widen as the other runs come in.
     comparisons = max(sum(arm.baseline != name for name, arm in study.arms.items()), 1)
-    for name in runs:
-        entry, arm = entries[name], study.arms[name]
-        method, baseline = samples[name], samples.get(arm.baseline)
-        entry |= {"baseline": arm.baseline, "seeds": list(runs[name])}
-        unlearnt = void.get(arm.baseline, [])
-        entry |= _judged_gain(method, baseline, list(tasks.values()), comparisons, unlearnt)
-        by_task = comparisons * len(tasks)
-        for task in tasks:
-            entry["tasks"][task] |= _judged_gain(method, baseline, [tasks[task]], by_task, unlearnt)
+    # Another seed, or another sample of the rows, would move these by an unknown amount.
+    rows = _rows_of(study)
+    lone = {name for name, seeds in everyone.items() if len(seeds) == 1 and (name in runs or rows[name])}
 
-    # Of equals on dev the first wins, and a baseline comes before the methods that it serves.
-    best = max(runs, key=lambda name: round(entries[name]["dev"], 12))
-    rivals = [name for name in everyone if name != best]
-    leads = {}
-    for name in rivals:
-        covered = [tasks[task] for task in samples[name]]
-        leads[name] = _judged_gain(samples[best], samples[name], covered, len(rivals), void.get(name, []))
-    complete = [name for name in everyone if name not in runs and len(samples[name]) == len(tasks)]
+    def gain(name: str, other: str, over: Collection[str], comparisons: int) -> dict[str, Any]:
+        pair = _Pair(samples[name], samples.get(other), lone.isdisjoint([name, other]))
+        return pair.judged_gain([tasks[task] for task in over], comparisons, void.get(other, []))
+
+    for name in runs:
+        entry, baseline = entries[name], study.arms[name].baseline
+        entry |= {"baseline": baseline, "seeds": list(runs[name])} | gain(name, baseline, tasks, comparisons)
+        for task in tasks:
+            entry["tasks"][task] |= gain(name, baseline, [task], comparisons * len(tasks))
+        if auxiliary := _auxiliary_scores(list(runs[name].values())):
+            entry["auxiliary"] = auxiliary
+    for name in everyone:  # A linear model is set against the first baseline with its rows.
+        over = next((baseline for baseline in void if rows[baseline] == rows[name]), None)
+        if name not in runs and over:
+            entries[name] |= {"over": over} | gain(name, over, samples[name], comparisons)
+
+    # On a learning curve, only the models with the most rows are of use.
+    most = max((rows[name] for name in runs), key=lambda count: count or math.inf)
+    on_dev = dev_samples(tasks, {name: list(runs[name].values()) for name in runs if rows[name] == most})
+    means = {name: Sample.mean_of(list(by_task.values())) for name, by_task in on_dev.items()}
+    best, leader = smallest_near_the_best(means, {name: entries[name]["parameters"] for name in means})
+    rivals = [name for name in everyone if name != best and rows[name] == most]
+    leads = {name: gain(best, name, samples[name], len(rivals)) for name in rivals}
+    complete = [name for name in rivals if name not in runs and len(samples[name]) == len(tasks)]
     first = next(iter(standings.values()))
     warnings = list(study_warnings(tasks, everyone, standings))
     summary = {
@@ -99,7 +113,9 @@ def summary_of(study: Study) -> Summary:
         "comparisons": comparisons,
         "best": max([best, *complete], key=lambda name: round(entries[name]["dev"], 12)),
         "recommended": best,
+        "leader": leader,
         "recommended_over": leads,
+        "curves": curves_of(study, entries),
         "majority": {task: seeds[0].majority for task, seeds in first.items() if seeds[0].majority},
         "diagnostics": [dataclasses.asdict(warning) for warning in warnings],
         "warnings": list(map(str, warnings)),
@@ -113,6 +129,10 @@ def summary_of(study: Study) -> Summary:
             for seed in arm.seeds
             if seed not in study.finished.get(name, {})
         ],
+        "tuning": {
+            name: {"trials": len(log.trials), "chosen": log.best and log.best.values, "edges": log.edges}
+            for name, log in study.tuning.items()
+        },
         "synthetic": study.config.synthetic,
     }
     return summary | {"conclusion": conclude(summary)}
@@ -128,10 +148,29 @@ def _main_tasks(study: Study) -> tuple[dict[str, Task], dict[str, np.ndarray]]:
 
 
 def _scored(study: Study) -> dict[str, Sequence[Scores]]:
-    """Returns each method's finished runs, and then each linear model as a list of one."""
-    fits = {name: Scores(study.store / name) for name in LINEAR_BASELINES if name not in study.arms}
-    linear = {name: [fit] for name, fit in fits.items() if fit.finished}
-    return {**{name: list(by_seed.values()) for name, by_seed in study.finished.items()}, **linear}
+    """Returns each method's finished runs, and then each linear model's fits."""
+    scored: dict[str, Sequence[Scores]] = {name: [*runs.values()] for name, runs in study.finished.items()}
+    for method in LINEAR_BASELINES:
+        for name, (_, by_seed) in study.linear_fits(method).items():
+            if fits := [fit for fit in by_seed.values() if fit.finished]:
+                scored[name] = fits
+    return scored
+
+
+def _rows_of(study: Study) -> dict[str, int | None]:
+    """Returns the sampled rows of each arm and linear model, or None where it has all."""
+    fits = {name: fit for method in LINEAR_BASELINES for name, fit in study.linear_fits(method).items()}
+    return {name: arm.rows for name, arm in study.arms.items()} | {name: fits[name][0] for name in fits}
+
+
+def _auxiliary_scores(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
+    """Returns the metric and the mean dev score of each auxiliary task."""
+    scores = [run.results.scores["dev"] for run in runs]
+    return {
+        name: {"metric": task.metric, "dev": float(np.mean([dev[name][task.metric] for dev in scores]))}
+        for name, task in runs[0].tasks.items()
+        if task.auxiliary and name in scores[0]
+    }
 
 
 def _scorers(
@@ -178,40 +217,39 @@ def _entry(tasks: Mapping[str, Task], seeds: Sequence[Scores], samples: Samples)
     }
 
 
-def _judged_gain(
-    method: Samples,
-    baseline: Samples | None,
-    tasks: Sequence[Task],
-    comparisons: int,
-    unlearnt: Collection[str],
-) -> dict[str, Any]:
-    """Returns `_gain`, with the verdict `void` if it rests on tasks that the baseline did not learn."""
-    gain = _gain(method, baseline, tasks, comparisons)
-    rest = [task for task in tasks if task.name not in unlearnt]
-    if method is baseline or len(rest) == len(tasks):
-        return gain
-    if not rest:
-        return gain | {"verdict": "void"}
-    where_learnt = _gain(method, baseline, rest, comparisons)
-    stands = gain["verdict"] != "better" or where_learnt["verdict"] == "better"
-    return gain | {"verdict": gain["verdict"] if stands else "void", "where_learnt": where_learnt}
+@dataclasses.dataclass(frozen=True)
+class _Pair:
+    """The test scores of a method and of its rival, which may have no finished run."""
 
+    method: Samples
+    rival: Samples | None
+    confirmed: bool  # Whether the spread over seeds is known for both.
 
-def _gain(
-    method: Samples, baseline: Samples | None, tasks: Sequence[Task], comparisons: int
-) -> dict[str, Any]:
-    """Returns the gain in the mean score over `tasks`, with its interval, p-value and verdict."""
-    if baseline is None:
-        return dict.fromkeys(("gain", "gain_interval", "p_value", "verdict"))
-    if method is baseline:
-        return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
-    gain = difference(
-        *(Sample.mean_of([samples[task.name] for task in tasks]) for samples in (method, baseline))
-    )
-    widest = widest_gain(task.metric for task in tasks)
-    return {
-        "gain": gain.value,
-        "gain_interval": np.clip(gain.interval(comparisons), -widest, widest).tolist(),
-        "p_value": gain.p_value,
-        "verdict": gain.verdict(comparisons),
-    }
+    def judged_gain(
+        self, tasks: Sequence[Task], comparisons: int, unlearnt: Collection[str]
+    ) -> dict[str, Any]:
+        """Returns `gain`, with the verdict `void` if it rests on tasks that the rival did not learn."""
+        gain = self.gain(tasks, comparisons)
+        rest = [task for task in tasks if task.name not in unlearnt]
+        if self.method is self.rival or len(rest) == len(tasks):
+            return gain
+        if not rest:
+            return gain | {"verdict": "void"}
+        where_learnt = self.gain(rest, comparisons)
+        stands = gain["gain_interval"][0] <= 0 or where_learnt["gain_interval"][0] > 0
+        return gain | {"verdict": gain["verdict"] if stands else "void", "where_learnt": where_learnt}
+
+    def gain(self, tasks: Sequence[Task], comparisons: int) -> dict[str, Any]:
+        """Returns the gain in the mean score over `tasks`, with its interval, p-value and verdict."""
+        if self.rival is None:
+            return dict.fromkeys(("gain", "gain_interval", "p_value", "verdict"))
+        if self.method is self.rival:
+            return {"gain": 0.0, "gain_interval": [0.0, 0.0], "p_value": None, "verdict": "baseline"}
+        means = (Sample.mean_of([side[task.name] for task in tasks]) for side in (self.method, self.rival))
+        gain, widest = difference(*means), widest_gain(task.metric for task in tasks)
+        return {
+            "gain": gain.value,
+            "gain_interval": np.clip(gain.interval(comparisons), -widest, widest).tolist(),
+            "p_value": gain.p_value,
+            "verdict": gain.verdict(comparisons, self.confirmed),
+        }

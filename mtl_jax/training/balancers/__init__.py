@@ -1,4 +1,4 @@
-"""Balancers: how the tasks' losses or gradients are combined in a step. See docs/balancers.md."""
+"""Balancers: how the tasks' losses or gradients are combined in a step."""
 
 import inspect
 from collections.abc import Callable, Mapping

@@ -250,9 +250,11 @@ def test_each_file_has_its_own_order_of_class_names(split, rows):
     assert examples.labels == [names[number] for number in table["label"].to_pylist()]
 
 
+def test_squads_format_gives_questions():
+    assert found("squad_style_pretty.json")["kind"] == "span"
+
+
 def test_refusals():
-    with pytest.raises(UserError, match="question answering"):
-        found("squad_style_pretty.json")
     with pytest.raises(UserError, match="says nothing of the other words"):
         found("prodigy_ner_teach.jsonl")
     with pytest.raises(UserError, match="is unlabelled"):

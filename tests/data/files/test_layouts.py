@@ -414,13 +414,11 @@ def test_one_json_object_with_all_splits(save, load, caplog):
         pairs(save("b.json", [{"may": REVIEWS, "june": REVIEWS}]))
 
 
-def test_question_answering_is_refused_by_name(save):
+def test_a_squad_file_without_questions_is_refused_with_the_key(save):
     answers = {"text": ["a"], "answer_start": [0]}
     nested = [{"title": name, "paragraphs": [{"context": "a b", "qas": [answers]}]} for name in THINGS]
-    flat = [{"context": review(at), "question": "what is it", "answers": answers} for at in TWELVE]
-    for path in (save("a.json", [json.dumps({"data": nested}, indent=2)]), save("a.parquet", flat)):
-        with pytest.raises(UserError, match="question answering"):
-            pairs(path)
+    with pytest.raises(UserError, match="question 1 is not as SQuAD has it: it has no 'question'"):
+        pairs(save("a.json", [json.dumps({"data": nested}, indent=2)]))
 
 
 def test_words_and_label_sets_come_back_from_the_cache(save, load, monkeypatch, tmp_path):

@@ -18,6 +18,7 @@ from mtl_jax.data.files.layouts import (
     parallel,
     prodigy,
     spacy,
+    squad,
     tagged_lines,
     wikiann,
     xsid,
@@ -32,6 +33,7 @@ WORDS = {"xsid": xsid, "wikiann": wikiann, "tagged-lines": tagged_lines}
 LINES = {"fasttext": fasttext, "tagged-lines": tagged_lines, "label-first": label_first}
 # Objects: recognises(sample), rows(records, labels, notes), which adds its label columns to `labels`.
 RECORDS = {
+    "squad": squad,
     "label-studio": label_studio,
     "argilla": argilla,
     "prodigy": prodigy,

@@ -1,4 +1,8 @@
-"""Argilla's records, flat or nested. Each question gives a column of its submitted responses."""
+"""Argilla's records, flat or nested. Each question gives a column of its submitted responses.
+
+It has columns such as `label.responses`, or `fields` and `responses`. Drafts, discarded responses and
+suggestions are not used.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Entities that are marked within the text: MASSIVE's `[town : Paris]` and Rasa's `[Paris](town)`."""
+"""Entities that are marked within the text: MASSIVE's `[town : Paris]` and Rasa's `[Paris](town)`.
+
+At least 5% of a column's rows must have such marks. It gives the plain text, and the task `slots`.
+"""
 
 import dataclasses
 import re

@@ -1,4 +1,7 @@
-"""brat's standoff files: each `NAME.txt` has its spans in `NAME.ann`."""
+"""brat's standoff files: each `NAME.txt` has its spans in `NAME.ann`.
+
+Each document is a row. Relations and events are not used.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Examples that are listed under their class, as in Rasa's YAML and many chatbots' `intents.json`."""
+"""Examples that are listed under their class, as in Rasa's YAML and many chatbots' `intents.json`.
+
+A row looks like `{"tag": "order", "patterns": ["...", "..."]}`, or has `examples` or `utterances`.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

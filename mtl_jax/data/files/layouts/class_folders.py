@@ -1,4 +1,7 @@
-"""A folder for each class, and in it a file for each text, as IMDb and 20 Newsgroups come."""
+"""A folder for each class, and in it a file for each text, as IMDb and 20 Newsgroups come.
+
+Files in `unsup/` have no label.
+"""
 
 import re
 from collections.abc import Iterator

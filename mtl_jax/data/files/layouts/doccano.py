@@ -1,4 +1,8 @@
-"""doccano's exports, and others like them: a text with a list of labels or of character spans."""
+"""doccano's exports, and others like them: a text with a list of labels or of character spans.
+
+A row looks like `{"text": ..., "label": [[0, 6, "ORG"]]}`, or has `entities`. Its other keys are ordinary
+columns.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,7 @@
-"""A label, a space and the text, as in TREC's `NUM:date When was it?` and SST's `3 a fine film`."""
+"""A label, a space and the text, as in TREC's `NUM:date When was it?` and SST's `3 a fine film`.
+
+Name this format if the labels are plain words.
+"""
 
 import re
 from collections.abc import Iterator

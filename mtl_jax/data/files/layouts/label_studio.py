@@ -1,4 +1,8 @@
-"""Label Studio's exports. Each control of the form gives a column, named by its `from_name`."""
+"""Label Studio's exports. Each control of the form gives a column, named by its `from_name`.
+
+It may be the JSON export, JSON-MIN or CSV, with choices, a taxonomy, labels, a rating or a number. Controls
+about one span are not used. An annotation that is marked as ground truth beats the majority.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,7 @@
-"""Files whose lines belong together: `seq.in`, `seq.out` and `label`, or `text.txt` and `labels.txt`."""
+"""Files whose lines belong together: `seq.in`, `seq.out` and `label`, or `text.txt` and `labels.txt`.
+
+Name the folder, or the file of texts. The first form gives the tasks `slots` and `intent`.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Prodigy's `db-out`: each line is a question that was put to a person, with their `answer`."""
+"""Prodigy's `db-out`: each line is a question that was put to a person, with their `answer`.
+
+Accepted rows give the columns `spans` and `choices`. Each `label` gives a task with the classes `accept`
+and `reject`. Answers on single spans, as from `ner.teach`, are refused.
+"""
 
 from collections.abc import Iterator
 from typing import Any

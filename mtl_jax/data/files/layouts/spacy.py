@@ -1,4 +1,7 @@
-"""spaCy's training data: `[text, {"entities": ..., "cats": ...}]`, or objects with `cats`."""
+"""spaCy's training data: `[text, {"entities": ..., "cats": ...}]`, or objects with `cats`.
+
+The categories of 0.5 or more are one task.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,9 +1,11 @@
 """A sentence and its tags on each line, perhaps with an intent.
 
-BOS to Paris EOS<TAB>O O B-town travel
-to Paris<TAB>O B-town
-to:O Paris:B-town <=> travel
-to/ADP Paris/PROPN
+Its lines have one of these forms:
+
+    BOS to Paris EOS<TAB>O O B-town travel
+    to Paris<TAB>O B-town
+    to:O Paris:B-town <=> travel
+    to/ADP Paris/PROPN
 """
 
 import re

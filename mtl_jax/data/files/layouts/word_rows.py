@@ -1,4 +1,8 @@
-"""A table with a word in each row, and a column that says which sentence it is in."""
+"""A table with a word in each row, and a column that says which sentence it is in.
+
+That column is `Sentence #` or `sentence_id`, beside `Word` or `token`. Each other column gives a tagging
+task, or a classification if it is constant within each sentence.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,0 +1,1 @@
+"""The speed, start and memory of exports, and the server under load."""

@@ -1,0 +1,1 @@
+"""`group`: measures which tasks help which, and trains a model for each of the best groups."""

@@ -1,0 +1,1 @@
+"""Writes the manual's reference from the code: `python -m tools.reference`."""
