@@ -138,11 +138,19 @@ def _quiet_interrupts() -> Iterator[None]:
 
 
 class _StderrHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm  # Writes above a progress bar without breaking it.
+    """Writes each record above any progress bar, without breaking the bar."""
 
+    def __init__(self) -> None:
+        # Not in `emit`: other threads log too, and TFDS replaces `__import__` for all while it is imported.
+        from tqdm import tqdm
+
+        super().__init__()
+        tqdm.get_lock()  # Its first call imports too.
+        self._write = tqdm.write
+
+    def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        self._write(prefix + record.getMessage(), file=sys.stderr)
         note_output()
 
 

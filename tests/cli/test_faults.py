@@ -134,3 +134,12 @@ print(jax.jit(double)(1.0), entry.stat().st_size > 20)
 """
     done = python(program, tmp_path, env=os.environ | {"MTL_JAX_CACHE": str(tmp_path)})
     assert (done.stdout, done.stderr) == ("2.0 True\n", "")
+
+
+def test_a_line_is_logged_while_tfds_has_replaced_the_import_function():
+    program = (
+        "import logging; from etils import epy; from mtl_jax import cli; cli._log_to_stderr()\n"
+        "with epy.lazy_imports(): logging.getLogger('mtl_jax').info('Still working.')"
+    )
+    done = python(program)
+    assert (done.returncode, done.stderr) == (0, "Still working.\n")
