@@ -22,6 +22,7 @@ from mtl_jax.evaluation.scored import Scored
 from mtl_jax.experiment.fitter import FITTERS, Fitter, Options
 from mtl_jax.experiment.hardware import find_devices
 from mtl_jax.experiment.history import rows_of
+from mtl_jax.experiment.programs import drop_programs_if_many
 from mtl_jax.experiment.resolve import Resolved, resolve
 from mtl_jax.experiment.resume import KERNELS, MAY_GROW, check_same_run
 from mtl_jax.experiment.warm_start import add_earlier_scores, copy_kept_models
@@ -91,6 +92,7 @@ def resolve_and_run(
 
 def run(resolved: Resolved, folder: Folder, options: Options) -> Results:
     """Fits each stage that the folder still lacks, scores the best checkpoints, and writes the results."""
+    drop_programs_if_many()
     with contextlib.ExitStack() as stack, _advice_on_memory():
         hosts.on_process_zero(lambda: stack.enter_context(folder.store.lock()))
         fitter = FITTERS.create(

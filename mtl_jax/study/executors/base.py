@@ -14,7 +14,6 @@ from mtl_jax.data.corpus import Corpus
 from mtl_jax.errors import ModelError, UserError
 from mtl_jax.experiment.fitter import Options
 from mtl_jax.experiment.hardware import find_devices
-from mtl_jax.experiment.programs import drop_programs_if_many
 from mtl_jax.experiment.run import resolve_and_run
 from mtl_jax.runs.folder import Folder
 from mtl_jax.system.devices import DeviceRequest, Devices
@@ -49,7 +48,6 @@ class Job:
 
     def run(self, devices: int | None) -> Failure | None:
         """Trains or resumes the run on so many of this process's devices. Returns any failure."""
-        drop_programs_if_many()
         try:
             options = Options(find_devices(self.config, devices), trial=self.trial, study=self.study)
             import_modules(self.config.modules)
