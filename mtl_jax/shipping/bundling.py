@@ -8,26 +8,23 @@ import dataclasses
 import functools
 import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mtl_jax import __version__
 
 _PACKAGE, _ENTRY = "mtl_jax", ("mtl_jax.inference.portable", "load")
 _INSTEAD = {("mtl_jax.kinds", "kind_of"): "mtl_jax.kinds.built_in"}  # It needs no registry.
-# The methods that answering needs, of classes that have others for training. The rest are copied whole.
+# The methods that answering needs, of classes that have others for training. Those that they call on `self`
+# come with them. Other classes are copied whole.
 _DECODING = """
     in_units at_words join_windows decode mean_of answers of_sentence calibrated confidence spans
     prominence label_probabilities span_probabilities rows_of
 """
-_TOKENISING = """
-    __init__ from_json frame unknown encode _encode _reads_word_by_word _encode_distinct_words
-    with_offsets pieces
-"""
 _METHODS = {
     "mtl_jax.kinds.": _DECODING,
     "mtl_jax.data.examples": "__len__",
-    "mtl_jax.data.tokens.tokenizer": _TOKENISING,
+    "mtl_jax.data.tokens.tokenizer": "__init__ from_json frame unknown encode with_offsets pieces",
     "mtl_jax.inference.ensemble": "tokenizer same_inputs _passes",
 }
 _TRAINING_ONLY = {
@@ -128,12 +125,25 @@ def _imports_ours(node: ast.AST) -> bool:
 
 def _dropped(module: str, node: ast.stmt) -> Iterator[ast.stmt]:
     """Yields the parts of a definition that are not copied: methods for training, and imports of our own."""
-    kept = next((names.split() for prefix, names in _METHODS.items() if module.startswith(prefix)), None)
-    methods = [part for part in getattr(node, "body", ()) if isinstance(part, ast.FunctionDef)]
-    for method in methods if isinstance(node, ast.ClassDef) else ():
-        if method.name in _TRAINING_ONLY.get(module, "").split() or (kept and method.name not in kept):
-            yield method
+    if isinstance(node, ast.ClassDef):
+        methods = {part.name: part for part in node.body if isinstance(part, ast.FunctionDef)}
+        listed = (names.split() for start, names in _METHODS.items() if module.startswith(start))
+        for_training = _TRAINING_ONLY.get(module, "").split()
+        usable = {name: method for name, method in methods.items() if name not in for_training}
+        kept = _with_callees(next(listed, usable), usable)
+        yield from (method for name, method in methods.items() if name not in kept)
     yield from (each for each in ast.walk(node) if _imports_ours(each))  # type: ignore[misc]
+
+
+def _with_callees(names: Iterable[str], methods: dict[str, ast.FunctionDef]) -> set[str]:
+    """Returns those of a class's methods that have these names, or that they reach through `self`."""
+    reached, waiting = set[str](), list(names)
+    while waiting:
+        if (name := waiting.pop()) in methods and name not in reached:
+            reached.add(name)
+            uses = (node for node in ast.walk(methods[name]) if isinstance(node, ast.Attribute))
+            waiting += [use.attr for use in uses if ast.unparse(use.value) == "self"]
+    return reached
 
 
 def _names_in(node: ast.AST, dropped: list[ast.stmt]) -> Iterator[str]:
