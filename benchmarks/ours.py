@@ -23,6 +23,7 @@ from mtl_jax.experiment.setup import Setup, trainer_of
 from mtl_jax.inference.model import Model
 from mtl_jax.inference.predictor import predictors_of
 from mtl_jax.layers.lstm import BiLSTM
+from mtl_jax.layers.products import product
 from mtl_jax.methods import method_of
 from mtl_jax.models import shared_private
 from mtl_jax.system import runtime
@@ -84,12 +85,13 @@ class Layer:
 
 
 class Matmul:
-    """The ceiling: large float32 products on all cores or devices. Its work is in operations."""
+    """The ceiling: large products in `dtype` on all cores or devices. Its work is in operations."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
         on_cpu = jax.default_backend() == "cpu"
-        self.matrices = jnp.ones((1 if on_cpu else jax.local_device_count(), *[2048 if on_cpu else 8192] * 2))
-        self.square = jax.pmap(lambda matrix: matrix @ matrix)
+        shape = (1 if on_cpu else jax.local_device_count(), *[2048 if on_cpu else 8192] * 2)
+        self.matrices = jnp.ones(shape, dtype)
+        self.square = jax.pmap(lambda matrix: product("ij,jk->ik", matrix, matrix, dtype))
 
     def check(self) -> dict[str, float]:
         return {}

@@ -101,13 +101,14 @@ def pool(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
 
 
 class Training(nn.Module):
-    """What the peers' models share: the data, the heads and the optimiser."""
+    """What the peers' models share: the data, the heads and the optimiser. They train in `dtype`."""
 
-    def __init__(self, handover: Path) -> None:
+    def __init__(self, handover: Path, dtype: str = "float32") -> None:
         super().__init__()
         shared = pickle.loads(handover.read_bytes())
         self.config, self.layout, self.rows = shared["config"], shared["layout"], shared["rows"]
         self.weights, self.texts, self.made = shared["params"], shared["texts"], nn.ModuleDict()
+        self.in_bfloat16 = dtype == "bfloat16"
         self.steps: list[tuple[tuple[str, np.ndarray], ...]] = []  # Each step's batches.
         for names in self.layout.tasks_by_group.values():
             count = sum(name in names for name in shared["tasks"])
@@ -167,7 +168,8 @@ class Training(nn.Module):
     def loss(self, name: str, rows: np.ndarray) -> torch.Tensor:
         length = int(self.rows[name].longest[rows].max())
         batch = task_batch(self.layout.tasks[name], 0, self.rows[name], rows, len(rows), length)
-        return self(name, jax.tree.map(tensor, batch))
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=self.in_bfloat16 and self.training):
+            return self(name, jax.tree.map(tensor, batch))
 
     def check(self) -> dict[str, float]:
         self.eval()
@@ -192,8 +194,8 @@ class Training(nn.Module):
 class Towers(Training):
     """`shared-private` on any sentence-level tasks, and ABC on classification of single texts."""
 
-    def __init__(self, handover: Path, form: str) -> None:
-        super().__init__(handover)
+    def __init__(self, handover: Path, form: str, dtype: str = "float32") -> None:
+        super().__init__(handover, dtype)
         self.form, self.table = form, nn.Parameter(tensor(self.weights["embedding"]))
 
     def forward(self, name: str, batch: Any) -> torch.Tensor:
@@ -263,9 +265,12 @@ class Towers(Training):
         return (losses * batch.label_weights).sum()
 
 
-def whole_run(handover: str) -> None:
+def whole_run(handover: str, dtype: str) -> None:
     """Trains as the command does: after each epoch it scores dev and saves, and at the end it scores test."""
-    model, held_out = Towers(Path(handover), "tuned"), pickle.loads(Path(f"{handover}.held_out").read_bytes())
+    model, held_out = (
+        Towers(Path(handover), "tuned", dtype),
+        pickle.loads(Path(f"{handover}.held_out").read_bytes()),
+    )
     model.check()
     training, size = model.rows, model.config.train.batch_size
 
@@ -293,10 +298,10 @@ def whole_run(handover: str) -> None:
 class Transformer(Training):
     """`hard` on a pretrained encoder, with Hugging Face Transformers."""
 
-    def __init__(self, handover: Path) -> None:
+    def __init__(self, handover: Path, dtype: str = "float32") -> None:
         import transformers
 
-        super().__init__(handover)
+        super().__init__(handover, dtype)
         del self.weights["encoder"]
         model = self.config.model
         self.encoder = transformers.AutoModel.from_pretrained(
@@ -310,9 +315,7 @@ class Transformer(Training):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.config.model.pretrained)
 
     def pooled(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=self.config.model.dtype == "bfloat16"):
-            states = self.encoder(tokens, mask).last_hidden_state
-        return pool(states.float(), mask)
+        return pool(self.encoder(tokens, mask).last_hidden_state.float(), mask)
 
     def forward(self, name: str, batch: Any) -> torch.Tensor:
         return self.head_loss(name, self.drop(self.pooled(batch.tokens, batch.mask)), batch)

@@ -19,6 +19,8 @@ from typing import Any
 from benchmarks.contest import Result, contest, processor
 from benchmarks.defaults.sets import SETS
 from mtl_jax.config import Config, TaskConfig, load_config, override
+from mtl_jax.system.private_apis import has_nvidia_gpu
+from mtl_jax.system.runtime import has_bfloat16
 
 Row = tuple[str, str, str]  # Work, what was measured, and its ratio.
 LAYER_SHAPES = [(16, 128, 300, 100), (32, 32, 300, 300), (64, 64, 300, 100), (32, 32, 1500, 300)]
@@ -38,20 +40,35 @@ ON_MINILM = PLAIN | {
 TRAINED_300 = PLAIN | {"model.vectors": "none", "model.embedding_size": 300, "model.hidden_size": 100}
 RELEASE = "a1ca473"  # Version 0.1.
 OURS, PEERS = "benchmarks.ours:", "benchmarks.peers:"
+# Where our default trains in bfloat16, the peers run in both types, and the faster one counts.
+DTYPES = ("float32", "bfloat16") if has_bfloat16() or has_nvidia_gpu() else ("float32",)
 
 
 def amazon(**changes: Any) -> Config:
     return load_config("amazon", TRAINED_300 | changes)
 
 
+def in_each_dtype(name: str, peer: str, *arguments: Any) -> dict[str, tuple[str, tuple]]:
+    """Returns the entries of a peer that trains, one for each of `DTYPES`."""
+    return {f"{name} in {dtype}": (PEERS + peer, (*arguments, dtype)) for dtype in DTYPES}
+
+
+def without_slower_dtypes(results: dict[str, Result]) -> dict[str, Result]:
+    """Returns the results with only the fastest of each peer's entries from `in_each_dtype`."""
+    fastest = {
+        name.partition(" in ")[0]: name for name in sorted(results, key=lambda name: results[name].rate)
+    }
+    return {name: result for name, result in results.items() if name in fastest.values()}
+
+
 def against(work: str, results: dict[str, Result], unit: str = "tokens/s") -> Iterator[Row]:
-    ours = results["ours"]
+    ours, results = results["ours"], without_slower_dtypes(results)
     for name, peer in results.items():
         if name != "ours":
             measured = f"{ours.rate:,.0f} against {peer.rate:,.0f} {unit}"
             yield f"{work}: {name}", measured, ours.times_faster_than(peer)
     for name, peer in results.items():
-        if name in ("PyTorch tuned", "Transformers"):
+        if name.startswith(("PyTorch tuned", "Transformers")):
             measured = f"{ours.peak_bytes / 1e9:.2f} against {peer.peak_bytes / 1e9:.2f} GB"
             yield f"{work}: peak memory", measured, f"{ours.peak_bytes / peer.peak_bytes:.2f}x the memory"
 
@@ -78,10 +95,10 @@ def shared_private(scratch: Path, rounds: int) -> Iterator[Row]:
     config, handover = amazon(method="shared-private"), scratch / "shared-private"
     entries: dict[str, tuple[str, tuple]] = {
         "ours": (OURS + "Training", (config, handover)),
-        "PyTorch tuned": (PEERS + "Towers", (handover, "tuned")),
+        **in_each_dtype("PyTorch tuned", "Towers", handover, "tuned"),
         "PyTorch packed": (PEERS + "Towers", (handover, "packed")),
         "Flax `RNN`": (OURS + "Training", (config, handover, "flax")),
-        "matmul": (OURS + "Matmul", ()),
+        "matmul": (OURS + "Matmul", (DTYPES[-1],)),
     }
     results = contest(entries, rounds)
     operations = max(results.pop("matmul").rates)
@@ -96,7 +113,7 @@ def _towers(work: str, config: Config, scratch: Path, rounds: int) -> Iterator[R
     handover = scratch / work
     entries = {
         "ours": (OURS + "Training", (config, handover)),
-        "PyTorch tuned": (PEERS + "Towers", (handover, "tuned")),
+        **in_each_dtype("PyTorch tuned", "Towers", handover, "tuned"),
     }
     yield from against(work, contest(dict(entries), rounds))
 
@@ -126,7 +143,7 @@ def minilm(scratch: Path, rounds: int) -> Iterator[Row]:
     hard, handover = load_config("amazon_minilm", ON_MINILM | {"method": "hard"}), scratch / "minilm"
     entries: dict[str, tuple[str, tuple]] = {
         "ours": (OURS + "Training", (hard, handover)),
-        "Transformers": (PEERS + "Transformer", (handover,)),
+        **in_each_dtype("Transformers", "Transformer", handover),
         "htan": (OURS + "Training", (load_config("amazon_minilm", ON_MINILM | {"method": "htan-spd"}),)),
     }
     results = contest(entries, rounds)
@@ -152,8 +169,8 @@ def bfloat16(scratch: Path, rounds: int) -> Iterator[Row]:
         "`hard` on MiniLM": load_config("amazon_minilm", ON_MINILM),
     }
     for work, config in configs.items():
-        narrow = override(config, {"model.dtype": "bfloat16"})
-        entries = {"ours": (OURS + "Training", (narrow,)), "float32": (OURS + "Training", (config,))}
+        narrow, wide = (override(config, {"model.dtype": dtype}) for dtype in ("bfloat16", "float32"))
+        entries = {"ours": (OURS + "Training", (narrow,)), "float32": (OURS + "Training", (wide,))}
         yield from against(f"{work} in bfloat16", contest(entries, rounds))
 
 
@@ -241,13 +258,14 @@ def whole_command(scratch: Path, rounds: int, epochs: int = 3) -> Iterator[Row]:
     ours = _timed(
         ["-m", "mtl_jax", "train", "amazon", *settings, "--workdir", scratch / "whole_run"], scratch
     )
-    theirs = _timed(["-c", script.format("peers"), handover], scratch)
+    (peer,) = without_slower_dtypes(contest(in_each_dtype("PyTorch tuned", "Towers", handover, "tuned"), 1))
+    theirs = _timed(["-c", script.format("peers"), handover, peer.split()[-1]], scratch)
     training = json.loads((scratch / "whole_run" / "results.json").read_text())["train"]
     measured = (
         f"{ours:.0f} against {theirs:.0f} s; our steps at {training['tokens_per_second']:,.0f} tokens/s"
     )
     yield (
-        f"`shared-private`, epochs={epochs}, whole command: PyTorch tuned",
+        f"`shared-private`, epochs={epochs}, whole command: {peer}",
         measured,
         f"{theirs / ours:.2f}x",
     )

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import ours
-from benchmarks.contest import contest
+from benchmarks.contest import Result, contest
+from benchmarks.speed import without_slower_dtypes
 from tests.tiny import tiny_config
 
 pytest.importorskip("torch", reason="the peers are written in PyTorch")
@@ -59,3 +60,10 @@ def test_the_gpu_command_runs_to_its_end_without_a_gpu_or_the_larger_libraries(t
 def test_the_gpu_command_says_what_it_had_no_time_for():
     command = [sys.executable, "-m", "benchmarks.gpu", "kernels", "--minutes", "0"]
     assert "kernels: skipped, for want of time" in subprocess.check_output(command, text=True)
+
+
+def test_a_peer_counts_in_its_faster_dtype():
+    rates = {"ours": 1, "tuned in float32": 3, "tuned in bfloat16": 5, "packed": 2}
+    rates |= {"other in float32": 4, "other in bfloat16": 2}
+    kept = without_slower_dtypes({name: Result({}, [rate]) for name, rate in rates.items()})
+    assert list(kept) == ["ours", "tuned in bfloat16", "packed", "other in float32"]

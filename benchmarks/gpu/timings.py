@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.contest import contest
 from benchmarks.inputs import VOCABULARY
-from benchmarks.speed import OURS, PEERS
+from benchmarks.speed import OURS, PEERS, in_each_dtype
 from mtl_jax.config import Config, load_config
 
 Lines = Iterator[tuple[bool | None, str]]
@@ -37,7 +37,8 @@ def _towers(method: str, scratch: Path, on_gpu: bool) -> Lines:
     keys: dict[str, Any] = {"method": method, "model.vectors": "none", "data.max_length": words}
     keys |= {"model.embedding_size": width, "model.hidden_size": size}
     keys |= {f"auxiliary.{data}.dataset": "synthetic/syntax" for data in ("treebank", "chunks")}
-    peers = {f"PyTorch {form}": (PEERS + "Towers", (scratch / method, form)) for form in ("tuned", "packed")}
+    peers = {"PyTorch packed": (PEERS + "Towers", (scratch / method, "packed"))}
+    peers |= in_each_dtype("PyTorch tuned", "Towers", scratch / method, "tuned")
     return _against(_config(tasks, keys), words, scratch / method, peers, on_gpu)
 
 
@@ -46,7 +47,7 @@ def _bert(dtype: str, scratch: Path, on_gpu: bool) -> Lines:
         _write_bert(folder, on_gpu)
     words = 126 if on_gpu else 10  # [CLS] and [SEP] make two more.
     config = _config(2, {"model.pretrained": str(folder), "model.dtype": dtype, "data.max_length": words})
-    peers: dict[str, tuple[str, tuple]] = {"Transformers": (PEERS + "Transformer", (scratch / dtype,))}
+    peers: dict[str, tuple[str, tuple]] = {"Transformers": (PEERS + "Transformer", (scratch / dtype, dtype))}
     return _against(config, words, scratch / dtype, peers, on_gpu)
 
 
