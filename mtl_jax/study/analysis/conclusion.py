@@ -83,7 +83,10 @@ def _savings(summary: Entry) -> Iterator[str]:
 def _tuning(summary: Entry) -> Iterator[str]:
     for name, tuned in summary.get("tuning", {}).items():
         chosen = ", ".join(f"{key}={value}" for key, value in tuned["chosen"].items())
-        yield f"Of {tuned['trials']} trials on dev, {name} took {chosen}."
+        if tuned["trials"] > 1:
+            yield f"Of {tuned['trials']} trials on dev, {name} took {chosen}."
+        else:
+            yield f"{name} had a single trial, with {chosen}."
         for key, edge in tuned["edges"].items():
             yield f"Its {key} is at the {edge} edge of what was tried, so a wider range may do better."
 
