@@ -126,7 +126,7 @@ def test_no_text_stays_on_disk_or_in_a_pickle(frame, tmp_path, monkeypatch):
     monkeypatch.setenv("MTL_JAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr("mtl_jax.data.files.stored.SMALLEST_CACHED", 0)
-    monkeypatch.setattr("mtl_jax.data.tokens.rows._WORTH_CACHING", 0)
+    monkeypatch.setattr("mtl_jax.data.tokens.preprocessor._WORTH_CACHING", 0)
     y = np.random.default_rng(0).integers(2, size=len(frame))  # Noise, so that dev has mistakes.
     estimator = MultiTaskEstimator("tfidf").fit(frame["text"], y)
     estimator.score(frame["text"], y)

@@ -15,7 +15,8 @@ from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.fingerprint import fingerprint
 from mtl_jax.data.leaks import keys_in
-from mtl_jax.data.tokens.rows import Preprocessor, Rows, SoftTargets
+from mtl_jax.data.tokens.preprocessor import Preprocessor
+from mtl_jax.data.tokens.rows import Rows, SoftTargets
 from mtl_jax.data.unlabelled import in_pieces, load_unlabelled
 from mtl_jax.errors import UserError
 from mtl_jax.experiment.warm_start import described

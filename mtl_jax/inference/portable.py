@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.rows import Preprocessor, Rows
+from mtl_jax.data.tokens.preprocessor import Preprocessor
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.inference.answerer import Answerer

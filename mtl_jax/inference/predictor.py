@@ -9,7 +9,8 @@ import numpy as np
 
 from mtl_jax.data.batches import task_batch
 from mtl_jax.data.examples import Examples
-from mtl_jax.data.tokens.rows import MAX_PARSED_TOKENS, Rows
+from mtl_jax.data.tokens.preprocessor import MAX_PARSED_TOKENS
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.inference.batching import BatchRunner
 from mtl_jax.kinds import kind_of

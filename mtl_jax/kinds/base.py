@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from mtl_jax.config import TaskConfig
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
-    from mtl_jax.data.tokens.rows import Preprocessor, Rows
+    from mtl_jax.data.tokens.preprocessor import Preprocessor
+    from mtl_jax.data.tokens.rows import Rows
     from mtl_jax.data.tokens.tokenizer import Tokenizer
     from mtl_jax.kinds.tags import WordSpan
     from mtl_jax.tasks import Task

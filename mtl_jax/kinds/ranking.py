@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from mtl_jax.config import TaskConfig
     from mtl_jax.data.batches import Batch
     from mtl_jax.data.examples import Examples
-    from mtl_jax.data.tokens.rows import Preprocessor, Rows
+    from mtl_jax.data.tokens.preprocessor import Preprocessor
+    from mtl_jax.data.tokens.rows import Rows
     from mtl_jax.tasks import Task
 
 BEFORE_CANDIDATE = "\u2029"  # Unicode's separator of paragraphs. Within a candidate it reads as a line break.

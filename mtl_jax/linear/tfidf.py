@@ -9,7 +9,8 @@ from scipy import sparse
 
 from mtl_jax.data.describe import with_head
 from mtl_jax.data.examples import Examples, all_texts
-from mtl_jax.data.tokens.rows import Preprocessor, Rows
+from mtl_jax.data.tokens.preprocessor import Preprocessor
+from mtl_jax.data.tokens.rows import Rows
 from mtl_jax.data.tokens.terms import term_tokenizer, text_terms, word_terms
 from mtl_jax.kinds import kind_of
 from mtl_jax.linear.fitting import Part, Weights

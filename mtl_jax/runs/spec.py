@@ -7,7 +7,7 @@ from typing import Any
 
 from mtl_jax.config import Config
 from mtl_jax.data.batches.groups import Layout
-from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.preprocessor import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.encoders import Encoder, pretrained_family, untrained_encoder
 from mtl_jax.errors import UserError

@@ -28,7 +28,8 @@ _METHODS = {
     "mtl_jax.inference.ensemble": "tokenizer same_inputs _passes",
 }
 _TRAINING_ONLY = {
-    "mtl_jax.data.tokens.rows": "encode _stored_arrays at_starts longest token_counts first_windows",
+    "mtl_jax.data.tokens.preprocessor": "encode _stored_arrays",
+    "mtl_jax.data.tokens.rows": "at_starts longest token_counts first_windows",
     "mtl_jax.kinds.sequences": "join_windows",  # The graph does it.
 }
 _HEADER = f'''"""Answers texts with the ONNX export in this folder.

@@ -8,7 +8,7 @@ from tokenizers import models, pre_tokenizers, processors, trainers
 from mtl_jax.data.batches import join_tasks, split_rows, task_batch
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.tokens.marks import CAPITALISED, UPPER_CASE
-from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.preprocessor import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.data.tokens.words import split_words
 from mtl_jax.errors import UserError

@@ -9,7 +9,7 @@ from mtl_jax.config import load_config
 from mtl_jax.data import spilled
 from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.files import stored
-from mtl_jax.data.tokens import rows as token_rows
+from mtl_jax.data.tokens import preprocessor
 from mtl_jax.errors import UserError
 from mtl_jax.experiment.resolve import with_defaults
 from mtl_jax.experiment.setup import Setup
@@ -18,7 +18,7 @@ from mtl_jax.experiment.setup import Setup
 def small_limits(monkeypatch):
     monkeypatch.setattr(spilled, "MOST_IN_MEMORY", 40)
     monkeypatch.setattr(stored, "SMALLEST_CACHED", 0)
-    for module in (spilled, stored, token_rows):
+    for module in (spilled, stored, preprocessor):
         monkeypatch.setattr(module, "CHUNK", 32)
 
 
@@ -63,7 +63,7 @@ def test_a_table_on_the_disk_gives_the_rows_of_one_in_memory(name, tmp_path, mon
     assert prepared(path) == (spilled.MappedTexts, expected)
     with monkeypatch.context() as cached_only:
         cached_only.delattr(stored, "read_file")
-        cached_only.delattr(token_rows, "joined_on_disk")
+        cached_only.delattr(preprocessor, "joined_on_disk")
         assert prepared(path) == (spilled.MappedTexts, expected)
     (tokens,) = (tmp_path / "cache/arrays").glob("*.arrow")
     content = bytearray(tokens.read_bytes())

@@ -18,7 +18,7 @@ from mtl_jax.data.corpus import Corpus
 from mtl_jax.data.examples import Examples
 from mtl_jax.data.files.labelled import read_treebank
 from mtl_jax.data.synthetic import load_synthetic
-from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.preprocessor import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.errors import UserError
 from mtl_jax.evaluation.consistency import consistent

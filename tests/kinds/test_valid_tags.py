@@ -12,7 +12,7 @@ from mtl_jax.data.describe import describe_task
 from mtl_jax.data.examples import Examples, TaskData
 from mtl_jax.data.full_stops import with_full_stops
 from mtl_jax.data.tokens.marks import CAPITALISED, MARKS, shape_mark
-from mtl_jax.data.tokens.rows import Preprocessor
+from mtl_jax.data.tokens.preprocessor import Preprocessor
 from mtl_jax.data.tokens.tokenizer import Tokenizer
 from mtl_jax.data.tokens.words import sentences, split_words
 from mtl_jax.kinds import kind_of
