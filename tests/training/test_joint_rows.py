@@ -308,10 +308,25 @@ def test_a_task_without_a_label_in_the_step_is_neither_logged_nor_balanced(folde
     assert Checkpoints(open_store(tmp_path / "checkpoints")).latest()[2]["balancer-last"].min() > 0
 
 
-def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(folder, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("hard", {}),
+        # With joint rows or without, the slots of this small network leave a plateau late.
+        pytest.param(
+            "AC", {"train__schedule": "jmt", "auxiliary__tasks": "pos", "train__epochs": 48}, marks=long
+        ),
+        pytest.param(
+            "A", {"train__schedule": "all", "auxiliary__tasks": "pos", "train__epochs": 48}, marks=long
+        ),
+    ],
+)
+def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(
+    folder, tmp_path, method, settings
+):
     sizes = {"model__hidden_size": 8, "train__max_steps": None, "train__epochs": 24, "train__patience": None}
     sizes |= {"train__eval_every": 48, "train__learning_rate": 0.03}
-    config = config_of(folder, ("c0", "gaps", "slots"), **sizes)
+    config = config_of(folder, ("c0", "gaps", "slots"), method, **sizes | settings)
     results = mtl_jax.train(config, tmp_path / "whole", devices=1)
     assert results["test"]["c0"]["accuracy"] > 0.9
     interrupt(config, tmp_path / "parts", 5, devices=1)
@@ -327,25 +342,6 @@ def test_joint_rows_learn_resume_exactly_and_score_as_each_task_does_alone(folde
             {key: best[f"dev/{name}/{key}"] for key in results["dev"][name]}
         )
     assert results["test"]["slots"]["span_f1"] > 0.9
-
-
-@long
-def test_joint_rows_resume_exactly_under_jmts_schedule(folder, tmp_path):
-    settings = {
-        "train__schedule": "jmt",
-        "auxiliary__tasks": "pos",
-        "train__max_steps": None,
-        "train__epochs": 2,
-    }
-    config = config_of(folder, ("c0", "gaps", "slots"), "AC", **settings)
-    mtl_jax.train(config, tmp_path / "whole", devices=1)
-    interrupt(config, tmp_path / "parts", 5, devices=1)
-    assert mtl_jax.train(config, tmp_path / "parts", devices=1)["train"]["resumed_from"] == 5
-    whole, parts = (
-        Checkpoints(open_store(tmp_path / name / "checkpoints")).latest() for name in ("whole", "parts")
-    )
-    assert {"loss/pos", "loss/slots"} <= {key for line in whole[0]["lines"] for key in line}
-    assert same(whole[1:], parts[1:])
 
 
 @long

@@ -44,9 +44,16 @@ def assert_close(got, expected):
         np.testing.assert_allclose(ours, theirs, atol=2e-6, rtol=2e-3, err_msg=str(path))
 
 
-@pytest.mark.parametrize("method", [pytest.param("ABCDE", marks=pytest.mark.long), "htan-spd"])
-def test_one_and_four_devices_give_the_same_gradients(method):
-    config = tiny_config(method, train__perturbation=0.3, **PLAIN)
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        pytest.param("ABCDE", {}, marks=pytest.mark.long),
+        pytest.param("E", {"adversarial__form": "fitted"}, marks=pytest.mark.long),
+        ("htan-spd", {}),
+    ],
+)
+def test_one_and_four_devices_give_the_same_gradients(method, settings):
+    config = tiny_config(method, train__perturbation=0.3, **PLAIN, **settings)
     (one, one_state), (four, four_state) = change(config, 3), change(config, 3, devices=4)
     # The task embeddings are the generators' inputs, and wait behind their readouts, which start at 0.
     parts = [part for name, part in one.items() if name != "tasks/0/activation"]
