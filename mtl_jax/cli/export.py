@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats = "onnx runs without JAX; transformers is the encoder alone (default: jax)"
     add("--format", choices=["jax", "onnx", "transformers"], default="jax", help=formats)
     add("--int8", action="store_true", help="for onnx: store and multiply large weights in 8 bits")
-    add("--max-loss", type=float, default=0.01, metavar="X", help="that a dev score may fall (default: 0.01)")
+    add("--max-loss", type=float, default=0.01, metavar="X", help="that a score may fall (default: 0.01)")
     add("--task", metavar="NAME", help="for transformers: whose encoder, if each task has its own")
     add_step_argument(parser)
     add_module_argument(parser)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from mtl_jax.evaluation.outcomes import Outcome
 from mtl_jax.experiment.held_out import held_out_rows
 from mtl_jax.inference.answerer import Answerer
 from mtl_jax.inference.inputs import as_examples
+from mtl_jax.inference.model import Model
 from mtl_jax.runs.folder import Folder
 from mtl_jax.tasks import Task
 
 logger = logging.getLogger(__name__)
 
-_MOST_ROWS = 5000  # Of each task's dev split.
-_MADE_UP = 100  # Texts, where dev cannot be read.
+_MOST_ROWS = 5000  # Of each task.
+_MADE_UP = 100  # Texts, where no held-out rows can be read.
 _LEAST_AGREEMENT = 0.9  # On those. They are nonsense, so many are close calls.
 
 
@@ -31,7 +31,8 @@ class Change:
     metric: str
     rows: int
     agreement: float  # The share of texts, or of words, with the same answer.
-    run: float | None = None  # These two are scores on dev, if that could be read.
+    split: str | None = None  # On which the two scores were taken, if any could be read.
+    run: float | None = None
     export: float | None = None
 
     def __str__(self) -> str:
@@ -39,30 +40,38 @@ class Change:
         if self.run is None or self.export is None:
             return f"{self.task}: on {self.rows} made-up texts, {same}."
         scores = f"{self.run:.4f} in the run, {self.export:.4f} in the export ({self.export - self.run:+.4f})"
-        return f"{self.task}: dev {self.metric} {scores}. On its {self.rows:,} rows, {same}."
+        return f"{self.task}: {self.split} {self.metric} {scores}. On its {self.rows:,} rows, {same}."
 
 
-def dev_rows(folder: Folder, run: Answerer) -> dict[str, Examples]:
-    """Returns each task's dev rows, as far as the run's data can still be read."""
+def rows_to_check(folder: Folder, run: Model) -> dict[str, tuple[str, Examples]]:
+    """Returns for each task a split that it was not fitted to, with its rows, as far as they can be read.
+
+    That is dev, or test after a refit on dev: a model is so sure of its own rows that they hide any loss.
+    """
     try:
         with quiet_readers():
-            dev = held_out_rows(folder, run.tasks).splits.get("dev", {})
+            splits = held_out_rows(folder, run.tasks).splits
     except UserError as error:
         logger.warning(f"The run's data cannot be read, so no score is checked. {error}")
         return {}
-    return {name: rows.take(range(0, len(rows), len(rows) // _MOST_ROWS + 1)) for name, rows in dev.items()}
+    chosen = {}
+    for name in run.tasks:
+        split = "test" if run.trained_on_dev(name) else "dev"
+        if rows := splits.get(split, {}).get(name):
+            chosen[name] = split, rows.take(range(0, len(rows), len(rows) // _MOST_ROWS + 1))
+    return chosen
 
 
-def changes_of(run: Any, export: Answerer, dev: dict[str, Examples]) -> list[Change]:
+def changes_of(run: Model, export: Answerer, held_out: dict[str, tuple[str, Examples]]) -> list[Change]:
     """Returns how the export answers each task, beside the run."""
     changes = []
     for name, task in run.tasks.items():
-        examples = dev[name] if name in dev else _made_up(run, task)
+        split, examples = held_out.get(name) or (None, _made_up(run, task))
         both = [model.predictions(task, examples) for model in (run, export)]
         same = np.isclose(both[0].predicted, both[1].predicted, rtol=0, atol=0.05 * task.std)
-        scores = [Outcome.of(task, examples, each).scores(task)[task.metric] for each in both if name in dev]
+        scores = [Outcome.of(task, examples, each).scores(task)[task.metric] for each in both if split]
         agreement = float(same.reshape(len(same), -1).all(1).mean())
-        changes.append(Change(name, task.metric, len(examples), agreement, *scores))
+        changes.append(Change(name, task.metric, len(examples), agreement, split, *scores))
     return changes
 
 
@@ -81,7 +90,7 @@ def refuse_losses(changes: list[Change], max_loss: float, int8: bool) -> None:
             )
 
 
-def _made_up(run: Any, task: Task) -> Examples:
+def _made_up(run: Model, task: Task) -> Examples:
     """Returns texts of random words from the model's vocabulary."""
     backend, random = (
         run.predictors[task.name].members(task.name)[0].spec.tokenizer.backend,

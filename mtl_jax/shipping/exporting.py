@@ -18,7 +18,7 @@ from mtl_jax.runs.files import CARD, GRAPH, MODEL
 from mtl_jax.runs.folder import Folder
 from mtl_jax.runs.storage import Store, open_store
 from mtl_jax.shipping.card import model_card
-from mtl_jax.shipping.checking import Change, changes_of, dev_rows, refuse_losses
+from mtl_jax.shipping.checking import Change, changes_of, refuse_losses, rows_to_check
 from mtl_jax.system.atomic import replacing
 
 logger = logging.getLogger(__name__)
@@ -48,10 +48,11 @@ def export(
         format: `jax`, or `onnx` for a model that runs without JAX and without mtl_jax.
         int8: Whether an ONNX export has its large weights in 8 bits.
         step: The step of the checkpoint to export. By default the best on dev.
-        max_loss: The most that a task's dev score may fall from the run to the export.
+        max_loss: The most that a task's score may fall from the run to the export.
 
     Returns:
-        For each task, the dev scores of the run and of the export, and how many of their answers agree.
+        For each task, the scores of the run and of the export, and how many of their answers agree. They are
+        taken on dev, or on test if the model was fitted to dev too.
 
     Example:
         mtl_jax.export("runs/quickstart", "model.zip", format="onnx", int8=True)
@@ -64,7 +65,7 @@ def export(
     trained = model.model_in(source, modules)
 
     def check(draft: Store) -> None:
-        changes.extend(changes_of(trained, loading.load(draft, modules), dev_rows(source, trained)))
+        changes.extend(changes_of(trained, loading.load(draft, modules), rows_to_check(source, trained)))
         refuse_losses(changes, max_loss, int8)
         draft.write(CARD, model_card(source, trained, format, int8, changes))
 

@@ -60,6 +60,20 @@ def test_the_command_prints_each_change_and_writes_one_file(run, tmp_path, capsy
     assert_same(mtl_jax.load(tmp_path / "model.zip").predict_all(TEXTS), mtl_jax.load(run).predict_all(TEXTS))
 
 
+@pytest.mark.parametrize("test_fraction", [0.2, 0])
+def test_a_model_that_was_fitted_to_dev_is_not_scored_on_it(tmp_path, test_fraction):
+    # Each text has a word of its own, so a model scores 1 on the rows that it has seen and guesses the rest.
+    rows = (f"item{number} here,{'ab'[number % 2]}" for number in range(200))
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    changes = {"method": "tfidf", "train.folds": 3, "data.test_fraction": test_fraction}
+    config = override(Config(tasks={"items": TaskConfig(path=str(tmp_path / "rows.csv"))}), changes)
+    results = mtl_jax.train(config, tmp_path / "run")
+    (change,) = mtl_jax.export(tmp_path / "run", tmp_path / "export", format="onnx")
+    expected = ("test", results["test"]["items"]["accuracy"]) if test_fraction else (None, None)
+    assert (change.split, change.run) == expected
+    assert "dev accuracy" not in (tmp_path / "export/README.md").read_text()
+
+
 def test_a_jax_export_has_a_card_too_and_loads_from_a_zip(run, tmp_path):
     mtl_jax.export(run, tmp_path / "model.zip")
     assert mtl_jax.load(tmp_path / "model.zip").predict_all(TEXTS) == mtl_jax.load(run).predict_all(TEXTS)
@@ -109,7 +123,7 @@ def test_an_export_that_answers_worse_is_refused_and_the_one_before_stays(
     shutil.copytree(export, tmp_path / "export")
     monkeypatch.setattr("mtl_jax.shipping.translation.products._GATES", [3, 2, 1, 0])
     if data == "gone":
-        monkeypatch.setattr("mtl_jax.shipping.exporting.dev_rows", lambda *arguments: {})
+        monkeypatch.setattr("mtl_jax.shipping.exporting.rows_to_check", lambda *arguments: {})
     with pytest.raises(UserError, match=r"nothing was written.*--max-loss (0\.\d+)") as refusal:
         mtl_jax.export(run, tmp_path / "export", format="onnx")
     assert contents(tmp_path / "export") == contents(export)
