@@ -69,8 +69,6 @@ def run(arguments: argparse.Namespace) -> None:
     from mtl_jax.cli.progress import with_progress
     from mtl_jax.cli.treebank_output import SUFFIX
     from mtl_jax.data.files.inputs import count_rows
-    from mtl_jax.evaluation.abstaining import thresholds_for
-    from mtl_jax.evaluation.certainty import statistics_of
     from mtl_jax.inference.answers import Details
 
     details = Details(abstain=arguments.abstain if arguments.precision is None else arguments.precision)
@@ -82,12 +80,6 @@ def run(arguments: argparse.Namespace) -> None:
         task.temperature for task in model.tasks.values()
     ):
         logger.info(f"{arguments.run} has no temperatures, so any confidence is the model's own probability.")
-    for task in output.tasks if arguments.abstain else ():
-        if thresholds_for(statistics_of(task), details.precision).confidence > 1:
-            logger.warning(
-                f"{task.name}: its dev rows do not show a precision of {details.precision:g} for any share "
-                "of the answers, so all are marked. Give a lower --precision, or train with more rows."
-            )
     rows = output.answered(model, inputs)
     if output.path or not sys.stdout.isatty():  # A bar would be torn by the answers.
         count = functools.partial(count_rows, arguments.file, asked, settings_from(arguments))

@@ -1,6 +1,7 @@
 """`mtl-jax serve`: answers texts over HTTP.
 
-- `POST /predict` takes `texts`, and perhaps `tasks`, `top_k`, `confidence` and `abstain`. It gives each
+- `POST /predict` takes a JSON object with the list `texts`. It may also have a list of `tasks`, a number
+  `top_k`, `confidence` as true or false, and `abstain` as a precision such as 0.9. It gives a list with each
   text's answers by task.
 - `GET /health` gives the status `ok` and the tasks' names.
 - `GET /docs` and `GET /openapi.json` describe the service. The page loads its script from a public CDN.

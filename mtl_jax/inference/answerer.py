@@ -2,12 +2,14 @@
 
 import copy
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from mtl_jax.data.examples import Examples
 from mtl_jax.errors import UserError, suggest
-from mtl_jax.evaluation.certainty import certainty_of, with_out_of_scope_texts
+from mtl_jax.evaluation.abstaining import thresholds_for
+from mtl_jax.evaluation.certainty import certainty_of, statistics_of, with_out_of_scope_texts
 from mtl_jax.evaluation.consistency import consistent, family_of
 from mtl_jax.inference.answers import Answer, Details, answers
 from mtl_jax.inference.inputs import Checked, Input, as_examples, chunks, each_input
@@ -15,6 +17,8 @@ from mtl_jax.kinds import kind_of
 from mtl_jax.kinds.base import Predictions
 from mtl_jax.kinds.ranking import BEFORE_CANDIDATE
 from mtl_jax.tasks import Task
+
+logger = logging.getLogger(__name__)
 
 # The limits on a chunk of inputs: its rows, its characters, and the probabilities of all its tasks.
 _CHUNK_ROWS, _CHUNK_CHARACTERS, _CHUNK_NUMBERS = 4096, 8_000_000, 4_000_000
@@ -27,6 +31,7 @@ class Answerer:
         self.predictors = predictors
         self.tasks: dict[str, Task] = {name: predictor.tasks[name] for name, predictor in predictors.items()}
         self._compiled: dict[str, list[Task]] = {}  # By task: the tasks that always run in its pass.
+        self._warned: dict[str, float] = {}  # By task: the last precision that was out of its reach.
 
     def task(self, name: str) -> Task:
         """Returns the description of a task, with its kind and labels."""
@@ -95,6 +100,8 @@ class Answerer:
         """Yields the answers of `predict_all` one input at a time, in bounded memory."""
         shown = Details(**details)
         for chunk, examples, predictions in self.in_chunks(inputs, tasks):
+            for name in examples if shown.abstain else ():
+                self._warn_if_all_abstain(self.tasks[name], shown.precision)
             streams = [
                 answers(
                     self.tasks[name],
@@ -114,7 +121,7 @@ class Answerer:
         They count as wrong answers beside dev's rows, so give about as many as dev would hold in real use.
         """
         changed = copy.copy(self)
-        changed.tasks = dict(self.tasks)
+        changed.tasks, changed._warned = dict(self.tasks), {}
         for _, examples, predictions in self.in_chunks(inputs, tasks):
             for name, rows in examples.items():
                 certainty = certainty_of(
@@ -160,6 +167,15 @@ class Answerer:
         for each in family:
             predictions |= self.predictors[each.name].same_inputs([each], {each.name: examples})
         return consistent(family, predictions)[task.name]
+
+    def _warn_if_all_abstain(self, task: Task, precision: float) -> None:
+        out_of_reach = thresholds_for(statistics_of(task), precision).confidence > 1
+        if out_of_reach and self._warned.get(task.name) != precision:
+            self._warned[task.name] = precision
+            logger.warning(
+                f"{task.name}: its dev rows do not show a precision of {precision:g} for any share of the "
+                "answers, so all are marked. Ask for a lower precision, or train with more rows."
+            )
 
     def _passes(self, tasks: Iterable[Task]) -> list[list[Task]]:
         """Groups the tasks that run in one pass: they have one predictor, and it reads their texts alike."""

@@ -204,6 +204,13 @@ def test_the_command_explains_a_precision_that_cannot_be_had(run, capsys, flags,
     assert message in capsys.readouterr().err
 
 
+def test_a_program_is_warned_once_that_all_answers_are_marked(run, caplog):
+    model = mtl_jax.load(run)
+    for _ in range(2):
+        assert model.predict("books", ["the novel is good"], abstain=0.999)[0]["abstain"]
+    assert caplog.text.count("so all are marked") == 1
+
+
 def test_a_model_without_statistics_answers_but_cannot_abstain(run):
     model = mtl_jax.load(run)
     model.tasks["books"] = dataclasses.replace(model.tasks["books"], statistics=None)
