@@ -17,11 +17,12 @@ import numpy as np
 from benchmarks.archive import KEPT, pack, unpack
 from mtl_jax.evaluation.outcomes import write_outcomes
 from mtl_jax.evaluation.statistics import Sample
+from mtl_jax.runs.files import STUDY
 from mtl_jax.runs.folder import CONFIG, MODEL, RESULTS, Folder
 from mtl_jax.runs.logs import METRICS
 from mtl_jax.runs.storage import open_store
 from mtl_jax.study.analysis.summary import samples_of, summarise
-from mtl_jax.study.folder import STUDY, SUMMARY, Scores, Study
+from mtl_jax.study.folder import SUMMARY, Scores, Study
 from mtl_jax.study.trials import TUNING
 
 SAMPLES = "samples.npz"

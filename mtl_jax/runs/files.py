@@ -17,6 +17,7 @@ MEMBERS = "members"  # The models of an ensemble.
 MISTAKES = "mistakes.json"
 RELATIONS = "relations.json"
 RESULTS = "results.json"
+STUDY = "study.json"  # Marks a study, whose subfolders are runs.
 SEARCH = "auto.json"
 GROUPING = "group.json"  # The runs that `group` has planned, and its time.
 TRANSFER = "transfer.json"

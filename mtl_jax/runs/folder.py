@@ -84,6 +84,8 @@ class Folder:
         if self.holds() is None:
             if self.store.exists(files.GRAPH):
                 raise UserError(f"{self.store} is an ONNX export, which only answers texts. Name its run.")
+            if self.store.exists(files.STUDY):
+                raise UserError(f"{self.store} is a study. Name one of its subfolders, which are runs.")
             raise UserError(f"{self.store} is not a run or an export. Name the --workdir of `mtl-jax train`.")
         tree = self.store.read_json(CONFIG)
         return stored_config({key: value for key, value in tree.items() if key not in _HEADER})

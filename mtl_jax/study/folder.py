@@ -11,7 +11,7 @@ from mtl_jax.evaluation.outcomes import Outcomes, read_outcomes
 from mtl_jax.evaluation.results import Results
 from mtl_jax.experiment.resume import config_differences, data_differences
 from mtl_jax.runs.faults import damaged
-from mtl_jax.runs.files import PREDICTIONS, RESULTS
+from mtl_jax.runs.files import PREDICTIONS, RESULTS, STUDY
 from mtl_jax.runs.folder import Folder, refuse_newer
 from mtl_jax.runs.logs import METRICS, Line, read_lines
 from mtl_jax.runs.migrations.json_files import stored_config
@@ -21,7 +21,7 @@ from mtl_jax.study.trials import TrialLog
 from mtl_jax.tasks import Task
 
 FORMAT_VERSION = 2
-STUDY, SUMMARY, FAILURES = "study.json", "summary.json", "failures"
+SUMMARY, FAILURES = "summary.json", "failures"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -90,6 +90,9 @@ def test_mistakes(capsys, tmp_path, monkeypatch, flags, said):
 def test_a_folder_that_is_no_run(capsys, tmp_path):
     assert main(["predict", str(tmp_path / "nothing"), "--task", "a", "--text", "b"]) == 2
     assert "not a run or an export" in capsys.readouterr().err
+    (tmp_path / "study.json").write_text("{}")
+    assert main(["predict", str(tmp_path), "--text", "b"]) == 2
+    assert "is a study. Name one of its subfolders" in capsys.readouterr().err
 
 
 def test_several_tasks_or_none_give_a_line_by_task(capsys, tmp_path):
