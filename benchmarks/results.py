@@ -33,8 +33,9 @@ _PUBLISHED = {
 def lone_runs(name: str) -> dict[str, Any]:
     """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
     runs = [json.loads(path.read_text()) for path in sorted(unpacked(name).glob(f"*/{RESULTS}"))]
-    scores = [statistics.mean(next(iter(task.values())) for task in run["test"].values()) for run in runs]
-    return {"scores": scores, "mean": statistics.mean(scores)}
+    by_task = [{task: next(iter(own.values())) for task, own in run["test"].items()} for run in runs]
+    scores = [statistics.mean(run.values()) for run in by_task]
+    return {"by_task": by_task, "scores": scores, "mean": statistics.mean(scores)}
 
 
 def default_rows() -> list[dict[str, Any]]:
