@@ -15,8 +15,8 @@ install: .venv/.installed
 demo: export XLA_FLAGS ?= --xla_backend_optimization_level=1
 demo: install
 	$(BIN)/mtl-jax train quickstart --workdir runs/quickstart
-	@printf '%s\n' "the old novel is very charming" "the plot was great but the ending is not good" \
-		| tee /dev/stderr | $(BIN)/mtl-jax predict runs/quickstart --task books -
+	printf '%s\n' "the old novel is very charming" "the plot was great but the ending is not good" \
+		| $(BIN)/mtl-jax predict runs/quickstart --task books -
 	$(BIN)/mtl-jax predict runs/quickstart --task parse --text "the kettle from Acme is not flimsy"
 	$(BIN)/mtl-jax report runs/quickstart --no-gradients
 
