@@ -37,6 +37,7 @@ def test_the_tutorial_gives_what_it_shows(real_data, real_hub, tmp_path):
     environment["JAX_NUM_CPU_DEVICES"] = "1"  # Other tests run beside this one.
 
     def run(words):
+        words = [*words, "--seeds", "3"] if words[0] == "compare" else words  # Enough for the gain's size.
         line = [sys.executable, "-m", "mtl_jax", *words]
         done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -46,7 +47,7 @@ def test_the_tutorial_gives_what_it_shows(real_data, real_hub, tmp_path):
     layout, verdict = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
     assert inspected.startswith(layout)
     assert _tables(compared) == _tables(verdict)
-    gains = json.loads((tmp_path / "runs/study/summary.json").read_text())["methods"]["hard"]["tasks"]
+    gains = json.loads((tmp_path / "runs/sharing/summary.json").read_text())["methods"]["hard"]["tasks"]
     assert gains["restaurants"]["gain"] > 0.08
     # On a busy machine, the minute may suffice only for TF-IDF.
     assert json.loads((tmp_path / "runs/best/results.json").read_text())["test"]["films"]["accuracy"] > 0.75
