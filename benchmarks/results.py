@@ -105,6 +105,7 @@ def page(tables: dict[str, Table]) -> str:
         gains=gains,
         lone_runs=lone_runs,
         default_rows=default_rows(),
+        two_cores=[json.loads(path.read_text()) for path in sorted(KEPT.glob("defaults/two_cores/*.json"))],
         distilled=json.loads((KEPT / "amazon_distilled" / "speed.json").read_text()),
         **{name: json.loads((KEPT / f"{name}.json").read_text()) for name in ("labelling", "questions")},
         parser=json.loads((KEPT / "ewt_parser" / RESULTS).read_text()),
