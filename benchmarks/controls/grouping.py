@@ -48,4 +48,4 @@ def real(folder: Path) -> dict[str, Any]:
     }
     changes |= {"data.dev_fraction": 0.2, "data.test_fraction": 0.2, "train.trackers": ()}
     changes |= {"train.epochs": 10, "train.patience": None, "train.perturbation": 0}
-    return mtl_jax.group(override(Config(tasks=tasks, model=SMALL_MODEL), changes), folder, minutes=12)
+    return mtl_jax.group(override(Config(tasks=tasks, model=SMALL_MODEL), changes), folder, jobs=2)
