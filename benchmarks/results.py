@@ -31,7 +31,7 @@ _PUBLISHED = {
 
 
 def lone_runs(name: str) -> dict[str, Any]:
-    """Runs of `train` that differ in their seed: each task's deciding metric, as a mean over the tasks."""
+    """Returns the test scores of stored `train` runs that differ in their seed: by task, and as means."""
     runs = [json.loads(path.read_text()) for path in sorted(unpacked(name).glob(f"*/{RESULTS}"))]
     by_task = [{task: next(iter(own.values())) for task, own in run["test"].items()} for run in runs]
     scores = [statistics.mean(run.values()) for run in by_task]

@@ -25,7 +25,10 @@ class Heap:
         self._after_trim = self._before_step = 0  # Resident bytes.
 
     def keep_freed_memory(self) -> None:
-        """XLA allocates a step's scratch memory anew each step. Keeping it saves faulting in every page."""
+        """Tells glibc to keep freed memory, unless the user has set a `MALLOC_` variable.
+
+        XLA allocates a step's scratch memory anew each step. Keeping it saves faulting in every page.
+        """
         users_own = any(name.startswith("MALLOC_") for name in os.environ)
         if platform.libc_ver()[0] == "glibc" and _STATUS.exists() and not users_own:
             self._libc = ctypes.CDLL(None)
@@ -40,7 +43,10 @@ class Heap:
             self._limit, self._after_trim = 0.0, 0
 
     def between_steps(self) -> None:
-        """Small objects settle in a freed block, which then no longer fits a step. Such blocks pile up."""
+        """Gives back free memory once the process holds much more than its largest step needs.
+
+        Small objects settle in a freed block, which then no longer fits a step. Such blocks pile up.
+        """
         if self._libc is None:
             return
         held = resident_bytes()
